@@ -1,0 +1,75 @@
+package specs
+
+import (
+	"fmt"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// DefaultMaxPods is how many pods a node runs unless it is told otherwise.
+const DefaultMaxPods = 1000
+
+// Admit turns what a user sent into what is to be stored: it defaults and
+// validates next, and gives it the status and the bookkeeping of old, the stored
+// object that it replaces. old is nil for a new object.
+func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []string) {
+	Default(next)
+	inherit(next, old)
+	errs, warnings = Validate(next)
+	errs = append(errs, CheckSize(next, old, maxPods)...)
+	if old == nil {
+		return errs, warnings
+	}
+	errs = append(errs, KindOf(next).rules.validateUpdate(next, old)...)
+	specChanged := !equality.Semantic.DeepEqual(part(next, "Spec").Interface(), part(old, "Spec").Interface())
+	// A Deployment hands its annotations down to its sets, so they count as spec.
+	if specChanged || KindOf(next) == Deployments && !maps.Equal(next.GetAnnotations(), old.GetAnnotations()) {
+		next.SetGeneration(old.GetGeneration() + 1)
+	}
+	if !specChanged { // they have been given before
+		warnings = nil
+	}
+	return errs, warnings
+}
+
+// CheckSize refuses a workload that asks for more pods than the node may run.
+// One that is over a lowered limit already may still be changed and shrunk.
+func CheckSize(next, old Object, maxPods int) field.ErrorList {
+	w, ok := WorkloadOf(next)
+	if !ok || int(*w.Replicas) <= maxPods {
+		return nil
+	}
+	if old != nil {
+		if was, _ := WorkloadOf(old); *w.Replicas <= *was.Replicas {
+			return nil
+		}
+	}
+	return field.ErrorList{field.Invalid(specPath.Child("replicas"), *w.Replicas,
+		fmt.Sprintf("this node runs at most %d pods (the agent's --max-pods)", maxPods))}
+}
+
+// inherit overwrites the fields that only the agent may set.
+func inherit(next, old Object) {
+	if old == nil {
+		old = KindOf(next).New()
+		old.SetGeneration(1)
+		if pod, ok := old.(*corev1.Pod); ok {
+			pod.Status.Phase = corev1.PodPending
+		}
+	}
+	part(next, "Status").Set(part(old, "Status"))
+	next.SetUID(old.GetUID())
+	next.SetResourceVersion(old.GetResourceVersion())
+	next.SetGeneration(old.GetGeneration())
+	next.SetCreationTimestamp(old.GetCreationTimestamp())
+	next.SetDeletionTimestamp(old.GetDeletionTimestamp())
+	next.SetDeletionGracePeriodSeconds(old.GetDeletionGracePeriodSeconds())
+	next.SetManagedFields(nil)
+}
+
+// Equal reports whether two objects say the same.
+func Equal(a, b metav1.Object) bool { return equality.Semantic.DeepEqual(a, b) }

@@ -1,0 +1,161 @@
+package specs
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/duration"
+)
+
+// None fills a cell that has no value.
+const None = "<none>"
+
+var (
+	podColumns        = columns("Name,Ready,Status,Restarts,Age", "IP,Node,Nominated Node,Readiness Gates")
+	deploymentColumns = columns("Name,Ready,Up-to-date,Available,Age", "Containers,Images,Selector")
+	setColumns        = columns("Name,Desired,Current,Ready,Age", "Containers,Images,Selector")
+	eventColumns      = columns("Last Seen,Type,Reason,Object,Message", "Count,Name")
+)
+
+// columns defines a table's columns: those always shown, and those that -o wide adds.
+func columns(always, wide string) (defined []metav1.TableColumnDefinition) {
+	for priority, names := range []string{always, wide} {
+		for name := range strings.SplitSeq(names, ",") {
+			column := metav1.TableColumnDefinition{Name: name, Type: "string", Priority: int32(priority)}
+			if name == "Name" {
+				column.Format = "name"
+			}
+			defined = append(defined, column)
+		}
+	}
+	return defined
+}
+
+// Row returns an object's cells, one for each of its kind's Columns.
+func Row(obj Object, now time.Time) []string { return KindOf(obj).rules.row(obj, now) }
+
+// Selectable returns the fields of an object that a field selector can test.
+func Selectable(obj Object) fields.Set {
+	set := fields.Set{"metadata.name": obj.GetName(), "metadata.namespace": obj.GetNamespace()}
+	maps.Copy(set, KindOf(obj).rules.selectable(obj))
+	return set
+}
+
+// Age says how long ago something was, as in "3m20s".
+func Age(then metav1.Time, now time.Time) string {
+	if then.IsZero() {
+		return "<unknown>"
+	}
+	return duration.HumanDuration(now.Sub(then.Time))
+}
+
+func count(n int32) string { return strconv.Itoa(int(n)) }
+
+func (w Workload) wideCells() []string {
+	var names, images []string
+	for _, c := range w.Template.Spec.Containers {
+		names, images = append(names, c.Name), append(images, c.Image)
+	}
+	return []string{strings.Join(names, ","), strings.Join(images, ","), w.LabelSelector().String()}
+}
+
+func deploymentRow(d *appsv1.Deployment, now time.Time) []string {
+	return append([]string{
+		d.Name, fmt.Sprintf("%d/%d", d.Status.ReadyReplicas, *d.Spec.Replicas),
+		count(d.Status.UpdatedReplicas), count(d.Status.AvailableReplicas), Age(d.CreationTimestamp, now),
+	}, deploymentWorkload(d).wideCells()...)
+}
+
+func setRow(s *appsv1.ReplicaSet, now time.Time) []string {
+	return replicaRow(s.ObjectMeta, setWorkload(s), s.Status.ReadyReplicas, now)
+}
+
+func controllerRow(c *corev1.ReplicationController, now time.Time) []string {
+	return replicaRow(c.ObjectMeta, controllerWorkload(c), c.Status.ReadyReplicas, now)
+}
+
+func replicaRow(meta metav1.ObjectMeta, w Workload, ready int32, now time.Time) []string {
+	return append([]string{meta.Name, count(*w.Replicas), count(w.Current), count(ready), Age(meta.CreationTimestamp, now)}, w.wideCells()...)
+}
+
+func podRow(pod *corev1.Pod, now time.Time) []string {
+	var ready, restarts int32
+	var lastRestart metav1.Time
+	for _, c := range pod.Status.ContainerStatuses {
+		if c.Ready {
+			ready++
+		}
+		restarts += c.RestartCount
+		if last := c.LastTerminationState.Terminated; last != nil && last.FinishedAt.After(lastRestart.Time) {
+			lastRestart = last.FinishedAt
+		}
+	}
+	restarted := count(restarts)
+	if restarts > 0 && !lastRestart.IsZero() {
+		restarted += " (" + Age(lastRestart, now) + " ago)"
+	}
+	return []string{
+		pod.Name, fmt.Sprintf("%d/%d", ready, len(pod.Spec.Containers)), PodSummary(pod), restarted, Age(pod.CreationTimestamp, now),
+		cmp.Or(pod.Status.PodIP, None), cmp.Or(pod.Spec.NodeName, None), None, None,
+	}
+}
+
+// PodSummary is the one word that says most about a pod: its STATUS column.
+func PodSummary(pod *corev1.Pod) string {
+	if pod.Status.Phase == corev1.PodUnknown {
+		return string(corev1.PodUnknown)
+	}
+	if pod.DeletionTimestamp != nil && !IsTerminal(pod) {
+		return "Terminating"
+	}
+	running, completed := false, false
+	for _, c := range pod.Status.ContainerStatuses {
+		switch state := c.State; {
+		case state.Waiting != nil:
+			return state.Waiting.Reason
+		case state.Terminated == nil:
+			running = true
+		case state.Terminated.ExitCode != 0:
+			return state.Terminated.Reason
+		default:
+			completed = true
+		}
+	}
+	switch {
+	case completed && running:
+		return "NotReady"
+	case completed:
+		return "Completed"
+	}
+	return string(pod.Status.Phase)
+}
+
+func podFields(pod *corev1.Pod) fields.Set {
+	return fields.Set{
+		"spec.nodeName": pod.Spec.NodeName, "spec.restartPolicy": string(pod.Spec.RestartPolicy),
+		"spec.hostNetwork": strconv.FormatBool(pod.Spec.HostNetwork),
+		"status.phase":     string(pod.Status.Phase), "status.podIP": pod.Status.PodIP,
+	}
+}
+
+func eventRow(e *corev1.Event, now time.Time) []string {
+	about := strings.ToLower(e.InvolvedObject.Kind) + "/" + e.InvolvedObject.Name
+	return []string{Age(e.LastTimestamp, now), e.Type, e.Reason, about, e.Message, count(e.Count), e.Name}
+}
+
+func eventFields(e *corev1.Event) fields.Set {
+	about := e.InvolvedObject
+	return fields.Set{
+		"involvedObject.apiVersion": about.APIVersion, "involvedObject.kind": about.Kind, "involvedObject.name": about.Name,
+		"involvedObject.namespace": about.Namespace, "involvedObject.uid": string(about.UID),
+		"reason": e.Reason, "type": e.Type,
+	}
+}

@@ -1,0 +1,136 @@
+package specs
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/xrash/smetrics"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// members is a JSON object whose values have not been looked at.
+type members map[string]json.RawMessage
+
+// Decode reads an object of this kind from JSON. Unlike a JSON library it goes
+// on after a mistake, and reports each unknown field and each value of the wrong
+// type by its full path. The object holds everything that could be read.
+func (k *Kind) Decode(data []byte) (Object, field.ErrorList) {
+	obj := k.New()
+	var c checks
+	c.decode(nil, bytes.TrimSpace(data), reflect.ValueOf(obj).Elem())
+	if got := obj.GetObjectKind().GroupVersionKind(); got != k.GroupVersionKind {
+		c.add(field.Invalid(field.NewPath("kind"), got.GroupVersion().String()+" "+got.Kind, "must be "+k.APIVersion()+" "+k.Kind))
+	}
+	return obj, c.errs
+}
+
+func (c *checks) decode(path *field.Path, raw json.RawMessage, into reflect.Value) {
+	switch {
+	case string(raw) == "null":
+	case into.Kind() == reflect.Pointer:
+		into.Set(reflect.New(into.Type().Elem()))
+		c.decode(path, raw, into.Elem())
+	case isScalar(into.Type()):
+		if err := json.Unmarshal(raw, into.Addr().Interface()); err != nil {
+			c.wrongType(path, raw, expectation(into.Type(), raw, err))
+		}
+	case into.Kind() == reflect.Slice:
+		var items []json.RawMessage
+		if json.Unmarshal(raw, &items) != nil {
+			c.wrongType(path, raw, "must be a list")
+			return
+		}
+		into.Set(reflect.MakeSlice(into.Type(), len(items), len(items)))
+		for i, item := range items {
+			c.decode(path.Index(i), item, into.Index(i))
+		}
+	default:
+		var given members
+		switch {
+		case json.Unmarshal(raw, &given) != nil:
+			c.wrongType(path, raw, "must be a map of names to values")
+		case into.Kind() == reflect.Map:
+			c.decodeMap(path, given, into)
+		default:
+			c.decodeStruct(path, given, into)
+		}
+	}
+}
+
+func (c *checks) decodeMap(path *field.Path, given members, into reflect.Value) {
+	into.Set(reflect.MakeMapWithSize(into.Type(), len(given)))
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		value := reflect.New(into.Type().Elem()).Elem()
+		c.decode(path.Key(key), given[key], value)
+		into.SetMapIndex(reflect.ValueOf(key).Convert(into.Type().Key()), value)
+	}
+}
+
+func (c *checks) decodeStruct(path *field.Path, given members, into reflect.Value) {
+	var known []string
+	for name, value := range jsonFields(into) {
+		known = append(known, name)
+		if raw, ok := given[name]; ok {
+			c.decode(path.Child(name), raw, value)
+			delete(given, name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		c.add(field.Forbidden(path.Child(name), unknownField+suggest(name, known)))
+	}
+}
+
+const unknownField = "unknown field"
+
+// IsUnknownField reports whether an error of Decode is about a field that its kind does not have.
+func IsUnknownField(err *field.Error) bool { return strings.HasPrefix(err.Detail, unknownField) }
+
+// suggest offers the known word that a misspelt one most resembles.
+func suggest(word string, known []string) string {
+	best, bestScore := "", 0.88
+	for _, candidate := range known {
+		if len(word) > 2*len(candidate) {
+			continue
+		}
+		if score := smetrics.JaroWinkler(word, candidate, 0.7, 4); score > bestScore {
+			best, bestScore = candidate, score
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %q?", best)
+}
+
+func (c *checks) wrongType(path *field.Path, raw json.RawMessage, want string) {
+	const longest = 60
+	if len(raw) > longest {
+		c.add(field.TypeInvalid(path, field.OmitValueType{}, want))
+		return
+	}
+	c.add(field.TypeInvalid(path, raw, want))
+}
+
+// expectation says in a manifest's terms what a value should have been.
+func expectation(t reflect.Type, raw json.RawMessage, err error) string {
+	switch {
+	case t == reflect.TypeFor[intstr.IntOrString]():
+		return "must be a whole number or text"
+	case t.Kind() == reflect.String && (bytes.HasPrefix(raw, []byte("{")) || bytes.HasPrefix(raw, []byte("["))):
+		return "must be text"
+	case t.Kind() == reflect.String:
+		return "must be text; put it in quotes"
+	case t.Kind() == reflect.Bool:
+		return "must be true or false, without quotes"
+	case t.Kind() == reflect.Int32 || t.Kind() == reflect.Int64:
+		return fmt.Sprintf("must be a whole number of %d bits, without quotes", t.Bits())
+	default:
+		return err.Error()
+	}
+}

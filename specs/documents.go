@@ -1,0 +1,185 @@
+package specs
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"regexp"
+	"strconv"
+	"unicode/utf8"
+
+	yamlv3 "go.yaml.in/yaml/v3"
+	"sigs.k8s.io/yaml"
+)
+
+// A section is the text between two document separators.
+type section struct {
+	text []byte
+	line int // where it starts in its file
+}
+
+var (
+	// A separator takes along the directives before it; the end marker "..." separates too.
+	separator = regexp.MustCompile(`(?m)^\x{FEFF}?(?:(?:%YAML.*\n)?---|\.\.\.)(?:[ \t\r]|$)`)
+	yamlLine  = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+)
+
+// sections splits a file first, as kubectl does, so that a mistake in one
+// document hides none of those in the next.
+func sections(text []byte) iter.Seq[section] {
+	return func(yield func(section) bool) {
+		start, line := 0, 1
+		for _, match := range separator.FindAllIndex(text, -1) {
+			if !yield(section{text[start:match[0]], line}) {
+				return
+			}
+			line += bytes.Count(text[start:match[1]], []byte("\n"))
+			start = match[1]
+		}
+		yield(section{text[start:], line})
+	}
+}
+
+// values returns a section's documents as JSON: none if it has only comments,
+// and several if it is a run of JSON objects. budget bounds their size with aliases expanded.
+func (s section) values(budget int) ([]json.RawMessage, *Problem) {
+	for i, line := range bytes.Split(s.text, []byte("\n")) {
+		if !utf8.Valid(line) || bytes.ContainsRune(line, 0) {
+			return nil, s.problem(i+1, "this is not UTF-8 text; save the file as UTF-8")
+		}
+	}
+	if values, ok := jsonValues(s.text); ok {
+		for _, value := range values {
+			if path, ok := repeatedJSONKey(value); ok {
+				return nil, s.problem(1, path)
+			}
+		}
+		return values, nil
+	}
+
+	// The tree tells what the conversion would not: how far aliases expand, and which keys repeat.
+	var tree, extra yamlv3.Node
+	decoder := yamlv3.NewDecoder(bytes.NewReader(s.text))
+	if err := decoder.Decode(&tree); errors.Is(err, io.EOF) {
+		return nil, nil
+	} else if err != nil {
+		return nil, s.syntaxError(err)
+	}
+	if err := decoder.Decode(&extra); err == nil {
+		return nil, s.problem(extra.Line, "a second document begins here; put --- on a line of its own, ended by LF or CRLF")
+	} else if !errors.Is(err, io.EOF) {
+		return nil, s.syntaxError(err)
+	}
+	if !isList(&tree) {
+		budget = min(budget, MaxObjectBytes)
+	}
+	if expandedSize(&tree, budget, map[*yamlv3.Node]int{}) > budget {
+		return nil, s.problem(tree.Line, tooLarge)
+	}
+	if first, again := repeatedKey(&tree); again != nil {
+		return nil, s.problem(again.Line, fmt.Sprintf("%q was already given on line %d; remove one, or put --- between two objects",
+			again.Value, s.line+first.Line-1))
+	}
+	value, err := yaml.YAMLToJSON(s.text)
+	if err != nil {
+		return nil, s.syntaxError(err)
+	}
+	return []json.RawMessage{value}, nil
+}
+
+func (s section) problem(line int, message string) *Problem {
+	return &Problem{Line: s.line + max(line, 1) - 1, Message: message}
+}
+
+func (s section) syntaxError(err error) *Problem {
+	line, message := 1, err.Error()
+	if match := yamlLine.FindStringSubmatch(message); match != nil {
+		line, _ = strconv.Atoi(match[1]) // absent on the first line
+		message = match[2]
+	}
+	if bytes.Contains(s.text, []byte("{{")) {
+		message += ` (if this is a Helm template, apply the output of "helm template")`
+	}
+	return s.problem(line, message)
+}
+
+func jsonValues(text []byte) (values []json.RawMessage, ok bool) {
+	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil {
+			return values, errors.Is(err, io.EOF)
+		}
+		values = append(values, value)
+	}
+}
+
+// repeatedJSONKey leans on JSON being YAML. The few escapes that YAML lacks go unchecked.
+func repeatedJSONKey(value json.RawMessage) (string, bool) {
+	var tree yamlv3.Node
+	if yamlv3.Unmarshal(value, &tree) != nil {
+		return "", false
+	}
+	_, again := repeatedKey(&tree)
+	if again == nil {
+		return "", false
+	}
+	return fmt.Sprintf("%q is given twice in one JSON object; remove one", again.Value), true
+}
+
+func isList(document *yamlv3.Node) bool {
+	for _, root := range document.Content {
+		for i := 0; i < len(root.Content); i += 2 {
+			if root.Content[i].Value == "items" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// expandedSize estimates a node's size as JSON, giving up once it is over the limit.
+func expandedSize(node *yamlv3.Node, limit int, anchors map[*yamlv3.Node]int) int {
+	if node.Kind == yamlv3.AliasNode {
+		size, complete := anchors[node.Alias]
+		if !complete { // it refers to itself
+			return limit + 1
+		}
+		return size
+	}
+	size := len(node.Value) + 2
+	for _, child := range node.Content {
+		if size += expandedSize(child, limit, anchors); size > limit {
+			break
+		}
+	}
+	if node.Anchor != "" {
+		anchors[node] = size
+	}
+	return size
+}
+
+// repeatedKey finds a key that a map gives twice, so that one value would be
+// lost. The same plain value twice, which templates often produce, loses nothing.
+func repeatedKey(node *yamlv3.Node) (first, again *yamlv3.Node) {
+	if node.Kind == yamlv3.MappingNode {
+		seen := map[string]int{}
+		for i := 0; i < len(node.Content); i += 2 {
+			key, value := node.Content[i], node.Content[i+1]
+			if at, ok := seen[key.Value]; ok && key.Value != "<<" {
+				if earlier := node.Content[at+1]; value.Kind != yamlv3.ScalarNode || earlier.Kind != value.Kind || earlier.Value != value.Value {
+					return node.Content[at], key
+				}
+			}
+			seen[key.Value] = i
+		}
+	}
+	for _, child := range node.Content {
+		if first, again := repeatedKey(child); again != nil {
+			return first, again
+		}
+	}
+	return nil, nil
+}

@@ -1,0 +1,191 @@
+// Package specs understands manifests: it reads, defaults, validates and merges
+// them, and holds the one table of kinds that drives the store, the API and the CLI.
+package specs
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// Object is a pointer to one of the API types in the table of kinds.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// Kind is one row of the table of kinds.
+type Kind struct {
+	schema.GroupVersionKind
+	Resource  string // the plural, as in API paths
+	ShortName string
+	// Diagnostic objects are written by the agent alone and are not worth a commit of their own.
+	Diagnostic bool
+	Columns    []metav1.TableColumnDefinition
+
+	goType     reflect.Type
+	isWorkload bool
+	rules      rules[Object]
+}
+
+// rules is what differs between kinds. A kind leaves out what it does not have.
+type rules[T Object] struct {
+	setDefaults    func(T)
+	validate       func(T) field.ErrorList
+	validateUpdate func(next, old T) field.ErrorList
+	workload       func(T) Workload
+	row            func(obj T, now time.Time) []string
+	selectable     func(T) fields.Set
+}
+
+// The kinds that berth stores.
+var (
+	Pods = define(Kind{
+		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Pod"),
+		Resource:         "pods", ShortName: "po", Columns: podColumns,
+	}, rules[*corev1.Pod]{
+		setDefaults: defaultPod, validate: validatePod, validateUpdate: validatePodUpdate,
+		row: podRow, selectable: podFields,
+	})
+	ReplicationControllers = define(Kind{
+		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("ReplicationController"),
+		Resource:         "replicationcontrollers", ShortName: "rc", Columns: setColumns,
+	}, rules[*corev1.ReplicationController]{
+		setDefaults: defaultController, validate: validateController,
+		workload: controllerWorkload, row: controllerRow,
+	})
+	Deployments = define(Kind{
+		GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("Deployment"),
+		Resource:         "deployments", ShortName: "deploy", Columns: deploymentColumns,
+	}, rules[*appsv1.Deployment]{
+		setDefaults: defaultDeployment, validate: validateDeployment, validateUpdate: validateDeploymentUpdate,
+		workload: deploymentWorkload, row: deploymentRow,
+	})
+	ReplicaSets = define(Kind{
+		GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("ReplicaSet"),
+		Resource:         "replicasets", ShortName: "rs", Columns: setColumns,
+	}, rules[*appsv1.ReplicaSet]{
+		setDefaults: defaultSet, validate: validateSet, validateUpdate: validateSetUpdate,
+		workload: setWorkload, row: setRow,
+	})
+	Events = define(Kind{
+		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Event"),
+		Resource:         "events", ShortName: "ev", Columns: eventColumns, Diagnostic: true,
+	}, rules[*corev1.Event]{row: eventRow, selectable: eventFields})
+)
+
+// Kinds lists every kind, in the order that "get all" prints them.
+func Kinds() []*Kind {
+	return []*Kind{Pods, ReplicationControllers, Deployments, ReplicaSets, Events}
+}
+
+// define completes a row, so that its rules can be called on any Object of its kind.
+func define[T Object](kind Kind, typed rules[T]) *Kind {
+	kind.goType, kind.isWorkload = reflect.TypeFor[T](), typed.workload != nil
+	kind.rules = rules[Object]{
+		setDefaults: func(obj Object) {
+			if typed.setDefaults != nil {
+				typed.setDefaults(obj.(T))
+			}
+		},
+		validate: erase(typed.validate),
+		validateUpdate: func(next, old Object) field.ErrorList {
+			if typed.validateUpdate == nil {
+				return nil
+			}
+			return typed.validateUpdate(next.(T), old.(T))
+		},
+		workload:   erase(typed.workload),
+		row:        func(obj Object, now time.Time) []string { return typed.row(obj.(T), now) },
+		selectable: erase(typed.selectable),
+	}
+	return &kind
+}
+
+func erase[T Object, Result field.ErrorList | Workload | fields.Set](rule func(T) Result) func(Object) Result {
+	return func(obj Object) (result Result) {
+		if rule != nil {
+			result = rule(obj.(T))
+		}
+		return result
+	}
+}
+
+func findKind(matches func(*Kind) bool) (*Kind, bool) {
+	kinds := Kinds()
+	if i := slices.IndexFunc(kinds, matches); i >= 0 {
+		return kinds[i], true
+	}
+	return nil, false
+}
+
+// KindOf returns the row for an object. It panics on a type that is not in the table.
+func KindOf(obj Object) *Kind {
+	goType := reflect.TypeOf(obj)
+	kind, ok := findKind(func(k *Kind) bool { return k.goType == goType })
+	if !ok {
+		panic("specs: no kind has the type " + goType.String())
+	}
+	return kind
+}
+
+// KindFor returns the row with the given apiVersion and kind.
+func KindFor(apiVersion, kind string) (*Kind, bool) {
+	return findKind(func(k *Kind) bool { return k.Kind == kind && k.APIVersion() == apiVersion })
+}
+
+// KindNamed returns the row that a user means by a word such as "deploy",
+// "Deployment" or "deployments.v1.apps".
+func KindNamed(word string) (*Kind, bool) {
+	name, group, _ := strings.Cut(strings.ToLower(word), ".")
+	return findKind(func(k *Kind) bool {
+		return slices.Contains([]string{k.Resource, k.Singular(), k.ShortName}, name) &&
+			slices.Contains([]string{"", k.Group, k.Version + "." + k.Group}, group)
+	})
+}
+
+// New returns an empty object of this kind.
+func (k *Kind) New() Object {
+	obj := reflect.New(k.goType.Elem()).Interface().(Object)
+	obj.GetObjectKind().SetGroupVersionKind(k.GroupVersionKind)
+	return obj
+}
+
+// IsWorkload reports whether objects of this kind keep a number of pods.
+func (k *Kind) IsWorkload() bool { return k.isWorkload }
+
+// APIVersion is the kind's group and version as a manifest spells them.
+func (k *Kind) APIVersion() string { return k.GroupVersion().String() }
+
+// Singular is the kind's name in lower case.
+func (k *Kind) Singular() string { return strings.ToLower(k.Kind) }
+
+// GroupResource names the kind in API errors.
+func (k *Kind) GroupResource() schema.GroupResource {
+	return schema.GroupResource{Group: k.Group, Resource: k.Resource}
+}
+
+// Qualified is the kind as kubectl prints it: "deployment.apps".
+func (k *Kind) Qualified() string {
+	return schema.GroupResource{Group: k.Group, Resource: k.Singular()}.String()
+}
+
+// Ref names an object as kubectl prints it: "deployment.apps/web".
+func Ref(obj Object) string { return KindOf(obj).Qualified() + "/" + obj.GetName() }
+
+// Copy returns a deep copy of an object.
+func Copy(obj Object) Object { return obj.DeepCopyObject().(Object) }
+
+// part returns an object's Spec or Status, which every kind that users write has.
+func part(obj Object, name string) reflect.Value {
+	return reflect.ValueOf(obj).Elem().FieldByName(name)
+}

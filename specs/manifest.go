@@ -1,0 +1,174 @@
+package specs
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	kjson "sigs.k8s.io/json"
+)
+
+// Manifest is one object that a user wrote.
+type Manifest struct {
+	// Place says where it came from, ready to be given a message.
+	Place Problem
+	// JSON is what the user wrote, with a namespace and without what a server added.
+	// Apply needs it, because a field that is left out differs from one with its default.
+	JSON json.RawMessage
+	// Object is the same with its defaults.
+	Object Object
+}
+
+// header is the part of a document that says what it is.
+type header struct {
+	metav1.TypeMeta `json:",inline"`
+	Metadata        struct {
+		Name      string `json:"name"`
+		Namespace string `json:"namespace"`
+	} `json:"metadata"`
+	Items json.RawMessage `json:"items"`
+}
+
+// document reads one JSON document. The items of a typed list inherit their kind from it.
+func (r *Reader) document(place Problem, data json.RawMessage, list header) {
+	if string(data) == "null" {
+		return
+	}
+	if !bytes.HasPrefix(data, []byte("{")) {
+		r.Problems = append(r.Problems, place.Says("", "this is not a manifest: expected a map with apiVersion and kind"))
+		return
+	}
+	var head header
+	_ = kjson.UnmarshalCaseSensitivePreserveInts(data, &head) // a wrong type reads as absent here; Decode names it
+	head.Kind = cmp.Or(head.Kind, strings.TrimSuffix(list.Kind, "List"))
+	head.APIVersion = cmp.Or(head.APIVersion, list.APIVersion)
+
+	if head.Kind == "List" || strings.HasSuffix(head.Kind, "List") && head.Items != nil {
+		r.list(place, head, list.Kind != "")
+		return
+	}
+	place.Object = head.Kind
+	if head.Metadata.Name != "" {
+		place.Object, place.Line = strings.TrimSpace(fmt.Sprintf("%s %q", head.Kind, head.Metadata.Name)), 0
+	}
+	kind, rule, err := classify(head.TypeMeta)
+	switch {
+	case err != nil:
+		r.Problems = append(r.Problems, place.because(err))
+	case len(data) > MaxObjectBytes:
+		r.Problems = append(r.Problems, place.Says("", tooLarge))
+	case kind != nil:
+		r.object(place, kind, head, data)
+	case rule.treatment == skippable && !r.SkipUnsupported:
+		r.Problems = append(r.Problems, place.Says("kind", rule.reason+"; pass --skip-unsupported to apply the rest without it"))
+	default:
+		r.Warnings = append(r.Warnings, place.Says("", "skipped: "+rule.reason))
+	}
+}
+
+func (r *Reader) list(place Problem, head header, nested bool) {
+	var items []json.RawMessage
+	if nested || head.Items != nil && json.Unmarshal(head.Items, &items) != nil {
+		r.Problems = append(r.Problems, place.Says("items", "must be a list of objects that are not lists themselves"))
+		return
+	}
+	for _, item := range items {
+		r.document(place, item, head)
+	}
+}
+
+func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMessage) {
+	before := len(r.Problems)
+	namespace, err := r.namespaceFor(head.Metadata.Namespace)
+	if err != nil {
+		r.Problems = append(r.Problems, place.Says("metadata.namespace", err.Error()))
+		namespace = head.Metadata.Namespace
+	}
+	data = authored(data, kind, namespace)
+	obj, errs := kind.Decode(data)
+	Default(obj)
+	if r.NamesOnly {
+		errs = nil
+		if obj.GetName() == "" {
+			errs = append(errs, field.Required(metadataPath.Child("name"), ""))
+		}
+	} else {
+		invalid, warnings := Validate(obj)
+		errs = append(errs, withoutEchoes(invalid, errs)...)
+		for _, warning := range warnings {
+			r.Warnings = append(r.Warnings, place.Says("", warning))
+		}
+	}
+	for _, err := range errs {
+		r.Problems = append(r.Problems, place.because(err))
+	}
+	if len(r.Problems) == before {
+		r.keep(Manifest{Place: place, JSON: data, Object: obj})
+	}
+}
+
+// withoutEchoes drops complaints about values that are missing only because they could not be decoded.
+func withoutEchoes(invalid, undecoded field.ErrorList) field.ErrorList {
+	unread := make(map[string]bool, len(undecoded))
+	for _, err := range undecoded {
+		unread[err.Field] = true
+	}
+	return slices.DeleteFunc(invalid, func(err *field.Error) bool {
+		for path := err.Field; path != ""; path = path[:max(strings.LastIndexAny(path, ".["), 0)] {
+			if unread[path] {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// serverMetadata is in the output of "kubectl get", and belongs to the cluster that it came from.
+var serverMetadata = []string{
+	"creationTimestamp", "deletionGracePeriodSeconds", "deletionTimestamp",
+	"generation", "managedFields", "resourceVersion", "selfLink", "uid",
+}
+
+// authored reduces a document to what a user can decide, and fills in its type and namespace.
+func authored(data json.RawMessage, kind *Kind, namespace string) json.RawMessage {
+	return edit(data, func(doc members) {
+		delete(doc, "status")
+		doc["apiVersion"], doc["kind"] = quote(kind.APIVersion()), quote(kind.Kind)
+		doc["metadata"] = edit(doc["metadata"], func(metadata members) {
+			for _, name := range serverMetadata {
+				delete(metadata, name)
+			}
+			if given := string(metadata["namespace"]); given == "" || given == `""` || given == "null" {
+				metadata["namespace"] = quote(namespace)
+			}
+			metadata["annotations"] = edit(metadata["annotations"], func(annotations members) {
+				delete(annotations, LastAppliedAnnotation)
+				if kind == Deployments {
+					delete(annotations, RevisionAnnotation)
+				}
+			})
+		})
+	})
+}
+
+// edit changes the members of a JSON object, which may be absent. Any other
+// value is returned as it is, for Decode to complain about.
+func edit(object json.RawMessage, change func(members)) json.RawMessage {
+	parts := members{}
+	if len(object) > 0 && string(object) != "null" && json.Unmarshal(object, &parts) != nil {
+		return object
+	}
+	change(parts)
+	edited, _ := json.Marshal(parts) // every member is valid JSON
+	return edited
+}
+
+func quote(text string) json.RawMessage {
+	quoted, _ := json.Marshal(text) // a string cannot fail
+	return quoted
+}

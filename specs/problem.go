@@ -1,0 +1,75 @@
+package specs
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// Problem is something to tell the author of a manifest, with where it is.
+type Problem struct {
+	Source  string // the file
+	Line    int    // set for bad syntax, and for an object that has no name
+	Object  string // as in `Deployment "web"`
+	Field   string
+	Message string
+}
+
+// String puts a problem on one line, from the file down to the message.
+func (p Problem) String() string {
+	line := ""
+	if p.Line > 0 {
+		line = fmt.Sprintf("line %d", p.Line)
+	}
+	parts := []string{p.Source, line, p.Object, p.Field, p.Message}
+	return Printable(strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ": "))
+}
+
+// Printable makes users' text safe to show on one line of a terminal, by spelling out its control characters.
+func Printable(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		} else {
+			safe.WriteRune(r)
+		}
+	}
+	return safe.String()
+}
+
+// Says returns a problem at the same place as p, with a message.
+func (p Problem) Says(field, message string) Problem {
+	p.Field, p.Message = field, message
+	return p
+}
+
+func (p Problem) because(err *field.Error) Problem { return p.Says(err.Field, Explain(err)) }
+
+// Explain is a field error's text without its path.
+func Explain(err *field.Error) string {
+	if err.Type == field.ErrorTypeForbidden {
+		return err.Detail
+	}
+	return err.ErrorBody()
+}
+
+// Problems is everything that is wrong with a set of manifests.
+type Problems []Problem
+
+// Error lists the problems, one to a line.
+func (ps Problems) Error() string {
+	if len(ps) == 1 {
+		return ps[0].String()
+	}
+	var text strings.Builder
+	fmt.Fprintf(&text, "%d problems:", len(ps))
+	for _, p := range ps {
+		text.WriteString("\n  " + p.String())
+	}
+	return text.String()
+}

@@ -1,0 +1,151 @@
+package specs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Limits on what is read. Both count YAML aliases as expanded.
+const (
+	MaxApplyBytes  = 32 << 20
+	MaxObjectBytes = 3 << 20
+
+	tooLarge = "too large: the limits are 3 MiB for one object and 32 MiB for one apply, with YAML aliases expanded"
+)
+
+// Reader gathers the manifests of one apply, and everything that is wrong with them.
+type Reader struct {
+	// Namespace is for objects that name none. If it is set, an object that names another is refused.
+	Namespace       string
+	Recursive       bool
+	SkipUnsupported bool
+	// NamesOnly reads manifests just to learn which objects they name, as delete does.
+	NamesOnly bool
+
+	Manifests []Manifest // those without problems
+	Problems  Problems
+	Warnings  Problems
+
+	size int
+	seen map[Key]string
+}
+
+// Err returns the problems found so far, or nil.
+func (r *Reader) Err() error {
+	if len(r.Problems) == 0 {
+		return nil
+	}
+	return r.Problems
+}
+
+// ReadPath reads a file, or the manifests in a folder in the order of their names.
+func (r *Reader) ReadPath(path string) {
+	file, err := os.Open(path)
+	if err != nil {
+		r.unreadable(path, err)
+		return
+	}
+	defer func() { _ = file.Close() }() // opened for reading only
+	if info, err := file.Stat(); err == nil && info.IsDir() {
+		r.readFolder(path)
+		return
+	}
+	r.Read(path, file)
+}
+
+func (r *Reader) readFolder(folder string) {
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		r.unreadable(folder, err)
+	}
+	for _, entry := range entries {
+		name, extension := entry.Name(), strings.ToLower(filepath.Ext(entry.Name()))
+		switch {
+		case strings.HasPrefix(name, "."): // .git, editors' locks, macOS's ._ files
+		case entry.IsDir():
+			if r.Recursive {
+				r.readFolder(filepath.Join(folder, name))
+			}
+		case slices.Contains([]string{".yaml", ".yml", ".json"}, extension) && !strings.EqualFold(name, "kustomization"+extension):
+			r.ReadPath(filepath.Join(folder, name))
+		}
+	}
+}
+
+func (r *Reader) unreadable(source string, err error) {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	r.Problems = append(r.Problems, Problem{Source: source, Message: err.Error()})
+}
+
+// Read reads YAML or JSON documents. source names them in problems.
+func (r *Reader) Read(source string, in io.Reader) {
+	if r.size > MaxApplyBytes {
+		return // reported already
+	}
+	room := MaxApplyBytes - r.size
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), int64(room)+1))
+	if err != nil {
+		r.unreadable(source, err)
+		return
+	}
+	if !r.spend(source, len(text)) {
+		return
+	}
+	for section := range sections(text) {
+		r.size -= len(section.text) // from here it counts as the larger of its text and its expansion
+		values, problem := section.values(MaxApplyBytes - r.size)
+		if problem != nil {
+			problem.Source = source
+			r.Problems = append(r.Problems, *problem)
+		}
+		expanded := 0
+		for _, value := range values {
+			expanded += len(value)
+		}
+		if !r.spend(source, max(expanded, len(section.text))) {
+			return
+		}
+		for _, value := range values {
+			r.document(Problem{Source: source, Line: section.line}, value, header{})
+		}
+	}
+}
+
+func (r *Reader) spend(source string, size int) bool {
+	if r.size += size; r.size > MaxApplyBytes {
+		r.Problems = append(r.Problems, Problem{Source: source, Message: tooLarge})
+	}
+	return r.size <= MaxApplyBytes
+}
+
+// keep adds a manifest that has no problems of its own.
+func (r *Reader) keep(m Manifest) {
+	key := KeyOf(m.Object)
+	if r.seen == nil {
+		r.seen = map[Key]string{}
+	}
+	if earlier, ok := r.seen[key]; ok && !r.NamesOnly {
+		r.Warnings = append(r.Warnings, m.Place.Says("", fmt.Sprintf("also given earlier, in %s; the later one counts", earlier)))
+	}
+	r.seen[key] = m.Place.Source
+	r.Manifests = append(r.Manifests, m)
+}
+
+func (r *Reader) namespaceFor(given string) (string, error) {
+	if given != "" && r.Namespace != "" && given != r.Namespace {
+		return "", fmt.Errorf("is %q, but the namespace asked for is %q", given, r.Namespace)
+	}
+	return cmp.Or(given, r.Namespace, "default"), nil
+}

@@ -1,0 +1,67 @@
+package specs
+
+import (
+	"cmp"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Key identifies an object.
+type Key struct {
+	Kind      *Kind
+	Namespace string
+	Name      string
+}
+
+// KeyOf returns an object's key.
+func KeyOf(obj Object) Key { return Key{KindOf(obj), obj.GetNamespace(), obj.GetName()} }
+
+// String returns "pods/default/web".
+func (k Key) String() string { return k.Kind.Resource + "/" + k.Namespace + "/" + k.Name }
+
+// Compare orders keys by kind, namespace and name.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.Kind.Resource, other.Kind.Resource),
+		cmp.Compare(k.Namespace, other.Namespace), cmp.Compare(k.Name, other.Name))
+}
+
+// OwnerOf returns the key and UID of the object that controls obj, if berth knows its kind.
+func OwnerOf(obj Object) (Key, types.UID, bool) {
+	ref := metav1.GetControllerOfNoCopy(obj)
+	if ref == nil {
+		return Key{}, "", false
+	}
+	kind, ok := KindFor(ref.APIVersion, ref.Kind)
+	return Key{kind, obj.GetNamespace(), ref.Name}, ref.UID, ok
+}
+
+// Now is one moment on both of the node's clocks.
+type Now struct {
+	// Wall is for timestamps that people read. It may jump, so it decides nothing.
+	Wall time.Time
+	// Elapsed only grows, across restarts and reboots too. Deadlines run on it.
+	Elapsed time.Duration
+}
+
+// Timestamp is the wall clock in the API's resolution of whole seconds.
+func (n Now) Timestamp() metav1.Time { return Timestamp(n.Wall) }
+
+// Timestamp rounds a time down to what survives a trip through JSON.
+func Timestamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
+
+// Marks say when things happened to an object, without the wall clock. They are
+// stored beside the object and never leave the node. Times are values of Now.Elapsed.
+type Marks struct {
+	Sequence   uint64        `json:"sequence"` // lower means created earlier
+	Created    time.Duration `json:"created"`
+	Ready      time.Duration `json:"ready,omitempty"`      // when a pod last turned ready
+	Progressed time.Duration `json:"progressed,omitempty"` // when the Progressing condition was last updated
+}
+
+// Record is an object with its marks.
+type Record struct {
+	Object Object
+	Marks
+}

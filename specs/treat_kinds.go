@@ -1,0 +1,107 @@
+package specs
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+type kindRule struct {
+	treatment treatment
+	reason    string
+}
+
+var (
+	meaningless   = kindRule{noted, "it has no meaning on one host"}
+	otherWorkload = kindRule{skippable, "berth does not run this kind of workload"}
+	unsupported   = kindRule{skippable, "berth does not support this kind"}
+	noAutoscaling = kindRule{warned, "nothing will scale or resize the workload"}
+	noRouting     = kindRule{warned, "no traffic will be routed by its rules"}
+	noController  = kindRule{warned, "no controller here acts on it"}
+)
+
+// otherKinds gives a treatment to the kinds that berth knows of but does not store.
+// They are matched by name alone: a kind that is passed over may have any apiVersion.
+var otherKinds = map[string]kindRule{
+	"APIService":                     meaningless,
+	"CSIDriver":                      meaningless,
+	"ClusterRole":                    meaningless,
+	"ClusterRoleBinding":             meaningless,
+	"CustomResourceDefinition":       meaningless,
+	"Event":                          meaningless,
+	"IngressClass":                   meaningless,
+	"Lease":                          meaningless,
+	"Node":                           meaningless,
+	"PodDisruptionBudget":            meaningless,
+	"PodSecurityPolicy":              meaningless,
+	"PodTemplate":                    meaningless,
+	"PriorityClass":                  meaningless,
+	"Role":                           meaningless,
+	"RoleBinding":                    meaningless,
+	"RuntimeClass":                   meaningless,
+	"ServiceAccount":                 meaningless,
+	"StorageClass":                   meaningless,
+	"Namespace":                      {noted, "a namespace exists once something is put in it"},
+	"HorizontalPodAutoscaler":        noAutoscaling,
+	"VerticalPodAutoscaler":          noAutoscaling,
+	"Ingress":                        noRouting,
+	"Endpoints":                      noRouting,
+	"EndpointSlice":                  noRouting,
+	"NetworkPolicy":                  {warned, "traffic between pods will not be restricted"},
+	"LimitRange":                     {warned, "its limits will not be enforced"},
+	"ResourceQuota":                  {warned, "its limits will not be enforced"},
+	"MutatingWebhookConfiguration":   noController,
+	"ValidatingWebhookConfiguration": noController,
+	"CloneSet":                       otherWorkload,
+	"CronJob":                        otherWorkload,
+	"DaemonSet":                      otherWorkload,
+	"DeploymentConfig":               otherWorkload,
+	"Job":                            otherWorkload,
+	"Rollout":                        otherWorkload,
+	"StatefulSet":                    otherWorkload,
+	"ConfigMap":                      unsupported,
+	"PersistentVolume":               unsupported,
+	"PersistentVolumeClaim":          unsupported,
+	"Secret":                         unsupported,
+	"Service":                        unsupported,
+}
+
+var retiredVersions = []string{"extensions/v1beta1", "apps/v1beta1", "apps/v1beta2"}
+
+// classify returns the stored kind that a document is, or else what to do with it.
+func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
+	apiVersion, kindPath := field.NewPath("apiVersion"), field.NewPath("kind")
+	if meta.Kind == "" {
+		return nil, kindRule{}, field.Required(kindPath, "is this file a Kubernetes manifest?")
+	}
+	if rule, ok := otherKinds[meta.Kind]; ok {
+		return nil, rule, nil
+	}
+	if kind, ok := KindFor(meta.APIVersion, meta.Kind); ok {
+		return kind, kindRule{}, nil
+	}
+
+	version, err := schema.ParseGroupVersion(meta.APIVersion)
+	_, ourGroup := findKind(func(k *Kind) bool { return k.Group == version.Group })
+	kind, ourName := findKind(func(k *Kind) bool { return k.Kind == meta.Kind })
+	switch {
+	case ourName && meta.APIVersion == "":
+		return nil, kindRule{}, field.Required(apiVersion, "use "+kind.APIVersion())
+	case ourName && slices.Contains(retiredVersions, meta.APIVersion):
+		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, "this version is retired; use "+kind.APIVersion())
+	case ourName:
+		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, fmt.Sprintf("a %s has apiVersion %s", kind.Kind, kind.APIVersion()))
+	case err == nil && !ourGroup && strings.Contains(version.Group, "."): // a custom resource
+		return nil, noController, nil
+	}
+	known := slices.Sorted(maps.Keys(otherKinds))
+	for _, kind := range Kinds() {
+		known = append(known, kind.Kind)
+	}
+	return nil, kindRule{}, field.Invalid(kindPath, meta.Kind, "unknown kind"+suggest(meta.Kind, known))
+}
