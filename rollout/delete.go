@@ -1,0 +1,81 @@
+package rollout
+
+import (
+	"cmp"
+	"math"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth/specs"
+)
+
+// Deletion says how to delete an object. The zero value is Kubernetes' default.
+type Deletion struct {
+	// Propagation says what becomes of dependents: by default they are deleted afterwards.
+	Propagation metav1.DeletionPropagation
+	// GraceSeconds replaces a pod's own grace period.
+	GraceSeconds *int64
+}
+
+// Delete plans the deletion of an object. The last step, if any, is the object's own.
+func Delete(view View, record specs.Record, how Deletion, now specs.Now) []Step {
+	if pod, ok := record.Object.(*corev1.Pod); ok {
+		return terminate(Pod{pod, record.Marks}, how.GraceSeconds, now)
+	}
+	var plan Plan
+	switch obj := record.Object; how.Propagation {
+	case metav1.DeletePropagationForeground:
+		if obj.GetDeletionTimestamp() == nil {
+			record.Object = specs.Copy(obj)
+			record.Object.SetDeletionTimestamp(new(now.Timestamp()))
+			record.Object.SetGeneration(obj.GetGeneration() + 1)
+			record.Object.SetFinalizers([]string{metav1.FinalizerDeleteDependents})
+			plan.add(Update, record, Event{})
+		}
+		return plan.Steps
+	case metav1.DeletePropagationOrphan:
+		for _, dependent := range view.Owned(obj.GetUID()) {
+			plan.add(Update, released(dependent, obj.GetUID()), Event{})
+		}
+	}
+	plan.add(Remove, record, Event{})
+	return plan.Steps
+}
+
+// terminate marks a pod as deleted. Deleting it again can only shorten its grace period.
+func terminate(pod Pod, graceSeconds *int64, now specs.Now) []Step {
+	grace := *cmp.Or(graceSeconds, pod.Spec.TerminationGracePeriodSeconds)
+	grace = min(max(grace, 0), math.MaxInt32) // 68 years, which a Duration can still hold
+	if given := pod.DeletionGracePeriodSeconds; given != nil && *given <= grace {
+		return nil
+	}
+	deleted := pod.DeepCopy()
+	deleted.DeletionGracePeriodSeconds = &grace
+	deleted.DeletionTimestamp = new(specs.Timestamp(now.Wall.Add(time.Duration(grace) * time.Second)))
+	return []Step{{Verb: Update, Record: specs.Record{Object: deleted, Marks: pod.Marks}}}
+}
+
+// collect carries a deletion on: to an object whose owner is gone, and from an
+// object that waits for its dependents.
+func collect(view View, record specs.Record, now specs.Now) Plan {
+	obj := record.Object
+	if key, uid, owned := specs.OwnerOf(obj); owned && obj.GetDeletionTimestamp() == nil {
+		if owner, ok := view.Get(key); !ok || owner.Object.GetUID() != uid {
+			return Plan{Steps: Delete(view, record, Deletion{}, now)}
+		}
+	}
+	var plan Plan
+	if obj.GetDeletionTimestamp() == nil || specs.KindOf(obj) == specs.Pods {
+		return plan
+	}
+	dependents := view.Owned(obj.GetUID())
+	if len(dependents) == 0 {
+		plan.add(Remove, record, Event{})
+	}
+	for _, dependent := range dependents {
+		plan.Steps = append(plan.Steps, Delete(view, dependent, Deletion{Propagation: metav1.DeletePropagationForeground}, now)...)
+	}
+	return plan
+}

@@ -1,0 +1,195 @@
+package rollout
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"berth/specs"
+)
+
+// deploymentPass is one pass of a Deployment. A Deployment never touches pods:
+// it keeps a ReplicaSet for each template and changes their sizes.
+type deploymentPass struct {
+	Plan
+	view View
+	now  specs.Now
+
+	d     *appsv1.Deployment // a copy, which the pass edits
+	marks specs.Marks
+	found appsv1.DeploymentStatus // the status that was stored
+
+	sets   []*set // oldest first
+	newSet *set   // the one with the Deployment's template, or nil
+
+	// The Deployment's limits, as numbers of pods.
+	replicas, surge, unavailable int64
+}
+
+// set is a ReplicaSet that a pass may edit.
+type set struct {
+	*appsv1.ReplicaSet
+	marks  specs.Marks
+	found  *appsv1.ReplicaSet // as it was stored; nil if the pass created it
+	remove bool
+}
+
+func (s *set) size() int64      { return int64(*s.Spec.Replicas) }
+func (s *set) available() int64 { return int64(s.Status.AvailableReplicas) }
+
+func nextForDeployment(view View, record specs.Record, now specs.Now) Plan {
+	stored := record.Object.(*appsv1.Deployment)
+	p := &deploymentPass{view: view, now: now, d: stored.DeepCopy(), marks: record.Marks, found: stored.Status}
+	p.resolveLimits()
+	p.claimSets()
+	event := p.move()
+	p.writeSets()
+	if p.marks != record.Marks || !maps.Equal(p.d.Annotations, stored.Annotations) || !equality.Semantic.DeepEqual(p.d.Status, stored.Status) {
+		p.add(Update, specs.Record{Object: p.d, Marks: p.marks}, event)
+	}
+	return p.Plan
+}
+
+// move takes the one branch that applies, and returns what is to be said about a failure.
+func (p *deploymentPass) move() Event {
+	if p.d.DeletionTimestamp != nil {
+		p.refreshNewSet()
+		p.countStatus()
+		return Event{}
+	}
+	p.markPause()
+	p.refreshNewSet()
+	if p.d.Spec.Paused || p.rescaled() {
+		p.scale()
+		if p.d.Spec.Paused {
+			p.trimHistory()
+		}
+		p.countStatus()
+		return Event{}
+	}
+	strategy := p.rollingUpdate
+	if p.d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
+		strategy = p.recreate
+	}
+	if err := strategy(); err != nil {
+		p.setProgress(progressCreateError, err.Error())
+		return Event{Warning: true, Reason: progressCreateError.reason, Message: err.Error()}
+	}
+	p.countStatus()
+	return p.judgeProgress()
+}
+
+// resolveLimits turns percentages into pods. With 3 replicas at 25%, the surge
+// rounds up to 1 and the unavailable pods round down to 0.
+func (p *deploymentPass) resolveLimits() {
+	p.replicas = int64(*p.d.Spec.Replicas)
+	if p.d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
+		return
+	}
+	rolling := p.d.Spec.Strategy.RollingUpdate
+	p.surge = share(*rolling.MaxSurge, p.replicas, math.Ceil)
+	p.unavailable = share(*rolling.MaxUnavailable, p.replicas, math.Floor)
+	if p.surge == 0 && p.unavailable == 0 { // rounding must not make the rollout impossible
+		p.unavailable = 1
+	}
+	p.unavailable = min(p.unavailable, p.replicas)
+}
+
+// share resolves a validated count, or percentage of a whole.
+func share(value intstr.IntOrString, whole int64, round func(float64) float64) int64 {
+	if value.Type == intstr.Int {
+		return int64(value.IntVal)
+	}
+	percent, _ := strconv.ParseFloat(strings.TrimSuffix(value.StrVal, "%"), 64)
+	return int64(round(percent * float64(whole) / 100))
+}
+
+func (p *deploymentPass) claimSets() {
+	for _, record := range p.claim(p.view, p.d, specs.ReplicaSets, func(specs.Object) bool { return true }) {
+		found := record.Object.(*appsv1.ReplicaSet)
+		edited := *found
+		edited.Annotations = cloneForEdit(found.Annotations)
+		s := &set{ReplicaSet: &edited, marks: record.Marks, found: found}
+		p.sets = append(p.sets, s)
+		if p.newSet == nil && SameTemplate(found.Spec.Template, p.d.Spec.Template) {
+			p.newSet = s
+		}
+	}
+}
+
+func cloneForEdit(m map[string]string) map[string]string {
+	clone := make(map[string]string, len(m)+1)
+	maps.Copy(clone, m)
+	return clone
+}
+
+func (p *deploymentPass) oldSets() []*set {
+	return slices.DeleteFunc(slices.Clone(p.sets), func(s *set) bool { return s == p.newSet })
+}
+
+// live keeps the sets that want pods.
+func live(sets []*set) []*set {
+	return slices.DeleteFunc(slices.Clone(sets), func(s *set) bool { return s.size() == 0 })
+}
+
+func sum(sets []*set, of func(*set) int64) (total int64) {
+	for _, s := range sets {
+		total += of(s)
+	}
+	return total
+}
+
+// total is the number of pods that all the sets want together.
+func (p *deploymentPass) total() int64 { return sum(p.sets, (*set).size) }
+
+// resize gives a set another size and stamps it. A size that it already has changes nothing, not even the stamps.
+func (p *deploymentPass) resize(s *set, size int64) (changed bool) {
+	if size == s.size() {
+		return false
+	}
+	p.stamp(s, size)
+	return true
+}
+
+// stamp sizes a set and notes the limits under which that was done, which proportional scaling needs.
+func (p *deploymentPass) stamp(s *set, size int64) {
+	s.Spec.Replicas = new(int32(min(size, math.MaxInt32)))
+	s.Annotations[sizedForAnnotation] = strconv.FormatInt(p.replicas, 10)
+	s.Annotations[ceilingAnnotation] = strconv.FormatInt(p.replicas+p.surge, 10)
+}
+
+// writeSets turns the edits of the pass into steps.
+func (p *deploymentPass) writeSets() {
+	for _, s := range p.sets {
+		record := specs.Record{Object: s.ReplicaSet, Marks: s.marks}
+		switch {
+		case s.found == nil:
+			p.add(Create, record, scaled(s, 0))
+		case s.remove:
+			p.add(Remove, record, Event{})
+		case *s.Spec.Replicas != *s.found.Spec.Replicas || s.Spec.MinReadySeconds != s.found.Spec.MinReadySeconds:
+			s.Generation++
+			p.add(Update, record, scaled(s, int64(*s.found.Spec.Replicas)))
+		case !maps.Equal(s.Annotations, s.found.Annotations):
+			p.add(Update, record, Event{})
+		}
+	}
+}
+
+func scaled(s *set, from int64) Event {
+	direction := "up"
+	switch {
+	case s.size() == from:
+		return Event{}
+	case s.size() < from:
+		direction = "down"
+	}
+	return Event{Reason: "ScalingReplicaSet", Message: fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, s.Name, from, s.size())}
+}

@@ -1,0 +1,57 @@
+package rollout
+
+import (
+	"cmp"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth/specs"
+)
+
+// claim settles which objects of a kind belong to an owner, and returns them
+// oldest first. It plans to release those that no longer match the owner's
+// selector and to adopt ownerless ones that do. Only eligible objects take part.
+func (p *Plan) claim(view View, owner specs.Object, kind *specs.Kind, eligible func(specs.Object) bool) []specs.Record {
+	w, _ := specs.WorkloadOf(owner)
+	selector := w.LabelSelector()
+	leaving := owner.GetDeletionTimestamp() != nil
+
+	var claimed []specs.Record
+	for _, record := range view.Owned(owner.GetUID()) {
+		switch obj := record.Object; {
+		case specs.KindOf(obj) != kind || !eligible(obj):
+		case selector.Matches(labels.Set(obj.GetLabels())):
+			claimed = append(claimed, record)
+		case !leaving:
+			p.add(Update, released(record, owner.GetUID()), Event{})
+		}
+	}
+	if leaving {
+		return claimed
+	}
+	for _, record := range view.Ownerless(kind, owner.GetNamespace()) {
+		if obj := record.Object; eligible(obj) && obj.GetDeletionTimestamp() == nil && selector.Matches(labels.Set(obj.GetLabels())) {
+			record = released(record, owner.GetUID()) // in case it had a reference that did not control it
+			record.Object.SetOwnerReferences(append(record.Object.GetOwnerReferences(), controlledBy(owner)...))
+			p.add(Update, record, Event{})
+			claimed = append(claimed, record)
+		}
+	}
+	slices.SortFunc(claimed, func(a, b specs.Record) int { return cmp.Compare(a.Sequence, b.Sequence) })
+	return claimed
+}
+
+func controlledBy(owner specs.Object) []metav1.OwnerReference {
+	return []metav1.OwnerReference{*metav1.NewControllerRef(owner, specs.KindOf(owner).GroupVersionKind)}
+}
+
+// released returns a copy of a record without its reference to an owner.
+func released(record specs.Record, owner types.UID) specs.Record {
+	record.Object = specs.Copy(record.Object)
+	record.Object.SetOwnerReferences(slices.DeleteFunc(record.Object.GetOwnerReferences(),
+		func(ref metav1.OwnerReference) bool { return ref.UID == owner }))
+	return record
+}

@@ -1,0 +1,115 @@
+// Package rollout holds Kubernetes' workload rules as pure functions: objects
+// and a time go in, and the changes that are due come out. It does no I/O, reads
+// no clock, draws no random number and leaves its arguments unchanged.
+//
+// The rules work in passes. [Next] is one pass over one object, [Woken] says who
+// needs a pass after a change, and a [Queue] orders them. Passes are repeated
+// until one plans nothing.
+package rollout
+
+import (
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth/specs"
+)
+
+// View is the node's objects at one moment. Lists come oldest first.
+type View interface {
+	Get(specs.Key) (specs.Record, bool)
+	List(kind *specs.Kind, namespace string) []specs.Record
+	// Owned lists the objects that the given one controls.
+	Owned(owner types.UID) []specs.Record
+	// Ownerless lists the objects that nothing controls.
+	Ownerless(kind *specs.Kind, namespace string) []specs.Record
+	Count(*specs.Kind) int
+}
+
+// Plan is the outcome of one pass.
+type Plan struct {
+	Steps []Step
+	// Recheck is the elapsed time at which time alone could change the answer, or zero.
+	Recheck time.Duration
+}
+
+// Verb is what a step does to its record.
+type Verb int
+
+// The verbs. Deleting a pod is an Update: its record stays until its containers are gone.
+const (
+	Create Verb = iota + 1
+	Update
+	Remove
+)
+
+// Step is one change to the store.
+type Step struct {
+	Verb   Verb
+	Record specs.Record
+	// Event, if it has a reason, is recorded on the object whose pass this is.
+	Event Event
+}
+
+// Writer is where steps take effect. It takes over the records that it is given.
+type Writer interface {
+	Create(specs.Record)
+	Put(specs.Record)
+	Remove(specs.Key)
+}
+
+// Perform takes the steps, in order.
+func Perform(w Writer, steps []Step) {
+	for _, step := range steps {
+		switch step.Verb {
+		case Create:
+			w.Create(step.Record)
+		case Update:
+			w.Put(step.Record)
+		case Remove:
+			w.Remove(specs.KeyOf(step.Record.Object))
+		}
+	}
+}
+
+// Event tells people what a pass did.
+type Event struct {
+	Warning bool
+	Reason  string
+	Message string
+	// Named asks for the name of the step's object, which may not be chosen yet, to end the message.
+	Named bool
+}
+
+func (p *Plan) add(verb Verb, record specs.Record, event Event) {
+	p.Steps = append(p.Steps, Step{verb, record, event})
+}
+
+func (p *Plan) recheckAt(at time.Duration) {
+	if p.Recheck == 0 || at < p.Recheck {
+		p.Recheck = at
+	}
+}
+
+// Next plans one pass over the object with the given key, on a node that may hold maxPods pods.
+func Next(view View, key specs.Key, maxPods int, now specs.Now) Plan {
+	record, ok := view.Get(key)
+	if !ok {
+		return Plan{}
+	}
+	plan := collect(view, record, now)
+	if len(plan.Steps) > 0 {
+		return plan
+	}
+	switch record.Object.(type) {
+	case *appsv1.Deployment:
+		return nextForDeployment(view, record, now)
+	case *appsv1.ReplicaSet, *corev1.ReplicationController:
+		return nextForSet(view, record, max(maxPods-view.Count(specs.Pods), 0), now)
+	}
+	return plan
+}
+
+func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }

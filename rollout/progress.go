@@ -1,0 +1,68 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/specs"
+)
+
+// Progress says how far an object has come towards running as asked, for a
+// Deployment in kubectl's words. It fails if the object will not get there, or
+// if revision is neither 0 nor the one being rolled out.
+func Progress(obj specs.Object, revision int64) (message string, done bool, err error) {
+	switch obj := obj.(type) {
+	case *appsv1.Deployment:
+		return deploymentProgress(obj, revision)
+	case *corev1.Pod:
+		return podProgress(obj)
+	}
+	w, _ := specs.WorkloadOf(obj)
+	subject, status := fmt.Sprintf("%s %q", specs.KindOf(obj).Singular(), obj.GetName()), SetStatus(obj)
+	if status.ObservedGeneration < obj.GetGeneration() || status.Replicas != *w.Replicas || status.AvailableReplicas != *w.Replicas {
+		return fmt.Sprintf("Waiting for %s: %d of %d replicas are available...", subject, status.AvailableReplicas, *w.Replicas), false, nil
+	}
+	return subject + " is available", true, nil
+}
+
+func deploymentProgress(d *appsv1.Deployment, revision int64) (message string, done bool, err error) {
+	waiting := fmt.Sprintf("Waiting for deployment %q rollout to finish: ", d.Name)
+	progress := findCondition(d, appsv1.DeploymentProgressing)
+	switch s := d.Status; {
+	case revision > 0 && revision != Revision(d):
+		return "", false, fmt.Errorf("desired revision (%d) is different from the running revision (%d)", revision, Revision(d))
+	case s.ObservedGeneration < d.Generation:
+		return "Waiting for deployment spec update to be observed...", false, nil
+	case progress != nil && progress.Reason == progressTimedOut.reason:
+		return "", false, fmt.Errorf("deployment %q exceeded its progress deadline", d.Name)
+	case s.UpdatedReplicas < *d.Spec.Replicas:
+		return waiting + fmt.Sprintf("%d out of %d new replicas have been updated...", s.UpdatedReplicas, *d.Spec.Replicas), false, nil
+	case stale(s) > 0:
+		return waiting + fmt.Sprintf("%d old replicas are pending termination...", stale(s)), false, nil
+	case s.AvailableReplicas < s.UpdatedReplicas:
+		return waiting + fmt.Sprintf("%d of %d updated replicas are available...", s.AvailableReplicas, s.UpdatedReplicas), false, nil
+	}
+	return fmt.Sprintf("deployment %q successfully rolled out", d.Name), true, nil
+}
+
+func podProgress(pod *corev1.Pod) (message string, done bool, err error) {
+	switch {
+	case pod.Status.Phase == corev1.PodFailed:
+		return "", false, fmt.Errorf("pod %q failed (%s); see 'berth logs %s -n %s'", pod.Name, specs.PodSummary(pod), pod.Name, pod.Namespace)
+	case pod.Status.Phase == corev1.PodSucceeded:
+		return fmt.Sprintf("pod %q completed", pod.Name), true, nil
+	case specs.IsReady(pod) && !slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return !runsImage(pod, c) }):
+		return fmt.Sprintf("pod %q is ready", pod.Name), true, nil
+	}
+	return fmt.Sprintf("Waiting for pod %q: %s...", pod.Name, specs.PodSummary(pod)), false, nil
+}
+
+// runsImage reports whether a container's latest run has the image that its spec names.
+func runsImage(pod *corev1.Pod, container corev1.Container) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
+		return s.Name == container.Name && s.Image == container.Image
+	})
+}

@@ -1,0 +1,160 @@
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"berth/specs"
+)
+
+const (
+	hashLabel         = appsv1.DefaultDeploymentUniqueLabelKey
+	historyAnnotation = "deployment.kubernetes.io/revision-history"
+	maxHistoryLength  = 2000
+)
+
+// isBookkeeping reports whether an annotation stays where it is, when the
+// others are copied between a Deployment and its sets.
+func isBookkeeping(annotation string) bool {
+	return slices.Contains([]string{
+		specs.RevisionAnnotation, historyAnnotation, sizedForAnnotation, ceilingAnnotation,
+		specs.LastAppliedAnnotation, appsv1.DeprecatedRollbackTo,
+	}, annotation)
+}
+
+func copyAnnotations(to, from map[string]string) {
+	for key, value := range from {
+		if !isBookkeeping(key) {
+			to[key] = value
+		}
+	}
+}
+
+// Revision returns the revision of a Deployment or of one of its sets, or 0 if it has none.
+func Revision(obj metav1.Object) int64 {
+	revision, _ := strconv.ParseInt(obj.GetAnnotations()[specs.RevisionAnnotation], 10, 64)
+	return revision
+}
+
+// withoutHash returns a shallow copy of a template without the label that a Deployment adds.
+func withoutHash(template corev1.PodTemplateSpec) corev1.PodTemplateSpec {
+	template.Labels = maps.Clone(template.Labels)
+	delete(template.Labels, hashLabel)
+	return template
+}
+
+// SameTemplate reports whether two templates are equal, leaving aside the label with their hash.
+func SameTemplate(a, b corev1.PodTemplateSpec) bool {
+	return equality.Semantic.DeepEqual(withoutHash(a), withoutHash(b))
+}
+
+func (p *deploymentPass) createNewSet(size int64) error {
+	s := &set{ReplicaSet: specs.ReplicaSets.New().(*appsv1.ReplicaSet)}
+	name, hash := p.freeName()
+	s.Spec = appsv1.ReplicaSetSpec{Selector: p.d.Spec.Selector.DeepCopy(), Template: *p.d.Spec.Template.DeepCopy()}
+	s.Spec.Selector.MatchLabels = cloneForEdit(s.Spec.Selector.MatchLabels)
+	s.Spec.Selector.MatchLabels[hashLabel] = hash
+	s.Spec.Template.Labels = cloneForEdit(s.Spec.Template.Labels)
+	s.Spec.Template.Labels[hashLabel] = hash
+	s.ObjectMeta = metav1.ObjectMeta{
+		Name: name, Namespace: p.d.Namespace, Generation: 1, OwnerReferences: controlledBy(p.d),
+		Labels: maps.Clone(s.Spec.Template.Labels), Annotations: map[string]string{},
+	}
+	p.stamp(s, size)
+
+	var err error = specs.ValidateMetadata(s.ReplicaSet).ToAggregate()
+	// A set that its own Deployment would release at once would be made again without end.
+	if err == nil && selectsOnHash(p.d) {
+		err = fmt.Errorf("the selector must not test the label %s, which tells revisions apart", hashLabel)
+	}
+	if err != nil {
+		return fmt.Errorf("Failed to create new replica set %q: %w", name, err) //nolint:staticcheck // Kubernetes' message
+	}
+	p.sets, p.newSet = append(p.sets, s), s
+	p.setProgress(progressCreated, fmt.Sprintf("Created new replica set %q", name))
+	p.refreshNewSet()
+	return nil
+}
+
+func selectsOnHash(d *appsv1.Deployment) bool {
+	_, byValue := d.Spec.Selector.MatchLabels[hashLabel]
+	return byValue || slices.ContainsFunc(d.Spec.Selector.MatchExpressions,
+		func(e metav1.LabelSelectorRequirement) bool { return e.Key == hashLabel })
+}
+
+// freeName names the new set, counting a collision for each name that another set has.
+func (p *deploymentPass) freeName() (name, hash string) {
+	for {
+		collisions := *cmp.Or(p.d.Status.CollisionCount, new(int32(0)))
+		hash = specs.TemplateHash(&p.d.Spec.Template, collisions)
+		name = p.d.Name[:min(len(p.d.Name), validation.DNS1123SubdomainMaxLength-1-len(hash))] + "-" + hash
+		if _, taken := p.view.Get(specs.Key{Kind: specs.ReplicaSets, Namespace: p.d.Namespace, Name: name}); !taken {
+			return name, hash
+		}
+		p.d.Status.CollisionCount = new(collisions + 1)
+	}
+}
+
+// refreshNewSet gives the new set the latest revision, so that going back to a
+// template reuses and renumbers its set, and hands it the Deployment's settings.
+func (p *deploymentPass) refreshNewSet() {
+	s := p.newSet
+	if s == nil {
+		return
+	}
+	next := int64(1)
+	for _, old := range p.oldSets() {
+		next = max(next, Revision(old)+1)
+	}
+	if had := Revision(s); had < next {
+		if had > 0 {
+			s.Annotations[historyAnnotation] = appendRevision(s.Annotations[historyAnnotation], had)
+		}
+		s.Annotations[specs.RevisionAnnotation] = strconv.FormatInt(next, 10)
+	}
+	s.Spec.MinReadySeconds = p.d.Spec.MinReadySeconds
+	copyAnnotations(s.Annotations, p.d.Annotations)
+	metav1.SetMetaDataAnnotation(&p.d.ObjectMeta, specs.RevisionAnnotation, s.Annotations[specs.RevisionAnnotation])
+	if p.condition(appsv1.DeploymentProgressing) == nil {
+		p.setProgress(progressFound, fmt.Sprintf("Found new replica set %q", s.Name))
+	}
+}
+
+func appendRevision(history string, revision int64) string {
+	history = strings.TrimPrefix(history+","+strconv.FormatInt(revision, 10), ",")
+	for len(history) > maxHistoryLength {
+		_, history, _ = strings.Cut(history, ",")
+	}
+	return history
+}
+
+func (p *deploymentPass) trimHistoryIfComplete() {
+	if p.isComplete(p.found) {
+		p.trimHistory()
+	}
+}
+
+// trimHistory removes the lowest revisions beyond the limit. One that still has
+// pods is passed over, and no other is taken in its place.
+func (p *deploymentPass) trimHistory() {
+	limit := *p.d.Spec.RevisionHistoryLimit
+	old := slices.DeleteFunc(p.oldSets(), func(s *set) bool { return s.DeletionTimestamp != nil })
+	if limit == math.MaxInt32 || len(old) <= int(limit) {
+		return
+	}
+	slices.SortStableFunc(old, func(a, b *set) int { return cmp.Compare(Revision(a), Revision(b)) })
+	for _, s := range old[:len(old)-int(limit)] {
+		s.remove = *s.found.Spec.Replicas == 0 && s.Status.Replicas == 0 && s.Status.ObservedGeneration >= s.found.Generation
+	}
+}

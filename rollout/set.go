@@ -1,0 +1,155 @@
+package rollout
+
+import (
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"berth/specs"
+)
+
+const (
+	// burst is the most pods that one pass creates or deletes.
+	burst = 500
+	// roomRecheck is how soon a set that found the node full looks again.
+	roomRecheck = time.Second
+
+	nodeFull = "the node holds as many pods as it may (the agent's --max-pods)"
+)
+
+// nextForSet is a pass of a ReplicaSet or a ReplicationController. The node has room for so many more pods.
+func nextForSet(view View, record specs.Record, room int, now specs.Now) Plan {
+	var plan Plan
+	set := record.Object
+	w, _ := specs.WorkloadOf(set)
+	pods := podsIn(plan.claim(view, set, specs.Pods, isActive))
+
+	// The status tells what this pass found. The next pass counts what this one does.
+	status := plan.count(w, pods, now)
+	status.ObservedGeneration = set.GetGeneration()
+	status.TerminatingReplicas = new(countTerminating(view, set, w.LabelSelector()))
+
+	full := false
+	if set.GetDeletionTimestamp() == nil {
+		missing := min(int(*w.Replicas)-len(pods), burst)
+		plan.createPods(set, w.Template, min(missing, room))
+		plan.deletePods(pods, min(-missing, burst), now)
+		full = missing > room
+	}
+
+	var event Event
+	stored := SetStatus(set)
+	if full {
+		plan.recheckAt(now.Elapsed + roomRecheck)
+		if status.Conditions = stored.Conditions; len(status.Conditions) == 0 {
+			event = Event{Warning: true, Reason: "FailedCreate", Message: "Error creating: " + nodeFull}
+			status.Conditions = []appsv1.ReplicaSetCondition{{
+				Type: appsv1.ReplicaSetReplicaFailure, Status: corev1.ConditionTrue,
+				Reason: event.Reason, Message: nodeFull, LastTransitionTime: now.Timestamp(),
+			}}
+		}
+	}
+	if updated := withStatus(set, status); !equality.Semantic.DeepEqual(SetStatus(updated), stored) {
+		plan.add(Update, specs.Record{Object: updated, Marks: record.Marks}, event)
+	}
+	return plan
+}
+
+func (p *Plan) count(w specs.Workload, pods []Pod, now specs.Now) appsv1.ReplicaSetStatus {
+	status := appsv1.ReplicaSetStatus{Replicas: int32(len(pods))}
+	allLabels := labels.SelectorFromValidatedSet(w.Template.Labels)
+	for _, pod := range pods {
+		if allLabels.Matches(labels.Set(pod.Labels)) {
+			status.FullyLabeledReplicas++
+		}
+		if !pod.ready() {
+			continue
+		}
+		status.ReadyReplicas++
+		if at := pod.availableAt(w.MinReadySeconds); at <= now.Elapsed {
+			status.AvailableReplicas++
+		} else {
+			p.recheckAt(at)
+		}
+	}
+	return status
+}
+
+func countTerminating(view View, set specs.Object, selector labels.Selector) (n int32) {
+	for _, pod := range podsIn(view.Owned(set.GetUID())) {
+		if pod.terminating() && selector.Matches(labels.Set(pod.Labels)) {
+			n++
+		}
+	}
+	return n
+}
+
+func (p *Plan) createPods(owner specs.Object, template *corev1.PodTemplateSpec, n int) {
+	for range n {
+		p.addNewPod(newPod(owner, template))
+	}
+}
+
+func (p *Plan) addNewPod(pod *corev1.Pod) {
+	p.add(Create, specs.Record{Object: pod}, Event{Reason: "SuccessfulCreate", Message: "Created pod: ", Named: true})
+}
+
+func (p *Plan) deletePods(pods []Pod, n int, now specs.Now) {
+	if n <= 0 {
+		return
+	}
+	for _, pod := range slices.SortedFunc(slices.Values(pods), deletionOrder(now))[:n] {
+		p.deletePod(pod, now)
+	}
+}
+
+func (p *Plan) deletePod(pod Pod, now specs.Now) {
+	for _, step := range terminate(pod, nil, now) {
+		p.add(step.Verb, step.Record, Event{Reason: "SuccessfulDelete", Message: "Deleted pod: ", Named: true})
+	}
+}
+
+// SetStatus reads the status of either kind of set in a ReplicaSet's terms.
+func SetStatus(set specs.Object) appsv1.ReplicaSetStatus {
+	controller, ok := set.(*corev1.ReplicationController)
+	if !ok {
+		return set.(*appsv1.ReplicaSet).Status
+	}
+	s := controller.Status
+	status := appsv1.ReplicaSetStatus{
+		Replicas: s.Replicas, FullyLabeledReplicas: s.FullyLabeledReplicas, ReadyReplicas: s.ReadyReplicas,
+		AvailableReplicas: s.AvailableReplicas, ObservedGeneration: s.ObservedGeneration,
+	}
+	for _, c := range s.Conditions {
+		status.Conditions = append(status.Conditions, appsv1.ReplicaSetCondition{
+			Type: appsv1.ReplicaSetConditionType(c.Type), Status: c.Status,
+			Reason: c.Reason, Message: c.Message, LastTransitionTime: c.LastTransitionTime,
+		})
+	}
+	return status
+}
+
+// withStatus returns a shallow copy of either kind of set, with as much of a status as it can hold.
+func withStatus(set specs.Object, s appsv1.ReplicaSetStatus) specs.Object {
+	if replicaSet, ok := set.(*appsv1.ReplicaSet); ok {
+		updated := *replicaSet
+		updated.Status = s
+		return &updated
+	}
+	updated := *set.(*corev1.ReplicationController)
+	updated.Status = corev1.ReplicationControllerStatus{
+		Replicas: s.Replicas, FullyLabeledReplicas: s.FullyLabeledReplicas, ReadyReplicas: s.ReadyReplicas,
+		AvailableReplicas: s.AvailableReplicas, ObservedGeneration: s.ObservedGeneration,
+	}
+	for _, c := range s.Conditions {
+		updated.Status.Conditions = append(updated.Status.Conditions, corev1.ReplicationControllerCondition{
+			Type: corev1.ReplicationControllerConditionType(c.Type), Status: c.Status,
+			Reason: c.Reason, Message: c.Message, LastTransitionTime: c.LastTransitionTime,
+		})
+	}
+	return &updated
+}

@@ -1,0 +1,181 @@
+package rollout
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+)
+
+// verdict is a status and a reason, which always go together.
+type verdict struct {
+	status corev1.ConditionStatus
+	reason string
+}
+
+// The values of the Progressing condition. Scripts match on these and on their messages.
+var (
+	progressCreated     = verdict{corev1.ConditionTrue, "NewReplicaSetCreated"}
+	progressFound       = verdict{corev1.ConditionTrue, "FoundNewReplicaSet"}
+	progressUpdated     = verdict{corev1.ConditionTrue, "ReplicaSetUpdated"}
+	progressComplete    = verdict{corev1.ConditionTrue, "NewReplicaSetAvailable"}
+	progressTimedOut    = verdict{corev1.ConditionFalse, "ProgressDeadlineExceeded"}
+	progressCreateError = verdict{corev1.ConditionFalse, "ReplicaSetCreateError"}
+	progressPaused      = verdict{corev1.ConditionUnknown, "DeploymentPaused"}
+	progressResumed     = verdict{corev1.ConditionUnknown, "DeploymentResumed"}
+)
+
+// countStatus adds up the sets' status, without judging progress. A pod has one
+// owner, so it is counted once however many selectors match it.
+func (p *deploymentPass) countStatus() {
+	status := appsv1.DeploymentStatus{
+		ObservedGeneration: p.d.Generation, TerminatingReplicas: new(int32(0)),
+		Conditions: p.d.Status.Conditions, CollisionCount: p.d.Status.CollisionCount,
+	}
+	for _, s := range p.sets {
+		status.Replicas += s.Status.Replicas
+		status.ReadyReplicas += s.Status.ReadyReplicas
+		status.AvailableReplicas += s.Status.AvailableReplicas
+		if s.Status.TerminatingReplicas != nil {
+			*status.TerminatingReplicas += *s.Status.TerminatingReplicas
+		}
+	}
+	if p.newSet != nil {
+		status.UpdatedReplicas = p.newSet.Status.Replicas
+	}
+	// From the sets' sizes, so it includes the surge and pods that do not exist yet.
+	status.UnavailableReplicas = int32(min(max(p.total()-int64(status.AvailableReplicas), 0), math.MaxInt32))
+	p.d.Status = status
+
+	if int64(status.AvailableReplicas) >= p.replicas-p.unavailable {
+		p.setCondition(appsv1.DeploymentAvailable, verdict{corev1.ConditionTrue, "MinimumReplicasAvailable"},
+			"Deployment has minimum availability.")
+	} else {
+		p.setCondition(appsv1.DeploymentAvailable, verdict{corev1.ConditionFalse, "MinimumReplicasUnavailable"},
+			"Deployment does not have minimum availability.")
+	}
+}
+
+// isComplete reports whether a status shows a finished rollout. Terminating pods do not prevent that.
+func (p *deploymentPass) isComplete(s appsv1.DeploymentStatus) bool {
+	want := *p.d.Spec.Replicas
+	return s.Replicas == want && s.UpdatedReplicas == want && s.AvailableReplicas == want && s.ObservedGeneration >= p.d.Generation
+}
+
+func (p *deploymentPass) hasDeadline() bool {
+	return *p.d.Spec.ProgressDeadlineSeconds != math.MaxInt32
+}
+
+func (p *deploymentPass) progressIs(v verdict) bool {
+	c := p.condition(appsv1.DeploymentProgressing)
+	return c != nil && c.Reason == v.reason
+}
+
+func (p *deploymentPass) markPause() {
+	switch {
+	case p.progressIs(progressTimedOut):
+	case p.d.Spec.Paused:
+		p.setProgress(progressPaused, "Deployment is paused")
+	case p.progressIs(progressPaused):
+		p.setProgress(progressResumed, "Deployment is resumed")
+	}
+}
+
+// judgeProgress compares the counted status with the stored one. It returns an event if the deadline passes.
+func (p *deploymentPass) judgeProgress() (event Event) {
+	subject := fmt.Sprintf("Deployment %q", p.d.Name)
+	if p.newSet != nil {
+		subject = fmt.Sprintf("ReplicaSet %q", p.newSet.Name)
+	}
+	deadline := seconds(*p.d.Spec.ProgressDeadlineSeconds)
+	switch is, was := p.d.Status, p.found; {
+	case !p.hasDeadline():
+		p.removeCondition(appsv1.DeploymentProgressing)
+	case p.progressIs(progressComplete) && stale(is) == 0:
+		// Scaling or losing pods after a finished rollout starts no deadline.
+	case p.isComplete(is):
+		p.setProgress(progressComplete, subject+" has successfully progressed.")
+	case stale(is) < stale(was) || is.UpdatedReplicas > was.UpdatedReplicas ||
+		is.ReadyReplicas > was.ReadyReplicas || is.AvailableReplicas > was.AvailableReplicas:
+		p.setProgress(progressUpdated, subject+" is progressing.")
+	case p.deadlineRuns() && p.marks.Progressed+deadline < p.now.Elapsed:
+		event = Event{Warning: true, Reason: progressTimedOut.reason, Message: subject + " has timed out progressing."}
+		p.setProgress(progressTimedOut, event.Message)
+	}
+	if p.deadlineRuns() {
+		p.recheckAt(p.marks.Progressed + deadline + 1)
+	}
+	p.copyReplicaFailure()
+	return event
+}
+
+// stale is the number of pods on old templates.
+func stale(s appsv1.DeploymentStatus) int32 { return s.Replicas - s.UpdatedReplicas }
+
+func (p *deploymentPass) deadlineRuns() bool {
+	return p.condition(appsv1.DeploymentProgressing) != nil && !p.progressIs(progressComplete) && !p.progressIs(progressTimedOut)
+}
+
+// copyReplicaFailure shows the new set's failure, or else the first old set's.
+func (p *deploymentPass) copyReplicaFailure() {
+	sets := p.oldSets()
+	if p.newSet != nil {
+		sets = slices.Insert(sets, 0, p.newSet)
+	}
+	for _, s := range sets {
+		for _, c := range s.Status.Conditions {
+			if c.Type != appsv1.ReplicaSetReplicaFailure {
+				continue
+			}
+			if set := p.setCondition(appsv1.DeploymentReplicaFailure, verdict{c.Status, c.Reason}, c.Message); set != nil {
+				set.LastUpdateTime, set.LastTransitionTime = c.LastTransitionTime, c.LastTransitionTime
+			}
+			return
+		}
+	}
+	p.removeCondition(appsv1.DeploymentReplicaFailure)
+}
+
+// setProgress sets the Progressing condition, which restarts the deadline. Without a deadline there is no such condition.
+func (p *deploymentPass) setProgress(v verdict, message string) {
+	if p.hasDeadline() && p.setCondition(appsv1.DeploymentProgressing, v, message) != nil {
+		p.marks.Progressed = p.now.Elapsed
+	}
+}
+
+// setCondition moves a condition to the end of the list and returns it, or
+// returns nil if it says the same already. Progress is news every time.
+func (p *deploymentPass) setCondition(kind appsv1.DeploymentConditionType, v verdict, message string) *appsv1.DeploymentCondition {
+	next := appsv1.DeploymentCondition{
+		Type: kind, Status: v.status, Reason: v.reason, Message: message,
+		LastUpdateTime: p.now.Timestamp(), LastTransitionTime: p.now.Timestamp(),
+	}
+	if c := p.condition(kind); c != nil && c.Status == v.status {
+		if c.Reason == v.reason && v != progressUpdated {
+			return nil
+		}
+		next.LastTransitionTime = c.LastTransitionTime
+	}
+	p.removeCondition(kind)
+	p.d.Status.Conditions = append(p.d.Status.Conditions, next)
+	return p.condition(kind)
+}
+
+func (p *deploymentPass) condition(kind appsv1.DeploymentConditionType) *appsv1.DeploymentCondition {
+	return findCondition(p.d, kind)
+}
+
+func findCondition(d *appsv1.Deployment, kind appsv1.DeploymentConditionType) *appsv1.DeploymentCondition {
+	for i, c := range d.Status.Conditions {
+		if c.Type == kind {
+			return &d.Status.Conditions[i]
+		}
+	}
+	return nil
+}
+
+func (p *deploymentPass) removeCondition(kind appsv1.DeploymentConditionType) {
+	p.d.Status.Conditions = slices.DeleteFunc(p.d.Status.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Type == kind })
+}
