@@ -1,0 +1,107 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth/specs"
+	"berth/store"
+)
+
+// Outcome is what a write did to an object, in the words that apply prints.
+type Outcome string
+
+// The outcomes.
+const (
+	Created    Outcome = "created"
+	Configured Outcome = "configured"
+	Unchanged  Outcome = "unchanged"
+)
+
+// written is the result of admit.
+type written struct {
+	object   specs.Object
+	outcome  Outcome
+	warnings []string
+}
+
+// admit is the one way by which a user's object gets into the store. It
+// creates the object, or replaces the one of its name.
+func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
+	key := specs.KeyOf(next)
+	record, exists := tx.Get(key)
+	if exists {
+		if err := checkPreconditions(record.Object, string(next.GetUID()), next.GetResourceVersion()); err != nil {
+			return written{}, err
+		}
+	}
+	errs, warnings := specs.Admit(next, record.Object, s.MaxPods)
+	if len(errs) > 0 {
+		return written{}, invalid(key, errs)
+	}
+	w := written{next, Configured, append(warnings, dropMissingOwners(tx, next)...)}
+	switch {
+	case !exists && key.Kind == specs.Pods && tx.Count(specs.Pods) >= s.MaxPods:
+		return written{}, apierrors.NewForbidden(key.Kind.GroupResource(), key.Name,
+			fmt.Errorf("this node runs at most %d pods (the agent's --max-pods)", s.MaxPods))
+	case !exists:
+		w.outcome = Created
+		tx.Create(specs.Record{Object: next})
+	case specs.Equal(next, record.Object):
+		w.outcome = Unchanged
+	default:
+		record.Object = next
+		tx.Put(record)
+	}
+	return w, nil
+}
+
+func invalid(key specs.Key, errs field.ErrorList) error {
+	return apierrors.NewInvalid(key.Kind.GroupKind(), key.Name, errs)
+}
+
+// checkPreconditions fails if a UID or a resourceVersion is given and is not the stored object's.
+func checkPreconditions(stored specs.Object, uid, version string) error {
+	var why error
+	switch {
+	case uid != "" && uid != string(stored.GetUID()):
+		why = fmt.Errorf("its UID is %s, not %s: it was deleted and created again", stored.GetUID(), uid)
+	case version != "" && version != stored.GetResourceVersion():
+		why = errors.New("the object has been modified; please apply your changes to the latest version and try again")
+	default:
+		return nil
+	}
+	return apierrors.NewConflict(specs.KindOf(stored).GroupResource(), stored.GetName(), why)
+}
+
+// dropMissingOwners frees an object from owners that this node does not have, as
+// in a manifest taken from a cluster. Kubernetes would accept it and delete it at once.
+func dropMissingOwners(tx *store.Tx, obj specs.Object) (warnings []string) {
+	obj.SetOwnerReferences(slices.DeleteFunc(obj.GetOwnerReferences(), func(ref metav1.OwnerReference) bool {
+		kind, _ := specs.KindFor(ref.APIVersion, ref.Kind)
+		owner, ok := tx.Get(specs.Key{Kind: kind, Namespace: obj.GetNamespace(), Name: ref.Name})
+		if ok && owner.Object.GetUID() == ref.UID && ref.UID != obj.GetUID() {
+			return false
+		}
+		warnings = append(warnings, fmt.Sprintf("its owner, %s %q with UID %s, is not on this node; the reference is dropped", ref.Kind, ref.Name, ref.UID))
+		return true
+	}))
+	return warnings
+}
+
+// transact runs a write, or only rehearses it if the request asks for a dry run.
+func (s *server) transact(c call, dryRun []string, work func(*store.Tx) error) error {
+	dryRun = append(c.URL.Query()["dryRun"], dryRun...)
+	switch {
+	case len(dryRun) == 0:
+		return s.Store.Update(work)
+	case slices.ContainsFunc(dryRun, func(value string) bool { return value != metav1.DryRunAll }):
+		return apierrors.NewBadRequest(`dryRun must be "All"`)
+	}
+	return s.Store.Rehearse(work)
+}

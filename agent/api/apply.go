@@ -1,0 +1,111 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth/specs"
+	"berth/store"
+)
+
+// ApplyPath takes a list of Sources and applies all their manifests in one commit, or none.
+// Kubernetes has no such call: kubectl writes one object at a time, and may stop halfway.
+const ApplyPath = "/berth/v1/apply"
+
+// Source is a manifest, and the name by which problems refer to it.
+type Source struct {
+	Name     string          `json:"name"`
+	Manifest json.RawMessage `json:"manifest"`
+}
+
+// Applied is the answer for one object.
+type Applied[T any] struct {
+	Outcome  Outcome  `json:"outcome"`
+	Object   T        `json:"object"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+func (s *server) apply(c call) error {
+	data, err := c.body(2 * specs.MaxApplyBytes) // the reader has the exact limit
+	if err != nil {
+		return err
+	}
+	var sources []Source
+	if err := json.Unmarshal(data, &sources); err != nil {
+		return apierrors.NewBadRequest("expected a list of {name, manifest}: " + err.Error())
+	}
+	var reader specs.Reader
+	for _, source := range sources {
+		reader.Read(source.Name, bytes.NewReader(source.Manifest))
+	}
+
+	results := []Applied[specs.Object]{}
+	err = s.transact(c, nil, func(tx *store.Tx) error {
+		problems := reader.Problems
+		for _, manifest := range reader.Manifests {
+			w, err := s.applyOne(tx, manifest)
+			problems = append(problems, problemsIn(manifest.Place, err)...)
+			result := Applied[specs.Object]{Outcome: w.outcome, Object: w.object}
+			for _, warning := range w.warnings {
+				result.Warnings = append(result.Warnings, manifest.Place.Says("", warning).String())
+			}
+			results = append(results, result)
+		}
+		return refusal(problems)
+	})
+	if err != nil {
+		return err
+	}
+	for _, warning := range reader.Warnings {
+		if !slices.ContainsFunc(reader.Manifests, func(m specs.Manifest) bool { return m.Place.Object == warning.Object }) {
+			c.warn(warning.String()) // about a document that was passed over, and so has no result
+		}
+	}
+	send(c, http.StatusOK, results)
+	return nil
+}
+
+func (s *server) applyOne(tx *store.Tx, manifest specs.Manifest) (written, error) {
+	key := specs.KeyOf(manifest.Object)
+	current, _ := tx.Get(key)
+	next, err := specs.Merge(current.Object, manifest)
+	if err != nil {
+		return written{}, err
+	}
+	w, err := s.admit(tx, next)
+	if next.GetDeletionTimestamp() != nil {
+		w.warnings = append(w.warnings, "it is being deleted; apply it again once it has gone")
+	}
+	return w, err
+}
+
+func problemsIn(place specs.Problem, err error) (problems specs.Problems) {
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsInvalid(err) {
+		for _, cause := range status.Status().Details.Causes {
+			problems = append(problems, place.Says(cause.Field, cause.Message))
+		}
+	} else if err != nil {
+		problems = append(problems, place.Says("", err.Error()))
+	}
+	return problems
+}
+
+// refusal makes each problem a cause, with its place written into the message.
+func refusal(problems specs.Problems) error {
+	if len(problems) == 0 {
+		return nil
+	}
+	err := failure(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, problems.Error())
+	err.ErrStatus.Details = &metav1.StatusDetails{}
+	for _, p := range problems {
+		err.ErrStatus.Details.Causes = append(err.ErrStatus.Details.Causes,
+			metav1.StatusCause{Type: metav1.CauseTypeFieldValueInvalid, Field: p.Field, Message: p.String()})
+	}
+	return err
+}

@@ -1,0 +1,89 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/distribution/reference"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth/agent/pod"
+)
+
+// The paths of what concerns the node's containerd.
+const (
+	ImagesPath  = "/berth/v1/images"
+	ImportPath  = ImagesPath + "/import" // the body is an archive
+	PullPath    = ImagesPath + "/pull"   // with ?name=; the answer is a series of PullProgress
+	VersionPath = "/berth/v1/version"
+)
+
+// PullProgress is one line of the answer to a pull. The last has an image or an error.
+type PullProgress struct {
+	Done  int64          `json:"done,omitempty"`
+	Total int64          `json:"total,omitempty"`
+	Image *pod.Image     `json:"image,omitempty"`
+	Error *metav1.Status `json:"error,omitempty"`
+}
+
+// Versions is what runs on the node.
+type Versions struct {
+	Agent      string `json:"agent"`
+	Containerd string `json:"containerd,omitempty"` // absent while it is away
+}
+
+func (s *server) version(c call) error {
+	containerd, _ := s.Runtime.Version(c.Context())
+	send(c, http.StatusOK, Versions{Agent: s.Version, Containerd: containerd})
+	return nil
+}
+
+func (s *server) listImages(c call) error {
+	images, err := s.Runtime.Images(c.Context())
+	if err == nil {
+		send(c, http.StatusOK, images)
+	}
+	return err
+}
+
+func (s *server) importImages(c call) error {
+	defer s.ImagesChanged()
+	images, err := s.Runtime.Import(c.Context(), c.Body)
+	switch {
+	case errors.Is(err, pod.ErrAway):
+		return err
+	case err != nil:
+		return apierrors.NewBadRequest(err.Error())
+	}
+	send(c, http.StatusOK, images)
+	return nil
+}
+
+func (s *server) pullImage(c call) error {
+	named, err := reference.ParseDockerRef(c.param("name"))
+	if err != nil {
+		return apierrors.NewBadRequest(fmt.Sprintf("%q is not an image name: %v", c.param("name"), err))
+	}
+	defer s.ImagesChanged()
+	c.ResponseWriter.Header().Set("Content-Type", "application/json")
+	var told time.Time
+	err = s.Runtime.Pull(c.Context(), named.String(), func(done, total int64) {
+		if time.Since(told) > 100*time.Millisecond || done == total {
+			told = time.Now()
+			_ = stream(c, PullProgress{Done: done, Total: total}) // a client that has gone cancels the pull
+		}
+	})
+	var image pod.Image
+	if err == nil {
+		image, err = s.Runtime.Image(c.Context(), named.String())
+	}
+	last := PullProgress{Image: &image}
+	if err != nil {
+		last = PullProgress{Error: StatusOf(err)}
+	}
+	_ = stream(c, last)
+	return nil
+}

@@ -1,0 +1,155 @@
+package api
+
+import (
+	"cmp"
+	"fmt"
+	"mime"
+	"net/http"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth/specs"
+	"berth/store"
+)
+
+// maxStoredBytes is what an object of the largest size comes to with its applied manifest and its defaults.
+const maxStoredBytes = 3 * specs.MaxObjectBytes
+
+// decode reads the object that a request is about. Unknown fields are refused,
+// unless the request asks for Kubernetes' leniency with fieldValidation.
+func (c call) decode(data []byte) (specs.Object, error) {
+	if len(data) > maxStoredBytes {
+		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes", maxStoredBytes))
+	}
+	obj, errs := c.key.Kind.Decode(data)
+	if lenience := c.param("fieldValidation"); lenience == metav1.FieldValidationWarn || lenience == metav1.FieldValidationIgnore {
+		errs = slices.DeleteFunc(errs, func(err *field.Error) bool {
+			if specs.IsUnknownField(err) && lenience == metav1.FieldValidationWarn {
+				c.warn(fmt.Sprintf("unknown field %q", err.Field))
+			}
+			return specs.IsUnknownField(err)
+		})
+	}
+	if len(errs) > 0 {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("this is not a valid %s: %v", c.key.Kind.Kind, errs.ToAggregate()))
+	}
+	obj.SetNamespace(cmp.Or(obj.GetNamespace(), c.key.Namespace))
+	if obj.GetNamespace() != c.key.Namespace || c.key.Name != "" && obj.GetName() != c.key.Name {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("the object is %s/%s, which is not what the URL names", obj.GetNamespace(), obj.GetName()))
+	}
+	return obj, nil
+}
+
+func (c call) object() (specs.Object, error) {
+	if media := c.mediaType(); media != "" && media != "application/json" {
+		return nil, unsupportedMedia(media, "application/json")
+	}
+	data, err := c.body(specs.MaxObjectBytes)
+	if err != nil {
+		return nil, err
+	}
+	return c.decode(data)
+}
+
+func (c call) mediaType() string {
+	media, _, _ := mime.ParseMediaType(c.Request.Header.Get("Content-Type"))
+	return media
+}
+
+func unsupportedMedia[T ~string](got string, accepted ...T) error {
+	return failure(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
+		fmt.Sprintf("the content type %q is not supported here; use one of %v", got, accepted))
+}
+
+// write admits the object that next comes up with. It passes on the warnings, and leaves the answer to its caller.
+func (s *server) write(c call, next func(*store.Tx) (specs.Object, error)) (specs.Object, error) {
+	var w written
+	err := s.transact(c, nil, func(tx *store.Tx) error {
+		obj, err := next(tx)
+		if err == nil {
+			w, err = s.admit(tx, obj)
+		}
+		return err
+	})
+	c.warn(w.warnings...)
+	return w.object, err
+}
+
+// change is write for an object that has to exist.
+func (s *server) change(c call, edit func(stored specs.Object) (specs.Object, error)) (specs.Object, error) {
+	return s.write(c, func(tx *store.Tx) (specs.Object, error) {
+		record, ok := tx.Get(c.key)
+		if !ok {
+			return nil, c.notFound()
+		}
+		return edit(record.Object)
+	})
+}
+
+func (s *server) create(c call) error {
+	obj, err := c.object()
+	if err != nil {
+		return err
+	}
+	obj, err = s.write(c, func(tx *store.Tx) (specs.Object, error) {
+		if obj.GetName() == "" && obj.GetGenerateName() != "" {
+			obj.SetName(tx.FreeName(c.key, obj.GetGenerateName()))
+		}
+		if _, taken := tx.Get(specs.KeyOf(obj)); taken {
+			return nil, apierrors.NewAlreadyExists(c.key.Kind.GroupResource(), obj.GetName())
+		}
+		return obj, nil
+	})
+	return c.answer(http.StatusCreated, obj, err)
+}
+
+func (s *server) replace(c call) error {
+	obj, err := c.object()
+	if err != nil {
+		return err
+	}
+	stored, err := s.change(c, func(specs.Object) (specs.Object, error) { return obj, nil })
+	return c.answer(http.StatusOK, stored, err)
+}
+
+func (s *server) patch(c call) error {
+	patch, err := c.patcher()
+	if err != nil {
+		return err
+	}
+	obj, err := s.change(c, func(stored specs.Object) (specs.Object, error) {
+		patched, err := patch(stored)
+		if err != nil {
+			return nil, err
+		}
+		return c.decode(patched)
+	})
+	return c.answer(http.StatusOK, obj, err)
+}
+
+// patcher reads a request's patch, which is done before a transaction so that a slow client holds up none.
+func (c call) patcher() (func(specs.Patchable) ([]byte, error), error) {
+	patchType := types.PatchType(c.mediaType())
+	if !slices.Contains(specs.PatchTypes, patchType) {
+		return nil, unsupportedMedia(c.mediaType(), specs.PatchTypes...)
+	}
+	patch, err := c.body(specs.MaxObjectBytes)
+	return func(target specs.Patchable) ([]byte, error) {
+		patched, err := specs.Patch(target, patchType, patch)
+		if err != nil {
+			return nil, failure(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, "the patch cannot be applied: "+err.Error())
+		}
+		return patched, nil
+	}, err
+}
+
+func (c call) answer(code int, obj specs.Object, err error) error {
+	if err == nil {
+		send(c, code, obj)
+	}
+	return err
+}

@@ -1,0 +1,104 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"iter"
+	"time"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"berth/agent/api"
+	"berth/specs"
+)
+
+// restartPatience is how long Follow waits for an agent that has gone to come back.
+const restartPatience = 30 * time.Second
+
+// Change is news of one object.
+type Change = api.WatchEvent[specs.Object]
+
+// Named is the query for one object.
+func Named(key specs.Key) Query {
+	return Query{Kind: key.Kind, Namespace: key.Namespace, Fields: fields.OneTermEqualSelector("metadata.name", key.Name).String()}
+}
+
+// Follow yields what a query selects now, in one batch that may be empty, and
+// then the changes to it. It carries on across a restart of the agent. An error is the last thing that it yields.
+func (c *Client) Follow(ctx context.Context, q Query) iter.Seq2[[]Change, error] {
+	return func(yield func([]Change, error) bool) {
+		known := map[types.UID]specs.Object{}
+		var lastContact time.Time
+		for {
+			objects, version, err := c.list(ctx, q)
+			if err == nil {
+				news := differences(known, objects)
+				if (len(news) > 0 || lastContact.IsZero()) && !yield(news, nil) {
+					return
+				}
+				for change := range c.watch(ctx, q, version) {
+					if known[change.Object.GetUID()] = change.Object; change.Type == watch.Deleted {
+						delete(known, change.Object.GetUID())
+					}
+					if !yield([]Change{change}, nil) {
+						return
+					}
+				}
+				lastContact = time.Now()
+			} else if ctx.Err() != nil || time.Since(lastContact) > restartPatience {
+				yield(nil, cmp.Or(context.Cause(ctx), err))
+				return
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(100 * time.Millisecond):
+			}
+		}
+	}
+}
+
+// differences brings known up to a fresh list, and returns the changes that this took.
+func differences(known map[types.UID]specs.Object, objects []specs.Object) (changes []Change) {
+	listed := map[types.UID]bool{}
+	for _, obj := range objects {
+		listed[obj.GetUID()] = true
+	}
+	for uid, obj := range known {
+		if !listed[uid] {
+			changes = append(changes, Change{Type: watch.Deleted, Object: obj})
+			delete(known, uid)
+		}
+	}
+	for _, obj := range objects {
+		if before, ok := known[obj.GetUID()]; !ok {
+			changes = append(changes, Change{Type: watch.Added, Object: obj})
+		} else if before.GetResourceVersion() != obj.GetResourceVersion() {
+			changes = append(changes, Change{Type: watch.Modified, Object: obj})
+		}
+		known[obj.GetUID()] = obj
+	}
+	return changes
+}
+
+// watch yields changes until the watch breaks off, for whatever reason: a new list mends them all.
+func (c *Client) watch(ctx context.Context, q Query, version string) iter.Seq[Change] {
+	return func(yield func(Change) bool) {
+		r := q.request()
+		r.query.Set("watch", "true")
+		r.query.Set("resourceVersion", version)
+		body, err := c.open(ctx, r)
+		if err != nil {
+			return
+		}
+		defer func() { _ = body.Close() }()
+		for decoder := json.NewDecoder(body); ; {
+			change := Change{Object: q.Kind.New()}
+			if decoder.Decode(&change) != nil || change.Type == watch.Error || !yield(change) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,145 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth/agent/api"
+	"berth/specs"
+)
+
+// Query selects objects of one kind. An empty namespace means all of them.
+type Query struct {
+	Kind           *specs.Kind
+	Namespace      string
+	Labels, Fields string
+}
+
+func (q Query) request() request {
+	path := api.Root(q.Kind)
+	if q.Namespace != "" {
+		path += "/namespaces/" + url.PathEscape(q.Namespace)
+	}
+	return request{
+		method: http.MethodGet, path: path + "/" + q.Kind.Resource,
+		query: url.Values{"labelSelector": {q.Labels}, "fieldSelector": {q.Fields}},
+	}
+}
+
+func on(method string, key specs.Key, subresource string) request {
+	path := Query{Kind: key.Kind, Namespace: key.Namespace}.request().path
+	return request{method: method, path: path + "/" + url.PathEscape(key.Name) + subresource}
+}
+
+// Get returns one object.
+func (c *Client) Get(ctx context.Context, key specs.Key) (specs.Object, error) {
+	return fetch(ctx, c, on(http.MethodGet, key, ""), key.Kind.New())
+}
+
+// List returns the objects that a query selects.
+func (c *Client) List(ctx context.Context, q Query) ([]specs.Object, error) {
+	objects, _, err := c.list(ctx, q)
+	return objects, err
+}
+
+func (c *Client) list(ctx context.Context, q Query) (objects []specs.Object, version string, err error) {
+	list, err := fetch(ctx, c, q.request(), api.List[json.RawMessage]{})
+	for _, item := range list.Items {
+		obj := q.Kind.New()
+		err = errors.Join(err, json.Unmarshal(item, obj))
+		objects = append(objects, obj)
+	}
+	return objects, list.Metadata.ResourceVersion, err
+}
+
+// Edit changes an object: it reads it, has change make the new one and writes
+// that, all over again if somebody else wrote in between. It reports whether anything changed.
+func (c *Client) Edit(ctx context.Context, key specs.Key, change func(specs.Object) (specs.Object, error)) (specs.Object, bool, error) {
+	const tries = 50
+	for try := 1; ; try++ {
+		current, err := c.Get(ctx, key)
+		if err != nil {
+			return nil, false, err
+		}
+		next, err := change(specs.Copy(current))
+		if err != nil || specs.Equal(next, current) {
+			return current, false, err
+		}
+		put, err := withJSON(on(http.MethodPut, key, ""), next)
+		if err != nil {
+			return nil, false, err
+		}
+		if stored, err := fetch(ctx, c, put, key.Kind.New()); !apierrors.IsConflict(err) || try == tries {
+			return stored, true, err
+		}
+	}
+}
+
+// Scale sets a workload's replicas.
+func (c *Client) Scale(ctx context.Context, key specs.Key, replicas int64) error {
+	patch := on(http.MethodPatch, key, "/scale")
+	patch.contentType = string(types.MergePatchType)
+	patch.body = bytes.NewReader(fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, replicas))
+	_, err := fetch(ctx, c, patch, struct{}{})
+	return err
+}
+
+// Delete deletes an object, without waiting for it to go.
+func (c *Client) Delete(ctx context.Context, key specs.Key, options metav1.DeleteOptions) error {
+	r, err := withJSON(on(http.MethodDelete, key, ""), options)
+	if err == nil {
+		_, err = fetch(ctx, c, r, struct{}{})
+	}
+	return err
+}
+
+// Apply applies manifests, all or none. If the agent refuses them, the error is a specs.Problems.
+func (c *Client) Apply(ctx context.Context, manifests []specs.Manifest) ([]api.Applied[specs.Object], error) {
+	sources := make([]api.Source, len(manifests))
+	results := make([]api.Applied[specs.Object], len(manifests))
+	for i, manifest := range manifests {
+		sources[i] = api.Source{Name: manifest.Place.Source, Manifest: manifest.JSON}
+		results[i].Object = specs.KindOf(manifest.Object).New()
+	}
+	r, err := withJSON(request{method: http.MethodPost, path: api.ApplyPath}, sources)
+	if err != nil {
+		return nil, err
+	}
+	results, err = fetch(ctx, c, r, results)
+	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsInvalid(err) {
+		var problems specs.Problems
+		for _, cause := range refusal.Status().Details.Causes {
+			problems = append(problems, specs.Problem{Message: cause.Message})
+		}
+		return nil, problems
+	}
+	return results, err
+}
+
+// LogOptions says which part of which log to read.
+type LogOptions struct {
+	Container        string
+	Follow, Previous bool
+	// Tail is the number of last lines, or negative for all.
+	Tail int64
+}
+
+// Logs opens a container's log.
+func (c *Client) Logs(ctx context.Context, key specs.Key, options LogOptions) (io.ReadCloser, error) {
+	r := on(http.MethodGet, key, "/log")
+	r.query = url.Values{"container": {options.Container}, "follow": {fmt.Sprint(options.Follow)}, "previous": {fmt.Sprint(options.Previous)}}
+	if options.Tail >= 0 {
+		r.query.Set("tailLines", fmt.Sprint(options.Tail))
+	}
+	return c.open(ctx, r)
+}

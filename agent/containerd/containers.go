@@ -1,0 +1,161 @@
+package containerd
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/typeurl/v2"
+	"github.com/opencontainers/image-spec/identity"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"berth/agent/pod"
+)
+
+// A container's note is an extension, because a label may not be longer than 4 KiB.
+const (
+	noteExtension = "berth/note"
+	noteType      = "berth/note.v1+json"
+)
+
+func withNote(note pod.Note) (map[string]typeurl.Any, error) {
+	value, err := json.Marshal(note)
+	return map[string]typeurl.Any{noteExtension: &anypb.Any{TypeUrl: noteType, Value: value}}, err
+}
+
+func describe(record containers.Container) pod.Container {
+	c := pod.Container{ID: record.ID, Labels: record.Labels}
+	var note pod.Note
+	if stored := record.Extensions[noteExtension]; stored != nil && json.Unmarshal(stored.GetValue(), &note) == nil && note.Pod != nil {
+		c.Note = &note
+	}
+	return c
+}
+
+// List implements pod.Runtime.
+func (r *Runtime) List(ctx context.Context) ([]pod.Container, error) {
+	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	defer cancel()
+	records, err := r.client.ContainerService().List(ctx)
+	if err != nil {
+		return nil, translate(err)
+	}
+	all := make([]pod.Container, len(records))
+	for i, record := range records {
+		all[i] = describe(record)
+	}
+	return all, nil
+}
+
+func (r *Runtime) record(ctx context.Context, id string) (containers.Container, error) {
+	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	defer cancel()
+	record, err := r.client.ContainerService().Get(ctx, id)
+	return record, translate(err)
+}
+
+// Inspect implements pod.Runtime.
+func (r *Runtime) Inspect(ctx context.Context, id string) (pod.Container, error) {
+	record, err := r.record(ctx, id)
+	if err != nil {
+		return pod.Container{}, err
+	}
+	c := describe(record)
+	if r.readState(ctx, &c) {
+		return c, nil
+	}
+	// It is Unknown only if the shim fails twice, with containerd itself answering after.
+	if !r.readState(ctx, &c) {
+		c.State = pod.Unknown
+		_, err = r.record(ctx, id)
+	}
+	return c, err
+}
+
+// Annotate implements pod.Runtime. It names each label that it changes, so that it undoes nobody's edit of another.
+func (r *Runtime) Annotate(ctx context.Context, id string, note pod.Note, edit pod.LabelEdit) error {
+	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	defer cancel()
+	extensions, err := withNote(note)
+	if err != nil {
+		return err
+	}
+	paths := []string{"extensions." + noteExtension}
+	for key := range edit {
+		paths = append(paths, "labels."+key)
+	}
+	_, err = r.client.ContainerService().Update(ctx, containers.Container{ID: id, Labels: edit, Extensions: extensions}, paths...)
+	return translate(err)
+}
+
+// Create implements pod.Runtime.
+//
+// The record comes first and names the snapshot that follows. So the snapshot
+// needs no lease to escape collection, and nothing exists that Remove would not find.
+func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
+	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	defer cancel()
+	image, err := r.client.GetImage(ctx, config.Image)
+	if err != nil {
+		return translate(err)
+	}
+	layers, err := image.RootFS(ctx)
+	if err != nil {
+		return translate(err)
+	}
+	record := containers.Container{
+		ID: config.ID, Labels: config.Labels, Image: config.Image, Runtime: containers.RuntimeInfo{Name: runtimeName},
+		Snapshotter: r.options.Snapshotter, SnapshotKey: config.ID,
+	}
+	var noteErr error
+	record.Extensions, noteErr = withNote(config.Note)
+	record.Spec, err = typeurl.MarshalAny(&specs.Spec{})
+	if err := errors.Join(noteErr, err); err != nil {
+		return err
+	}
+	if _, err := r.client.ContainerService().Create(ctx, record); err != nil {
+		return translate(err)
+	}
+
+	parent := identity.ChainID(layers).String()
+	rootfs, err := r.snapshotter().Prepare(ctx, config.ID, parent)
+	if errdefs.IsNotFound(err) { // the image was brought in by another tool, and not unpacked
+		if err = r.withLease(ctx, func(ctx context.Context) error { return image.Unpack(ctx, r.options.Snapshotter) }); err == nil {
+			rootfs, err = r.snapshotter().Prepare(ctx, config.ID, parent)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("preparing the root file system: %w", translate(err))
+	}
+
+	// The spec comes after the snapshot, in which the image's user is looked up.
+	if record.Spec, err = r.spec(ctx, &record, image, config); err != nil {
+		return translate(err)
+	}
+	if _, err := r.client.ContainerService().Update(ctx, record, "spec"); err != nil {
+		return translate(err)
+	}
+	return r.createTask(ctx, config, rootfs)
+}
+
+func (r *Runtime) snapshotter() snapshots.Snapshotter {
+	return r.client.SnapshotService(r.options.Snapshotter)
+}
+
+// Remove implements pod.Runtime. The record goes last, as the way to whatever a failure leaves.
+func (r *Runtime) Remove(ctx context.Context, id string) error {
+	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	defer cancel()
+	if err := r.removeTask(ctx, id); err != nil {
+		return err
+	}
+	if err := ignoreNotFound(r.snapshotter().Remove(ctx, id)); err != nil {
+		return err
+	}
+	return ignoreNotFound(r.client.ContainerService().Delete(ctx, id))
+}

@@ -1,0 +1,142 @@
+// Package containerd runs containers and keeps images through containerd's
+// native API. No other package imports containerd.
+package containerd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/containerd/containerd/api/events"
+	eventsapi "github.com/containerd/containerd/api/services/events/v1"
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/errdefs/pkg/errgrpc"
+	"github.com/containerd/log"
+	"github.com/containerd/typeurl/v2"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+
+	"berth/agent/pod"
+)
+
+const (
+	namespace   = "berth"
+	runtimeName = "io.containerd.runc.v2"
+
+	// quickCall bounds a call that only reads, and slowCall one that runs runc or writes to disk.
+	quickCall = 5 * time.Second
+	slowCall  = 2 * time.Minute
+)
+
+// Options are the settings of a Runtime.
+type Options struct {
+	Address      string
+	Snapshotter  string
+	CgroupParent string
+	// ScratchDir holds the pipes of running commands. A reboot may empty it.
+	ScratchDir string
+}
+
+// Runtime is a connection to containerd, which is made and remade as needed.
+type Runtime struct {
+	client  *client.Client
+	options Options
+	leases  leasesInUse
+}
+
+// New returns a runtime without waiting for containerd.
+func New(options Options) (*Runtime, error) {
+	_ = log.SetLevel("fatal") // the client logs what it also returns
+	c, err := client.New(options.Address,
+		client.WithDefaultNamespace(namespace), client.WithDefaultRuntime(runtimeName),
+		client.WithDialOpts([]grpc.DialOption{
+			grpc.WithTransportCredentials(insecure.NewCredentials()),
+			// containerd's own dialer waits for a missing socket. This one fails at once, and so do calls.
+			grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+				return (&net.Dialer{}).DialContext(ctx, "unix", options.Address)
+			}),
+			grpc.WithConnectParams(grpc.ConnectParams{
+				Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, MaxDelay: 500 * time.Millisecond},
+				MinConnectTimeout: quickCall,
+			}),
+		}))
+	if err != nil {
+		return nil, fmt.Errorf("containerd at %s: %w", options.Address, err)
+	}
+	return &Runtime{client: c, options: options, leases: leasesInUse{ids: map[string]bool{}}}, clearScratch(options.ScratchDir)
+}
+
+// Close drops the connection. Containers run on.
+func (r *Runtime) Close() error { return r.client.Close() }
+
+// Version returns containerd's version.
+func (r *Runtime) Version(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	defer cancel()
+	version, err := r.client.Version(ctx)
+	return version.Version, translate(err)
+}
+
+// Watch implements pod.Runtime.
+func (r *Runtime) Watch(ctx context.Context, subscribed func(), changed func(id string)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := eventsapi.NewEventsClient(r.client.Conn().(grpc.ClientConnInterface)).Subscribe(ctx, &eventsapi.SubscribeRequest{Filters: []string{
+		`namespace==` + namespace + `,topic~="^/containers/"`,
+		`namespace==` + namespace + `,topic=="/tasks/exit"`,
+	}})
+	if err != nil {
+		return translate(err)
+	}
+	// A subscription is never acknowledged. This call follows it on the same connection, and so stands in for that.
+	if err := r.dropOldLeases(ctx); err != nil {
+		return err
+	}
+	subscribed()
+	for {
+		envelope, err := stream.Recv()
+		if err != nil {
+			return translate(err)
+		}
+		event, _ := typeurl.UnmarshalAny(envelope.Event) // one that cannot be read is as good as lost
+		switch event := event.(type) {
+		case *events.TaskExit:
+			if event.ID == event.ContainerID { // and not a probe's command
+				changed(event.ContainerID)
+			}
+		case interface{ GetID() string }:
+			changed(event.GetID())
+		}
+	}
+}
+
+// translate puts an error of containerd's client, or of a bare gRPC call, in the pod package's terms.
+func translate(err error) error {
+	if _, bare := status.FromError(err); bare {
+		err = errgrpc.ToNative(err)
+	}
+	switch {
+	case errdefs.IsUnavailable(err), errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("%w: %w", pod.ErrAway, err)
+	case errdefs.IsNotFound(err):
+		return notFound{err}
+	}
+	return err
+}
+
+// notFound is pod.ErrNotFound under containerd's own message, which says as much already.
+type notFound struct{ error }
+
+func (notFound) Is(target error) bool { return target == pod.ErrNotFound }
+
+func ignoreNotFound(err error) error {
+	if err = translate(err); errors.Is(err, pod.ErrNotFound) {
+		return nil
+	}
+	return err
+}

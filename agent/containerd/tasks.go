@@ -1,0 +1,108 @@
+package containerd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/containerd/api/types/task"
+	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/containerd/containerd/v2/pkg/cio"
+	"github.com/moby/sys/signal"
+
+	"berth/agent/pod"
+)
+
+// createTask has the shim write the log straight to a file, so that no line depends on the agent.
+func (r *Runtime) createTask(ctx context.Context, config pod.Config, rootfs []mount.Mount) error {
+	log, err := cio.LogURIGenerator("file", config.LogPath, nil)
+	if err != nil {
+		return err
+	}
+	_, err = r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{
+		ContainerID: config.ID, Rootfs: mount.ToProto(rootfs), Stdout: log.String(), Stderr: log.String(),
+	})
+	return cannotRun(ctx, err)
+}
+
+// cannotRun blames the container for a failure, unless containerd or the caller went away.
+func cannotRun(ctx context.Context, err error) error {
+	if err = translate(err); err == nil || errors.Is(err, pod.ErrAway) || ctx.Err() != nil {
+		return err
+	}
+	return fmt.Errorf("%w: %w", pod.ErrCannotRun, err)
+}
+
+// Start implements pod.Runtime.
+func (r *Runtime) Start(ctx context.Context, id string) error {
+	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	defer cancel()
+	_, err := r.client.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: id})
+	if err == nil {
+		return nil
+	}
+	// An agent that was killed may have asked for the same just before.
+	switch c := (pod.Container{ID: id}); {
+	case !r.readState(ctx, &c):
+		return translate(err)
+	case c.State == pod.Running || c.State == pod.Exited:
+		return nil
+	}
+	return cannotRun(ctx, err)
+}
+
+// readState asks a container's shim for its state, and reports whether it got an answer.
+func (r *Runtime) readState(ctx context.Context, c *pod.Container) bool {
+	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	defer cancel()
+	response, err := r.client.TaskService().Get(ctx, &tasks.GetRequest{ContainerID: c.ID})
+	if err != nil {
+		c.State = pod.Absent
+		return ignoreNotFound(err) == nil
+	}
+	switch process := response.Process; process.Status {
+	case task.Status_CREATED:
+		c.State = pod.Created
+	case task.Status_RUNNING, task.Status_PAUSED, task.Status_PAUSING:
+		c.State = pod.Running
+	case task.Status_STOPPED:
+		c.State, c.ExitCode, c.ExitedAt = pod.Exited, int32(process.ExitStatus), process.ExitedAt.AsTime()
+	default:
+		return false
+	}
+	return true
+}
+
+// Signal implements pod.Runtime.
+func (r *Runtime) Signal(ctx context.Context, id, name string) error {
+	number, err := signal.ParseSignal(name)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	defer cancel()
+	_, err = r.client.TaskService().Kill(ctx, &tasks.KillRequest{ContainerID: id, Signal: uint32(number), All: number == syscall.SIGKILL})
+	return ignoreNotFound(err)
+}
+
+func (r *Runtime) removeTask(ctx context.Context, id string) error {
+	c := pod.Container{ID: id}
+	if !r.readState(ctx, &c) {
+		return errors.New("neither containerd nor the shim says whether it runs")
+	}
+	switch c.State {
+	case pod.Absent:
+		return nil
+	case pod.Created, pod.Running:
+		if err := r.Signal(ctx, id, "SIGKILL"); err != nil {
+			return err
+		}
+		if _, err := r.client.TaskService().Wait(ctx, &tasks.WaitRequest{ContainerID: id}); err != nil {
+			return ignoreNotFound(err)
+		}
+	}
+	_, err := r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
+	return ignoreNotFound(err)
+}

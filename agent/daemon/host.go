@@ -1,0 +1,73 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"berth/agent/containerd"
+	"berth/store"
+)
+
+// socketGroup may use the socket, if the host has such a group.
+const socketGroup = "berth"
+
+func currentBoot() (store.Boot, error) {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	var uptime unix.Timespec
+	err = errors.Join(err, unix.ClockGettime(unix.CLOCK_MONOTONIC, &uptime))
+	return store.Boot{ID: strings.TrimSpace(string(id)), Uptime: time.Duration(uptime.Nano())}, err
+}
+
+// lockRunDir keeps out an agent with another state folder, which would take this one's pods for strays.
+func lockRunDir(runDir string) (*os.File, error) {
+	lock, err := os.OpenFile(filepath.Join(runDir, "lock"), os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		_ = lock.Close()
+		return nil, fmt.Errorf("another agent is already running on this host (it holds %s); stop it first", lock.Name())
+	}
+	return lock, nil
+}
+
+// listen opens the API's socket with mode 0660, in place of one that a killed agent left.
+func listen(path string) (net.Listener, error) {
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+		if containerd.Answers(path) {
+			return nil, fmt.Errorf("another program is already listening on %s; stop it, or pass another --socket", path)
+		}
+		if err := os.Remove(path); err != nil {
+			return nil, err
+		}
+	}
+	// The mode is narrowed before the socket has a name, so that no umask leaves it open for a moment.
+	config := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) (err error) {
+		controlErr := conn.Control(func(fd uintptr) { err = unix.Fchmod(int(fd), 0o600) })
+		return errors.Join(controlErr, err)
+	}}
+	listener, err := config.Listen(context.Background(), "unix", path)
+	if err != nil {
+		return nil, err
+	}
+	if group, lookupErr := user.LookupGroup(socketGroup); lookupErr == nil {
+		gid, _ := strconv.Atoi(group.Gid)
+		err = os.Chown(path, -1, gid)
+	}
+	if err = errors.Join(err, os.Chmod(path, 0o660)); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}

@@ -1,0 +1,189 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/pod"
+	"berth/rollout"
+	"berth/specs"
+	"berth/store"
+)
+
+const (
+	// commitRetry is how soon the loop tries again when the store cannot be written.
+	commitRetry = time.Second
+	// maxPasses bounds one round, so that the API gets its turn whatever the rules do.
+	maxPasses = 10_000
+)
+
+// loop turns changes into passes of the rules. All its fields belong to one goroutine.
+type loop struct {
+	Parts
+	node *node
+	pods *pod.Manager
+
+	// seen is the version up to which changes have woken whom they concern.
+	// At 0, the start, everything is woken.
+	seen     uint64
+	queue    rollout.Queue
+	rechecks map[specs.Key]time.Duration
+	failing  bool
+}
+
+func newLoop(parts Parts, node *node, pods *pod.Manager) *loop {
+	return &loop{Parts: parts, node: node, pods: pods, rechecks: map[specs.Key]time.Duration{}}
+}
+
+func (l *loop) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		if !l.round(ctx) {
+			select {
+			case <-ctx.Done():
+			case <-time.After(commitRetry):
+			}
+			continue
+		}
+		changes, more, err := l.Store.Since(l.seen)
+		if err != nil || len(changes) > 0 || !l.queue.Empty() {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+		case <-more:
+		case <-l.node.mail:
+		case <-l.alarm():
+		}
+	}
+}
+
+func (l *loop) alarm() <-chan time.Time {
+	if len(l.rechecks) == 0 {
+		return nil
+	}
+	return time.After(slices.Min(slices.Collect(maps.Values(l.rechecks))) - l.Store.Now().Elapsed)
+}
+
+// round records the workers' reports and runs passes until the rules rest, all
+// in one commit. Workers hear of the outcome after that commit, never before.
+func (l *loop) round(ctx context.Context) (committed bool) {
+	reports, events := l.node.collect()
+	var changed []store.Change
+	var version uint64
+	err := l.Store.Update(func(tx *store.Tx) error {
+		changed = l.catchUp(tx)
+		for _, report := range reports {
+			l.record(tx, report)
+		}
+		events = append(events, l.settle(tx)...)
+		recordEvents(tx, events)
+		changed, version = append(changed, tx.Changes()...), tx.Version()
+		return nil
+	})
+	if err != nil {
+		if !l.failing {
+			l.Log.Error("cannot record changes; running pods are left as they are until the store can be written", zap.Error(err))
+		}
+		l.node.putBack(reports)
+		l.seen, l.failing = 0, true
+		return false
+	}
+	if l.failing {
+		l.Log.Info("the store can be written again")
+	}
+	l.seen, l.failing = version, false
+	for _, change := range changed {
+		switch obj := cmp.Or(change.After, change.Before).(type) {
+		case *corev1.Pod:
+			l.pods.Sync(ctx, obj)
+		case *corev1.Event:
+			if change.Before == nil {
+				logEvent(l.Log, obj)
+			}
+		}
+	}
+	return true
+}
+
+// catchUp queues what others' commits and the passing of time have made due, and returns those commits' changes.
+func (l *loop) catchUp(tx *store.Tx) []store.Change {
+	changes, _, err := l.Store.Since(l.seen)
+	if err != nil { // there is no telling what changed, so everything gets a look
+		for _, kind := range specs.Kinds() {
+			if kind.Diagnostic {
+				continue
+			}
+			for _, record := range tx.List(kind, "") {
+				l.queue.Add(specs.KeyOf(record.Object))
+				changes = append(changes, store.Change{After: record.Object})
+			}
+		}
+	} else {
+		l.wake(tx, changes)
+	}
+	for key, at := range l.rechecks {
+		if at <= tx.Now.Elapsed {
+			l.queue.Add(key)
+		}
+	}
+	return changes
+}
+
+func (l *loop) wake(tx *store.Tx, changes []store.Change) {
+	for _, change := range changes {
+		l.queue.Add(rollout.Woken(tx, change.Before, change.After)...)
+		if change.After == nil {
+			delete(l.rechecks, change.Key)
+		}
+	}
+}
+
+// record stores what a worker has found.
+func (l *loop) record(tx *store.Tx, report pod.Report) {
+	record, ok := tx.Get(report.Key)
+	if !ok || record.Object.GetUID() != report.UID {
+		return
+	}
+	updated := *record.Object.(*corev1.Pod)
+	switch {
+	case report.Gone:
+		tx.Remove(report.Key)
+	case !specs.IsTerminal(&updated): // an end is final
+		updated.Spec.NodeName = cmp.Or(updated.Spec.NodeName, l.NodeName)
+		updated.Status, record.Ready = report.Status, report.ReadySince
+		record.Object = &updated
+		tx.Put(record)
+	}
+}
+
+func (l *loop) settle(tx *store.Tx) (events []event) {
+	woken := 0
+	for passes := 0; ; passes++ {
+		l.wake(tx, tx.Changes()[woken:])
+		woken = len(tx.Changes())
+		if passes == maxPasses {
+			return events
+		}
+		key, ok := l.queue.Pop()
+		if !ok {
+			return events
+		}
+		subject, _ := tx.Get(key)
+		plan := rollout.Next(tx, key, l.MaxPods, tx.Now)
+		if delete(l.rechecks, key); plan.Recheck != 0 {
+			l.rechecks[key] = plan.Recheck
+		}
+		rollout.Perform(tx, plan.Steps)
+		for _, step := range plan.Steps {
+			if step.Event.Reason != "" {
+				events = append(events, eventOfStep(subject.Object, step))
+			}
+		}
+	}
+}

@@ -1,0 +1,79 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+)
+
+const podInterface = "eth0"
+
+// Attach gives the network namespace at a path an address on the bridge.
+//
+// There is no way to detach, and no list of addresses to keep. A veth pair is
+// named after its address and dies with its namespace, so an address is taken
+// exactly as long as a link has its name. None can leak, whenever the agent is killed.
+func (n *Network) Attach(namespace string) (netip.Addr, error) {
+	ns, err := netns.GetFromPath(namespace)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	defer func() { _ = ns.Close() }()
+
+	ip, hostEnd, err := n.addVeth(ns)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	if err := errors.Join(netlink.LinkSetMasterByIndex(hostEnd, n.bridge), netlink.LinkSetUp(hostEnd)); err != nil {
+		return netip.Addr{}, fmt.Errorf("adding a port to %s: %w", bridgeName, err)
+	}
+	if err := n.configureInside(ns, ip); err != nil {
+		return netip.Addr{}, fmt.Errorf("giving the pod its address: %w", err)
+	}
+	return ip, nil
+}
+
+// addVeth takes the next free address. It goes round the range, so that an address rests before it is reused.
+func (n *Network) addVeth(ns netns.NsHandle) (netip.Addr, netlink.Link, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for range 1 << (32 - n.pods.Bits()) {
+		if n.last = n.last.Next(); !n.pods.Contains(n.last.Next()) { // the last one is for broadcast
+			n.last = n.gateway.Next()
+		}
+		name := fmt.Sprintf("berth%x", n.last.AsSlice())
+		if _, err := netlink.LinkByName(name); err == nil {
+			continue
+		}
+		veth := netlink.NewVeth(linkAttrs(name, nil))
+		veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = podInterface, macFor(n.last), netlink.NsFd(ns)
+		if err := netlink.LinkAdd(veth); err != nil {
+			return netip.Addr{}, nil, fmt.Errorf("adding the veth pair %s: %w", name, err)
+		}
+		return n.last, veth, nil
+	}
+	return netip.Addr{}, nil, fmt.Errorf("every address in %s is taken; give the agent a larger --pod-cidr", n.pods)
+}
+
+func (n *Network) configureInside(ns netns.NsHandle, ip netip.Addr) error {
+	inside, err := netlink.NewHandleAt(ns, unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	defer inside.Close()
+	loopback, loopbackErr := inside.LinkByName("lo")
+	link, err := inside.LinkByName(podInterface)
+	if err := errors.Join(loopbackErr, err); err != nil {
+		return err
+	}
+	return errors.Join(
+		inside.LinkSetUp(loopback),
+		inside.AddrAdd(link, n.withMask(ip)),
+		inside.LinkSetUp(link),
+		inside.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: n.gateway.AsSlice()}),
+	)
+}

@@ -1,0 +1,155 @@
+// Package pod runs pods. Each has a worker of its own, which looks at the
+// pod's containers, does what is due and reports the pod's status, so that a
+// slow pull or a hung shim holds up one pod alone.
+package pod
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Errors that a Runtime wraps, and that workers act on.
+var (
+	// ErrAway means that the runtime did not answer. Nothing is learnt from the call, and it may or may not have had its effect.
+	ErrAway = errors.New("containerd is not answering")
+	// ErrNotFound means that there is no such container or image.
+	ErrNotFound = errors.New("not found")
+	// ErrCannotRun means that a container was put together but its process could not be, as when its command does not exist.
+	ErrCannotRun = errors.New("cannot run the container")
+	// ErrRegistryUnreachable means that a pull got no answer about the image, good or bad.
+	ErrRegistryUnreachable = errors.New("the registry is out of reach")
+)
+
+// Runtime is what workers need of containerd. Every call but Watch, Pull and Exec bounds its own time.
+type Runtime interface {
+	// Watch calls subscribed once it is listening, then changed for each container
+	// that may have changed, until ctx ends or the connection does.
+	Watch(ctx context.Context, subscribed func(), changed func(id string)) error
+	// List returns all containers without their state, so that no hung shim can hold it up.
+	List(ctx context.Context) ([]Container, error)
+	Inspect(ctx context.Context, id string) (Container, error)
+
+	// Create makes a container that is ready to start. After a failure, some of it may be left to remove.
+	Create(ctx context.Context, config Config) error
+	Start(ctx context.Context, id string) error
+	// Annotate replaces a container's note and edits its labels, in one update.
+	Annotate(ctx context.Context, id string, note Note, edit LabelEdit) error
+	// Signal succeeds on a container that has exited.
+	Signal(ctx context.Context, id, signal string) error
+	// Remove kills and removes all there is of a container. It succeeds on one that is gone.
+	Remove(ctx context.Context, id string) error
+	Exec(ctx context.Context, id string, command []string) (exitCode int, output string, err error)
+
+	Image(ctx context.Context, name string) (Image, error)
+	Pull(ctx context.Context, name string, progress func(done, total int64)) error
+}
+
+// State is what a runtime knows of a container's process.
+type State int
+
+// The states.
+const (
+	Absent  State = iota // there is no process, and no word of one
+	Created              // it waits to be started
+	Running
+	Exited
+	Unknown // its shim does not say
+)
+
+// Container is what a runtime has under one ID.
+type Container struct {
+	ID     string
+	Labels map[string]string
+	// Note is nil on a container that berth did not make.
+	Note     *Note
+	State    State
+	ExitCode int32
+	ExitedAt time.Time
+}
+
+// Note is what berth keeps on each container: enough to rebuild its pod's
+// record from nothing. It is stored as JSON, so its fields are a stored format.
+type Note struct {
+	// Pod has the labels that berth last wrote. Only a difference from those is an edit.
+	Pod        *corev1.Pod `json:"pod"`
+	Container  string      `json:"container"`
+	Attempt    int32       `json:"attempt"`
+	Image      string      `json:"image"` // as the pod's spec gave it
+	ImageID    string      `json:"imageID"`
+	StopSignal string      `json:"stopSignal"`
+	// Started is set before the process is started. A container without it has
+	// never run, and one with it is never run again, whatever became of its process.
+	Started *time.Time `json:"started,omitempty"`
+}
+
+// Config is all that goes into a container.
+type Config struct {
+	ID     string
+	Labels map[string]string
+	Note   Note
+	Image  string
+	// Command replaces the image's entrypoint and drops its arguments. Args replaces the arguments.
+	Command, Args []string
+	Env           []string
+	WorkingDir    string
+	Mounts        []Mount
+	Namespaces    Namespaces
+	LogPath       string
+}
+
+// Mount binds a path of the host into a container.
+type Mount struct {
+	Source, Target string
+	ReadOnly       bool
+}
+
+// Namespaces are the paths of the namespaces that a pod's containers share. An empty one means the host's.
+type Namespaces struct{ Network, IPC, UTS string }
+
+// Image is an image on the node.
+type Image struct {
+	Name       string `json:"name"`
+	Digest     string `json:"digest"`
+	Size       int64  `json:"size,omitempty"`
+	Imported   bool   `json:"imported,omitempty"`
+	StopSignal string `json:"-"`
+}
+
+// Sandboxes makes what the containers of a pod share.
+type Sandboxes interface {
+	// Ensure returns a pod's sandbox, making it if it is not whole.
+	Ensure(pod *corev1.Pod) (Sandbox, error)
+	// Lookup returns a pod's sandbox if it is whole.
+	Lookup(pod *corev1.Pod) (Sandbox, bool)
+	// Remove succeeds on a sandbox that is gone.
+	Remove(uid types.UID) error
+	List() ([]types.UID, error)
+}
+
+// Sandbox is a pod without its containers.
+type Sandbox struct {
+	IP, HostIP string
+	Hostname   string
+	Namespaces Namespaces
+	Mounts     []Mount
+}
+
+// newID makes a container's ID from its pod's UID, so that an event leads to its worker without a look-up.
+// Names would not do: containerd refuses some that Kubernetes allows.
+func newID(pod types.UID) string { return string(pod) + "." + strings.ToLower(rand.Text()[:8]) }
+
+func podOfID(id string) types.UID {
+	uid, _, _ := strings.Cut(id, ".")
+	return types.UID(uid)
+}
+
+const idScheme = "containerd://"
+
+// IDOf returns the runtime's ID for a containerID in a pod's status.
+func IDOf(containerID string) string { return strings.TrimPrefix(containerID, idScheme) }

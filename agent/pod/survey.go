@@ -1,0 +1,164 @@
+package pod
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+const (
+	// surveyPeriod bounds the delay that a lost event can cause.
+	surveyPeriod   = 30 * time.Second
+	reconnectDelay = 100 * time.Millisecond
+)
+
+// Follow keeps the workers informed of the runtime until ctx ends, and reconnects when it must.
+//
+// Events are not kept for those who were not listening. So it subscribes first
+// and then lists everything, again after each reconnection, and again on a timer.
+func (m *Manager) Follow(ctx context.Context) {
+	connected := make(chan struct{}, 1)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() { m.watch(ctx, connected) })
+
+	timer := time.NewTimer(surveyPeriod)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-connected:
+		case <-timer.C:
+		}
+		timer.Reset(surveyPeriod)
+		if err := m.survey(ctx); err != nil && ctx.Err() == nil {
+			if !errors.Is(err, ErrAway) {
+				m.log.Error("cannot account for the node's containers", zap.Error(err))
+			}
+			if !m.isSurveyed() {
+				timer.Reset(time.Second)
+			}
+		}
+	}
+}
+
+func (m *Manager) watch(ctx context.Context, connected chan<- struct{}) {
+	complained := false
+	for {
+		err := m.runtime.Watch(ctx, func() {
+			m.log.Info("connected to containerd")
+			complained = false
+			nudge(connected)
+		}, m.containerChanged)
+		if ctx.Err() == nil && !complained {
+			m.log.Warn("containerd is away; pods keep running, but none can start or stop", zap.Error(err))
+			complained = true
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(reconnectDelay):
+		}
+	}
+}
+
+func nudge(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+func (m *Manager) isSurveyed() bool {
+	select {
+	case <-m.surveyed:
+		return true
+	default:
+		return false
+	}
+}
+
+// survey hands every container to its worker, gives a record to pods that have
+// none, and removes what pods that no longer exist have left behind.
+func (m *Manager) survey(ctx context.Context) error {
+	// The order matters: remains are listed before the records that would claim them.
+	sandboxes, sandboxErr := m.sandboxes.List()
+	logs, logsErr := m.logs.list()
+	containers, err := m.runtime.List(ctx)
+	if err != nil {
+		return err
+	}
+	found := map[types.UID][]string{}
+	for _, c := range containers {
+		found[podOfID(c.ID)] = append(found[podOfID(c.ID)], c.ID)
+	}
+	m.distribute(found)
+
+	recorded := sets.New[types.UID]()
+	for _, record := range m.node.Pods() {
+		recorded.Insert(record.Object.GetUID())
+	}
+	errs := []error{sandboxErr, logsErr}
+	for _, c := range containers {
+		if uid := podOfID(c.ID); c.Note != nil && !recorded.Has(uid) {
+			recovered, err := m.takeIn(ctx, c.ID)
+			if errors.Is(err, ErrAway) {
+				return err
+			}
+			if errs = append(errs, err); recovered {
+				recorded.Insert(uid)
+			}
+		}
+	}
+	if !m.isSurveyed() {
+		close(m.surveyed)
+		m.distribute(found) // those that looked too early were not allowed to
+	}
+
+	for _, uid := range slices.Concat(sandboxes, logs) {
+		if !recorded.Has(uid) && len(found[uid]) == 0 {
+			errs = append(errs, m.sandboxes.Remove(uid), m.logs.remove(uid))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (m *Manager) distribute(found map[types.UID][]string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.found = found
+	for uid, w := range m.workers {
+		w.look(found[uid]...)
+	}
+}
+
+// takeIn deals with a container whose pod has no record. One that has run is
+// never removed: its pod comes back without an owner, for a workload to adopt.
+func (m *Manager) takeIn(ctx context.Context, id string) (recovered bool, err error) {
+	// A record goes only after its containers. So if this one is still there, its pod did not just end.
+	c, err := m.runtime.Inspect(ctx, id)
+	switch {
+	case errors.Is(err, ErrNotFound):
+		return false, nil
+	case err != nil:
+		return false, err
+	case c.Note.Started == nil:
+		return false, m.runtime.Remove(ctx, id)
+	}
+	pod := c.Note.Pod.DeepCopy()
+	pod.Status = corev1.PodStatus{Phase: corev1.PodRunning} // until its worker knows better; a set with too many pods drops Pending ones first
+	if err := m.node.Recover(pod); err != nil {
+		return false, fmt.Errorf("recovering pod %s/%s: %w", pod.Namespace, pod.Name, err)
+	}
+	m.node.Event(pod, corev1.EventTypeWarning, "Recovered", "The store had no record of this pod; it was rebuilt from its containers")
+	return true, nil
+}

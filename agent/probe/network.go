@@ -1,0 +1,111 @@
+package probe
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+const (
+	maxRedirects = 10
+	maxBody      = 10 << 10
+)
+
+var dial = (&net.Dialer{KeepAlive: -1}).DialContext
+
+// client uses no proxy, opens a connection for each try, and like the kubelet trusts any certificate.
+var client = &http.Client{
+	Transport: &http.Transport{
+		DialContext: dial, DisableKeepAlives: true, DisableCompression: true,
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
+	},
+	CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
+		if next.URL.Hostname() != earlier[0].URL.Hostname() {
+			return http.ErrUseLastResponse // which passes, as a 3xx
+		}
+		if len(earlier) >= maxRedirects {
+			return errors.New("too many redirects")
+		}
+		return nil
+	},
+}
+
+// OverNetwork returns the check for an httpGet or tcpSocket probe, made from the host.
+func OverNetwork(spec *corev1.Probe, container *corev1.Container, podIP string) Check {
+	return func(ctx context.Context) error {
+		if get := spec.HTTPGet; get != nil {
+			address, err := resolve(cmp.Or(get.Host, podIP), get.Port, container)
+			if err != nil {
+				return err
+			}
+			return httpGet(ctx, get, address)
+		}
+		address, err := resolve(cmp.Or(spec.TCPSocket.Host, podIP), spec.TCPSocket.Port, container)
+		if err != nil {
+			return err
+		}
+		conn, err := dial(ctx, "tcp", address)
+		if err == nil {
+			_ = conn.Close() // it was accepted, which is all that was asked
+		}
+		return err
+	}
+}
+
+func resolve(host string, port intstr.IntOrString, container *corev1.Container) (string, error) {
+	if port.Type == intstr.Int {
+		return net.JoinHostPort(host, port.String()), nil
+	}
+	for _, declared := range container.Ports {
+		if declared.Name == port.StrVal {
+			return net.JoinHostPort(host, strconv.Itoa(int(declared.ContainerPort))), nil
+		}
+	}
+	return "", fmt.Errorf("container %q has no port named %q", container.Name, port.StrVal)
+}
+
+func httpGet(ctx context.Context, get *corev1.HTTPGetAction, address string) error {
+	target, err := url.Parse(get.Path)
+	if err != nil {
+		target = &url.URL{Path: get.Path}
+	}
+	target.Scheme, target.Host = strings.ToLower(string(get.Scheme)), address
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	if err != nil {
+		return err
+	}
+	for _, header := range get.HTTPHeaders {
+		request.Header.Add(header.Name, header.Value)
+	}
+	// Servers recognise this agent, to keep probes out of their access logs.
+	for name, value := range map[string]string{"User-Agent": "kube-probe/1.34", "Accept": "*/*"} {
+		if _, given := request.Header[name]; !given {
+			request.Header.Set(name, value)
+		}
+	}
+	request.Host = cmp.Or(request.Header.Get("Host"), request.Host)
+
+	response, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if _, err := io.Copy(io.Discard, io.LimitReader(response.Body, maxBody)); err != nil {
+		return err
+	}
+	if response.StatusCode < http.StatusOK || response.StatusCode >= http.StatusBadRequest {
+		return fmt.Errorf("HTTP probe failed with statuscode: %d", response.StatusCode)
+	}
+	return nil
+}

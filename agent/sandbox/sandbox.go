@@ -1,0 +1,136 @@
+// Package sandbox makes what the containers of a pod share: network, IPC and
+// UTS namespaces, /dev/shm, and the files hosts, hostname and resolv.conf.
+//
+// Namespaces are held by bind mounts, so there is no pause container. It all
+// lives in one folder for each pod, on a file system that a reboot empties.
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth/agent/pod"
+)
+
+// The entries of a sandbox's folder.
+const (
+	netFile = "net"
+	ipcFile = "ipc"
+	utsFile = "uts"
+	shmDir  = "shm"
+	// addressFile is written last. A sandbox without it is half made, and no container has used it.
+	addressFile = "address"
+)
+
+type network interface {
+	Attach(namespace string) (netip.Addr, error)
+	HostIP() netip.Addr
+}
+
+// Sandboxes keeps pods' sandboxes under one folder.
+type Sandboxes struct {
+	folder   string
+	nodeName string
+	network  network
+}
+
+// New returns the sandboxes under a folder.
+func New(folder, nodeName string, podNetwork network) *Sandboxes {
+	return &Sandboxes{folder: folder, nodeName: nodeName, network: podNetwork}
+}
+
+func (s *Sandboxes) path(uid types.UID, name string) string {
+	return filepath.Join(s.folder, string(uid), name)
+}
+
+// Lookup returns a pod's sandbox if it is whole.
+func (s *Sandboxes) Lookup(p *corev1.Pod) (pod.Sandbox, bool) {
+	text, err := os.ReadFile(s.path(p.UID, addressFile))
+	ip, hostIP, _ := strings.Cut(strings.TrimSpace(string(text)), " ")
+	if err != nil || hostIP == "" || !isNamespace(s.path(p.UID, ipcFile)) {
+		return pod.Sandbox{}, false
+	}
+	sandbox := pod.Sandbox{IP: ip, HostIP: hostIP, Hostname: s.hostname(p), Namespaces: s.namespaces(p)}
+	sandbox.Mounts = []pod.Mount{{Source: s.path(p.UID, shmDir), Target: "/dev/shm"}}
+	for _, name := range etcFiles {
+		sandbox.Mounts = append(sandbox.Mounts, pod.Mount{Source: s.path(p.UID, name), Target: "/etc/" + name})
+	}
+	return sandbox, true
+}
+
+func (s *Sandboxes) namespaces(p *corev1.Pod) pod.Namespaces {
+	if p.Spec.HostNetwork {
+		return pod.Namespaces{IPC: s.path(p.UID, ipcFile)}
+	}
+	return pod.Namespaces{Network: s.path(p.UID, netFile), IPC: s.path(p.UID, ipcFile), UTS: s.path(p.UID, utsFile)}
+}
+
+// Ensure returns a pod's sandbox, making it if it is not whole.
+func (s *Sandboxes) Ensure(p *corev1.Pod) (pod.Sandbox, error) {
+	if sandbox, ok := s.Lookup(p); ok {
+		return sandbox, nil
+	}
+	if err := s.Remove(p.UID); err != nil {
+		return pod.Sandbox{}, err
+	}
+	if err := s.create(p); err != nil {
+		return pod.Sandbox{}, errors.Join(err, s.Remove(p.UID))
+	}
+	sandbox, ok := s.Lookup(p)
+	if !ok {
+		return pod.Sandbox{}, fmt.Errorf("the sandbox in %s vanished as it was made", s.path(p.UID, ""))
+	}
+	return sandbox, nil
+}
+
+func (s *Sandboxes) create(p *corev1.Pod) error {
+	shm := s.path(p.UID, shmDir)
+	if err := os.MkdirAll(shm, 0o700); err != nil {
+		return err
+	}
+	if err := unix.Mount("shm", shm, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=1777,size=64m"); err != nil {
+		return fmt.Errorf("mounting %s: %w", shm, err)
+	}
+	namespaces := s.namespaces(p)
+	if err := makeNamespaces(namespaces, s.hostname(p)); err != nil {
+		return fmt.Errorf("making the pod's namespaces: %w", err)
+	}
+	hostIP := s.network.HostIP()
+	ip := hostIP
+	if !p.Spec.HostNetwork {
+		var err error
+		if ip, err = s.network.Attach(namespaces.Network); err != nil {
+			return err
+		}
+	}
+	if err := s.writeEtcFiles(p, ip); err != nil {
+		return err
+	}
+	return os.WriteFile(s.path(p.UID, addressFile), fmt.Appendf(nil, "%s %s\n", ip, hostIP), 0o600)
+}
+
+// Remove lets go of a pod's namespaces and deletes its files. The kernel then frees its address.
+func (s *Sandboxes) Remove(uid types.UID) error {
+	if err := os.Remove(s.path(uid, addressFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, name := range []string{netFile, ipcFile, utsFile, shmDir} {
+		err := unix.Unmount(s.path(uid, name), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+		if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) { // not mounted, not there
+			return fmt.Errorf("unmounting %s: %w", s.path(uid, name), err)
+		}
+	}
+	return os.RemoveAll(s.path(uid, ""))
+}
+
+// List returns the pods that have a sandbox, whole or not.
+func (s *Sandboxes) List() ([]types.UID, error) { return pod.PodFolders(s.folder) }
