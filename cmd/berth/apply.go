@@ -1,0 +1,100 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/urfave/cli/v2"
+
+	"berth/agent/api"
+	"berth/specs"
+)
+
+func applyCommand() *cli.Command {
+	return &cli.Command{
+		Name: "apply", Usage: "Create or update objects from manifests",
+		UsageText: "berth apply -f PATH [options]",
+		Description: `Every manifest is checked first. Then all of them are stored, or none.
+
+berth apply -f web.yaml --wait
+helm template chart | berth apply --skip-unsupported -f -`,
+		Flags: objectFlags(
+			filenameFlag(), recursiveFlag(), dryRunFlag(), outputFlag("json, yaml, name or jsonpath=TEMPLATE"),
+			switchFlag("wait", "wait until the workloads have rolled out"), timeoutFlag(),
+			switchFlag("skip-unsupported", "pass over the kinds that berth does not run"),
+			maxPodsFlag("with --dry-run=client, check against a node that runs at most `N` pods"),
+		),
+		Action: action(apply),
+	}
+}
+
+func apply(s *session) error {
+	if s.NArg() > 0 || len(s.StringSlice("filename")) == 0 {
+		return usageError(s.Context, "give each file or folder with its own -f, and nothing else")
+	}
+	format, err := parseFormat(s.String("output"))
+	if err != nil {
+		return err
+	}
+	reader := specs.Reader{SkipUnsupported: s.Bool("skip-unsupported")}
+	s.readManifests(&reader)
+	for _, warning := range reader.Warnings {
+		s.warn(warning.String())
+	}
+	if len(reader.Manifests) == 0 {
+		if len(reader.Problems)+len(reader.Warnings) == 0 {
+			return errors.New("no objects passed to apply: the input has no manifest (in a folder, .yaml, .yml and .json files are read)")
+		}
+		return reader.Err()
+	}
+	results, err := s.submit(&reader)
+	if err != nil {
+		return err
+	}
+
+	objects := make([]specs.Object, len(results))
+	for i, result := range results {
+		objects[i] = result.Object
+		for _, warning := range result.Warnings {
+			s.warn(warning)
+		}
+		if format.isTable() {
+			s.done(specs.Ref(result.Object) + " " + string(result.Outcome))
+		}
+	}
+	progress := s.say
+	if !format.isTable() {
+		progress = s.aside
+		if err := format.print(s, objects, len(objects) == 1); err != nil {
+			return err
+		}
+	}
+	if !s.Bool("wait") || s.dryRun != "" {
+		return nil
+	}
+	var errs failures
+	for _, obj := range objects {
+		errs.add(s.awaitRollout(obj, 0, progress))
+	}
+	return errs.err()
+}
+
+// submit has the agent apply the manifests, or else says everything that is wrong with them.
+func (s *session) submit(reader *specs.Reader) (results []api.Applied[specs.Object], err error) {
+	switch {
+	case s.dryRun == "client":
+		for _, m := range reader.Manifests {
+			for _, err := range specs.CheckSize(m.Object, nil, s.Int("max-pods")) {
+				reader.Problems = append(reader.Problems, m.Place.Says(err.Field, specs.Explain(err)))
+			}
+			results = append(results, api.Applied[specs.Object]{Outcome: api.Created, Object: m.Object})
+		}
+		return results, reader.Err()
+	case reader.Err() != nil:
+		// The agent may find more, such as a changed selector. If it cannot be asked, these will do.
+		s.agent.DryRun = true
+		_, err := s.agent.Apply(s.ctx, reader.Manifests)
+		more, _ := errors.AsType[specs.Problems](err)
+		return nil, append(reader.Problems, more...)
+	}
+	return s.agent.Apply(s.ctx, reader.Manifests)
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"berth/agent/client"
+	"berth/specs"
+)
+
+func deleteCommand() *cli.Command {
+	return &cli.Command{
+		Name: "delete", Usage: "Delete objects",
+		UsageText: "berth delete TYPE NAME... | TYPE/NAME... | -f PATH [options]",
+		Description: `berth delete -f web.yaml
+berth delete pods -l app=web --grace-period=5`,
+		Flags: targetFlags(
+			allFlag(), allNamespacesFlag(), fieldSelectorFlag(), ignoreNotFoundFlag(), dryRunFlag(), timeoutFlag(), outputFlag("name"),
+			&cli.BoolFlag{Name: "wait", Value: true, Usage: "wait until the objects are gone"},
+			&cli.StringFlag{Name: "cascade", Value: "background", Usage: "delete dependents in the background or foreground, or orphan them: `MODE`"},
+			&cli.Int64Flag{Name: "grace-period", Value: -1, Usage: "give a pod `SECONDS` to stop", DefaultText: "the pod's own"},
+			switchFlag("now", "give a pod one second to stop"),
+			switchFlag("force", "kill a pod at once"),
+		),
+		Action: action(deleteObjects),
+	}
+}
+
+func (s *session) deleteOptions() (options metav1.DeleteOptions, err error) {
+	policy, ok := map[string]metav1.DeletionPropagation{
+		"background": metav1.DeletePropagationBackground, "true": metav1.DeletePropagationBackground,
+		"foreground": metav1.DeletePropagationForeground,
+		"orphan":     metav1.DeletePropagationOrphan, "false": metav1.DeletePropagationOrphan,
+	}[s.String("cascade")]
+	if !ok {
+		return options, usageError(s.Context, "--cascade must be background, foreground or orphan")
+	}
+	options.PropagationPolicy = &policy
+	switch grace := s.Int64("grace-period"); {
+	case grace > 0:
+		options.GracePeriodSeconds = &grace
+	case s.Bool("force"):
+		options.GracePeriodSeconds = new(int64(0))
+	case grace == 0 || s.Bool("now"):
+		options.GracePeriodSeconds = new(int64(1))
+	}
+	return options, nil
+}
+
+func deleteObjects(s *session) error {
+	options, err := s.deleteOptions()
+	if err != nil {
+		return err
+	}
+	if output := s.String("output"); output != "" && output != "name" {
+		return usageError(s.Context, "the only output format of delete is name")
+	}
+	var deleted []specs.Object
+	var errs failures
+	errs.add(s.each(s.Args().Slice(), true, func(obj specs.Object) error {
+		key := specs.KeyOf(obj)
+		// One that has gone since it was listed, along with its owner perhaps, is deleted all the same.
+		if err := s.agent.Delete(s.ctx, key, options); err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+		deleted = append(deleted, obj)
+		if s.IsSet("output") {
+			s.say(specs.Ref(obj))
+		} else {
+			s.done(fmt.Sprintf("%s %q deleted from %s namespace", key.Kind.Qualified(), key.Name, key.Namespace))
+		}
+		return nil
+	}))
+	if !s.Bool("wait") || s.dryRun != "" {
+		return errs.err()
+	}
+	for _, obj := range deleted {
+		if err := s.awaitRemoval(obj); err != nil {
+			errs.add(fmt.Errorf("%w: %s is still there", err, specs.Ref(obj)))
+			break
+		}
+	}
+	return errs.err()
+}
+
+func (s *session) awaitRemoval(obj specs.Object) error {
+	there := false
+	for changes, err := range s.agent.Follow(s.ctx, client.Named(specs.KeyOf(obj))) {
+		for _, change := range changes {
+			there = change.Type != watch.Deleted && change.Object.GetUID() == obj.GetUID()
+		}
+		if err != nil || !there {
+			return err
+		}
+	}
+	return nil
+}

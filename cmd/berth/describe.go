@@ -1,0 +1,158 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth/agent/client"
+	"berth/rollout"
+	"berth/specs"
+)
+
+func describeCommand() *cli.Command {
+	return &cli.Command{
+		Name: "describe", Usage: "Show objects in detail, with their events",
+		UsageText:   "berth describe TYPE [NAME...] | TYPE/NAME... [options]",
+		Description: "berth describe deployment/web\nberth describe pods -l app=web",
+		Flags:       targetFlags(allNamespacesFlag()),
+		Action: action(func(s *session) error {
+			gap := ""
+			return s.each(s.Args().Slice(), false, func(obj specs.Object) error {
+				s.print(gap)
+				gap = "\n\n"
+				return s.describe(obj)
+			})
+		}),
+	}
+}
+
+func (s *session) describe(obj specs.Object) error {
+	events, err := s.agent.List(s.ctx, client.Query{Kind: specs.Events, Namespace: obj.GetNamespace(), Fields: "involvedObject.uid=" + string(obj.GetUID())})
+	if err != nil {
+		return err
+	}
+	dependents, err := s.dependents(obj)
+	if err != nil {
+		return err
+	}
+	s.sheet(func(page sheet) {
+		page.metadata(obj)
+		switch obj := obj.(type) {
+		case *corev1.Pod:
+			page.pod(obj)
+		case *appsv1.Deployment:
+			page.deployment(obj, dependents)
+		case *corev1.Event:
+			page.field("Message", obj.Message)
+		default:
+			page.set(obj, dependents)
+		}
+		page.events(events)
+	})
+	return nil
+}
+
+// dependents returns a Deployment's sets, or another workload's pods.
+func (s *session) dependents(obj specs.Object) (owned []specs.Object, err error) {
+	kind := specs.Pods
+	switch owner := specs.KindOf(obj); {
+	case !owner.IsWorkload():
+		return nil, nil
+	case owner == specs.Deployments:
+		kind = specs.ReplicaSets
+	}
+	all, err := s.agent.List(s.ctx, client.Query{Kind: kind, Namespace: obj.GetNamespace()})
+	for _, candidate := range all {
+		if metav1.IsControlledBy(candidate, obj) {
+			owned = append(owned, candidate)
+		}
+	}
+	return owned, err
+}
+
+func (p sheet) metadata(obj specs.Object) {
+	p.field("Name", obj.GetName())
+	p.field("Namespace", obj.GetNamespace())
+	p.time("CreationTimestamp", obj.GetCreationTimestamp())
+	p.pairs("Labels", "=", obj.GetLabels())
+	p.pairs("Annotations", ": ", obj.GetAnnotations())
+	if owner := metav1.GetControllerOf(obj); owner != nil {
+		p.field("Controlled By", owner.Kind+"/"+owner.Name)
+	}
+	if w, ok := specs.WorkloadOf(obj); ok {
+		p.field("Selector", w.LabelSelector().String())
+	}
+}
+
+var conditionHeader = []string{"Type", "Status", "Reason"}
+
+func (p sheet) deployment(d *appsv1.Deployment, sets []specs.Object) {
+	p.field("Replicas", fmt.Sprintf("%d desired | %d updated | %d total | %d available | %d unavailable",
+		*d.Spec.Replicas, d.Status.UpdatedReplicas, d.Status.Replicas, d.Status.AvailableReplicas, d.Status.UnavailableReplicas))
+	p.field("StrategyType", string(d.Spec.Strategy.Type))
+	p.field("MinReadySeconds", fmt.Sprint(d.Spec.MinReadySeconds))
+	if rolling := d.Spec.Strategy.RollingUpdate; rolling != nil {
+		p.field("RollingUpdateStrategy", fmt.Sprintf("%s max unavailable, %s max surge", rolling.MaxUnavailable, rolling.MaxSurge))
+	}
+	p.template(&d.Spec.Template)
+	var conditions [][]string
+	for _, c := range d.Status.Conditions {
+		conditions = append(conditions, []string{string(c.Type), string(c.Status), c.Reason})
+	}
+	p.table("Conditions", conditionHeader, conditions)
+
+	var old []string
+	current := ""
+	for _, obj := range sets {
+		set := obj.(*appsv1.ReplicaSet)
+		summary := fmt.Sprintf("%s (%d/%d replicas created)", set.Name, set.Status.Replicas, *set.Spec.Replicas)
+		if current == "" && rollout.SameTemplate(set.Spec.Template, d.Spec.Template) {
+			current = summary
+		} else {
+			old = append(old, summary)
+		}
+	}
+	p.field("OldReplicaSets", strings.Join(old, ", "))
+	p.field("NewReplicaSet", current)
+}
+
+func (p sheet) set(obj specs.Object, pods []specs.Object) {
+	w, _ := specs.WorkloadOf(obj)
+	p.field("Replicas", fmt.Sprintf("%d current / %d desired", w.Current, *w.Replicas))
+	p.podCounts(pods)
+	p.template(w.Template)
+	var conditions [][]string
+	for _, c := range rollout.SetStatus(obj).Conditions {
+		conditions = append(conditions, []string{string(c.Type), string(c.Status), c.Reason})
+	}
+	p.table("Conditions", conditionHeader, conditions)
+}
+
+func (p sheet) podCounts(pods []specs.Object) {
+	phases := map[corev1.PodPhase]int{}
+	for _, pod := range pods {
+		phases[pod.(*corev1.Pod).Status.Phase]++
+	}
+	p.field("Pods Status", fmt.Sprintf("%d Running / %d Waiting / %d Succeeded / %d Failed",
+		phases[corev1.PodRunning], phases[corev1.PodPending], phases[corev1.PodSucceeded], phases[corev1.PodFailed]))
+}
+
+func (p sheet) events(events []specs.Object) {
+	var rows [][]string
+	now := time.Now()
+	for _, obj := range events {
+		e := obj.(*corev1.Event)
+		age := specs.Age(e.LastTimestamp, now)
+		if e.Count > 1 {
+			age += fmt.Sprintf(" (x%d over %s)", e.Count, specs.Age(e.FirstTimestamp, now))
+		}
+		rows = append(rows, []string{e.Type, e.Reason, age, e.Source.Component, e.Message})
+	}
+	p.table("Events", []string{"Type", "Reason", "Age", "From", "Message"}, rows)
+}

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/docker/go-units"
+	"github.com/schollz/progressbar/v3"
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+
+	"berth/specs"
+)
+
+func imageCommand() *cli.Command {
+	return &cli.Command{
+		Name: "image", Usage: "Import, list or pull the node's images",
+		Subcommands: []*cli.Command{{
+			Name: "import", Usage: "Load images from a Docker or OCI archive",
+			UsageText:   "berth image import FILE... [options]",
+			Description: "An imported image is used as it is, whatever the pull policy.\n\ndocker save web:v2 | berth image import -",
+			Flags:       []cli.Flag{socketFlag()}, Action: action(forEachArgument("an archive, or - for standard input", importImages)),
+		}, {
+			Name: "ls", Aliases: []string{"list"}, Usage: "List the images on the node",
+			UsageText: "berth image ls [options]", Description: "berth image ls -o name",
+			Flags: []cli.Flag{outputFlag("json or name"), socketFlag()}, Action: action(listImages),
+		}, {
+			Name: "pull", Usage: "Fetch images from their registries",
+			UsageText: "berth image pull IMAGE... [options]", Description: "berth image pull nginx:1.27",
+			Flags: []cli.Flag{socketFlag()}, Action: action(forEachArgument("an image", pullImage)),
+		}},
+	}
+}
+
+func forEachArgument(wanted string, do func(*session, string) error) func(*session) error {
+	return func(s *session) error {
+		if s.NArg() == 0 {
+			return usageError(s.Context, "give %s", wanted)
+		}
+		var errs failures
+		for _, argument := range s.Args().Slice() {
+			errs.add(do(s, argument))
+		}
+		return errs.err()
+	}
+}
+
+// progressBar counts bytes on standard error, if a person is looking. A total of -1 is unknown.
+func progressBar(title string, total int64) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total,
+		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))), progressbar.OptionSetWriter(os.Stderr),
+		progressbar.OptionSetDescription(specs.Printable(title)), progressbar.OptionShowBytes(true), progressbar.OptionShowCount(),
+		progressbar.OptionThrottle(50*time.Millisecond), progressbar.OptionFullWidth(), progressbar.OptionClearOnFinish())
+}
+
+func importImages(s *session, path string) error {
+	archive, size := s.App.Reader, int64(-1)
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = file.Close() }()
+		if info, err := file.Stat(); err == nil && info.Size() > 0 {
+			size = info.Size()
+		}
+		archive = file
+	}
+	bar := progressBar("importing", size)
+	images, err := s.agent.Import(s.ctx, io.TeeReader(archive, uncapped{bar}))
+	_ = bar.Finish()
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	for _, image := range images {
+		s.say(image.Name + " imported")
+	}
+	return nil
+}
+
+// uncapped keeps a bar's complaint, about more bytes than were announced, from failing the copy.
+type uncapped struct{ bar *progressbar.ProgressBar }
+
+func (u uncapped) Write(p []byte) (int, error) {
+	_ = u.bar.Add(len(p))
+	return len(p), nil
+}
+
+func pullImage(s *session, name string) error {
+	bar := progressBar("pulling", 1)
+	image, err := s.agent.Pull(s.ctx, name, func(done, total int64) {
+		bar.ChangeMax64(total + 1) // never full: more layers may be announced
+		_ = bar.Set64(done)
+	})
+	_ = bar.Finish()
+	if err != nil {
+		return fmt.Errorf("pulling %s: %w", name, err)
+	}
+	s.say(fmt.Sprintf("%s pulled (%s)", image.Name, image.Digest))
+	return nil
+}
+
+func listImages(s *session) error {
+	images, err := s.agent.Images(s.ctx)
+	if err != nil {
+		return err
+	}
+	switch output := s.String("output"); output {
+	case "json":
+		encoder := json.NewEncoder(s)
+		encoder.SetIndent("", "    ")
+		return encoder.Encode(images)
+	case "name":
+		for _, image := range images {
+			s.say(image.Name)
+		}
+	case "":
+		rows := [][]string{{"NAME", "DIGEST", "SIZE", "SOURCE"}}
+		for _, image := range images {
+			source := "pulled"
+			if image.Imported {
+				source = "imported"
+			}
+			rows = append(rows, []string{image.Name, fmt.Sprintf("%.19s", image.Digest), units.HumanSizeWithPrecision(float64(image.Size), 3), source})
+		}
+		new(table).print(s, rows)
+	default:
+		return usageError(s.Context, "unknown output format %q", output)
+	}
+	return nil
+}

@@ -1,0 +1,97 @@
+// Berth runs Kubernetes Deployments on one containerd host, without Kubernetes.
+//
+// This package is flags, output and wiring. The rules are in specs and rollout.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"berth/specs"
+)
+
+func main() {
+	app := newApp()
+	args, err := flagsFirst(app, os.Args)
+	if err == nil {
+		err = app.RunContext(context.Background(), args)
+	}
+	if err != nil {
+		printError(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func newApp() *cli.App {
+	app := &cli.App{
+		Name: "berth", Usage: "run Kubernetes Deployments on one containerd host, without Kubernetes",
+		HideVersion: true, DisableSliceFlagSeparator: true,
+		Writer: os.Stdout, ErrWriter: os.Stderr, Reader: os.Stdin,
+		ExitErrHandler: func(*cli.Context, error) {}, // main prints errors
+		Commands: []*cli.Command{
+			applyCommand(), getCommand(), describeCommand(), deleteCommand(),
+			scaleCommand(), setCommand(), labelCommand(), rolloutCommand(),
+			logsCommand(), imageCommand(), agentCommand(), versionCommand(),
+		},
+	}
+	explainUsageErrors(app.Commands)
+	return app
+}
+
+// explainUsageErrors keeps a mistyped flag from being buried under a page of help.
+func explainUsageErrors(commands []*cli.Command) {
+	for _, command := range commands {
+		command.HideHelpCommand = true // "help" may be an object's name
+		command.OnUsageError = func(c *cli.Context, err error, _ bool) error { return usageError(c, "%v", err) }
+		explainUsageErrors(command.Subcommands)
+	}
+}
+
+func usageError(c *cli.Context, format string, args ...any) error {
+	return fmt.Errorf("%s; see '%s --help'", fmt.Sprintf(format, args...), c.Command.HelpName)
+}
+
+// printError writes errors as kubectl does, since scripts look for its prefixes.
+func printError(w io.Writer, err error) {
+	if several, ok := err.(failures); ok { //nolint:errorlint // only at the top are they separate
+		for _, err := range several {
+			printError(w, err)
+		}
+		return
+	}
+	prefix := "error: "
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		prefix = fmt.Sprintf("Error from server (%s): ", status.Status().Reason)
+	}
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		_, _ = fmt.Fprintln(w, prefix+specs.Printable(line))
+		prefix = ""
+	}
+}
+
+// failures is the errors of a command that goes on to its other objects after one fails.
+type failures []error
+
+func (f failures) Error() string { return errors.Join(f...).Error() }
+
+func (f *failures) add(err error) {
+	if more, ok := err.(failures); ok { //nolint:errorlint // as above
+		*f = append(*f, more...)
+	} else if err != nil {
+		*f = append(*f, err)
+	}
+}
+
+func (f failures) err() error {
+	if len(f) == 0 {
+		return nil
+	}
+	return f
+}
