@@ -98,7 +98,7 @@ func suggest(word string, known []string) string {
 		if len(word) > 2*len(candidate) {
 			continue
 		}
-		if score := smetrics.JaroWinkler(word, candidate, 0.7, 4); score > bestScore {
+		if score := smetrics.JaroWinkler(strings.ToLower(word), strings.ToLower(candidate), 0.7, 4); score > bestScore {
 			best, bestScore = candidate, score
 		}
 	}

@@ -52,12 +52,10 @@ func (s section) values(budget int) ([]json.RawMessage, *Problem) {
 		}
 	}
 	if values, ok := jsonValues(s.text); ok {
-		for _, value := range values {
-			if path, ok := repeatedJSONKey(value); ok {
-				return nil, s.problem(1, path)
-			}
-		}
-		return values, nil
+		// JSON is YAML but for a few escapes, and those rare files go without this check.
+		var tree yamlv3.Node
+		_ = yamlv3.Unmarshal(s.text, &tree)
+		return values, s.repetition(&tree)
 	}
 
 	// The tree tells what the conversion would not: how far aliases expand, and which keys repeat.
@@ -79,9 +77,8 @@ func (s section) values(budget int) ([]json.RawMessage, *Problem) {
 	if expandedSize(&tree, budget, map[*yamlv3.Node]int{}) > budget {
 		return nil, s.problem(tree.Line, tooLarge)
 	}
-	if first, again := repeatedKey(&tree); again != nil {
-		return nil, s.problem(again.Line, fmt.Sprintf("%q was already given on line %d; remove one, or put --- between two objects",
-			again.Value, s.line+first.Line-1))
+	if problem := s.repetition(&tree); problem != nil {
+		return nil, problem
 	}
 	value, err := yaml.YAMLToJSON(s.text)
 	if err != nil {
@@ -116,17 +113,13 @@ func jsonValues(text []byte) (values []json.RawMessage, ok bool) {
 	}
 }
 
-// repeatedJSONKey leans on JSON being YAML. The few escapes that YAML lacks go unchecked.
-func repeatedJSONKey(value json.RawMessage) (string, bool) {
-	var tree yamlv3.Node
-	if yamlv3.Unmarshal(value, &tree) != nil {
-		return "", false
-	}
-	_, again := repeatedKey(&tree)
+func (s section) repetition(tree *yamlv3.Node) *Problem {
+	first, again := repeatedKey(tree)
 	if again == nil {
-		return "", false
+		return nil
 	}
-	return fmt.Sprintf("%q is given twice in one JSON object; remove one", again.Value), true
+	return s.problem(again.Line, fmt.Sprintf("%q was already given on line %d; remove one, or put --- between two objects",
+		again.Value, s.line+first.Line-1))
 }
 
 func isList(document *yamlv3.Node) bool {

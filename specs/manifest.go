@@ -94,10 +94,11 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 	Default(obj)
 	if r.NamesOnly {
 		errs = nil
-		if obj.GetName() == "" {
-			errs = append(errs, field.Required(metadataPath.Child("name"), ""))
-		}
-	} else {
+	}
+	if obj.GetName() == "" { // generateName will not do: the object could never be found again
+		errs = append(errs, withoutEchoes(field.ErrorList{field.Required(metadataPath.Child("name"), "")}, errs)...)
+	}
+	if !r.NamesOnly {
 		invalid, warnings := Validate(obj)
 		errs = append(errs, withoutEchoes(invalid, errs)...)
 		for _, warning := range warnings {
@@ -166,6 +167,14 @@ func edit(object json.RawMessage, change func(members)) json.RawMessage {
 	change(parts)
 	edited, _ := json.Marshal(parts) // every member is valid JSON
 	return edited
+}
+
+// editAt is edit for the object at the end of a path of names.
+func editAt(object json.RawMessage, path []string, change func(members)) json.RawMessage {
+	if len(path) == 0 {
+		return edit(object, change)
+	}
+	return edit(object, func(parent members) { parent[path[0]] = editAt(parent[path[0]], path[1:], change) })
 }
 
 func quote(text string) json.RawMessage {

@@ -1,10 +1,13 @@
 package specs
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 )
@@ -16,16 +19,12 @@ import (
 // annotation: a field that the last manifest had and this one lacks is removed,
 // and a field that neither names, such as replicas set by "scale", stays.
 func Merge(current Object, manifest Manifest) (Object, error) {
-	merged := []byte(edit(manifest.JSON, func(doc members) {
-		doc["metadata"] = edit(doc["metadata"], func(metadata members) {
-			metadata["annotations"] = edit(metadata["annotations"], func(annotations members) {
-				annotations[LastAppliedAnnotation] = quote(string(manifest.JSON) + "\n")
-			})
-		})
+	merged := []byte(editAt(manifest.JSON, []string{"metadata", "annotations"}, func(annotations members) {
+		annotations[LastAppliedAnnotation] = quote(string(manifest.JSON) + "\n")
 	}))
 	if current != nil {
 		var err error
-		if merged, err = mergeThreeWays(current, merged); err != nil {
+		if merged, err = mergeThreeWays(current, manifest.Object, merged); err != nil {
 			return nil, fmt.Errorf("merging with the last applied manifest: %w", err)
 		}
 	}
@@ -33,7 +32,7 @@ func Merge(current Object, manifest Manifest) (Object, error) {
 	return next, errs.ToAggregate()
 }
 
-func mergeThreeWays(current Object, modified []byte) ([]byte, error) {
+func mergeThreeWays(current, wanted Object, modified []byte) ([]byte, error) {
 	live, err := json.Marshal(current)
 	if err != nil {
 		return nil, err
@@ -43,11 +42,56 @@ func mergeThreeWays(current Object, modified []byte) ([]byte, error) {
 		return nil, err
 	}
 	original := []byte(current.GetAnnotations()[LastAppliedAnnotation])
+	for _, obj := range []Object{current, wanted} {
+		live, original = withoutAmbiguousLists(live, obj), withoutAmbiguousLists(original, obj)
+	}
 	patch, err := strategicpatch.CreateThreeWayMergePatch(original, modified, live, schema, true)
 	if err != nil {
 		return nil, err
 	}
 	return strategicpatch.StrategicMergePatchUsingLookupPatchMeta(live, patch, schema)
+}
+
+// withoutAmbiguousLists removes from a document those lists whose entries, in
+// obj, cannot be told apart by their merge key. The manifest's list is then
+// taken whole. Merged, port 53 over both TCP and UDP would lose one of the two.
+func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage {
+	spec, path, _ := PodSpecOf(obj)
+	if spec == nil {
+		return document
+	}
+	for _, c := range spec.Containers {
+		for list, ambiguous := range map[string]bool{
+			"ports": repeatsKey(c.Ports, func(p corev1.ContainerPort) int32 { return p.ContainerPort }),
+			"env":   repeatsKey(c.Env, func(v corev1.EnvVar) string { return v.Name }),
+		} {
+			if ambiguous && len(document) > 0 {
+				document = editAt(document, strings.Split(path.String(), "."), func(spec members) { dropList(spec, c.Name, list) })
+			}
+		}
+	}
+	return document
+}
+
+func dropList(podSpec members, container, list string) {
+	var containers []members
+	if json.Unmarshal(podSpec["containers"], &containers) != nil {
+		return
+	}
+	for _, c := range containers {
+		if bytes.Equal(c["name"], quote(container)) {
+			delete(c, list)
+		}
+	}
+	podSpec["containers"], _ = json.Marshal(containers) // every member is valid JSON
+}
+
+func repeatsKey[T corev1.ContainerPort | corev1.EnvVar, K comparable](list []T, key func(T) K) bool {
+	keys := map[K]bool{}
+	for _, entry := range list {
+		keys[key(entry)] = true
+	}
+	return len(keys) < len(list)
 }
 
 // Patchable is a pointer to an API struct, whose tags say how its lists merge.

@@ -108,7 +108,7 @@ func (r *Reader) Read(source string, in io.Reader) {
 		values, problem := section.values(MaxApplyBytes - r.size)
 		if problem != nil {
 			problem.Source = source
-			r.Problems = append(r.Problems, *problem)
+			r.Problems, values = append(r.Problems, *problem), nil
 		}
 		expanded := 0
 		for _, value := range values {
