@@ -31,7 +31,7 @@ type Agent struct {
 
 // New returns an agent that has not been started.
 func New(parts Parts) *Agent {
-	node := newNode(parts.Store)
+	node := newNode(parts.Store, parts.NodeName)
 	pods := pod.NewManager(node, parts.Runtime, parts.Sandboxes, parts.Logs, parts.Log)
 	return &Agent{pods: pods, loop: newLoop(parts, node, pods)}
 }

@@ -73,16 +73,15 @@ func (l *loop) alarm() <-chan time.Time {
 // round records the workers' reports and runs passes until the rules rest, all
 // in one commit. Workers hear of the outcome after that commit, never before.
 func (l *loop) round(ctx context.Context) (committed bool) {
-	reports, events := l.node.collect()
+	mail := l.node.collect()
 	var changed []store.Change
 	var version uint64
 	err := l.Store.Update(func(tx *store.Tx) error {
 		changed = l.catchUp(tx)
-		for _, report := range reports {
+		for _, report := range mail.reports {
 			l.record(tx, report)
 		}
-		events = append(events, l.settle(tx)...)
-		recordEvents(tx, events)
+		recordEvents(tx, append(mail.events, l.settle(tx)...))
 		changed, version = append(changed, tx.Changes()...), tx.Version()
 		return nil
 	})
@@ -90,7 +89,7 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 		if !l.failing {
 			l.Log.Error("cannot record changes; running pods are left as they are until the store can be written", zap.Error(err))
 		}
-		l.node.putBack(reports)
+		l.node.putBack(mail)
 		l.seen, l.failing = 0, true
 		return false
 	}
@@ -107,6 +106,9 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 				logEvent(l.Log, obj)
 			}
 		}
+	}
+	for _, passed := range mail.waiting {
+		close(passed)
 	}
 	return true
 }

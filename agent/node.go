@@ -1,8 +1,9 @@
 package agent
 
 import (
+	"cmp"
+	"context"
 	"maps"
-	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,15 +18,22 @@ import (
 // loop's next round, so that many pods' news share one commit.
 type node struct {
 	*store.Store
+	name string
 	mail chan struct{}
 
-	mu      sync.Mutex
-	reports map[types.UID]pod.Report
-	events  []event
+	mu sync.Mutex
+	inbox
 }
 
-func newNode(s *store.Store) *node {
-	return &node{Store: s, mail: make(chan struct{}, 1), reports: map[types.UID]pod.Report{}}
+// inbox is what waits for the loop.
+type inbox struct {
+	reports map[types.UID]pod.Report
+	events  []event
+	waiting []chan struct{} // to be closed after the round
+}
+
+func newNode(s *store.Store, name string) *node {
+	return &node{Store: s, name: name, mail: make(chan struct{}, 1), inbox: inbox{reports: map[types.UID]pod.Report{}}}
 }
 
 func (n *node) Pods() []specs.Record {
@@ -52,34 +60,44 @@ func (n *node) post(add func()) {
 }
 
 // collect takes all that is waiting.
-func (n *node) collect() ([]pod.Report, []event) {
+func (n *node) collect() inbox {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	reports := slices.SortedFunc(maps.Values(n.reports), func(a, b pod.Report) int { return a.Key.Compare(b.Key) })
-	events := n.events
-	n.reports, n.events = map[types.UID]pod.Report{}, nil
-	return reports, events
+	taken := n.inbox
+	n.inbox = inbox{reports: map[types.UID]pod.Report{}}
+	return taken
 }
 
-// putBack returns reports that could not be stored, unless newer ones have come.
-func (n *node) putBack(reports []pod.Report) {
+// putBack returns what could not be stored. Newer reports win, and the events are dropped, lest they pile up.
+func (n *node) putBack(taken inbox) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for _, report := range reports {
-		if _, newer := n.reports[report.UID]; !newer {
-			n.reports[report.UID] = report
-		}
-	}
+	maps.Copy(taken.reports, n.reports)
+	n.reports, n.waiting = taken.reports, append(taken.waiting, n.waiting...)
 }
 
-func (n *node) Recover(found *corev1.Pod) error {
-	return n.Update(func(tx *store.Tx) error {
+// Recover returns only when the rules have seen the pod. A set that had planned
+// another in its place has then given that one up, before it could be started.
+func (n *node) Recover(ctx context.Context, found *corev1.Pod) error {
+	err := n.Update(func(tx *store.Tx) error {
 		if _, taken := tx.Get(specs.KeyOf(found)); taken { // by a pod that was applied while containerd was away
 			found.Name = tx.FreeName(specs.KeyOf(found), found.Name+"-recovered-")
 		}
+		found.Spec.NodeName = cmp.Or(found.Spec.NodeName, n.name)
 		tx.Create(specs.Record{Object: found})
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	passed := make(chan struct{})
+	n.post(func() { n.waiting = append(n.waiting, passed) })
+	select {
+	case <-passed:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (n *node) Relabel(p *corev1.Pod, edit pod.LabelEdit) error {

@@ -52,7 +52,7 @@ func (s *server) watch(c call, f filter) error {
 	for {
 		for _, change := range changes {
 			if c.sendChange(f, change) != nil {
-				return nil //nolint:nilerr // the client has gone
+				return nil // the client has gone
 			}
 			version = change.Version
 		}

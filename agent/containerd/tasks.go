@@ -92,10 +92,7 @@ func (r *Runtime) removeTask(ctx context.Context, id string) error {
 	if !r.readState(ctx, &c) {
 		return errors.New("neither containerd nor the shim says whether it runs")
 	}
-	switch c.State {
-	case pod.Absent:
-		return nil
-	case pod.Created, pod.Running:
+	if c.State == pod.Created || c.State == pod.Running {
 		if err := r.Signal(ctx, id, "SIGKILL"); err != nil {
 			return err
 		}
@@ -104,5 +101,8 @@ func (r *Runtime) removeTask(ctx context.Context, id string) error {
 		}
 	}
 	_, err := r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
-	return ignoreNotFound(err)
+	if err = translate(err); errors.Is(err, pod.ErrNotFound) {
+		return r.removeStrays(id)
+	}
+	return err
 }

@@ -44,10 +44,10 @@ func (l Logs) prune(pod types.UID, slots []*slot) {
 
 func (l Logs) remove(pod types.UID) error { return os.RemoveAll(l.folder(pod)) }
 
-func (l Logs) list() ([]types.UID, error) { return PodFolders(string(l)) }
+func (l Logs) list() ([]types.UID, error) { return Folders(string(l)) }
 
-// PodFolders lists a folder whose entries are named by pod UID. One that does not exist is empty.
-func PodFolders(folder string) ([]types.UID, error) {
+// Folders lists a folder whose entries are named by pod UID. One that does not exist is empty.
+func Folders(folder string) ([]types.UID, error) {
 	entries, err := os.ReadDir(folder)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil

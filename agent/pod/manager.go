@@ -19,7 +19,7 @@ type Node interface {
 	Get(specs.Key) (specs.Record, bool)
 	Pods() []specs.Record
 	// Recover stores a pod that was rebuilt from its containers.
-	Recover(*corev1.Pod) error
+	Recover(context.Context, *corev1.Pod) error
 	// Relabel stores an edit of a pod's labels before it returns.
 	Relabel(*corev1.Pod, LabelEdit) error
 	// Report and Event return at once. A report replaces an earlier one that is still waiting.

@@ -156,7 +156,7 @@ func (m *Manager) takeIn(ctx context.Context, id string) (recovered bool, err er
 	}
 	pod := c.Note.Pod.DeepCopy()
 	pod.Status = corev1.PodStatus{Phase: corev1.PodRunning} // until its worker knows better; a set with too many pods drops Pending ones first
-	if err := m.node.Recover(pod); err != nil {
+	if err := m.node.Recover(ctx, pod); err != nil {
 		return false, fmt.Errorf("recovering pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
 	m.node.Event(pod, corev1.EventTypeWarning, "Recovered", "The store had no record of this pod; it was rebuilt from its containers")

@@ -133,4 +133,4 @@ func (s *Sandboxes) Remove(uid types.UID) error {
 }
 
 // List returns the pods that have a sandbox, whole or not.
-func (s *Sandboxes) List() ([]types.UID, error) { return pod.PodFolders(s.folder) }
+func (s *Sandboxes) List() ([]types.UID, error) { return pod.Folders(s.folder) }

@@ -1,0 +1,130 @@
+package agenttest
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"berth/agent"
+	"berth/agent/api"
+	"berth/agent/pod"
+	"berth/specs"
+	"berth/store"
+)
+
+// Node is a host whose agent can be stopped and started again. Its runtime and its folder last.
+type Node struct {
+	Folder    string
+	MaxPods   int
+	Runtime   *Runtime
+	Sandboxes *Sandboxes
+	// Store is that of the agent that was started last.
+	Store *store.Store
+	// Kill ends that agent wherever it is, without waiting. Stop must still be called.
+	Kill context.CancelFunc
+
+	booted  time.Time
+	server  *http.Server
+	running sync.WaitGroup
+}
+
+// NewNode returns a node that keeps its state in a folder.
+func NewNode(folder string) *Node {
+	return &Node{Folder: folder, MaxPods: specs.DefaultMaxPods, Runtime: NewRuntime(), Sandboxes: &Sandboxes{}, booted: time.Now()}
+}
+
+// StorePath is the node's store file.
+func (n *Node) StorePath() string { return filepath.Join(n.Folder, "berth.db") }
+
+// Logs is the node's folder of logs.
+func (n *Node) Logs() pod.Logs { return pod.Logs(filepath.Join(n.Folder, "logs")) }
+
+// Start starts an agent that serves on a listener.
+func (n *Node) Start(listener net.Listener) (err error) {
+	if n.Store, err = store.Open(n.StorePath(), store.Boot{ID: n.booted.String(), Uptime: time.Since(n.booted)}); err != nil {
+		return err
+	}
+	a := agent.New(agent.Parts{
+		Store: n.Store, Runtime: n.Runtime, Sandboxes: n.Sandboxes, Logs: n.Logs(), NodeName: "node", MaxPods: n.MaxPods, Log: zap.NewNop(),
+	})
+	n.server = &http.Server{Handler: api.New(api.Parts{
+		Store: n.Store, Runtime: n.Runtime, Logs: n.Logs(), MaxPods: n.MaxPods, Version: "test", ImagesChanged: a.ImagesChanged,
+	})}
+	ctx, kill := context.WithCancel(context.Background())
+	n.Kill = kill
+	n.running.Go(func() { a.Run(ctx) })
+	n.running.Go(func() { _ = n.server.Serve(listener) })
+	return nil
+}
+
+// Stop ends the agent, if it runs, and waits for it.
+func (n *Node) Stop() error {
+	if n.server == nil {
+		return nil
+	}
+	n.Kill()
+	err := n.server.Close()
+	n.running.Wait()
+	n.server = nil
+	return errors.Join(err, n.Store.Close())
+}
+
+// Reboot makes the host, whose agent must be stopped, forget what a reboot does.
+func (n *Node) Reboot() {
+	n.booted, n.Sandboxes = time.Now(), &Sandboxes{}
+	n.Runtime.Do(func(w *World) {
+		for _, c := range w.Containers {
+			c.State = pod.Absent
+		}
+	})
+}
+
+// Pipe is a listener in memory. Unlike a socket, it lets a fake clock run on while it waits.
+type Pipe struct {
+	conns  chan net.Conn
+	closed chan struct{}
+	close  func()
+}
+
+// NewPipe returns an open pipe.
+func NewPipe() *Pipe {
+	p := &Pipe{conns: make(chan net.Conn), closed: make(chan struct{})}
+	p.close = sync.OnceFunc(func() { close(p.closed) })
+	return p
+}
+
+// Dial connects to whoever accepts.
+func (p *Pipe) Dial(context.Context) (net.Conn, error) {
+	near, far := net.Pipe()
+	select {
+	case p.conns <- far:
+		return near, nil
+	case <-p.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+// Accept implements net.Listener.
+func (p *Pipe) Accept() (net.Conn, error) {
+	select {
+	case conn := <-p.conns:
+		return conn, nil
+	case <-p.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+// Close implements net.Listener.
+func (p *Pipe) Close() error {
+	p.close()
+	return nil
+}
+
+// Addr implements net.Listener.
+func (p *Pipe) Addr() net.Addr { return &net.UnixAddr{Name: "pipe"} }

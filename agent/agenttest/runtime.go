@@ -1,0 +1,352 @@
+// Package agenttest runs a whole agent on a fake runtime, for tests. Everything
+// above the runtime is the real thing: store, rules, loop, workers, probes and API.
+package agenttest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"berth/agent/pod"
+)
+
+// Commands that mean something to the fake runtime.
+const (
+	// ReadyCommand, run in a container, succeeds while the container is ready.
+	ReadyCommand = "ready"
+	// MissingCommand is one that no image has.
+	MissingCommand = "missing"
+)
+
+// Container is a container of the fake runtime, with the switches that tests turn.
+type Container struct {
+	pod.Container
+	Config  pod.Config
+	Signals []string
+
+	Ready bool
+	// Stubborn makes it ignore every signal but SIGKILL.
+	Stubborn bool
+	// Hung makes its shim fail every call.
+	Hung bool
+	// Stuck makes its removal fail.
+	Stuck bool
+}
+
+// Exit ends the container's process, if it runs.
+func (c *Container) Exit(code int32) {
+	if c.State == pod.Running {
+		c.State, c.ExitCode, c.ExitedAt = pod.Exited, code, time.Now()
+	}
+}
+
+// World is the state of the fake runtime.
+type World struct {
+	Containers map[string]*Container
+	Images     map[string]pod.Image
+	// Away makes every call fail, as when containerd is down.
+	Away bool
+	// Starts counts the processes that were started, and Twins those that met another of their pod and name.
+	Starts, Twins int
+
+	// Prepare sets the switches of each new container.
+	Prepare func(*Container)
+	// Registry answers a pull. It may block.
+	Registry func(ctx context.Context, name string) error
+	// Checkpoint is called before and after each call that changes something.
+	Checkpoint func()
+}
+
+// Runtime is a pod.Runtime with no processes.
+type Runtime struct {
+	mu       sync.Mutex
+	world    World
+	watchers map[*watcher]bool
+}
+
+type watcher struct {
+	changed func(id string)
+	cut     chan struct{}
+}
+
+// NewRuntime returns a runtime with no containers, whose registry has every image.
+func NewRuntime() *Runtime {
+	return &Runtime{watchers: map[*watcher]bool{}, world: World{
+		Containers: map[string]*Container{}, Images: map[string]pod.Image{},
+		Prepare: func(*Container) {}, Checkpoint: func() {}, Registry: func(context.Context, string) error { return nil },
+	}}
+}
+
+// Do lets a test read or change the world. It sends no event.
+func (r *Runtime) Do(work func(*World)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	work(&r.world)
+	if r.world.Away {
+		for w := range r.watchers {
+			close(w.cut)
+		}
+		clear(r.watchers)
+	}
+}
+
+// Change changes a container from outside, and sends the event.
+func (r *Runtime) Change(id string, change func(*Container)) {
+	r.Do(func(w *World) {
+		change(w.Containers[id])
+		r.announce(id)
+	})
+}
+
+func (r *Runtime) announce(id string) {
+	for w := range r.watchers {
+		w.changed(id)
+	}
+}
+
+// read runs a call that changes nothing.
+func (r *Runtime) read(ctx context.Context, work func(*World) error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case r.world.Away:
+		return pod.ErrAway
+	}
+	return work(&r.world)
+}
+
+// write runs a call that changes a container. A caller that ends meanwhile does not learn the outcome.
+func (r *Runtime) write(ctx context.Context, id string, work func(*World) error) error {
+	return r.read(ctx, func(w *World) error {
+		if w.Checkpoint(); ctx.Err() != nil {
+			return ctx.Err()
+		}
+		err := work(w)
+		if err == nil {
+			r.announce(id)
+		}
+		w.Checkpoint()
+		return errors.Join(err, ctx.Err())
+	})
+}
+
+// viaShim is write for a call that needs the container's shim. ifGone is its result if there is no container.
+func (r *Runtime) viaShim(ctx context.Context, id string, ifGone error, work func(*World, *Container) error) error {
+	return r.write(ctx, id, func(w *World) error {
+		switch c, ok := w.Containers[id]; {
+		case !ok:
+			return ifGone
+		case c.Hung:
+			return errors.New("the shim does not answer")
+		default:
+			return work(w, c)
+		}
+	})
+}
+
+// Watch implements pod.Runtime.
+func (r *Runtime) Watch(ctx context.Context, subscribed func(), changed func(id string)) error {
+	w := &watcher{changed, make(chan struct{})}
+	if err := r.read(ctx, func(*World) error { r.watchers[w] = true; return nil }); err != nil {
+		return err
+	}
+	defer r.Do(func(*World) { delete(r.watchers, w) })
+	subscribed()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-w.cut:
+		return pod.ErrAway
+	}
+}
+
+func (c *Container) snapshot() pod.Container {
+	seen := c.Container
+	seen.Labels = maps.Clone(c.Labels)
+	if c.Hung {
+		seen.State = pod.Unknown
+	}
+	return seen
+}
+
+// List implements pod.Runtime.
+func (r *Runtime) List(ctx context.Context) (all []pod.Container, err error) {
+	err = r.read(ctx, func(w *World) error {
+		for _, c := range w.Containers {
+			all = append(all, pod.Container{ID: c.ID, Labels: maps.Clone(c.Labels), Note: c.Note})
+		}
+		return nil
+	})
+	return all, err
+}
+
+// Inspect implements pod.Runtime.
+func (r *Runtime) Inspect(ctx context.Context, id string) (seen pod.Container, err error) {
+	err = r.read(ctx, func(w *World) error {
+		c, ok := w.Containers[id]
+		if !ok {
+			return pod.ErrNotFound
+		}
+		seen = c.snapshot()
+		return nil
+	})
+	return seen, err
+}
+
+// Create implements pod.Runtime.
+func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
+	return r.write(ctx, config.ID, func(w *World) error {
+		if _, ok := w.Images[config.Image]; !ok {
+			return pod.ErrNotFound
+		}
+		c := &Container{Config: config, Container: pod.Container{ID: config.ID, Labels: pod.LabelEdit(config.Labels).Apply(nil), Note: &config.Note}}
+		w.Containers[c.ID] = c
+		if slices.Equal(config.Command, []string{MissingCommand}) {
+			return fmt.Errorf("%w: %q: executable file not found", pod.ErrCannotRun, MissingCommand)
+		}
+		c.State = pod.Created
+		w.Prepare(c)
+		return nil
+	})
+}
+
+// Start implements pod.Runtime.
+func (r *Runtime) Start(ctx context.Context, id string) error {
+	return r.viaShim(ctx, id, pod.ErrNotFound, func(w *World, c *Container) error {
+		if c.State != pod.Created {
+			return nil
+		}
+		for _, other := range w.Containers {
+			if other.State == pod.Running && other.Note != nil && other.Note.Pod.UID == c.Note.Pod.UID && other.Note.Container == c.Note.Container {
+				w.Twins++
+			}
+		}
+		c.State = pod.Running
+		w.Starts++
+		return os.WriteFile(c.Config.LogPath, fmt.Appendf(nil, "%s started\nattempt %d\n", c.Config.Image, c.Note.Attempt), 0o600)
+	})
+}
+
+// Annotate implements pod.Runtime.
+func (r *Runtime) Annotate(ctx context.Context, id string, note pod.Note, edit pod.LabelEdit) error {
+	return r.write(ctx, id, func(w *World) error {
+		c, ok := w.Containers[id]
+		if !ok {
+			return pod.ErrNotFound
+		}
+		c.Note, c.Labels = &note, edit.Apply(c.Labels)
+		return nil
+	})
+}
+
+// Signal implements pod.Runtime.
+func (r *Runtime) Signal(ctx context.Context, id, signal string) error {
+	return r.viaShim(ctx, id, nil, func(_ *World, c *Container) error {
+		c.Signals = append(c.Signals, signal)
+		if signal == "SIGKILL" {
+			c.Exit(137)
+		} else if !c.Stubborn {
+			c.Exit(0)
+		}
+		return nil
+	})
+}
+
+// Remove implements pod.Runtime.
+func (r *Runtime) Remove(ctx context.Context, id string) error {
+	return r.viaShim(ctx, id, nil, func(w *World, c *Container) error {
+		if c.Stuck {
+			return errors.New("device or resource busy")
+		}
+		delete(w.Containers, id)
+		return nil
+	})
+}
+
+// Exec implements pod.Runtime.
+func (r *Runtime) Exec(ctx context.Context, id string, command []string) (exitCode int, output string, err error) {
+	err = r.read(ctx, func(w *World) error {
+		switch c, ok := w.Containers[id]; {
+		case !ok || c.State != pod.Running:
+			return pod.ErrNotFound
+		case c.Hung:
+			return pod.ErrAway
+		case command[0] != ReadyCommand || !c.Ready:
+			exitCode, output = 1, "not ready"
+		}
+		return nil
+	})
+	return exitCode, output, err
+}
+
+// Image implements pod.Runtime.
+func (r *Runtime) Image(ctx context.Context, name string) (image pod.Image, err error) {
+	err = r.read(ctx, func(w *World) error {
+		var ok bool
+		if image, ok = w.Images[name]; !ok {
+			return pod.ErrNotFound
+		}
+		return nil
+	})
+	return image, err
+}
+
+// Pull implements pod.Runtime.
+func (r *Runtime) Pull(ctx context.Context, name string, progress func(done, total int64)) error {
+	var registry func(context.Context, string) error
+	r.Do(func(w *World) { registry = w.Registry })
+	if err := registry(ctx, name); err != nil {
+		return err
+	}
+	progress(1, 1)
+	return r.read(ctx, func(w *World) error {
+		w.Images[name] = imageNamed(name)
+		return nil
+	})
+}
+
+func imageNamed(name string) pod.Image {
+	return pod.Image{Name: name, Digest: "sha256:" + strings.Repeat("ab", 32), Size: 1_500_000}
+}
+
+// Version implements api.Runtime.
+func (r *Runtime) Version(ctx context.Context) (string, error) {
+	return "fake", r.read(ctx, func(*World) error { return nil })
+}
+
+// Images implements api.Runtime.
+func (r *Runtime) Images(ctx context.Context) (images []pod.Image, err error) {
+	err = r.read(ctx, func(w *World) error {
+		for _, name := range slices.Sorted(maps.Keys(w.Images)) {
+			images = append(images, w.Images[name])
+		}
+		return nil
+	})
+	return images, err
+}
+
+// Import implements api.Runtime. Its archive is a list of image names.
+func (r *Runtime) Import(ctx context.Context, archive io.Reader) (images []pod.Image, err error) {
+	names, err := io.ReadAll(archive)
+	if err != nil {
+		return nil, err
+	}
+	err = r.read(ctx, func(w *World) error {
+		for name := range strings.FieldsSeq(string(names)) {
+			image := imageNamed(name)
+			image.Imported = true
+			w.Images[name], images = image, append(images, image)
+		}
+		return nil
+	})
+	return images, err
+}

@@ -1,0 +1,57 @@
+package agenttest
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth/agent/pod"
+)
+
+// Sandboxes is a pod.Sandboxes that only hands out addresses. The zero value has none.
+type Sandboxes struct {
+	mu   sync.Mutex
+	made int
+	all  map[types.UID]pod.Sandbox
+}
+
+// Ensure implements pod.Sandboxes.
+func (s *Sandboxes) Ensure(p *corev1.Pod) (pod.Sandbox, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.all == nil {
+		s.all = map[types.UID]pod.Sandbox{}
+	}
+	if _, ok := s.all[p.UID]; !ok {
+		s.made++
+		s.all[p.UID] = pod.Sandbox{IP: fmt.Sprintf("127.1.%d.%d", s.made/250, 1+s.made%250), HostIP: "127.0.0.1", Hostname: p.Name}
+	}
+	return s.all[p.UID], nil
+}
+
+// Lookup implements pod.Sandboxes.
+func (s *Sandboxes) Lookup(p *corev1.Pod) (pod.Sandbox, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sandbox, ok := s.all[p.UID]
+	return sandbox, ok
+}
+
+// Remove implements pod.Sandboxes.
+func (s *Sandboxes) Remove(uid types.UID) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.all, uid)
+	return nil
+}
+
+// List implements pod.Sandboxes.
+func (s *Sandboxes) List() ([]types.UID, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.all)), nil
+}
