@@ -81,6 +81,8 @@ type failures []error
 
 func (f failures) Error() string { return errors.Join(f...).Error() }
 
+func (f failures) Unwrap() []error { return f }
+
 func (f *failures) add(err error) {
 	if more, ok := err.(failures); ok { //nolint:errorlint // as above
 		*f = append(*f, more...)

@@ -51,7 +51,11 @@ func action(run func(*session) error) cli.ActionFunc {
 			s.ctx, cancel = context.WithTimeoutCause(s.ctx, timeout, errTimedOut)
 			defer cancel()
 		}
-		return cmp.Or(run(s), s.writeErr)
+		err := run(s)
+		if err != nil && s.ctx.Err() != nil && !errors.Is(err, errTimedOut) { // whichever call it cut short
+			return errTimedOut
+		}
+		return cmp.Or(err, s.writeErr)
 	}
 }
 

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/urfave/cli/v2"
+
+	"berth/agent/agenttest"
+)
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"berth": main})
+}
+
+// TestScripts runs the commands in testdata as they would be typed. A script has two more of its own:
+//
+//	agent [stop]              start, or stop, an agent on a fake runtime
+//	eventually REGEXP ARG...  run berth until its output matches
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata", RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			folder, err := os.MkdirTemp("", "berth") // short enough for a socket's path
+			if err != nil {
+				return err
+			}
+			node := agenttest.NewNode(folder)
+			env.Values["node"] = node
+			env.Defer(func() {
+				if err := errors.Join(node.Stop(), os.RemoveAll(folder)); err != nil {
+					t.Error(err)
+				}
+			})
+			env.Setenv("BERTH_SOCKET", filepath.Join(folder, "socket"))
+			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			return os.CopyFS(env.WorkDir, os.DirFS("testdata/manifests"))
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"agent": controlAgent, "eventually": eventually},
+	})
+}
+
+func controlAgent(ts *testscript.TestScript, _ bool, args []string) {
+	node := ts.Value("node").(*agenttest.Node)
+	if len(args) > 0 {
+		ts.Check(node.Stop())
+		return
+	}
+	listener, err := net.Listen("unix", ts.Getenv("BERTH_SOCKET"))
+	ts.Check(err)
+	ts.Check(node.Start(listener))
+}
+
+func eventually(ts *testscript.TestScript, _ bool, args []string) {
+	want := regexp.MustCompile("(?m)" + args[0])
+	for deadline := time.Now().Add(time.Minute); ts.Exec("berth", args[1:]...) != nil || !want.MatchString(ts.ReadFile("stdout")); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			ts.Fatalf("no match for %s", want)
+		}
+	}
+}
+
+func TestFlagsWorkAnywhere(t *testing.T) {
+	for line, want := range map[string]string{
+		"get pods -o json":                    "get --output=json -- pods",
+		"-n a get -ojson pods x":              "get --namespace=a --output=json -- pods x",
+		"get -Awl app=web po --output=wide":   "get --all-namespaces=true --watch=true --selector=app=web --output=wide -- po",
+		"rollout -n a status deploy -w=false": "rollout status --namespace=a --watch=false -- deploy",
+		"apply --dry-run -f - -f=b":           "apply --dry-run=client --filename=- --filename=b --",
+		"logs -f p --tail -1":                 "logs --follow=true --tail=-1 -- p",
+		"label po p -- -a a-":                 "label -- po p -a a-",
+		"image import -":                      "image import -- -",
+		"get pods help":                       "get -- pods help",
+		"help set image":                      "set image --help",
+		"rollout":                             "rollout --help",
+	} {
+		got, err := flagsFirst(newApp(), strings.Fields("berth "+line))
+		if err != nil || strings.Join(got[1:], " ") != want {
+			t.Errorf("%s: got %v, %v; want %s", line, got, err, want)
+		}
+	}
+}
+
+func TestTheManualHasEveryCommandAndFlag(t *testing.T) {
+	var manual string
+	for _, page := range []string{"commands.md", "agent.md"} {
+		text, err := os.ReadFile("../../docs/" + page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		manual += string(text)
+	}
+	var check func(path string, commands []*cli.Command)
+	check = func(path string, commands []*cli.Command) {
+		for _, command := range commands {
+			check(path+command.Name+" ", command.Subcommands)
+			if !strings.Contains(manual, path+command.Name) {
+				t.Errorf("the manual lacks the command %s%s", path, command.Name)
+			}
+			for _, flag := range command.Flags {
+				if !strings.Contains(manual, "--"+flag.Names()[0]) {
+					t.Errorf("the manual lacks --%s of %s%s", flag.Names()[0], path, command.Name)
+				}
+			}
+		}
+	}
+	check("", newApp().Commands)
+}
