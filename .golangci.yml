@@ -1,0 +1,56 @@
+version: "2"
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - depguard
+    - errorlint
+    - forbidigo
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+  settings:
+    depguard:
+      rules:
+        bbolt:
+          files: ["!**/store/*.go"]
+          deny:
+            - pkg: go.etcd.io/bbolt
+              desc: go through package store
+        containerd:
+          files: ["!**/agent/containerd/*.go"]
+          deny:
+            - pkg: github.com/containerd
+              desc: go through package agent/containerd
+        size:
+          files: ["!$test"]
+          deny:
+            - pkg: k8s.io/client-go/kubernetes
+              desc: the clientset adds 15 MB; use package agent/client
+        pure:
+          files: ["**/rollout/*.go", "!$test"]
+          list-mode: strict
+          allow: [berth/specs, k8s.io/api, cmp, errors, fmt, maps, math$, math/bits, slices, strconv, strings, time]
+    forbidigo:
+      forbid:
+        - pattern: ^time\.(Now|Since|Until|Sleep|After)$
+          msg: the rules take the time as an argument
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    rules:
+      - path-except: ^rollout/
+        linters: [forbidigo]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [berth]

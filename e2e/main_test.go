@@ -1,0 +1,92 @@
+// Package e2e tests the built program with real containerd and runc. Each test
+// runs on a throwaway host of its own. None is ever skipped: without root or
+// sudo, or without containerd, they fail.
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"berth/internal/ociimage"
+)
+
+// builtVariable names the folder of built things. It is set only on a throwaway host.
+const builtVariable = "E2E_BUILT"
+
+var built = os.Getenv(builtVariable)
+
+func TestMain(m *testing.M) {
+	if built != "" {
+		os.Exit(m.Run())
+	}
+	code := 1
+	if err := build(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+	} else {
+		code = m.Run()
+	}
+	_ = os.RemoveAll(built)
+	os.Exit(code)
+}
+
+func build() (err error) {
+	if _, err := exec.LookPath("containerd"); err != nil {
+		return errors.New("these tests need containerd and runc; 'make test' installs them")
+	}
+	if built, err = os.MkdirTemp("", "berth-e2e-"); err != nil {
+		return err
+	}
+	compile := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", built, "berth/cmd/berth", "berth/demo/app")
+	compile.Env, compile.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	if err := errors.Join(compile.Run(), os.Chmod(built, 0o755)); err != nil {
+		return err
+	}
+	base, err := ociimage.Base(filepath.Join(built, "app"))
+	if err != nil {
+		return err
+	}
+	images := map[string]v1.Config{
+		"localhost/demo:broken": {Env: []string{"VERSION=broken", "BROKEN=1"}},
+		"localhost/demo:custom": {Env: []string{"VERSION=custom"}, User: "app", StopSignal: "SIGUSR1", Cmd: []string{"sleep"}},
+	}
+	for _, version := range []string{"v1", "v2", "v3"} {
+		images["localhost/demo:"+version] = v1.Config{Env: []string{"VERSION=" + version}}
+	}
+	return ociimage.WriteArchive(filepath.Join(built, "images.tar"), base, images)
+}
+
+// onBareHost runs a top-level test again, as root on a throwaway host, where it calls test.
+func onBareHost(t *testing.T, test func(*host)) {
+	t.Helper()
+	if os.Getenv(builtVariable) != "" {
+		h := &host{T: t, folder: os.Getenv("BERTH_HOST_DIR"), address: "/run/containerd/containerd.sock"}
+		defer h.showLogIfFailed()
+		test(h)
+		return
+	}
+	t.Parallel()
+	output, err := exec.CommandContext(t.Context(), "../scripts/throwaway-host.sh", "env", builtVariable+"="+built,
+		os.Args[0], "-test.v", "-test.timeout=9m", fmt.Sprint("-kills=", *kills), "-test.run=^"+regexp.QuoteMeta(t.Name())+"$").CombinedOutput()
+	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
+		t.Fatalf("%v\n%s", err, output)
+	}
+}
+
+// onHost is onBareHost with containerd, an agent and the images in place.
+func onHost(t *testing.T, test func(*host)) {
+	t.Helper()
+	onBareHost(t, func(h *host) {
+		h.startContainerd()
+		h.startAgent()
+		h.importImages()
+		test(h)
+	})
+}
