@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,6 +17,9 @@ import (
 
 // members is a JSON object whose values have not been looked at.
 type members map[string]json.RawMessage
+
+// wholeNumber is one that a tool with nothing but floats has written, as in "replicas": 3.0.
+var wholeNumber = regexp.MustCompile(`^(-?\d+)\.0+$`)
 
 // Decode reads an object of this kind from JSON. Unlike a JSON library it goes
 // on after a mistake, and reports each unknown field and each value of the wrong
@@ -37,6 +41,9 @@ func (c *checks) decode(path *field.Path, raw json.RawMessage, into reflect.Valu
 		into.Set(reflect.New(into.Type().Elem()))
 		c.decode(path, raw, into.Elem())
 	case isScalar(into.Type()):
+		if whole := wholeNumber.FindSubmatch(raw); whole != nil && into.Kind() != reflect.String {
+			raw = whole[1]
+		}
 		if err := json.Unmarshal(raw, into.Addr().Interface()); err != nil {
 			c.wrongType(path, raw, expectation(into.Type(), raw, err))
 		}

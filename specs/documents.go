@@ -8,10 +8,10 @@ import (
 	"io"
 	"iter"
 	"regexp"
-	"strconv"
+	"strings"
 	"unicode/utf8"
 
-	yamlv3 "go.yaml.in/yaml/v3"
+	yamltree "go.yaml.in/yaml/v4"
 	"sigs.k8s.io/yaml"
 )
 
@@ -21,11 +21,8 @@ type section struct {
 	line int // where it starts in its file
 }
 
-var (
-	// A separator takes along the directives before it; the end marker "..." separates too.
-	separator = regexp.MustCompile(`(?m)^\x{FEFF}?(?:(?:%YAML.*\n)?---|\.\.\.)(?:[ \t\r]|$)`)
-	yamlLine  = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
-)
+// A separator takes along the directive before it. The end marker "..." separates too.
+var separator = regexp.MustCompile(`(?m)^\x{FEFF}?(?:(?:%YAML.*\n)?---|\.\.\.)(?:[ \t\r]|$)`)
 
 // sections splits a file first, as kubectl does, so that a mistake in one
 // document hides none of those in the next.
@@ -53,14 +50,14 @@ func (s section) values(budget int) ([]json.RawMessage, *Problem) {
 	}
 	if values, ok := jsonValues(s.text); ok {
 		// JSON is YAML but for a few escapes, and those rare files go without this check.
-		var tree yamlv3.Node
-		_ = yamlv3.Unmarshal(s.text, &tree)
+		var tree yamltree.Node
+		_ = yamltree.Unmarshal(s.text, &tree)
 		return values, s.repetition(&tree)
 	}
 
 	// The tree tells what the conversion would not: how far aliases expand, and which keys repeat.
-	var tree, extra yamlv3.Node
-	decoder := yamlv3.NewDecoder(bytes.NewReader(s.text))
+	var tree, extra yamltree.Node
+	decoder := yamltree.NewDecoder(bytes.NewReader(s.text))
 	if err := decoder.Decode(&tree); errors.Is(err, io.EOF) {
 		return nil, nil
 	} else if err != nil {
@@ -74,7 +71,7 @@ func (s section) values(budget int) ([]json.RawMessage, *Problem) {
 	if !isList(&tree) {
 		budget = min(budget, MaxObjectBytes)
 	}
-	if expandedSize(&tree, budget, map[*yamlv3.Node]int{}) > budget {
+	if expandedSize(&tree, budget, map[*yamltree.Node]int{}) > budget {
 		return nil, s.problem(tree.Line, tooLarge)
 	}
 	if problem := s.repetition(&tree); problem != nil {
@@ -92,12 +89,25 @@ func (s section) problem(line int, message string) *Problem {
 }
 
 func (s section) syntaxError(err error) *Problem {
-	line, message := 1, err.Error()
-	if match := yamlLine.FindStringSubmatch(message); match != nil {
-		line, _ = strconv.Atoi(match[1]) // absent on the first line
-		message = match[2]
+	syntax, ok := errors.AsType[*yamltree.LoadError](err)
+	if !ok {
+		return s.problem(1, strings.TrimPrefix(err.Error(), "yaml: "))
 	}
-	if bytes.Contains(s.text, []byte("{{")) {
+	message, line, from := syntax.Message, max(syntax.Mark.Line, 1), syntax.ContextMark.Line
+	if from > 0 && from < line {
+		message += fmt.Sprintf(", %s that begins on line %d", syntax.ContextMsg, s.line+from-1)
+	}
+	// The parser's words seldom name these causes. It may notice them a line late.
+	lines := bytes.Split(s.text, []byte("\n"))
+	near := string(bytes.Join(lines[min(max(line-2, 0), len(lines)):min(line, len(lines))], []byte("\n")))
+	switch {
+	case strings.Contains("\n"+near, "\n\t"):
+		message += " (YAML is indented with spaces, not tabs)"
+	case strings.Contains(near, "\u00a0"):
+		message += " (there is a non-breaking space here)"
+	case strings.Contains(near, "```"):
+		message += " (remove the Markdown fence)"
+	case bytes.Contains(s.text, []byte("{{")):
 		message += ` (if this is a Helm template, apply the output of "helm template")`
 	}
 	return s.problem(line, message)
@@ -113,7 +123,7 @@ func jsonValues(text []byte) (values []json.RawMessage, ok bool) {
 	}
 }
 
-func (s section) repetition(tree *yamlv3.Node) *Problem {
+func (s section) repetition(tree *yamltree.Node) *Problem {
 	first, again := repeatedKey(tree)
 	if again == nil {
 		return nil
@@ -122,7 +132,7 @@ func (s section) repetition(tree *yamlv3.Node) *Problem {
 		again.Value, s.line+first.Line-1))
 }
 
-func isList(document *yamlv3.Node) bool {
+func isList(document *yamltree.Node) bool {
 	for _, root := range document.Content {
 		for i := 0; i < len(root.Content); i += 2 {
 			if root.Content[i].Value == "items" {
@@ -134,8 +144,8 @@ func isList(document *yamlv3.Node) bool {
 }
 
 // expandedSize estimates a node's size as JSON, giving up once it is over the limit.
-func expandedSize(node *yamlv3.Node, limit int, anchors map[*yamlv3.Node]int) int {
-	if node.Kind == yamlv3.AliasNode {
+func expandedSize(node *yamltree.Node, limit int, anchors map[*yamltree.Node]int) int {
+	if node.Kind == yamltree.AliasNode {
 		size, complete := anchors[node.Alias]
 		if !complete { // it refers to itself
 			return limit + 1
@@ -156,13 +166,13 @@ func expandedSize(node *yamlv3.Node, limit int, anchors map[*yamlv3.Node]int) in
 
 // repeatedKey finds a key that a map gives twice, so that one value would be
 // lost. The same plain value twice, which templates often produce, loses nothing.
-func repeatedKey(node *yamlv3.Node) (first, again *yamlv3.Node) {
-	if node.Kind == yamlv3.MappingNode {
+func repeatedKey(node *yamltree.Node) (first, again *yamltree.Node) {
+	if node.Kind == yamltree.MappingNode {
 		seen := map[string]int{}
 		for i := 0; i < len(node.Content); i += 2 {
 			key, value := node.Content[i], node.Content[i+1]
 			if at, ok := seen[key.Value]; ok && key.Value != "<<" {
-				if earlier := node.Content[at+1]; value.Kind != yamlv3.ScalarNode || earlier.Kind != value.Kind || earlier.Value != value.Value {
+				if earlier := node.Content[at+1]; value.Kind != yamltree.ScalarNode || earlier.Kind != value.Kind || earlier.Value != value.Value {
 					return node.Content[at], key
 				}
 			}

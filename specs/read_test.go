@@ -137,6 +137,11 @@ func TestHoweverItWasSaved(t *testing.T) {
 	}
 }
 
+func TestWholeNumbersMayHaveAPoint(t *testing.T) {
+	text := strings.Replace(asJSON(web), `"spec":{`, `"spec":{"replicas":3.0,`, 1)
+	equal(t, "replicas", *applied(t, applied(t, nil, text), text).Spec.Replicas, 3)
+}
+
 func TestSeveralDocuments(t *testing.T) {
 	other := webWith("name: web", "name: other")
 	for _, text := range []string{web + "---\n" + other, asJSON(web) + asJSON(other), asJSON(web) + "\n---\n" + asJSON(other)} {
@@ -172,15 +177,18 @@ func TestEveryProblemIsReportedWithItsPlace(t *testing.T) {
 
 func TestUnreadableText(t *testing.T) {
 	for text, want := range map[string]string{
-		"# one\n# caf\xe9\n" + web:         "in: line 2: this is not UTF-8 text; save the file as UTF-8",
-		"a\x00:\x00":                       "in: line 1: this is not UTF-8 text; save the file as UTF-8",
-		web + web:                          `in: line 21: "metadata" was already given on line 3; remove one, or put --- between two objects`,
-		"{\"kind\": 1,\n\"kind\": 2}":      `in: line 2: "kind" was already given on line 1; remove one, or put --- between two objects`,
-		asJSON(web) + "\n{\"kind\": \n":    "in: line 1: did not find expected <document start>",
-		"just words":                       "in: line 1: this is not a manifest: expected a map with apiVersion and kind",
-		"a: &a [*a]":                       "in: line 1: too large",
-		"a: {{ .Values.a }}\n  b: c":       `apply the output of "helm template"`,
-		"kind: \"\\e[2J\"\napiVersion: v1": `in: line 1: \x1b[2J: kind`,
+		"# one\n# caf\xe9\n" + web:                         "in: line 2: this is not UTF-8 text; save the file as UTF-8",
+		"a\x00:\x00":                                       "in: line 1: this is not UTF-8 text; save the file as UTF-8",
+		web + web:                                          `in: line 21: "metadata" was already given on line 3; remove one, or put --- between two objects`,
+		"{\"kind\": 1,\n\"kind\": 2}":                      `in: line 2: "kind" was already given on line 1; remove one, or put --- between two objects`,
+		asJSON(web) + "\n{\"kind\": \n":                    "in: line 2: did not find expected <document start>",
+		webWith("  name: web", "\tname: web"):              "in: line 4: found character that cannot start any token (YAML is indented with spaces, not tabs)",
+		webWith("kind: ", "kind:\u00a0"):                   "(there is a non-breaking space here)",
+		"---\n" + webWith("        image", "       image"): "in: line 15: did not find expected key, while parsing a block mapping that begins on line 13",
+		"just words":                                       "in: line 1: this is not a manifest: expected a map with apiVersion and kind",
+		"a: &a [*a]":                                       "in: line 1: too large",
+		"a: {{ .Values.a }}\n  b: c":                       `apply the output of "helm template"`,
+		"kind: \"\\e[2J\"\napiVersion: v1":                 `in: line 1: \x1b[2J: kind`,
 	} {
 		if got := fmt.Sprint(read(text).Err()); !strings.Contains(got, want) {
 			t.Errorf("%.30q: got %q, want %q", text, got, want)
