@@ -21,6 +21,9 @@ const (
 	commitRetry = time.Second
 	// maxPasses bounds one round, so that the API gets its turn whatever the rules do.
 	maxPasses = 10_000
+	// together is how long a CloneSet waits after one pod's readiness has changed, for that of others.
+	// Its arithmetic takes smaller steps if it hears of them one by one.
+	together = 100 * time.Millisecond
 )
 
 // loop turns changes into passes of the rules. All its fields belong to one goroutine.
@@ -139,11 +142,23 @@ func (l *loop) catchUp(tx *store.Tx) []store.Change {
 
 func (l *loop) wake(tx *store.Tx, changes []store.Change) {
 	for _, change := range changes {
-		l.queue.Add(rollout.Woken(tx, change.Before, change.After)...)
+		for _, key := range rollout.Woken(tx, change.Before, change.After) {
+			if soon := tx.Now.Elapsed + together; key.Kind == specs.CloneSets && changesReadiness(change) {
+				l.rechecks[key] = min(cmp.Or(l.rechecks[key], soon), soon)
+			} else {
+				l.queue.Add(key)
+			}
+		}
 		if change.After == nil {
 			delete(l.rechecks, change.Key)
 		}
 	}
+}
+
+func changesReadiness(change store.Change) bool {
+	before, was := change.Before.(*corev1.Pod)
+	after, is := change.After.(*corev1.Pod)
+	return was && is && specs.IsReady(before) != specs.IsReady(after)
 }
 
 // record stores what a worker has found.

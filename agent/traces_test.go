@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"berth/agent/agenttest"
 	"berth/rollout"
 	"berth/specs"
+	"berth/specs/kruise"
 	"berth/store"
 )
 
@@ -172,6 +174,7 @@ func (r replay) command(change func(specs.Object) (specs.Object, error)) {
 
 func (r replay) replaceSpec(s step) {
 	kind := r.workload.Kind
+	apiVersion := strings.Replace(kind.APIVersion(), kruise.V1Beta1, kruise.V1Alpha1, 1)
 	s.Spec["selector"] = []byte(`{"matchLabels": {"app": "web"}}`)
 	if kind == specs.ReplicationControllers {
 		s.Spec["selector"] = []byte(`{"app": "web"}`)
@@ -181,7 +184,7 @@ func (r replay) replaceSpec(s step) {
 			"readinessProbe": {"exec": {"command": ["ready"]}, "periodSeconds": 1, "failureThreshold": 1}}]}}`, s.Template)
 	spec, err := json.Marshal(s.Spec)
 	r.must(err)
-	manifest := fmt.Sprintf(`{"apiVersion": %q, "kind": %q, "metadata": {"name": "web"}, "spec": %s}`, kind.APIVersion(), kind.Kind, spec)
+	manifest := fmt.Sprintf(`{"apiVersion": %q, "kind": %q, "metadata": {"name": "web"}, "spec": %s}`, apiVersion, kind.Kind, spec)
 	if _, exists := r.Store.Get(r.workload); !exists {
 		r.apply(manifest)
 		return
@@ -192,7 +195,7 @@ func (r replay) replaceSpec(s step) {
 		next.SetNamespace("default")
 		next.SetLabels(current.GetLabels())
 		next.SetAnnotations(current.GetAnnotations())
-		return next, nil
+		return specs.Convert(next, kind.Version), nil
 	})
 }
 

@@ -11,17 +11,16 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"berth/specs"
+	"berth/specs/kruise"
 )
 
-// The rules of "rollout history", "undo", "pause", "resume" and "restart", which
-// run in the client. They take any workload for which HasRevisions holds.
+// The rules of "rollout history", "undo", "pause", "resume", "restart" and "promote",
+// which run in the client. They take any workload for which HasRevisions holds.
 
-const (
-	restartedAtAnnotation = "kubectl.kubernetes.io/restartedAt"
-	changeCauseAnnotation = "kubernetes.io/change-cause"
-)
+const changeCauseAnnotation = "kubernetes.io/change-cause"
 
 // ErrAlreadyThere is returned by Undo when the revision asked for has the template that is in force.
 var ErrAlreadyThere = errors.New("current template already matches")
@@ -31,8 +30,11 @@ func HasRevisions(obj specs.Object) bool { return HistoryKind(obj) != nil }
 
 // HistoryKind returns the kind of object in which a workload keeps its revisions, or nil.
 func HistoryKind(obj specs.Object) *specs.Kind {
-	if specs.KindOf(obj) == specs.Deployments {
+	switch specs.KindOf(obj) {
+	case specs.Deployments:
 		return specs.ReplicaSets
+	case specs.CloneSets:
+		return specs.ControllerRevisions
 	}
 	return nil
 }
@@ -52,8 +54,15 @@ func (r Release) ChangeCause() string { return r.Annotations[changeCauseAnnotati
 func History(workload specs.Object, kept []specs.Object) []Release {
 	var history []Release
 	for _, obj := range kept {
-		if s, ok := obj.(*appsv1.ReplicaSet); ok && metav1.IsControlledBy(s, workload) && Revision(s) > 0 {
-			history = append(history, Release{Revision(s), s.Name, s.Spec.Template, s.Annotations})
+		release := Release{Name: obj.GetName(), Annotations: obj.GetAnnotations()}
+		switch obj := obj.(type) {
+		case *appsv1.ReplicaSet:
+			release.Revision, release.Template = Revision(obj), obj.Spec.Template
+		case *appsv1.ControllerRevision:
+			release.Revision, release.Template = obj.Revision, *specs.TemplateOf(obj)
+		}
+		if metav1.IsControlledBy(obj, workload) && release.Revision > 0 {
+			history = append(history, release)
 		}
 	}
 	slices.SortFunc(history, func(a, b Release) int { return cmp.Compare(a.Revision, b.Revision) })
@@ -99,10 +108,10 @@ func Restart(workload specs.Object, now time.Time) (specs.Object, error) {
 		return nil, err
 	}
 	stamp := now.Format(time.RFC3339)
-	if last, err := time.Parse(time.RFC3339, w.Template.Annotations[restartedAtAnnotation]); err == nil && last.Unix() == now.Unix() {
+	if last, err := time.Parse(time.RFC3339, w.Template.Annotations[specs.RestartedAtAnnotation]); err == nil && last.Unix() == now.Unix() {
 		stamp = now.Format("2006-01-02T15:04:05.000000000Z07:00") // a second restart within the second counts too
 	}
-	metav1.SetMetaDataAnnotation(&w.Template.ObjectMeta, restartedAtAnnotation, stamp)
+	metav1.SetMetaDataAnnotation(&w.Template.ObjectMeta, specs.RestartedAtAnnotation, stamp)
 	return workload, nil
 }
 
@@ -110,7 +119,7 @@ func Restart(workload specs.Object, now time.Time) (specs.Object, error) {
 func editable(workload specs.Object, verb string) (specs.Object, specs.Workload, error) {
 	workload = specs.Copy(workload)
 	w, _ := specs.WorkloadOf(workload)
-	if *w.Paused {
+	if w.Paused != nil && *w.Paused {
 		kind := specs.KindOf(workload).Singular()
 		return nil, w, fmt.Errorf("cannot %s a paused %s; resume it first with 'berth rollout resume %s/%s'", verb, kind, kind, workload.GetName())
 	}
@@ -121,6 +130,9 @@ func editable(workload specs.Object, verb string) (specs.Object, specs.Workload,
 func SetPaused(workload specs.Object, paused bool) (specs.Object, error) {
 	workload = specs.Copy(workload)
 	w, _ := specs.WorkloadOf(workload)
+	if w.Paused == nil {
+		return nil, fmt.Errorf("%s updates pods only when they are deleted, so there is nothing to pause or resume", specs.Ref(workload))
+	}
 	if *w.Paused == paused {
 		state := "not paused"
 		if paused {
@@ -130,4 +142,31 @@ func SetPaused(workload specs.Object, paused bool) (specs.Object, error) {
 	}
 	*w.Paused = paused
 	return workload, nil
+}
+
+// Promote returns a CloneSet with a lower partition, so that more of its pods are updated.
+func Promote(workload specs.Object, partition intstr.IntOrString) (specs.Object, error) {
+	set, ok := specs.Copy(workload).(*kruise.CloneSet)
+	if !ok {
+		return nil, fmt.Errorf("%s has no partition to lower; only a CloneSet has", specs.Ref(workload))
+	}
+	_, pace := set.Rolling()
+	if pace == nil {
+		return nil, fmt.Errorf("%s has no partition to lower; it updates pods when they are deleted", specs.Ref(set))
+	}
+	if kept, wanted := keptOld(set), KeptOld(partition, *set.Spec.Replicas); wanted > kept {
+		return nil, fmt.Errorf("the partition of %s holds back %d pods, and %s would raise that to %d, which turns no pod back; use 'berth rollout undo' for that",
+			specs.Ref(set), kept, &partition, wanted)
+	}
+	pace.Partition = &partition
+	return set, nil
+}
+
+// Stranded returns how many pods a workload's partition may leave on its present
+// revision once it has been undone. They are then the old ones, which a partition keeps.
+func Stranded(workload specs.Object) int32 {
+	if set, ok := workload.(*kruise.CloneSet); ok {
+		return min(keptOld(set), set.Status.UpdatedReplicas)
+	}
+	return 0
 }

@@ -108,11 +108,11 @@ func share(value intstr.IntOrString, whole int64, round func(float64) float64) i
 		return int64(value.IntVal)
 	}
 	percent, _ := strconv.ParseFloat(strings.TrimSuffix(value.StrVal, "%"), 64)
-	return int64(round(percent * float64(whole) / 100))
+	return int64(min(round(percent*float64(whole)/100), math.MaxInt32))
 }
 
 func (p *deploymentPass) claimSets() {
-	for _, record := range p.claim(p.view, p.d, specs.ReplicaSets, func(specs.Object) bool { return true }) {
+	for _, record := range p.claim(p.view, p.d, specs.ReplicaSets, anyObject) {
 		found := record.Object.(*appsv1.ReplicaSet)
 		edited := *found
 		edited.Annotations = cloneForEdit(found.Annotations)

@@ -44,6 +44,8 @@ func (p *Plan) claim(view View, owner specs.Object, kind *specs.Kind, eligible f
 	return claimed
 }
 
+func anyObject(specs.Object) bool { return true }
+
 func controlledBy(owner specs.Object) []metav1.OwnerReference {
 	return []metav1.OwnerReference{*metav1.NewControllerRef(owner, specs.KindOf(owner).GroupVersionKind)}
 }

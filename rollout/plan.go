@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/specs"
+	"berth/specs/kruise"
 )
 
 // View is the node's objects at one moment. Lists come oldest first.
@@ -103,11 +104,14 @@ func Next(view View, key specs.Key, maxPods int, now specs.Now) Plan {
 	if len(plan.Steps) > 0 {
 		return plan
 	}
+	room := max(maxPods-view.Count(specs.Pods), 0)
 	switch record.Object.(type) {
+	case *kruise.CloneSet:
+		return nextForCloneSet(view, record, room, now)
 	case *appsv1.Deployment:
 		return nextForDeployment(view, record, now)
 	case *appsv1.ReplicaSet, *corev1.ReplicationController:
-		return nextForSet(view, record, max(maxPods-view.Count(specs.Pods), 0), now)
+		return nextForSet(view, record, room, now)
 	}
 	return plan
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth/specs"
+	"berth/specs/kruise"
 )
 
 // Pod is a pod's record.
@@ -37,6 +38,12 @@ func isActive(obj specs.Object) bool {
 func (p Pod) terminating() bool { return p.DeletionTimestamp != nil && !specs.IsTerminal(p.Pod) }
 
 func (p Pod) ready() bool { return specs.IsReady(p.Pod) }
+
+// serving is ready by a CloneSet's stricter measure. An update in place counts
+// from the moment that it is decided, before the pod's status can show it.
+func (p Pod) serving() bool {
+	return p.Status.Phase == corev1.PodRunning && p.ready() && !kruise.IsUpdating(p.Pod)
+}
 
 // availableAt is when a pod that is ready becomes available.
 func (p Pod) availableAt(minReadySeconds int32) time.Duration {
@@ -82,6 +89,32 @@ func deletionOrder(now specs.Now) func(a, b Pod) int {
 			cmp.Compare(b.mostRestarts(), a.mostRestarts()),
 			younger(a, b, a.Created, b.Created),
 			cmp.Compare(b.Sequence, a.Sequence),
+		)
+	}
+}
+
+// cloneOrder sorts a CloneSet's pods, first those that it updates or deletes first.
+// To delete, it has deletionOrder's questions and asks about availability too. It
+// compares moments by the second, and where Kruise leaves a tie to chance, by name.
+func cloneOrder(deleting bool, available func(Pod) bool) func(a, b Pod) int {
+	later := func(a, b time.Duration) int { return cmp.Compare(b.Truncate(time.Second), a.Truncate(time.Second)) }
+	return func(a, b Pod) int {
+		var unavailable, cost, readySince int
+		if deleting {
+			unavailable, cost = falseFirst(available(a), available(b)), cmp.Compare(a.deletionCost(), b.deletionCost())
+		}
+		if a.serving() && b.serving() {
+			readySince = later(a.Ready, b.Ready)
+		}
+		return cmp.Or(
+			cmp.Compare(a.phaseRank(), b.phaseRank()),
+			unavailable,
+			falseFirst(a.serving(), b.serving()),
+			cost,
+			readySince,
+			cmp.Compare(b.mostRestarts(), a.mostRestarts()),
+			later(a.Created, b.Created),
+			cmp.Compare(a.Name, b.Name),
 		)
 	}
 }

@@ -8,15 +8,18 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/specs"
+	"berth/specs/kruise"
 )
 
 // Progress says how far an object has come towards running as asked, for a
 // Deployment in kubectl's words. It fails if the object will not get there, or
-// if revision is neither 0 nor the one being rolled out.
+// if revision is neither 0 nor the one that a Deployment is rolling out.
 func Progress(obj specs.Object, revision int64) (message string, done bool, err error) {
 	switch obj := obj.(type) {
 	case *appsv1.Deployment:
 		return deploymentProgress(obj, revision)
+	case *kruise.CloneSet:
+		return cloneSetProgress(obj)
 	case *corev1.Pod:
 		return podProgress(obj)
 	}
@@ -46,6 +49,39 @@ func deploymentProgress(d *appsv1.Deployment, revision int64) (message string, d
 		return waiting + fmt.Sprintf("%d of %d updated replicas are available...", s.AvailableReplicas, s.UpdatedReplicas), false, nil
 	}
 	return fmt.Sprintf("deployment %q successfully rolled out", d.Name), true, nil
+}
+
+func cloneSetProgress(set *kruise.CloneSet) (message string, done bool, err error) {
+	s, replicas := set.Status, *set.Spec.Replicas
+	waiting := fmt.Sprintf("Waiting for cloneset %q rollout to finish: ", set.Name)
+	if _, pace := set.Rolling(); pace != nil && pace.Paused {
+		waiting = fmt.Sprintf("Waiting for cloneset %q, which is paused: ", set.Name)
+	}
+	onDelete, held := set.Spec.UpdateStrategy.Type == kruise.OnDeleteType, s.Replicas-s.UpdatedReplicas
+	switch {
+	case s.ObservedGeneration < set.Generation:
+		return "Waiting for cloneset spec update to be observed...", false, nil
+	case s.Condition(kruise.FailedUpdate).Message != "":
+		return "", false, fmt.Errorf("cloneset %q cannot go on: %s", set.Name, s.Condition(kruise.FailedUpdate).Message)
+	case s.UpdatedReplicas < s.ExpectedUpdatedReplicas && !onDelete:
+		message = fmt.Sprintf("%d out of %d new replicas have been updated...", s.UpdatedReplicas, s.ExpectedUpdatedReplicas)
+	case s.Replicas < replicas:
+		message = fmt.Sprintf("%d out of %d replicas have been created...", s.Replicas, replicas)
+	case s.UpdatedAvailableReplicas < s.UpdatedReplicas:
+		message = fmt.Sprintf("%d of %d updated replicas are available...", s.UpdatedAvailableReplicas, s.UpdatedReplicas)
+	case s.Replicas > replicas:
+		message = fmt.Sprintf("%d extra replicas are pending termination...", s.Replicas-replicas)
+	case held == 0:
+		return fmt.Sprintf("cloneset %q successfully rolled out", set.Name), true, nil
+	case onDelete:
+		return fmt.Sprintf("cloneset %q has %d of %d pods updated, %d held back until deleted", set.Name, s.UpdatedReplicas, replicas, held), true, nil
+	default:
+		return fmt.Sprintf("cloneset %q successfully rolled out to its partition: %d of %d pods updated, %d held back", set.Name, s.UpdatedReplicas, replicas, held), true, nil
+	}
+	if s.Condition(kruise.Progressing).Reason == progressTimedOut.reason {
+		return "", false, fmt.Errorf("cloneset %q exceeded its progress deadline", set.Name)
+	}
+	return waiting + message, false, nil
 }
 
 func podProgress(pod *corev1.Pod) (message string, done bool, err error) {

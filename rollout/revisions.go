@@ -75,7 +75,7 @@ func (p *deploymentPass) createNewSet(size int64) error {
 
 	var err error = specs.ValidateMetadata(s.ReplicaSet).ToAggregate()
 	// A set that its own Deployment would release at once would be made again without end.
-	if err == nil && selectsOnHash(p.d) {
+	if err == nil && specs.SelectsOn(p.d.Spec.Selector, hashLabel) {
 		err = fmt.Errorf("the selector must not test the label %s, which tells revisions apart", hashLabel)
 	}
 	if err != nil {
@@ -85,12 +85,6 @@ func (p *deploymentPass) createNewSet(size int64) error {
 	p.setProgress(progressCreated, fmt.Sprintf("Created new replica set %q", name))
 	p.refreshNewSet()
 	return nil
-}
-
-func selectsOnHash(d *appsv1.Deployment) bool {
-	_, byValue := d.Spec.Selector.MatchLabels[hashLabel]
-	return byValue || slices.ContainsFunc(d.Spec.Selector.MatchExpressions,
-		func(e metav1.LabelSelectorRequirement) bool { return e.Key == hashLabel })
 }
 
 // freeName names the new set, counting a collision for each name that another set has.

@@ -13,8 +13,9 @@ import (
 
 // adopters lists the kinds that take in ownerless objects of a kind.
 var adopters = map[*specs.Kind][]*specs.Kind{
-	specs.Pods:        {specs.ReplicaSets, specs.ReplicationControllers},
-	specs.ReplicaSets: {specs.Deployments},
+	specs.Pods:                {specs.ReplicaSets, specs.ReplicationControllers, specs.CloneSets},
+	specs.ControllerRevisions: {specs.CloneSets},
+	specs.ReplicaSets:         {specs.Deployments},
 }
 
 // Woken lists the objects that need a pass after one changed from before to
@@ -40,7 +41,7 @@ func Woken(view View, before, after specs.Object) []specs.Key {
 		}
 		return keys
 	}
-	if specs.KindOf(after).IsWorkload() {
+	if kind := specs.KindOf(after); kind.IsWorkload() || kind != specs.Pods && after.GetDeletionTimestamp() != nil {
 		keys = append(keys, specs.KeyOf(after))
 	}
 	if upForAdoption(before, after) {

@@ -15,7 +15,7 @@ const DefaultMaxPods = 1000
 
 // Admit turns what a user sent into what is to be stored: it defaults and
 // validates next, and gives it the status and the bookkeeping of old, the stored
-// object that it replaces. old is nil for a new object.
+// object that it replaces. old is nil for a new object. next keeps its version.
 func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []string) {
 	Default(next)
 	inherit(next, old)
@@ -24,6 +24,7 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 	if old == nil {
 		return errs, warnings
 	}
+	old = Convert(old, VersionOf(next))
 	errs = append(errs, KindOf(next).rules.validateUpdate(next, old)...)
 	specChanged := !equality.Semantic.DeepEqual(part(next, "Spec").Interface(), part(old, "Spec").Interface())
 	// A Deployment hands its annotations down to its sets, so they count as spec.

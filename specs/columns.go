@@ -12,7 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"berth/specs/kruise"
 )
 
 // None fills a cell that has no value.
@@ -22,13 +25,15 @@ var (
 	podColumns        = columns("Name,Ready,Status,Restarts,Age", "IP,Node,Nominated Node,Readiness Gates")
 	deploymentColumns = columns("Name,Ready,Up-to-date,Available,Age", "Containers,Images,Selector")
 	setColumns        = columns("Name,Desired,Current,Ready,Age", "Containers,Images,Selector")
+	cloneSetColumns   = columns("Name,Desired,Updated,Updated_Ready,Updated_Available,Ready,Total,Age", "Containers,Images,Selector")
+	revisionColumns   = columns("Name,Controller,Revision,Age", "")
 	eventColumns      = columns("Last Seen,Type,Reason,Object,Message", "Count,Name")
 )
 
 // columns defines a table's columns: those always shown, and those that -o wide adds.
 func columns(always, wide string) (defined []metav1.TableColumnDefinition) {
 	for priority, names := range []string{always, wide} {
-		for name := range strings.SplitSeq(names, ",") {
+		for name := range strings.FieldsFuncSeq(names, func(r rune) bool { return r == ',' }) {
 			column := metav1.TableColumnDefinition{Name: name, Type: "string", Priority: int32(priority)}
 			if name == "Name" {
 				column.Format = "name"
@@ -86,6 +91,22 @@ func replicaRow(meta metav1.ObjectMeta, w Workload, ready int32, now time.Time) 
 	return append([]string{meta.Name, count(*w.Replicas), count(w.Current), count(ready), Age(meta.CreationTimestamp, now)}, w.wideCells()...)
 }
 
+func cloneSetRow(set *kruise.CloneSet, now time.Time) []string {
+	s := set.Status
+	return append([]string{
+		set.Name, count(*set.Spec.Replicas), count(s.UpdatedReplicas), count(s.UpdatedReadyReplicas), count(s.UpdatedAvailableReplicas),
+		count(s.ReadyReplicas), count(s.Replicas), Age(set.CreationTimestamp, now),
+	}, cloneSetWorkload(set).wideCells()...)
+}
+
+func revisionRow(r *appsv1.ControllerRevision, now time.Time) []string {
+	controller := None
+	if owner := metav1.GetControllerOfNoCopy(r); owner != nil {
+		controller = strings.ToLower(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String()) + "/" + owner.Name
+	}
+	return []string{r.Name, controller, strconv.FormatInt(r.Revision, 10), Age(r.CreationTimestamp, now)}
+}
+
 func podRow(pod *corev1.Pod, now time.Time) []string {
 	var ready, restarts int32
 	var lastRestart metav1.Time
@@ -104,8 +125,21 @@ func podRow(pod *corev1.Pod, now time.Time) []string {
 	}
 	return []string{
 		pod.Name, fmt.Sprintf("%d/%d", ready, len(pod.Spec.Containers)), PodSummary(pod), restarted, Age(pod.CreationTimestamp, now),
-		cmp.Or(pod.Status.PodIP, None), cmp.Or(pod.Spec.NodeName, None), None, None,
+		cmp.Or(pod.Status.PodIP, None), cmp.Or(pod.Spec.NodeName, None), None, gatesCell(pod),
 	}
+}
+
+func gatesCell(pod *corev1.Pod) string {
+	open := 0
+	for _, gate := range pod.Spec.ReadinessGates {
+		if PodCondition(pod, gate.ConditionType).Status == corev1.ConditionTrue {
+			open++
+		}
+	}
+	if len(pod.Spec.ReadinessGates) == 0 {
+		return None
+	}
+	return fmt.Sprintf("%d/%d", open, len(pod.Spec.ReadinessGates))
 }
 
 // PodSummary is the one word that says most about a pod: its STATUS column.
@@ -115,6 +149,9 @@ func PodSummary(pod *corev1.Pod) string {
 	}
 	if pod.DeletionTimestamp != nil && !IsTerminal(pod) {
 		return "Terminating"
+	}
+	if why := PodCondition(pod, kruise.InPlaceGate).Reason; why != "" && why != kruise.InPlaceReason {
+		return why // the old container runs on, so its state would not show that the new image cannot be had
 	}
 	running, completed := false, false
 	for _, c := range pod.Status.ContainerStatuses {

@@ -28,7 +28,7 @@ func (k *Kind) Decode(data []byte) (Object, field.ErrorList) {
 	obj := k.New()
 	var c checks
 	c.decode(nil, bytes.TrimSpace(data), reflect.ValueOf(obj).Elem())
-	if got := obj.GetObjectKind().GroupVersionKind(); got != k.GroupVersionKind {
+	if got := obj.GetObjectKind().GroupVersionKind(); got.Kind != k.Kind || !k.serves(got.GroupVersion().String()) {
 		c.add(field.Invalid(field.NewPath("kind"), got.GroupVersion().String()+" "+got.Kind, "must be "+k.APIVersion()+" "+k.Kind))
 	}
 	return obj, c.errs

@@ -21,10 +21,16 @@ import (
 func TemplateHash(template *corev1.PodTemplateSpec, collisions int32) string {
 	lines := flatten(nil, "", reflect.ValueOf(*template))
 	slices.Sort(lines)
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s\n%d", strings.Join(lines, "\n"), collisions))
+	return Digest(fmt.Sprintf("%s\n%d", strings.Join(lines, "\n"), collisions), hashLength)
+}
 
+const hashLength = 10
+
+// Digest boils a text down to at most 13 characters that can be part of a name.
+func Digest(text string, length int) string {
 	const alphabet = "bcdfghjklmnpqrstvwxz2456789" // no vowels, so no words
-	hash := make([]byte, 10)
+	sum := sha256.Sum256([]byte(text))
+	hash := make([]byte, length)
 	n := binary.BigEndian.Uint64(sum[:])
 	for i := range hash {
 		hash[i] = alphabet[n%uint64(len(alphabet))]

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth/specs/kruise"
 )
 
 // Object is a pointer to one of the API types in the table of kinds.
@@ -28,13 +30,18 @@ type Kind struct {
 	schema.GroupVersionKind
 	Resource  string // the plural, as in API paths
 	ShortName string
-	// Diagnostic objects are written by the agent alone and are not worth a commit of their own.
+	// InAll says that "get all" lists the kind.
+	InAll bool
+	// Internal objects are written by the agent alone.
+	Internal bool
+	// Diagnostic objects are internal, and are not worth a commit of their own.
 	Diagnostic bool
 	Columns    []metav1.TableColumnDefinition
 
-	goType     reflect.Type
-	isWorkload bool
-	rules      rules[Object]
+	olderVersions []string
+	goType        reflect.Type
+	isWorkload    bool
+	rules         rules[Object]
 }
 
 // rules is what differs between kinds. A kind leaves out what it does not have.
@@ -42,6 +49,8 @@ type rules[T Object] struct {
 	setDefaults    func(T)
 	validate       func(T) field.ErrorList
 	validateUpdate func(next, old T) field.ErrorList
+	warnings       func(T) []string
+	convert        func(obj T, version string) T
 	workload       func(T) Workload
 	row            func(obj T, now time.Time) []string
 	selectable     func(T) fields.Set
@@ -51,41 +60,52 @@ type rules[T Object] struct {
 var (
 	Pods = define(Kind{
 		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Pod"),
-		Resource:         "pods", ShortName: "po", Columns: podColumns,
+		Resource:         "pods", ShortName: "po", Columns: podColumns, InAll: true,
 	}, rules[*corev1.Pod]{
 		setDefaults: defaultPod, validate: validatePod, validateUpdate: validatePodUpdate,
 		row: podRow, selectable: podFields,
 	})
 	ReplicationControllers = define(Kind{
 		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("ReplicationController"),
-		Resource:         "replicationcontrollers", ShortName: "rc", Columns: setColumns,
+		Resource:         "replicationcontrollers", ShortName: "rc", Columns: setColumns, InAll: true,
 	}, rules[*corev1.ReplicationController]{
 		setDefaults: defaultController, validate: validateController,
 		workload: controllerWorkload, row: controllerRow,
 	})
 	Deployments = define(Kind{
 		GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("Deployment"),
-		Resource:         "deployments", ShortName: "deploy", Columns: deploymentColumns,
+		Resource:         "deployments", ShortName: "deploy", Columns: deploymentColumns, InAll: true,
 	}, rules[*appsv1.Deployment]{
 		setDefaults: defaultDeployment, validate: validateDeployment, validateUpdate: validateDeploymentUpdate,
 		workload: deploymentWorkload, row: deploymentRow,
 	})
 	ReplicaSets = define(Kind{
 		GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("ReplicaSet"),
-		Resource:         "replicasets", ShortName: "rs", Columns: setColumns,
+		Resource:         "replicasets", ShortName: "rs", Columns: setColumns, InAll: true,
 	}, rules[*appsv1.ReplicaSet]{
 		setDefaults: defaultSet, validate: validateSet, validateUpdate: validateSetUpdate,
 		workload: setWorkload, row: setRow,
 	})
+	CloneSets = define(Kind{
+		GroupVersionKind: schema.GroupVersionKind{Group: kruise.Group, Version: kruise.V1Beta1, Kind: "CloneSet"},
+		Resource:         "clonesets", ShortName: "clone", Columns: cloneSetColumns, InAll: true, olderVersions: []string{kruise.V1Alpha1},
+	}, rules[*kruise.CloneSet]{
+		setDefaults: defaultCloneSet, validate: validateCloneSet, validateUpdate: validateCloneSetUpdate, warnings: cloneSetWarnings,
+		convert: (*kruise.CloneSet).In, workload: cloneSetWorkload, row: cloneSetRow,
+	})
+	ControllerRevisions = define(Kind{
+		GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("ControllerRevision"),
+		Resource:         "controllerrevisions", Columns: revisionColumns, Internal: true,
+	}, rules[*appsv1.ControllerRevision]{row: revisionRow})
 	Events = define(Kind{
 		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Event"),
-		Resource:         "events", ShortName: "ev", Columns: eventColumns, Diagnostic: true,
+		Resource:         "events", ShortName: "ev", Columns: eventColumns, Internal: true, Diagnostic: true,
 	}, rules[*corev1.Event]{row: eventRow, selectable: eventFields})
 )
 
 // Kinds lists every kind, in the order that "get all" prints them.
 func Kinds() []*Kind {
-	return []*Kind{Pods, ReplicationControllers, Deployments, ReplicaSets, Events}
+	return []*Kind{Pods, ReplicationControllers, Deployments, ReplicaSets, CloneSets, ControllerRevisions, Events}
 }
 
 // define completes a row, so that its rules can be called on any Object of its kind.
@@ -104,6 +124,8 @@ func define[T Object](kind Kind, typed rules[T]) *Kind {
 			}
 			return typed.validateUpdate(next.(T), old.(T))
 		},
+		warnings:   erase(typed.warnings),
+		convert:    func(obj Object, version string) Object { return typed.convert(obj.(T), version) },
 		workload:   erase(typed.workload),
 		row:        func(obj Object, now time.Time) []string { return typed.row(obj.(T), now) },
 		selectable: erase(typed.selectable),
@@ -111,7 +133,7 @@ func define[T Object](kind Kind, typed rules[T]) *Kind {
 	return &kind
 }
 
-func erase[T Object, Result field.ErrorList | Workload | fields.Set](rule func(T) Result) func(Object) Result {
+func erase[T Object, Result field.ErrorList | []string | Workload | fields.Set](rule func(T) Result) func(Object) Result {
 	return func(obj Object) (result Result) {
 		if rule != nil {
 			result = rule(obj.(T))
@@ -140,7 +162,7 @@ func KindOf(obj Object) *Kind {
 
 // KindFor returns the row with the given apiVersion and kind.
 func KindFor(apiVersion, kind string) (*Kind, bool) {
-	return findKind(func(k *Kind) bool { return k.Kind == kind && k.APIVersion() == apiVersion })
+	return findKind(func(k *Kind) bool { return k.Kind == kind && k.serves(apiVersion) })
 }
 
 // KindNamed returns the row that a user means by a word such as "deploy",
@@ -148,8 +170,8 @@ func KindFor(apiVersion, kind string) (*Kind, bool) {
 func KindNamed(word string) (*Kind, bool) {
 	name, group, _ := strings.Cut(strings.ToLower(word), ".")
 	return findKind(func(k *Kind) bool {
-		return slices.Contains([]string{k.Resource, k.Singular(), k.ShortName}, name) &&
-			slices.Contains([]string{"", k.Group, k.Version + "." + k.Group}, group)
+		return name != "" && slices.Contains([]string{k.Resource, k.Singular(), k.ShortName}, name) && (group == "" || group == k.Group ||
+			slices.ContainsFunc(k.Versions(), func(version string) bool { return group == version+"."+k.Group }))
 	})
 }
 

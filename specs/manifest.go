@@ -89,7 +89,7 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 		r.Problems = append(r.Problems, place.Says("metadata.namespace", err.Error()))
 		namespace = head.Metadata.Namespace
 	}
-	data = authored(data, kind, namespace)
+	data = authored(data, head.TypeMeta, namespace)
 	obj, errs := kind.Decode(data)
 	Default(obj)
 	if r.NamesOnly {
@@ -136,10 +136,10 @@ var serverMetadata = []string{
 }
 
 // authored reduces a document to what a user can decide, and fills in its type and namespace.
-func authored(data json.RawMessage, kind *Kind, namespace string) json.RawMessage {
+func authored(data json.RawMessage, meta metav1.TypeMeta, namespace string) json.RawMessage {
 	return edit(data, func(doc members) {
 		delete(doc, "status")
-		doc["apiVersion"], doc["kind"] = quote(kind.APIVersion()), quote(kind.Kind)
+		doc["apiVersion"], doc["kind"] = quote(meta.APIVersion), quote(meta.Kind)
 		doc["metadata"] = edit(doc["metadata"], func(metadata members) {
 			for _, name := range serverMetadata {
 				delete(metadata, name)
@@ -149,7 +149,7 @@ func authored(data json.RawMessage, kind *Kind, namespace string) json.RawMessag
 			}
 			metadata["annotations"] = edit(metadata["annotations"], func(annotations members) {
 				delete(annotations, LastAppliedAnnotation)
-				if kind == Deployments {
+				if meta.Kind == Deployments.Kind {
 					delete(annotations, RevisionAnnotation)
 				}
 			})

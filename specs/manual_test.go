@@ -30,7 +30,7 @@ func TestTheManualListsEveryTreatment(t *testing.T) {
 
 	actual := map[string][]string{}
 	for _, kind := range Kinds() {
-		if !kind.Diagnostic {
+		if !kind.Internal {
 			actual["Run"] = append(actual["Run"], kind.Kind)
 		}
 	}

@@ -33,9 +33,13 @@ func Merge(current Object, manifest Manifest) (Object, error) {
 }
 
 func mergeThreeWays(current, wanted Object, modified []byte) ([]byte, error) {
-	live, err := json.Marshal(current)
+	live, err := json.Marshal(Convert(current, VersionOf(wanted)))
 	if err != nil {
 		return nil, err
+	}
+	if VersionOf(AsApplied(current)) != VersionOf(wanted) {
+		// The last manifest had these fields in other places, so the merge could not tell which are to go.
+		live = editAt(live, []string{"spec"}, func(spec members) { delete(spec, "updateStrategy") })
 	}
 	schema, err := strategicpatch.NewPatchMetaFromStruct(current)
 	if err != nil {

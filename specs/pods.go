@@ -27,9 +27,15 @@ func IsTerminal(pod *corev1.Pod) bool {
 
 // IsReady reports whether a pod's Ready condition is true.
 func IsReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+	return PodCondition(pod, corev1.PodReady).Status == corev1.ConditionTrue
+}
+
+// PodCondition returns a pod's condition of a type, which is empty if there is none.
+func PodCondition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
+	if i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind }); i >= 0 {
+		return pod.Status.Conditions[i]
+	}
+	return corev1.PodCondition{}
 }
 
 // IsTokenVolume reports whether a volume is the API token that a cluster adds

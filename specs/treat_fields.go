@@ -34,6 +34,7 @@ var podFieldRules = map[string]fieldRule{
 	"hostNetwork":                   {treatment: supported},
 	"hostname":                      {treatment: supported},
 	"os":                            {treatment: supported},
+	"readinessGates":                {treatment: supported},
 	"restartPolicy":                 {treatment: supported},
 	"terminationGracePeriodSeconds": {treatment: supported},
 	"volumes":                       {treatment: opened},

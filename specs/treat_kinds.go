@@ -32,6 +32,7 @@ var otherKinds = map[string]kindRule{
 	"CSIDriver":                      meaningless,
 	"ClusterRole":                    meaningless,
 	"ClusterRoleBinding":             meaningless,
+	"ControllerRevision":             meaningless,
 	"CustomResourceDefinition":       meaningless,
 	"Event":                          meaningless,
 	"IngressClass":                   meaningless,
@@ -57,7 +58,9 @@ var otherKinds = map[string]kindRule{
 	"ResourceQuota":                  {warned, "its limits will not be enforced"},
 	"MutatingWebhookConfiguration":   noController,
 	"ValidatingWebhookConfiguration": noController,
-	"CloneSet":                       otherWorkload,
+	"AdvancedCronJob":                otherWorkload,
+	"BroadcastJob":                   otherWorkload,
+	"UnitedDeployment":               otherWorkload,
 	"CronJob":                        otherWorkload,
 	"DaemonSet":                      otherWorkload,
 	"DeploymentConfig":               otherWorkload,
@@ -87,7 +90,7 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 	}
 
 	version, err := schema.ParseGroupVersion(meta.APIVersion)
-	_, ourGroup := findKind(func(k *Kind) bool { return k.Group == version.Group })
+	_, ourGroup := findKind(func(k *Kind) bool { return k.Group == version.Group && k != CloneSets }) // Kruise has many more kinds
 	kind, ourName := findKind(func(k *Kind) bool { return k.Kind == meta.Kind })
 	switch {
 	case ourName && meta.APIVersion == "":

@@ -25,7 +25,7 @@ var (
 func Validate(obj Object) (errs field.ErrorList, warnings []string) {
 	errs = append(ValidateMetadata(obj), KindOf(obj).rules.validate(obj)...)
 	refused, warnings := treat(obj)
-	return append(errs, refused...), warnings
+	return append(errs, refused...), append(warnings, KindOf(obj).rules.warnings(obj)...)
 }
 
 // ValidateMetadata checks an object's name, namespace, labels, annotations and owners.
@@ -69,13 +69,20 @@ func oneOf[T ~string](c *checks, path *field.Path, value T, allowed ...T) {
 func validateDeployment(d *appsv1.Deployment) field.ErrorList {
 	var c checks
 	c.workload(deploymentWorkload(d))
-	c.atLeast(specPath.Child("revisionHistoryLimit"), int64(*d.Spec.RevisionHistoryLimit), 0)
-	if deadline := *d.Spec.ProgressDeadlineSeconds; deadline <= max(d.Spec.MinReadySeconds, 0) {
-		c.add(field.Invalid(specPath.Child("progressDeadlineSeconds"), deadline, "must be more than minReadySeconds"))
-	}
+	c.history(*d.Spec.RevisionHistoryLimit, d.Spec.ProgressDeadlineSeconds, d.Spec.MinReadySeconds)
 	c.strategy(specPath.Child("strategy"), d.Spec.Strategy)
 	return c.errs
 }
+
+// history checks the fields that every workload with rollouts has.
+func (c *checks) history(limit int32, deadline *int32, minReadySeconds int32) {
+	c.atLeast(specPath.Child("revisionHistoryLimit"), int64(limit), 0)
+	if deadline != nil && *deadline <= max(minReadySeconds, 0) {
+		c.add(field.Invalid(specPath.Child("progressDeadlineSeconds"), *deadline, "must be more than minReadySeconds"))
+	}
+}
+
+const noPodCouldBeReplaced = "cannot be 0 when maxSurge is 0: no pod could ever be replaced"
 
 func (c *checks) strategy(path *field.Path, strategy appsv1.DeploymentStrategy) {
 	oneOf(c, path.Child("type"), strategy.Type, appsv1.RecreateDeploymentStrategyType, appsv1.RollingUpdateDeploymentStrategyType)
@@ -91,7 +98,7 @@ func (c *checks) strategy(path *field.Path, strategy appsv1.DeploymentStrategy) 
 			c.add(field.Invalid(path.Child("maxUnavailable"), limit.StrVal, "must be 100% or less"))
 		}
 		if surge == 0 && unavailable == 0 {
-			c.add(field.Invalid(path.Child("maxUnavailable"), limit, "cannot be 0 when maxSurge is 0: no pod could ever be replaced"))
+			c.add(field.Invalid(path.Child("maxUnavailable"), limit, noPodCouldBeReplaced))
 		}
 	}
 }

@@ -6,11 +6,12 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth/specs/kruise"
 )
 
 func validatePod(pod *corev1.Pod) field.ErrorList {
@@ -25,10 +26,7 @@ func validatePod(pod *corev1.Pod) field.ErrorList {
 func validatePodUpdate(next, old *corev1.Pod) field.ErrorList {
 	allowed := old.Spec.DeepCopy()
 	allowed.Tolerations = next.Spec.Tolerations
-	for i := range min(len(allowed.Containers), len(next.Spec.Containers)) {
-		allowed.Containers[i].Image = next.Spec.Containers[i].Image
-	}
-	if !equality.Semantic.DeepEqual(*allowed, next.Spec) {
+	if !DifferOnlyInImages(allowed, &next.Spec) {
 		return field.ErrorList{field.Forbidden(specPath,
 			"only the images and tolerations of an existing pod can change; delete the pod first, or use a Deployment")}
 	}
@@ -57,6 +55,11 @@ func (c *checks) podSpec(path *field.Path, spec *corev1.PodSpec) {
 	}
 	if spec.OS != nil {
 		oneOf(c, path.Child("os", "name"), spec.OS.Name, corev1.Linux)
+	}
+	for i, gate := range spec.ReadinessGates {
+		if gate.ConditionType != kruise.InPlaceGate {
+			c.add(field.Forbidden(path.Child("readinessGates").Index(i), fmt.Sprintf("nothing here would ever set the condition %q", gate.ConditionType)))
+		}
 	}
 	volumes := sets.New[string]()
 	for i, volume := range spec.Volumes {

@@ -6,10 +6,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth/specs/kruise"
 )
 
 // Annotations that Kubernetes' tools read and write.
 const (
+	RestartedAtAnnotation = "kubectl.kubernetes.io/restartedAt"
 	RevisionAnnotation    = "deployment.kubernetes.io/revision"
 	LastAppliedAnnotation = corev1.LastAppliedConfigAnnotation
 )
@@ -22,7 +25,7 @@ type Workload struct {
 	Template        *corev1.PodTemplateSpec
 	MinReadySeconds int32
 	Current         int32 // status.replicas
-	Paused          *bool // nil for a kind that cannot be paused
+	Paused          *bool // nil for one that cannot be paused
 }
 
 // WorkloadOf returns the workload view of an object, if its kind has one.
@@ -62,4 +65,12 @@ func setWorkload(s *appsv1.ReplicaSet) Workload {
 func controllerWorkload(c *corev1.ReplicationController) Workload {
 	selector := &metav1.LabelSelector{MatchLabels: c.Spec.Selector}
 	return Workload{c.Spec.Replicas, selector, c.Spec.Template, c.Spec.MinReadySeconds, c.Status.Replicas, nil}
+}
+
+func cloneSetWorkload(s *kruise.CloneSet) Workload {
+	w := Workload{s.Spec.Replicas, s.Spec.Selector, &s.Spec.Template, s.Spec.MinReadySeconds, s.Status.Replicas, nil}
+	if _, pace := s.Rolling(); pace != nil {
+		w.Paused = &pace.Paused
+	}
+	return w
 }

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"berth/rollout"
 	"berth/specs"
 	"berth/store"
 )
@@ -41,9 +42,10 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 		}
 	}
 	errs, warnings := specs.Admit(next, record.Object, s.MaxPods)
-	if len(errs) > 0 {
+	if errs = append(errs, rollout.CheckPodsToDelete(tx, next, record.Object)...); len(errs) > 0 {
 		return written{}, invalid(key, errs)
 	}
+	next = specs.Convert(next, key.Kind.Version)
 	w := written{next, Configured, append(warnings, dropMissingOwners(tx, next)...)}
 	switch {
 	case !exists && key.Kind == specs.Pods && tx.Count(specs.Pods) >= s.MaxPods:

@@ -270,3 +270,19 @@ func TestLogs(t *testing.T) {
 		s.get(pods+"/p/log?previous=true", "last")
 	})
 }
+
+func TestACloneSetIsServedInBothVersions(t *testing.T) {
+	withServer(t, func(s *server) {
+		const alpha, beta = "/apis/apps.kruise.io/v1alpha1/namespaces/default/clonesets", "/apis/apps.kruise.io/v1beta1/namespaces/default/clonesets"
+		set := strings.NewReplacer("apps/v1", "apps.kruise.io/v1alpha1", "Deployment", "CloneSet").Replace(web)
+		s.want("POST", beta, plain, set, 400, "must be apps.kruise.io/v1beta1, as in the URL")
+		s.want("POST", alpha, plain, set, 201, `"updateStrategy":{"type":"ReCreate","partition":0`)
+		s.want("PATCH", alpha+"/web", merge, `{"spec": {"updateStrategy": {"partition": 2}}}`, 200, `"type":"ReCreate","partition":2`)
+		s.want("GET", beta+"/web", "", "", 200, `"rollingUpdate":{"podUpdatePolicy":"ReCreate","partition":2`, `"generation":2`)
+		s.want("PATCH", beta+"/web", merge, `{"spec": {"updateStrategy": {"partition": 3}}}`, 422, "it goes under updateStrategy.rollingUpdate")
+		s.want("PATCH", alpha+"/web/scale", merge, `{"spec": {"replicas": 2}}`, 200, `"selector":"app=web"`)
+		s.want("GET", alpha, "", "", 200, `"kind":"CloneSetList","apiVersion":"apps.kruise.io/v1alpha1"`, `"type":"ReCreate","partition":2`)
+		s.want("GET", alpha+"?watch=1&timeoutSeconds=1", "", "", 200, `"type":"ReCreate","partition":2`)
+		s.want("POST", "/apis/apps/v1/namespaces/default/controllerrevisions", plain, "{}", 405)
+	})
+}

@@ -51,7 +51,10 @@ func (s *server) apply(c call) error {
 		for _, manifest := range reader.Manifests {
 			w, err := s.applyOne(tx, manifest)
 			problems = append(problems, problemsIn(manifest.Place, err)...)
-			result := Applied[specs.Object]{Outcome: w.outcome, Object: w.object}
+			if err != nil {
+				continue
+			}
+			result := Applied[specs.Object]{Outcome: w.outcome, Object: specs.AsApplied(w.object)}
 			for _, warning := range w.warnings {
 				result.Warnings = append(result.Warnings, manifest.Place.Says("", warning).String())
 			}

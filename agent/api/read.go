@@ -74,7 +74,7 @@ func (s *server) get(c call) error {
 	case c.wantsTable():
 		send(c, http.StatusOK, c.table(record.Object.GetResourceVersion(), record.Object))
 	default:
-		send(c, http.StatusOK, record.Object)
+		send(c, http.StatusOK, c.versioned(record.Object))
 	}
 	return nil
 }
@@ -97,8 +97,11 @@ func (c call) sendList(version string, objects []specs.Object) {
 		send(c, http.StatusOK, c.table(version, objects...))
 		return
 	}
+	for i, obj := range objects {
+		objects[i] = c.versioned(obj)
+	}
 	send(c, http.StatusOK, List[specs.Object]{
-		TypeMeta: metav1.TypeMeta{APIVersion: c.key.Kind.APIVersion(), Kind: c.key.Kind.Kind + "List"},
+		TypeMeta: metav1.TypeMeta{APIVersion: c.apiVersion(), Kind: c.key.Kind.Kind + "List"},
 		Metadata: metav1.ListMeta{ResourceVersion: version}, Items: objects,
 	})
 }
@@ -130,7 +133,7 @@ func (c call) table(version string, objects ...specs.Object) table {
 		switch include {
 		case metav1.IncludeNone:
 		case metav1.IncludeObject:
-			r.Object = obj
+			r.Object = c.versioned(obj)
 		default:
 			r.Object = &metav1.PartialObjectMetadata{
 				TypeMeta:   metav1.TypeMeta{APIVersion: meta, Kind: "PartialObjectMetadata"},

@@ -13,6 +13,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"berth/agent/pod"
@@ -47,6 +48,8 @@ type call struct {
 	http.ResponseWriter
 	*http.Request
 	key specs.Key
+	// version is the one in which objects are read and sent.
+	version string
 }
 
 // verbs maps a path's methods to their handlers. A handler that returns an error has sent nothing.
@@ -55,41 +58,51 @@ type verbs map[string]func(call) error
 // New returns the API.
 func New(parts Parts) http.Handler {
 	s, mux := &server{parts}, http.NewServeMux()
-	route := func(path string, kind *specs.Kind, handlers verbs) {
-		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
-			c := call{w, r, specs.Key{Kind: kind, Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}}
-			if err := handlers.serve(c); err != nil {
-				status := StatusOf(err)
-				send(c, int(status.Code), status)
-			}
-		})
-	}
 	for _, kind := range specs.Kinds() {
-		all := Root(kind) + "/namespaces/{namespace}/" + kind.Resource
-		one := all + "/{name}"
-		route(Root(kind)+"/"+kind.Resource, kind, verbs{"GET": s.list})
-		if kind.Diagnostic {
-			route(all, kind, verbs{"GET": s.list})
-			route(one, kind, verbs{"GET": s.get})
-			continue
-		}
-		route(all, kind, verbs{"GET": s.list, "POST": s.create, "DELETE": s.deleteAll})
-		route(one, kind, verbs{"GET": s.get, "PUT": s.replace, "PATCH": s.patch, "DELETE": s.delete})
-		route(one+"/status", kind, verbs{"GET": s.get})
-		if kind.IsWorkload() {
-			route(one+"/scale", kind, verbs{"GET": s.getScale, "PUT": s.writeScale, "PATCH": s.writeScale})
-		}
-		if kind == specs.Pods {
-			route(one+"/log", kind, verbs{"GET": s.logs})
+		for _, version := range kind.Versions() {
+			for path, handlers := range s.routesOf(kind) {
+				mux.Handle(rootOf(kind, version)+path, handlers.on(kind, version))
+			}
 		}
 	}
-	route(ApplyPath, nil, verbs{"POST": s.apply})
-	route(ImagesPath, nil, verbs{"GET": s.listImages})
-	route(ImportPath, nil, verbs{"POST": s.importImages})
-	route(PullPath, nil, verbs{"POST": s.pullImage})
-	route(VersionPath, nil, verbs{"GET": s.version})
-	route("/", nil, nil)
+	for path, handlers := range map[string]verbs{
+		ApplyPath: {"POST": s.apply}, VersionPath: {"GET": s.version}, "/": nil,
+		ImagesPath: {"GET": s.listImages}, ImportPath: {"POST": s.importImages}, PullPath: {"POST": s.pullImage},
+	} {
+		mux.Handle(path, handlers.on(nil, ""))
+	}
 	return mux
+}
+
+// routesOf returns a kind's paths, below its root.
+func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
+	all := "/namespaces/{namespace}/" + kind.Resource
+	one := all + "/{name}"
+	routes := map[string]verbs{"/" + kind.Resource: {"GET": s.list}, all: {"GET": s.list}, one: {"GET": s.get}}
+	if !kind.Diagnostic {
+		routes[all]["DELETE"], routes[one]["DELETE"] = s.deleteAll, s.delete
+	}
+	if !kind.Internal {
+		routes[all]["POST"], routes[one]["PUT"], routes[one]["PATCH"] = s.create, s.replace, s.patch
+		routes[one+"/status"] = verbs{"GET": s.get}
+	}
+	if kind.IsWorkload() {
+		routes[one+"/scale"] = verbs{"GET": s.getScale, "PUT": s.writeScale, "PATCH": s.writeScale}
+	}
+	if kind == specs.Pods {
+		routes[one+"/log"] = verbs{"GET": s.logs}
+	}
+	return routes
+}
+
+func (v verbs) on(kind *specs.Kind, version string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		c := call{w, r, specs.Key{Kind: kind, Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}, version}
+		if err := v.serve(c); err != nil {
+			status := StatusOf(err)
+			send(c, int(status.Code), status)
+		}
+	}
 }
 
 func (v verbs) serve(c call) error {
@@ -103,11 +116,20 @@ func (v verbs) serve(c call) error {
 }
 
 // Root is the path under which a kind's group and version are served.
-func Root(kind *specs.Kind) string {
+func Root(kind *specs.Kind) string { return rootOf(kind, kind.Version) }
+
+func rootOf(kind *specs.Kind, version string) string {
 	if kind.Group == "" {
-		return "/api/" + kind.Version
+		return "/api/" + version
 	}
-	return "/apis/" + kind.APIVersion()
+	return "/apis/" + kind.Group + "/" + version
+}
+
+// versioned returns an object in the version of the request's path.
+func (c call) versioned(obj specs.Object) specs.Object { return specs.Convert(obj, c.version) }
+
+func (c call) apiVersion() string {
+	return schema.GroupVersion{Group: c.key.Kind.Group, Version: c.version}.String()
 }
 
 func failure(code int32, reason metav1.StatusReason, message string) *apierrors.StatusError {

@@ -87,7 +87,7 @@ func (c call) sendChange(f filter, change store.Change) error {
 	if c.wantsTable() {
 		return stream(c, WatchEvent[table]{event.Type, c.table(event.Object.GetResourceVersion(), event.Object)})
 	}
-	return stream(c, event)
+	return stream(c, WatchEvent[specs.Object]{event.Type, c.versioned(event.Object)})
 }
 
 // number reads a query parameter that is 0 if absent.

@@ -34,6 +34,9 @@ func (c call) decode(data []byte) (specs.Object, error) {
 			return specs.IsUnknownField(err)
 		})
 	}
+	if len(errs) == 0 && specs.VersionOf(obj) != c.version {
+		errs = append(errs, field.Invalid(field.NewPath("apiVersion"), specs.VersionOf(obj), "must be "+c.apiVersion()+", as in the URL"))
+	}
 	if len(errs) > 0 {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("this is not a valid %s: %v", c.key.Kind.Kind, errs.ToAggregate()))
 	}
@@ -122,7 +125,7 @@ func (s *server) patch(c call) error {
 		return err
 	}
 	obj, err := s.change(c, func(stored specs.Object) (specs.Object, error) {
-		patched, err := patch(stored)
+		patched, err := patch(c.versioned(stored))
 		if err != nil {
 			return nil, err
 		}
@@ -149,7 +152,7 @@ func (c call) patcher() (func(specs.Patchable) ([]byte, error), error) {
 
 func (c call) answer(code int, obj specs.Object, err error) error {
 	if err == nil {
-		send(c, code, obj)
+		send(c, code, c.versioned(obj))
 	}
 	return err
 }

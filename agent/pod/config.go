@@ -25,6 +25,7 @@ func (w *worker) configure(s *slot) (Config, error) {
 		Note: Note{
 			Pod: keepsake(w.pod), Container: s.spec.Name,
 			Image: s.spec.Image, ImageID: s.image.repository + "@" + image.Digest, StopSignal: image.StopSignal,
+			Metadata: metadataUsed(w.pod, s.spec),
 		},
 	}
 	if s.run != nil {

@@ -78,7 +78,7 @@ func (w *worker) syncLabels(ctx context.Context) bool {
 	for id, c := range w.containers {
 		want := containerLabels(w.pod, c.Note.Container)
 		edit := editBetween(c.Labels, want)
-		if len(edit) == 0 && maps.Equal(c.Note.Pod.Labels, w.pod.Labels) && maps.Equal(c.Note.Pod.Annotations, w.pod.Annotations) {
+		if len(edit) == 0 && c.Note.Pod.Generation == w.pod.Generation && maps.Equal(c.Note.Pod.Labels, w.pod.Labels) && maps.Equal(c.Note.Pod.Annotations, w.pod.Annotations) {
 			continue
 		}
 		note := *c.Note

@@ -83,6 +83,8 @@ type Note struct {
 	Image      string      `json:"image"` // as the pod's spec gave it
 	ImageID    string      `json:"imageID"`
 	StopSignal string      `json:"stopSignal"`
+	// Metadata sums up what the container took from its pod's labels and annotations.
+	Metadata string `json:"metadata,omitempty"`
 	// Started is set before the process is started. A container without it has
 	// never run, and one with it is never run again, whatever became of its process.
 	Started *time.Time `json:"started,omitempty"`

@@ -14,7 +14,14 @@ const stableAfter = 10 * time.Minute
 func (w *worker) advance(ctx context.Context, s *slot) {
 	if s.run.mayBeAlive() {
 		// The new image is on disk before the old container is touched. A stop that has begun is seen through.
-		if !s.run.stopBegan.IsZero() || s.outdated() && w.imageReady(ctx, s) {
+		switch {
+		case !s.run.stopBegan.IsZero():
+			w.stop(ctx, s, w.gracePeriod())
+		case !w.superseded(s): // it may have been, until a rollback
+			s.image.forget()
+			s.waiting = nil
+		case w.imageReady(ctx, s):
+			s.waiting = nil
 			w.stop(ctx, s, w.gracePeriod())
 		}
 		return

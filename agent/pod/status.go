@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"berth/specs"
+	"berth/specs/kruise"
 )
 
 // report tells the agent the pod's status if it has changed. certain says that
@@ -25,7 +26,8 @@ func (w *worker) report(ctx context.Context, certain bool) {
 	if equality.Semantic.DeepEqual(status, w.last.Status) {
 		return
 	}
-	if !specs.IsReady(&corev1.Pod{Status: w.last.Status}) {
+	// An update in place starts minReadySeconds over, even one that restarted nothing.
+	if !specs.IsReady(&corev1.Pod{Status: w.last.Status}) || kruise.IsUpdating(w.pod) && status.ObservedGeneration != w.last.Status.ObservedGeneration {
 		w.last.ReadySince = now.Elapsed // it has a meaning only while the pod is ready
 	}
 	w.last.Status = status
@@ -81,9 +83,17 @@ func (w *worker) status(now specs.Now, certain bool) corev1.PodStatus {
 		}
 		status.Conditions = append(status.Conditions, c)
 	}
+	ready, whyNot, detail := len(unready) == 0, reason, message
+	if w.hasInPlaceGate() {
+		closed, obstacle := w.inPlaceGate()
+		add(kruise.InPlaceGate, closed == "", closed, obstacle)
+		if ready && closed != "" {
+			ready, whyNot, detail = false, "ReadinessGatesNotReady", "the pod is being updated in place"
+		}
+	}
 	add(corev1.PodReadyToStartContainers, w.sandbox != nil && !ended, "", "")
 	add(corev1.PodInitialized, true, "", "")
-	add(corev1.PodReady, len(unready) == 0, reason, message)
+	add(corev1.PodReady, ready, whyNot, detail)
 	add(corev1.ContainersReady, len(unready) == 0, reason, message)
 	add(corev1.PodScheduled, true, "", "")
 	return status

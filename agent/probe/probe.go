@@ -70,7 +70,11 @@ func (p Prober) Run(ctx context.Context) {
 			countFrom = began.Add(period)
 			p.Failed(err)
 		}
-		timer.Reset(interval - time.Since(began))
+		if err != nil && !p.Ready && interval == period && p.Spec.Exec == nil {
+			// Replicas that recover together are then seen to. Commands cost too much to be run all at once.
+			began = began.Truncate(period)
+		}
+		timer.Reset(min(interval-time.Since(began), interval))
 		interval = min(interval+interval/2, period)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"berth/agent/client"
 	"berth/rollout"
 	"berth/specs"
+	"berth/specs/kruise"
 )
 
 func describeCommand() *cli.Command {
@@ -48,6 +49,11 @@ func (s *session) describe(obj specs.Object) error {
 			page.pod(obj)
 		case *appsv1.Deployment:
 			page.deployment(obj, dependents)
+		case *kruise.CloneSet:
+			page.cloneSet(obj, dependents)
+		case *appsv1.ControllerRevision:
+			page.field("Revision", fmt.Sprint(obj.Revision))
+			page.template(specs.TemplateOf(obj))
 		case *corev1.Event:
 			page.field("Message", obj.Message)
 		default:

@@ -53,6 +53,10 @@ type list struct {
 
 // print prints objects in a format other than a table. single asks for the one object without a list around it.
 func (f format) print(s *session, objects []specs.Object, single bool) error {
+	objects = slices.Clone(objects)
+	for i, obj := range objects {
+		objects[i] = s.inVersionMeant(obj)
+	}
 	switch {
 	case f.name == "name":
 		for _, obj := range objects {
@@ -63,6 +67,18 @@ func (f format) print(s *session, objects []specs.Object, single bool) error {
 		return printValue(s, f, objects[0])
 	}
 	return printValue(s, f, &list{APIVersion: "v1", Kind: "List", Items: append([]specs.Object{}, objects...)})
+}
+
+// inVersionMeant returns an object in the version that the command line names, as in
+// clonesets.v1alpha1.apps.kruise.io, or else in that of the manifest that was last applied.
+func (s *session) inVersionMeant(obj specs.Object) specs.Object {
+	kind := specs.KindOf(obj)
+	for _, version := range kind.Versions() {
+		if strings.Contains(strings.Join(s.Args().Slice(), " "), "."+version+"."+kind.Group) {
+			return specs.Convert(obj, version)
+		}
+	}
+	return specs.AsApplied(obj)
 }
 
 func printValue[T any](s *session, f format, value T) error {

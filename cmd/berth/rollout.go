@@ -8,11 +8,13 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v2"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"berth/agent/client"
 	"berth/rollout"
 	"berth/specs"
+	"berth/specs/kruise"
 )
 
 func rolloutCommand() *cli.Command {
@@ -20,9 +22,10 @@ func rolloutCommand() *cli.Command {
 		return &cli.Int64Flag{Name: name, Usage: usage, DefaultText: "none"}
 	}
 	sub := func(name, usage string, run func(*session, specs.Object) error, flags ...cli.Flag) *cli.Command {
+		example := map[string]string{"promote": "cloneset/web --partition=50%"}[name]
 		return &cli.Command{
 			Name: name, Usage: usage, UsageText: "berth rollout " + name + " TYPE/NAME... [options]",
-			Description: "berth rollout " + name + " deployment/web", Flags: targetFlags(flags...),
+			Description: "berth rollout " + name + " " + cmp.Or(example, "deployment/web"), Flags: targetFlags(flags...),
 			Action: action(func(s *session) error {
 				return s.each(s.Args().Slice(), false, func(obj specs.Object) error {
 					if !rollout.HasRevisions(obj) {
@@ -34,7 +37,7 @@ func rolloutCommand() *cli.Command {
 		}
 	}
 	return &cli.Command{
-		Name: "rollout", Usage: "Follow, undo, pause or restart a rollout",
+		Name: "rollout", Usage: "Follow, undo, pause, promote or restart a rollout",
 		Subcommands: []*cli.Command{
 			sub("status", "Wait until a rollout has finished, or has missed its deadline", rolloutStatus,
 				&cli.BoolFlag{Name: "watch", Aliases: []string{"w"}, Value: true, Usage: "wait for the outcome"},
@@ -43,6 +46,8 @@ func rolloutCommand() *cli.Command {
 			sub("undo", "Go back to an earlier revision", rolloutUndo, revision("to-revision", "go to revision `N`, not the previous one"), dryRunFlag()),
 			sub("pause", "Hold back template changes", editor("paused", func(obj specs.Object) (specs.Object, error) { return rollout.SetPaused(obj, true) })),
 			sub("resume", "Let a paused rollout go on", editor("resumed", func(obj specs.Object) (specs.Object, error) { return rollout.SetPaused(obj, false) })),
+			sub("promote", "Lower a CloneSet's partition, so that more pods are updated", rolloutPromote, dryRunFlag(),
+				&cli.StringFlag{Name: "partition", Value: "0", Usage: "still hold back `N` pods, or a percentage of them"}),
 			sub("restart", "Replace every pod, by a rollout", editor("restarted", func(obj specs.Object) (specs.Object, error) { return rollout.Restart(obj, time.Now()) })),
 		},
 	}
@@ -62,11 +67,25 @@ func rolloutStatus(s *session, obj specs.Object) error {
 	if s.Bool("watch") {
 		return s.awaitRollout(obj, s.Int64("revision"), s.say)
 	}
-	message, _, err := rollout.Progress(obj, s.Int64("revision"))
+	message, _, err := s.progress(obj, s.Int64("revision"))
 	if err == nil {
 		s.say(message)
 	}
 	return err
+}
+
+// progress is rollout.Progress. A CloneSet does not carry its revision's number, so that is looked up.
+func (s *session) progress(obj specs.Object, revision int64) (message string, done bool, err error) {
+	if set, ok := obj.(*kruise.CloneSet); ok && revision > 0 && set.Status.ObservedGeneration >= set.Generation {
+		release, err := s.release(obj, revision)
+		if err != nil {
+			return "", false, err
+		}
+		if release.Name != set.Status.UpdateRevision {
+			return "", false, fmt.Errorf("desired revision (%d) is different from the running revision (%s)", revision, set.Status.UpdateRevision)
+		}
+	}
+	return rollout.Progress(obj, revision)
 }
 
 // awaitRollout tells each step of an object's progress until it is done or has failed.
@@ -79,7 +98,7 @@ func (s *session) awaitRollout(obj specs.Object, revision int64, tell func(strin
 		if len(changes) == 0 || changes[0].Type == watch.Deleted {
 			break
 		}
-		message, done, err := rollout.Progress(changes[0].Object, revision)
+		message, done, err := s.progress(changes[0].Object, revision)
 		if err != nil {
 			return err
 		}
@@ -143,5 +162,26 @@ func rolloutUndo(s *session, obj specs.Object) error {
 		s.done(fmt.Sprintf("%s skipped rollback (%v)", specs.Ref(obj), err))
 		return nil
 	}
+	if n := rollout.Stranded(obj); err == nil && n > 0 {
+		s.warn(fmt.Sprintf("the partition keeps up to %d pod(s) on the abandoned revision; replace them with 'berth rollout promote %s -n %s'",
+			n, specs.Ref(obj), obj.GetNamespace()))
+	}
 	return err
+}
+
+func rolloutPromote(s *session, obj specs.Object) error {
+	partition := intstr.Parse(s.String("partition"))
+	promoted, changed, err := s.agent.Edit(s.ctx, specs.KeyOf(obj), func(obj specs.Object) (specs.Object, error) { return rollout.Promote(obj, partition) })
+	if err != nil {
+		return err
+	}
+	if changed {
+		s.done(specs.Ref(obj) + " promoted")
+	} else {
+		s.done(fmt.Sprintf("%s skipped promotion (the partition is %s already)", specs.Ref(obj), &partition))
+	}
+	if w, _ := specs.WorkloadOf(promoted); *w.Paused {
+		s.warn(fmt.Sprintf("no pod is updated until 'berth rollout resume %s -n %s'", specs.Ref(obj), obj.GetNamespace()))
+	}
+	return nil
 }

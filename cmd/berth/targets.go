@@ -77,7 +77,7 @@ func (s *session) targetsByType(types string, names []string) (t targets, err er
 	var kinds []*specs.Kind
 	for word := range strings.SplitSeq(types, ",") {
 		if word == "all" {
-			kinds = append(kinds, slices.DeleteFunc(specs.Kinds(), func(k *specs.Kind) bool { return k.Diagnostic })...)
+			kinds = append(kinds, slices.DeleteFunc(specs.Kinds(), func(k *specs.Kind) bool { return !k.InAll })...)
 			continue
 		}
 		kind, err := kindNamed(word)

@@ -1,0 +1,145 @@
+package rollout
+
+import (
+	"math"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"berth/specs"
+	"berth/specs/kruise"
+)
+
+// clonePass is one pass of a CloneSet. Unlike a Deployment it owns its pods
+// itself, and tells their revisions apart by a label.
+type clonePass struct {
+	Plan
+	view View
+	now  specs.Now
+
+	set   *kruise.CloneSet // a copy, which the pass edits
+	marks specs.Marks
+	pods  []Pod // those that count, as the pass found them
+
+	history []specs.Record             // its ControllerRevisions
+	update  *appsv1.ControllerRevision // that of its template
+	current *appsv1.ControllerRevision // the one that all its pods last had
+}
+
+func nextForCloneSet(view View, record specs.Record, room int, now specs.Now) Plan {
+	stored := record.Object.(*kruise.CloneSet)
+	if stored.DeletionTimestamp != nil {
+		return Plan{}
+	}
+	p := &clonePass{view: view, now: now, set: stored.DeepCopy(), marks: record.Marks}
+	p.pods = podsIn(p.claim(view, p.set, specs.Pods, isActive))
+	p.history = p.claim(view, p.set, specs.ControllerRevisions, anyObject)
+	p.resolveRevisions()
+	// A pass scales or updates, never both. What it does wakes the next, which counts it.
+	var failure cloneFailure
+	if !p.continueInPlace() {
+		b := p.budget()
+		before := len(p.Steps)
+		if failure = p.scale(b, room); len(p.Steps) == before && failure.kind == "" {
+			failure = p.updatePods(b)
+		}
+	}
+	p.forgetDeletedPods()
+	p.trimHistory()
+	event := p.writeStatus(failure)
+	if p.marks != record.Marks || p.set.Generation != stored.Generation || !equality.Semantic.DeepEqual(p.set.Status, stored.Status) {
+		p.add(Update, specs.Record{Object: p.set, Marks: p.marks}, event)
+	}
+	return p.Plan
+}
+
+// cloneFailure is a step that could not be taken, as the type and the message of a condition.
+type cloneFailure struct{ kind, message string }
+
+// KeptOld returns the number of pods that a partition leaves on older revisions.
+//
+// A percentage rounds up, so any above 0 keeps a pod. Below 100 it also lets one be updated, if there are two.
+func KeptOld(partition intstr.IntOrString, replicas int32) int32 {
+	kept := share(partition, int64(replicas), math.Ceil)
+	if partition.Type == intstr.String && partition.StrVal != "100%" && replicas > 1 && kept == int64(replicas) {
+		kept--
+	}
+	return int32(min(kept, int64(replicas)))
+}
+
+func keptOld(set *kruise.CloneSet) int32 {
+	if _, pace := set.Rolling(); pace != nil {
+		return KeptOld(*pace.Partition, *set.Spec.Replicas)
+	}
+	return 0
+}
+
+func (p *clonePass) isNew(pod Pod) bool { return pod.Labels[kruise.RevisionLabel] == p.update.Name }
+
+func (p *clonePass) isOld(pod Pod) bool { return !p.isNew(pod) }
+
+// isMarked reports whether a pod is due to be replaced.
+func (p *clonePass) isMarked(pod Pod) bool {
+	_, labelled := pod.Labels[kruise.DeleteLabel]
+	return labelled || slices.Contains(p.set.Spec.ScaleStrategy.PodsToDelete, pod.Name)
+}
+
+func (p *clonePass) isAvailable(pod Pod) bool {
+	wait := p.set.Spec.MinReadySeconds
+	return pod.serving() && (wait == 0 || pod.availableAt(wait) < p.now.Elapsed)
+}
+
+func (p *clonePass) isUnavailable(pod Pod) bool { return !p.isAvailable(pod) }
+
+// where returns the pods that pass all the tests.
+func (p *clonePass) where(tests ...func(Pod) bool) []Pod {
+	return slices.DeleteFunc(slices.Clone(p.pods), func(pod Pod) bool {
+		return slices.ContainsFunc(tests, func(passes func(Pod) bool) bool { return !passes(pod) })
+	})
+}
+
+func (p *clonePass) number(tests ...func(Pod) bool) int { return len(p.where(tests...)) }
+
+// cloneBudget is what a pass aims for and what it may spend, in pods.
+type cloneBudget struct {
+	toUpdate    int // old pods that the partition does not hold back
+	wanted      int // the replicas, and the surge that is of use now
+	wantedOld   int
+	down        int // unavailable pods, leaving out those that are to be replaced anyway
+	unavailable int // how many may be unavailable; each extra pod allows one more
+}
+
+// budget does the arithmetic. With 5 available old pods, a partition of 99%, a
+// maxSurge of 2 and a maxUnavailable of 0: 4 are kept, so 1 is to be updated and
+// the surge is 1, not 2. Once that pod exists, 5 are wanted again and 1 may be
+// unavailable. The new pod is that one, so no old pod goes until it is available.
+func (p *clonePass) budget() cloneBudget {
+	replicas, kept := int(*p.set.Spec.Replicas), int(keptOld(p.set))
+	maxSurge, maxUnavailable := 0, replicas/5
+	if _, pace := p.set.Rolling(); pace != nil {
+		if !pace.Paused {
+			maxSurge = int(share(*pace.MaxSurge, int64(replicas), math.Ceil))
+		}
+		round := math.Floor
+		if maxSurge == 0 {
+			round = math.Ceil
+		}
+		maxUnavailable = int(min(share(*pace.MaxUnavailable, int64(replicas), round), math.MaxInt32/2)) // an int may have 32 bits
+	}
+	b := cloneBudget{
+		toUpdate:    max(min(p.number(p.isOld)-kept, replicas-kept-p.number(p.isNew)), 0),
+		down:        p.number(p.isUnavailable) - p.number(p.isUnavailable, p.isMarked),
+		unavailable: maxUnavailable + len(p.pods) - replicas,
+		wantedOld:   kept,
+	}
+	marked := p.number(p.isMarked)
+	needStandIn := min(max(b.down+marked-maxUnavailable, 0), marked)
+	surge := min(maxSurge, max(b.toUpdate, needStandIn))
+	b.wanted = replicas + surge
+	if needStandIn >= b.toUpdate {
+		b.wantedOld += min(surge, max(needStandIn-p.number(p.isMarked, p.isNew), 0))
+	}
+	return b
+}

@@ -1,0 +1,138 @@
+package rollout
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth/specs"
+	"berth/specs/kruise"
+)
+
+// scale creates the pods that are missing, or else deletes those that are marked, or else those that are too many.
+func (p *clonePass) scale(b cloneBudget, room int) cloneFailure {
+	inOrder := func(tests ...func(Pod) bool) []Pod {
+		return slices.SortedFunc(slices.Values(p.where(tests...)), cloneOrder(true, p.isAvailable))
+	}
+	switch excess := len(p.pods) - b.wanted; {
+	case excess < 0:
+		return p.grow(b, -excess, room)
+	case p.number(p.isMarked) > 0:
+		p.deleteWithin(b, inOrder(p.isMarked))
+	case excess > 0:
+		old, updated := inOrder(p.isOld), inOrder(p.isNew)
+		fromOld := min(excess, max(len(old)-b.wantedOld, 0))
+		p.deleteWithin(b, slices.Concat(old[:fromOld], updated[:min(excess-fromOld, len(updated))]))
+	}
+	return cloneFailure{}
+}
+
+// grow tops the old pods up to the partition first. The rest are new.
+func (p *clonePass) grow(b cloneBudget, missing, room int) cloneFailure {
+	if limit := p.set.Spec.ScaleStrategy.MaxUnavailable; limit != nil {
+		missing = min(missing, int(share(*limit, int64(*p.set.Spec.Replicas), math.Ceil))-b.down)
+	}
+	n := max(min(missing, room, burst), 0)
+	old := min(n, max(b.wantedOld-p.number(p.isOld), 0))
+	taken := map[string]bool{}
+	p.createClones(p.current, old, taken)
+	p.createClones(p.update, n-old, taken)
+	if missing > room {
+		p.recheckAt(p.now.Elapsed + roomRecheck)
+		return cloneFailure{kruise.FailedScale, nodeFull}
+	}
+	return cloneFailure{}
+}
+
+func (p *clonePass) createClones(revision *appsv1.ControllerRevision, n int, taken map[string]bool) {
+	if n == 0 {
+		return
+	}
+	template := specs.TemplateOf(revision)
+	gate := corev1.PodReadinessGate{ConditionType: kruise.InPlaceGate}
+	if !slices.Contains(template.Spec.ReadinessGates, gate) {
+		template.Spec.ReadinessGates = append(template.Spec.ReadinessGates, gate)
+	}
+	for range n {
+		pod, id := newPod(p.set, template), p.freeID(taken)
+		pod.Name = p.set.Name + "-" + id
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.InstanceLabel, id)
+		stampRevision(pod, revision.Name, kruise.StateNormal)
+		p.addNewPod(pod)
+	}
+}
+
+// freeID chooses the end of a pod's name. The store cannot, because a label repeats it.
+func (p *clonePass) freeID(taken map[string]bool) string {
+	for try := len(taken); ; try++ {
+		id := specs.Digest(fmt.Sprintln(p.set.UID, p.set.ResourceVersion, p.now.Elapsed, try), 5)
+		if _, exists := p.view.Get(specs.Key{Kind: specs.Pods, Namespace: p.set.Namespace, Name: p.set.Name + "-" + id}); !exists && !taken[id] {
+			taken[id] = true
+			return id
+		}
+	}
+}
+
+func stampRevision(pod *corev1.Pod, revision, state string) {
+	metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.RevisionLabel, revision)
+	pod.Labels[kruise.HashLabel] = revision[strings.LastIndex(revision, "-")+1:]
+	pod.Labels[kruise.StateLabel] = state
+}
+
+// deleteWithin deletes the pods that are not ready, and as many ready ones as the
+// budget allows. No other pod goes in the place of one that is spared.
+func (p *clonePass) deleteWithin(b cloneBudget, victims []Pod) {
+	allowed := b.unavailable - b.down
+	for _, pod := range victims {
+		if pod.serving() {
+			if allowed--; allowed < 0 {
+				continue
+			}
+		}
+		p.deletePod(pod, p.now)
+	}
+}
+
+// forgetDeletedPods takes the names of pods that no longer count out of podsToDelete.
+func (p *clonePass) forgetDeletedPods() {
+	listed := &p.set.Spec.ScaleStrategy.PodsToDelete
+	before := len(*listed)
+	*listed = slices.DeleteFunc(*listed, func(name string) bool {
+		return !slices.ContainsFunc(p.pods, func(pod Pod) bool { return pod.Name == name })
+	})
+	if len(*listed) < before {
+		p.set.Generation++
+	}
+}
+
+// CheckPodsToDelete refuses a CloneSet that newly lists a pod which it could not
+// delete. old is the stored object that next replaces, or nil.
+func CheckPodsToDelete(view View, next, old specs.Object) (errs field.ErrorList) {
+	set, ok := next.(*kruise.CloneSet)
+	if !ok {
+		return nil
+	}
+	was, _ := old.(*kruise.CloneSet)
+	for i, name := range set.Spec.ScaleStrategy.PodsToDelete {
+		why := ""
+		switch pod, exists := view.Get(specs.Key{Kind: specs.Pods, Namespace: set.Namespace, Name: name}); {
+		case was != nil && slices.Contains(was.Spec.ScaleStrategy.PodsToDelete, name):
+		case !exists:
+			why = "there is no such pod; if it has been deleted, take it off the list"
+		case pod.Object.GetDeletionTimestamp() != nil:
+			why = "this pod is being deleted already; take it off the list"
+		case !metav1.IsControlledBy(pod.Object, set):
+			why = "this pod does not belong to the CloneSet"
+		}
+		if why != "" {
+			errs = append(errs, field.Invalid(specs.PodsToDeletePath.Index(i), name, why))
+		}
+	}
+	return errs
+}

@@ -1,0 +1,85 @@
+package rollout
+
+import (
+	"math"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/specs"
+	"berth/specs/kruise"
+)
+
+// The values of a CloneSet's Progressing condition, beside progressTimedOut.
+var (
+	cloneAvailable   = verdict{corev1.ConditionTrue, "CloneSetAvailable"}
+	clonePaused      = verdict{corev1.ConditionTrue, "CloneSetPaused"}
+	cloneAtPartition = verdict{corev1.ConditionTrue, "ProgressPartitionAvailable"}
+	cloneUpdating    = verdict{corev1.ConditionTrue, "CloneSetUpdated"}
+)
+
+// writeStatus describes the pods that the pass found. It returns an event if there is bad news.
+func (p *clonePass) writeStatus(failure cloneFailure) (event Event) {
+	was, replicas := p.set.Status, *p.set.Spec.Replicas
+	number := func(tests ...func(Pod) bool) int32 { return int32(p.number(tests...)) }
+	w, _ := specs.WorkloadOf(p.set)
+	p.set.Status = kruise.Status{
+		ObservedGeneration: p.set.Generation, LabelSelector: w.LabelSelector().String(), CollisionCount: was.CollisionCount,
+		Replicas: number(), ReadyReplicas: number(Pod.serving), AvailableReplicas: number(p.isAvailable),
+		UpdatedReplicas: number(p.isNew), UpdatedReadyReplicas: number(p.isNew, Pod.serving), UpdatedAvailableReplicas: number(p.isNew, p.isAvailable),
+		ExpectedUpdatedReplicas: replicas - keptOld(p.set), UpdateRevision: p.update.Name, CurrentRevision: p.current.Name,
+	}
+	if s := &p.set.Status; s.UpdatedReplicas == replicas && s.Replicas == replicas {
+		s.CurrentRevision = s.UpdateRevision
+	}
+	for _, pod := range p.where(Pod.serving, p.isUnavailable) {
+		p.recheckAt(pod.availableAt(p.set.Spec.MinReadySeconds) + 1)
+	}
+	if deadline := p.set.Spec.ProgressDeadlineSeconds; deadline != nil && *deadline != math.MaxInt32 {
+		v, message := p.judgeProgress(was, *deadline)
+		if p.setCondition(was, kruise.Progressing, v, message) && v == progressTimedOut {
+			event = Event{Warning: true, Reason: v.reason, Message: message}
+		}
+	}
+	if failure.kind != "" && p.setCondition(was, failure.kind, verdict{status: corev1.ConditionTrue}, failure.message) {
+		event = Event{Warning: true, Reason: failure.kind, Message: failure.message}
+	}
+	return event
+}
+
+// judgeProgress runs the deadline from when an update begins or goes on, and afresh
+// for each new revision. Unlike in a Deployment, pods that turn ready do not extend it.
+func (p *clonePass) judgeProgress(was kruise.Status, deadline int32) (verdict, string) {
+	s, replicas := p.set.Status, *p.set.Spec.Replicas
+	switch _, pace := p.set.Rolling(); {
+	case s.CurrentRevision == s.UpdateRevision && s.Replicas == replicas && s.UpdatedAvailableReplicas == replicas:
+		return cloneAvailable, "All pods are updated and available."
+	case pace != nil && pace.Paused:
+		return clonePaused, "The update is paused."
+	case s.ExpectedUpdatedReplicas < replicas && s.UpdatedAvailableReplicas >= s.ExpectedUpdatedReplicas:
+		return cloneAtPartition, "The pods that the partition lets through are updated and available."
+	}
+	reason := was.Condition(kruise.Progressing).Reason
+	if was.UpdateRevision != s.UpdateRevision || reason != cloneUpdating.reason && reason != progressTimedOut.reason {
+		p.marks.Progressed, reason = p.now.Elapsed, cloneUpdating.reason
+	}
+	if end := p.marks.Progressed + seconds(deadline); reason == cloneUpdating.reason && p.now.Elapsed <= end {
+		p.recheckAt(end + 1)
+		return cloneUpdating, "Pods are being updated to revision " + s.UpdateRevision + "."
+	}
+	return progressTimedOut, "The update to revision " + s.UpdateRevision + " has missed its progress deadline."
+}
+
+// setCondition adds a condition, keeping the times of the stored one as far as they hold. It reports whether it is news.
+func (p *clonePass) setCondition(was kruise.Status, kind string, v verdict, message string) bool {
+	c := was.Condition(kind)
+	news := c.Status != v.status || c.Reason != v.reason || c.Message != message
+	if c.Status != v.status {
+		c.LastTransitionTime = p.now.Timestamp()
+	}
+	if news {
+		c.LastUpdateTime = p.now.Timestamp()
+	}
+	c.Type, c.Status, c.Reason, c.Message = kind, v.status, v.reason, message
+	p.set.Status.Conditions = append(p.set.Status.Conditions, c)
+	return news
+}

@@ -1,0 +1,142 @@
+package rollout
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth/specs"
+	"berth/specs/kruise"
+)
+
+// updatePods moves old pods to the update revision. A broken old pod is taken
+// even when the budget is spent, but broken new pods halt the rollout.
+func (p *clonePass) updatePods(b cloneBudget) cloneFailure {
+	policy, pace := p.set.Rolling()
+	if p.set.Spec.UpdateStrategy.Type == kruise.OnDeleteType || pace.Paused || b.toUpdate == 0 {
+		return cloneFailure{}
+	}
+	old := p.where(p.isOld, func(pod Pod) bool { return !kruise.InGrace(pod.Pod) })
+	slices.SortFunc(old, cloneOrder(false, p.isAvailable))
+	unavailable, unavailableNew := p.number(p.isUnavailable), p.number(p.isUnavailable, p.isNew)
+	for _, pod := range old[:min(b.toUpdate, len(old))] {
+		if p.isAvailable(pod) {
+			if unavailable++; unavailable > b.unavailable {
+				break
+			}
+		}
+		if unavailableNew++; unavailableNew > b.unavailable {
+			break
+		}
+		switch {
+		case policy != kruise.ReCreate && p.fitsInPlace(pod):
+			p.beginInPlace(pod)
+		case policy == kruise.InPlaceOnly:
+			return cloneFailure{kruise.FailedUpdate, fmt.Sprintf("pod %s cannot be updated in place, because its revision is unknown "+
+				"or differs in more than images; delete the pod, or use InPlaceIfPossible", pod.Name)}
+		default:
+			p.mark(pod)
+		}
+	}
+	return cloneFailure{}
+}
+
+// edit plans a change to a pod.
+func (p *clonePass) edit(pod Pod, event Event, change func(*Pod)) {
+	pod.Pod = pod.DeepCopy()
+	change(&pod)
+	p.add(Update, specs.Record{Object: pod.Pod, Marks: pod.Marks}, event)
+}
+
+// mark has later passes replace a pod. Neither a pause nor a rollback withdraws that.
+func (p *clonePass) mark(pod Pod) {
+	if _, marked := pod.Labels[kruise.DeleteLabel]; !marked {
+		p.edit(pod, Event{Reason: "SuccessfulUpdatePodReCreate", Message: "Marked for replacement: ", Named: true}, func(pod *Pod) {
+			metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.DeleteLabel, "true")
+		})
+	}
+}
+
+func (p *clonePass) fitsInPlace(pod Pod) bool {
+	own := p.revision(pod.Labels[kruise.RevisionLabel])
+	return own != nil && specs.DifferOnlyInImages(&specs.TemplateOf(own).Spec, &p.set.Spec.Template.Spec)
+}
+
+// An update in place has three steps. Each is one write to the pod's record, so
+// an agent that is killed between two of them, or during a restart, carries on.
+//
+//  1. The pod takes the new revision's labels, and from then on counts as new and
+//     unavailable. GraceAnnotation has its worker close its readiness gate.
+//  2. After the grace period it takes the new images and metadata. Its worker
+//     restarts the containers that changed, and then opens the gate.
+//  3. It is Normal again.
+func (p *clonePass) beginInPlace(pod Pod) {
+	p.edit(pod, Event{Reason: "SuccessfulUpdatePodInPlace", Message: "Updating in place: ", Named: true}, func(pod *Pod) {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, kruise.GraceAnnotation, pod.Labels[kruise.RevisionLabel])
+		stampRevision(pod.Pod, p.update.Name, kruise.StateUpdating)
+		pod.Progressed = p.now.Elapsed
+	})
+}
+
+// continueInPlace takes the second and third steps where they are due, paused or not, and reports whether it took any.
+func (p *clonePass) continueInPlace() bool {
+	var grace int32
+	if _, pace := p.set.Rolling(); pace != nil {
+		grace = pace.InPlaceUpdateStrategy.GracePeriodSeconds
+	}
+	before := len(p.Steps)
+	for _, pod := range p.pods {
+		switch end := pod.Progressed + seconds(grace); {
+		case !kruise.IsUpdating(pod.Pod):
+		case kruise.InGrace(pod.Pod) && p.now.Elapsed < end:
+			p.recheckAt(end)
+		case kruise.InGrace(pod.Pod):
+			p.edit(pod, Event{}, p.takeTemplate)
+		case pod.Status.ObservedGeneration >= pod.Generation && specs.PodCondition(pod.Pod, kruise.InPlaceGate).Status != corev1.ConditionFalse:
+			p.edit(pod, Event{}, func(pod *Pod) { metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.StateLabel, kruise.StateNormal) })
+		}
+	}
+	return len(p.Steps) > before
+}
+
+// takeTemplate gives a pod the images and metadata of the revision that its label names.
+// Labels and annotations that did not come from a template stay.
+func (p *clonePass) takeTemplate(pod *Pod) {
+	from, to := pod.Annotations[kruise.GraceAnnotation], pod.Labels[kruise.RevisionLabel]
+	if p.revision(to) == nil { // it was deleted meanwhile, so the pod stays what it was
+		delete(pod.Annotations, kruise.GraceAnnotation)
+		stampRevision(pod.Pod, from, kruise.StateNormal)
+		return
+	}
+	old, next := &corev1.PodTemplateSpec{}, specs.TemplateOf(p.revision(to))
+	if p.revision(from) != nil {
+		old = specs.TemplateOf(p.revision(from))
+	}
+	follow(pod.Labels, old.Labels, next.Labels)
+	follow(pod.Annotations, old.Annotations, next.Annotations)
+	delete(pod.Annotations, kruise.GraceAnnotation)
+	stampRevision(pod.Pod, to, kruise.StateUpdating)
+	for i, container := range pod.Spec.Containers {
+		if j := slices.IndexFunc(next.Spec.Containers, func(c corev1.Container) bool { return c.Name == container.Name }); j >= 0 {
+			pod.Spec.Containers[i].Image = next.Spec.Containers[j].Image
+		}
+	}
+	pod.Generation++
+}
+
+// follow makes in a map the changes that lead from old to next.
+func follow(m, old, next map[string]string) {
+	maps.DeleteFunc(m, func(key, _ string) bool {
+		_, was := old[key]
+		_, is := next[key]
+		return was && !is
+	})
+	for key, value := range next {
+		if had, ok := old[key]; !ok || had != value {
+			m[key] = value
+		}
+	}
+}

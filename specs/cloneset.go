@@ -1,0 +1,217 @@
+package specs
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth/specs/kruise"
+)
+
+// maxCloneSetName leaves room for a dash and a hash in a label's 63 characters.
+const maxCloneSetName = 63 - 1 - hashLength
+
+var (
+	updatePath = specPath.Child("updateStrategy")
+	scalePath  = specPath.Child("scaleStrategy")
+	// PodsToDeletePath is where a CloneSet names the pods that it is to replace.
+	PodsToDeletePath = scalePath.Child("podsToDelete")
+
+	// A partition, unlike a budget, may be a fraction of a percent.
+	partitionPercent = regexp.MustCompile(`^\d+(\.\d+)?%$`)
+)
+
+func pacePath(set *kruise.CloneSet) *field.Path {
+	if set.IsAlpha() {
+		return updatePath
+	}
+	return updatePath.Child("rollingUpdate")
+}
+
+func defaultCloneSet(set *kruise.CloneSet) {
+	spec, strategy := &set.Spec, &set.Spec.UpdateStrategy
+	spec.Replicas = cmp.Or(spec.Replicas, new(int32(1)))
+	spec.RevisionHistoryLimit = cmp.Or(spec.RevisionHistoryLimit, new(int32(10)))
+	if set.IsAlpha() {
+		strategy.Type = cmp.Or(strategy.Type, string(kruise.ReCreate))
+	} else if strategy.Type = cmp.Or(strategy.Type, kruise.RollingUpdateType); strategy.Type != kruise.OnDeleteType {
+		strategy.RollingUpdate = cmp.Or(strategy.RollingUpdate, &kruise.RollingUpdate{})
+	}
+	if _, pace := set.Rolling(); pace != nil {
+		pace.Partition = cmp.Or(pace.Partition, new(intstr.FromInt32(0)))
+		pace.MaxUnavailable = cmp.Or(pace.MaxUnavailable, new(intstr.FromString("20%")))
+		pace.MaxSurge = cmp.Or(pace.MaxSurge, new(intstr.FromInt32(0)))
+	}
+	if rolling := strategy.RollingUpdate; rolling != nil {
+		rolling.PodUpdatePolicy = cmp.Or(rolling.PodUpdatePolicy, kruise.ReCreate)
+	}
+	for i, c := range spec.Template.Spec.Containers { // whatever the tag, unlike in a Deployment
+		spec.Template.Spec.Containers[i].ImagePullPolicy = cmp.Or(c.ImagePullPolicy, corev1.PullAlways)
+	}
+	defaultPodSpec(&spec.Template.Spec)
+}
+
+func validateCloneSet(set *kruise.CloneSet) field.ErrorList {
+	var c checks
+	spec := set.Spec
+	c.workload(cloneSetWorkload(set))
+	c.history(*spec.RevisionHistoryLimit, spec.ProgressDeadlineSeconds, spec.MinReadySeconds)
+	if len(set.Name) > maxCloneSetName {
+		c.add(field.Invalid(metadataPath.Child("name"), set.Name,
+			fmt.Sprintf("must be at most %d characters, so that its revisions' names fit in a label", maxCloneSetName)))
+	}
+	for _, key := range []string{kruise.RevisionLabel, kruise.HashLabel, kruise.InstanceLabel, kruise.StateLabel, kruise.DeleteLabel} {
+		if SelectsOn(spec.Selector, key) {
+			c.add(field.Forbidden(specPath.Child("selector"), "must not test the label "+key+", which the CloneSet sets on each pod"))
+		}
+	}
+	if _, marked := spec.Template.Labels[kruise.DeleteLabel]; marked {
+		c.add(field.Forbidden(specPath.Child("template", "metadata", "labels").Key(kruise.DeleteLabel), "would have each pod replaced as soon as it is made"))
+	}
+	listed := sets.New[string]()
+	for i, name := range spec.ScaleStrategy.PodsToDelete {
+		c.unique(PodsToDeletePath.Index(i), name, listed)
+	}
+	if limit := spec.ScaleStrategy.MaxUnavailable; limit != nil {
+		c.countOrPercent(scalePath.Child("maxUnavailable"), *limit)
+	}
+	c.otherVersionsFields(set)
+	c.updateStrategy(set)
+	c.beyondOneHost(set)
+	return c.errs
+}
+
+// SelectsOn reports whether a selector looks at a label.
+func SelectsOn(selector *metav1.LabelSelector, key string) bool {
+	selector = cmp.Or(selector, &metav1.LabelSelector{})
+	_, byValue := selector.MatchLabels[key]
+	return byValue || slices.ContainsFunc(selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool { return e.Key == key })
+}
+
+func (c *checks) otherVersionsFields(set *kruise.CloneSet) {
+	refuse := func(given bool, path *field.Path, hint string) {
+		if given {
+			c.add(field.Forbidden(path, unknownField+" in "+set.APIVersion+hint))
+		}
+	}
+	alpha, strategy, scale := set.IsAlpha(), set.Spec.UpdateStrategy, set.Spec.ScaleStrategy
+	refuse(alpha && strategy.RollingUpdate != nil, updatePath.Child("rollingUpdate"), "; its fields go directly under updateStrategy")
+	refuse(alpha && scale.EnablePVCReuse, scalePath.Child("enablePVCReuse"), "")
+	refuse(alpha && scale.ExcludePreparingDelete, scalePath.Child("excludePreparingDelete"), "")
+	refuse(!alpha && scale.DisablePVCReuse, scalePath.Child("disablePVCReuse"), "")
+	for name, value := range jsonFields(reflect.ValueOf(strategy.Pace)) {
+		refuse(!alpha && !isUnset(value), updatePath.Child(name), "; it goes under updateStrategy.rollingUpdate")
+	}
+}
+
+func (c *checks) updateStrategy(set *kruise.CloneSet) {
+	policy, pace := set.Rolling()
+	path, policyPath := pacePath(set), updatePath.Child("type")
+	if !set.IsAlpha() {
+		oneOf(c, policyPath, set.Spec.UpdateStrategy.Type, kruise.RollingUpdateType, kruise.OnDeleteType)
+		policyPath = path.Child("podUpdatePolicy")
+	}
+	oneOf(c, policyPath, policy, kruise.ReCreate, kruise.InPlaceIfPossible, kruise.InPlaceOnly)
+	if pace == nil {
+		return
+	}
+	if !partitionPercent.MatchString(pace.Partition.StrVal) {
+		c.countOrPercent(path.Child("partition"), *pace.Partition)
+	}
+	c.atLeast(path.Child("inPlaceUpdateStrategy", "gracePeriodSeconds"), int64(pace.InPlaceUpdateStrategy.GracePeriodSeconds), 0)
+	surge := c.countOrPercent(path.Child("maxSurge"), *pace.MaxSurge)
+	unavailable := c.countOrPercent(path.Child("maxUnavailable"), *pace.MaxUnavailable)
+	some := *set.Spec.Replicas > 0
+	if some && surge == 0 && unavailable == 0 {
+		c.add(field.Invalid(path.Child("maxUnavailable"), *pace.MaxUnavailable, noPodCouldBeReplaced))
+	}
+	if policy == kruise.InPlaceOnly && surge > 0 && (some || pace.MaxSurge.Type == intstr.Int) {
+		c.add(field.Invalid(path.Child("maxSurge"), *pace.MaxSurge, "must be 0 with InPlaceOnly, which never replaces a pod"))
+	}
+}
+
+// beyondOneHost refuses what promises something that nothing here would do.
+func (c *checks) beyondOneHost(set *kruise.CloneSet) {
+	refuse := func(path *field.Path, value reflect.Value, why string) {
+		if !isUnset(value) {
+			c.add(field.Forbidden(path, "berth does not support this: "+why))
+		}
+	}
+	const ordersUpdates, ordersStarts = "it updates pods in one order, unready and young ones first", "containers start in the order of the list, without waiting"
+	refuse(specPath.Child("lifecycle"), reflect.ValueOf(set.Spec.Lifecycle), "the hooks would wait for ever for another controller")
+	refuse(specPath.Child("volumeClaimTemplates"), reflect.ValueOf(set.Spec.VolumeClaimTemplates), "it makes no claim for each pod")
+	if _, pace := set.Rolling(); pace != nil {
+		refuse(pacePath(set).Child("priorityStrategy"), reflect.ValueOf(pace.PriorityStrategy), ordersUpdates)
+		refuse(pacePath(set).Child("scatterStrategy"), reflect.ValueOf(pace.ScatterStrategy), ordersUpdates)
+	}
+	const launchPriority = "apps.kruise.io/container-launch-priority"
+	template, path := set.Spec.Template, specPath.Child("template")
+	refuse(metadataPath.Child("annotations").Key(launchPriority), reflect.ValueOf(set.Annotations[launchPriority]), ordersStarts)
+	refuse(path.Child("metadata", "annotations").Key(launchPriority), reflect.ValueOf(template.Annotations[launchPriority]), ordersStarts)
+	for i, container := range template.Spec.Containers {
+		for j, env := range container.Env {
+			given := env.Name == "KRUISE_CONTAINER_PRIORITY"
+			refuse(path.Child("spec", "containers").Index(i).Child("env").Index(j), reflect.ValueOf(given), env.Name+" has no effect; "+ordersStarts)
+		}
+	}
+}
+
+func cloneSetWarnings(set *kruise.CloneSet) (warnings []string) {
+	var ignored []string
+	gather := func(path *field.Path, fields reflect.Value, used ...string) {
+		for name, value := range jsonFields(fields) {
+			if !isUnset(value) && !slices.Contains(used, name) {
+				ignored = append(ignored, path.Child(name).String())
+			}
+		}
+	}
+	gather(scalePath, reflect.ValueOf(set.Spec.ScaleStrategy), "podsToDelete", "maxUnavailable")
+	if _, pace := set.Rolling(); pace != nil {
+		gather(pacePath(set).Child("inPlaceUpdateStrategy"), reflect.ValueOf(pace.InPlaceUpdateStrategy), "gracePeriodSeconds")
+	}
+	for _, key := range slices.Sorted(maps.Keys(set.Annotations)) {
+		if strings.HasPrefix(key, "apps.kruise.io/image-predownload-") {
+			ignored = append(ignored, "the annotation "+key)
+		}
+	}
+	if key := "apps.kruise.io/cloneset-scaling-exclude-preparing-delete"; set.Labels[key] != "" {
+		ignored = append(ignored, "the label "+key)
+	}
+	if len(ignored) > 0 {
+		warnings = append(warnings, "ignored, as without effect here: "+strings.Join(ignored, ", "))
+	}
+	if limit := set.Spec.ScaleStrategy.MaxUnavailable; limit != nil && strings.TrimSuffix(limit.String(), "%") == "0" {
+		warnings = append(warnings, "spec.scaleStrategy.maxUnavailable is 0, so no pod will be created")
+	}
+	return warnings
+}
+
+func validateCloneSetUpdate(next, old *kruise.CloneSet) field.ErrorList {
+	errs := validation.ValidateImmutableField(next.Spec.Selector, old.Spec.Selector, specPath.Child("selector"))
+	if policy, _ := next.Rolling(); policy == kruise.InPlaceOnly && !DifferOnlyInImages(&next.Spec.Template.Spec, &old.Spec.Template.Spec) {
+		errs = append(errs, field.Forbidden(specPath.Child("template", "spec"),
+			"with InPlaceOnly nothing but the containers' images can change; use InPlaceIfPossible for this release"))
+	}
+	return errs
+}
+
+// DifferOnlyInImages reports whether two pod specs are equal but for the images of their regular containers.
+func DifferOnlyInImages(a, b *corev1.PodSpec) bool {
+	a = a.DeepCopy()
+	for i := range min(len(a.Containers), len(b.Containers)) {
+		a.Containers[i].Image = b.Containers[i].Image
+	}
+	return equality.Semantic.DeepEqual(a, b)
+}

@@ -1,0 +1,74 @@
+package kruise
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// IsAlpha reports whether a set has the shape of v1alpha1.
+func (s *CloneSet) IsAlpha() bool { return s.APIVersion == Group+"/"+V1Alpha1 }
+
+// Rolling returns a set's policy and its pace, in either version. The pace leads
+// into the set, and is nil for one that updates on deletion and gives none.
+func (s *CloneSet) Rolling() (Policy, *Pace) {
+	switch strategy := &s.Spec.UpdateStrategy; {
+	case s.IsAlpha():
+		return Policy(strategy.Type), &strategy.Pace
+	case strategy.RollingUpdate == nil:
+		return ReCreate, nil
+	default:
+		return strategy.RollingUpdate.PodUpdatePolicy, &strategy.RollingUpdate.Pace
+	}
+}
+
+// In returns a copy of a set in a version. Fields that this version lacks have no effect, and are left out.
+func (s *CloneSet) In(version string) *CloneSet {
+	converted := s.DeepCopy()
+	policy, pace := converted.Rolling()
+	strategy, scale := UpdateStrategy{Type: RollingUpdateType}, &converted.Spec.ScaleStrategy
+	if version == V1Alpha1 {
+		scale.EnablePVCReuse, scale.ExcludePreparingDelete = false, false
+		if strategy.Type = string(policy); pace != nil {
+			strategy.Pace = *pace
+		}
+	} else if scale.DisablePVCReuse = false; pace != nil {
+		strategy.RollingUpdate = &RollingUpdate{PodUpdatePolicy: policy, Pace: *pace}
+	}
+	if s.Spec.UpdateStrategy.Type == OnDeleteType {
+		strategy.Type = OnDeleteType
+	}
+	converted.APIVersion, converted.Spec.UpdateStrategy = Group+"/"+version, strategy
+	return converted
+}
+
+// DeepCopyObject implements runtime.Object.
+func (s *CloneSet) DeepCopyObject() runtime.Object { return s.DeepCopy() }
+
+// DeepCopy returns a copy that shares nothing with s but the fields that are read only to be refused.
+func (s *CloneSet) DeepCopy() *CloneSet {
+	c := *s
+	s.ObjectMeta.DeepCopyInto(&c.ObjectMeta)
+	spec := &c.Spec
+	s.Spec.Template.DeepCopyInto(&spec.Template)
+	spec.Selector = spec.Selector.DeepCopy()
+	spec.ScaleStrategy.PodsToDelete = slices.Clone(spec.ScaleStrategy.PodsToDelete)
+	c.Status.Conditions = slices.Clone(c.Status.Conditions)
+	detach(&spec.Replicas, &spec.RevisionHistoryLimit, &spec.ProgressDeadlineSeconds, &c.Status.CollisionCount)
+	detach(&spec.ScaleStrategy.MaxUnavailable)
+	detach(&spec.UpdateStrategy.RollingUpdate)
+	if _, pace := c.Rolling(); pace != nil {
+		detach(&pace.Partition, &pace.MaxUnavailable, &pace.MaxSurge)
+	}
+	return &c
+}
+
+// detach points each pointer at a copy of its value.
+func detach[T int32 | intstr.IntOrString | RollingUpdate](pointers ...**T) {
+	for _, p := range pointers {
+		if *p != nil {
+			*p = new(**p)
+		}
+	}
+}
