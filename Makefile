@@ -2,30 +2,36 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 PREFIX ?= /usr/local
 GOLANGCI_LINT_VERSION := v2.15.0
 
-GO_BUILD := CGO_ENABLED=0 go build -trimpath
+# One set of flags for building, checking and testing, so that the libraries are compiled once, and once more for the race detector.
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath $(GOFLAGS)
 GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 THROWAWAY := $(CURDIR)/scripts/throwaway-host.sh
-UNIT_PACKAGES = $(shell go list ./... | grep -v '^berth/e2e')
+# The pure packages start no goroutine, and the race detector would make their tests ten times slower.
+PURE := ./specs/... ./rollout/...
+CONCURRENT := ./agent/... ./cmd/... ./store/...
 
 .PHONY: build demo test unit lint install prerequisites clean
 
 build:
-	$(GO_BUILD) -ldflags '-s -w -X main.version=$(VERSION)' -o bin/berth ./cmd/berth
+	go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/berth ./cmd/berth
 
 demo: prerequisites build
-	$(GO_BUILD) -ldflags '-s -w' -o bin/demo-app ./demo/app
+	go build -ldflags '-s -w' -o bin/demo-app ./demo/app
 	go run ./demo/image bin/demo-app bin/demo-images.tar
 	@"$(THROWAWAY)" demo/demo.sh
 
 # Every test. Each of those in e2e makes a throwaway host of its own.
 test: prerequisites
 	@scripts/prerequisites.sh gcc
-	go test -race -exec '"$(THROWAWAY)"' $(UNIT_PACKAGES)
+	go test $(PURE)
+	CGO_ENABLED=1 go test -race -exec '"$(THROWAWAY)"' $(CONCURRENT)
 	go test -count=1 ./e2e
 
 # The part that needs neither root nor containerd.
 unit:
-	go test -race $(UNIT_PACKAGES)
+	go test $(PURE)
+	CGO_ENABLED=1 go test -race $(CONCURRENT)
 
 lint: $(GOLANGCI_LINT)
 	go build ./...
