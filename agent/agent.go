@@ -6,21 +6,15 @@ import (
 	"context"
 	"sync"
 
-	"go.uber.org/zap"
-
 	"berth/agent/pod"
 	"berth/store"
 )
 
 // Parts is what an agent works with.
 type Parts struct {
-	Store     *store.Store
-	Runtime   pod.Runtime
-	Sandboxes pod.Sandboxes
-	Logs      pod.Logs
-	NodeName  string
-	MaxPods   int
-	Log       *zap.Logger
+	pod.Parts
+	Store   *store.Store
+	MaxPods int
 }
 
 // Agent makes what runs on the node follow what is in the store.
@@ -31,8 +25,8 @@ type Agent struct {
 
 // New returns an agent that has not been started.
 func New(parts Parts) *Agent {
-	node := newNode(parts.Store, parts.NodeName)
-	pods := pod.NewManager(node, parts.Runtime, parts.Sandboxes, parts.Logs, parts.Log)
+	node := newNode(parts.Store, parts.Host.Name)
+	pods := pod.NewManager(node, parts.Parts)
 	return &Agent{pods: pods, loop: newLoop(parts, node, pods)}
 }
 
@@ -40,6 +34,7 @@ func New(parts Parts) *Agent {
 func (a *Agent) Run(ctx context.Context) {
 	var following sync.WaitGroup
 	following.Go(func() { a.pods.Follow(ctx) })
+	following.Go(func() { a.loop.disposeOfClaims(ctx) })
 	a.loop.run(ctx)
 	following.Wait()
 	a.pods.Wait()

@@ -69,9 +69,9 @@ func (e event) object(now specs.Now) *corev1.Event {
 	obj.Message = strings.ToValidUTF8(e.message[:min(len(e.message), maxEventMessage)], "\uFFFD")
 	identity := sha256.Sum256(fmt.Appendf(nil, "%s %s %s", e.about.GetUID(), obj.Reason, obj.Message))
 	obj.Name = fmt.Sprintf("%s.%x", strings.TrimRight(name[:min(len(name), 200)], ".-"), identity[:8])
-	obj.Namespace = e.about.GetNamespace()
+	obj.Namespace = cmp.Or(e.about.GetNamespace(), corev1.NamespaceDefault)
 	obj.InvolvedObject = corev1.ObjectReference{
-		APIVersion: kind.APIVersion(), Kind: kind.Kind, Namespace: obj.Namespace, Name: name, UID: e.about.GetUID(),
+		APIVersion: kind.APIVersion(), Kind: kind.Kind, Namespace: e.about.GetNamespace(), Name: name, UID: e.about.GetUID(),
 	}
 	obj.Source.Component, obj.ReportingController = "berth", "berth"
 	obj.Count, obj.FirstTimestamp, obj.LastTimestamp = 1, now.Timestamp(), now.Timestamp()

@@ -38,10 +38,12 @@ type loop struct {
 	queue    rollout.Queue
 	rechecks map[specs.Key]time.Duration
 	failing  bool
+	// claimsChanged wakes disposeOfClaims, which alone has a goroutine of its own.
+	claimsChanged chan struct{}
 }
 
 func newLoop(parts Parts, node *node, pods *pod.Manager) *loop {
-	return &loop{Parts: parts, node: node, pods: pods, rechecks: map[specs.Key]time.Duration{}}
+	return &loop{Parts: parts, node: node, pods: pods, rechecks: map[specs.Key]time.Duration{}, claimsChanged: make(chan struct{}, 1)}
 }
 
 func (l *loop) run(ctx context.Context) {
@@ -100,31 +102,52 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 		l.Log.Info("the store can be written again")
 	}
 	l.seen, l.failing = version, false
-	for _, change := range changed {
-		switch obj := cmp.Or(change.After, change.Before).(type) {
-		case *corev1.Pod:
-			l.pods.Sync(ctx, obj)
-		case *corev1.Event:
-			if change.Before == nil {
-				logEvent(l.Log, obj)
-			}
-		}
-	}
+	l.announce(ctx, changed)
 	for _, passed := range mail.waiting {
 		close(passed)
 	}
 	return true
 }
 
+// announce tells those who act of changes that have been committed.
+func (l *loop) announce(ctx context.Context, changes []store.Change) {
+	needed := map[string][]specs.Key{} // by namespace
+	for _, change := range changes {
+		switch obj := cmp.Or(change.After, change.Before).(type) {
+		case *corev1.Pod:
+			l.pods.Sync(ctx, obj)
+		case *corev1.ConfigMap, *corev1.Secret:
+			needed[obj.GetNamespace()] = append(needed[obj.GetNamespace()], specs.KeyOf(obj))
+		case *corev1.PersistentVolumeClaim:
+			needed[obj.Namespace] = append(needed[obj.Namespace], specs.KeyOf(obj))
+			nudge(l.claimsChanged)
+		case *corev1.Event:
+			if change.Before == nil {
+				logEvent(l.Log, obj)
+			}
+		}
+	}
+	for namespace, keys := range needed {
+		pods, _ := l.Store.List(specs.Pods, namespace)
+		for _, record := range pods {
+			if specs.Needs(record.Object.(*corev1.Pod), keys) {
+				l.pods.Poke(record.Object.GetUID())
+			}
+		}
+	}
+}
+
 // catchUp queues what others' commits and the passing of time have made due, and returns those commits' changes.
 func (l *loop) catchUp(tx *store.Tx) []store.Change {
 	changes, _, err := l.Store.Since(l.seen)
 	if err != nil { // there is no telling what changed, so everything gets a look
+		rollout.Perform(tx, rollout.EnsureNamespace(tx, corev1.NamespaceDefault))
 		for _, kind := range specs.Kinds() {
 			if kind.Diagnostic {
 				continue
 			}
 			for _, record := range tx.List(kind, "") {
+				rollout.Perform(tx, rollout.EnsureNamespace(tx, record.Object.GetNamespace())) // a store may be from before they had records
 				l.queue.Add(specs.KeyOf(record.Object))
 				changes = append(changes, store.Change{After: record.Object})
 			}
@@ -172,7 +195,7 @@ func (l *loop) record(tx *store.Tx, report pod.Report) {
 	case report.Gone:
 		tx.Remove(report.Key)
 	case !specs.IsTerminal(&updated): // an end is final
-		updated.Spec.NodeName = cmp.Or(updated.Spec.NodeName, l.NodeName)
+		updated.Spec.NodeName = cmp.Or(updated.Spec.NodeName, l.Host.Name)
 		updated.Status, record.Ready = report.Status, report.ReadySince
 		record.Object = &updated
 		tx.Put(record)

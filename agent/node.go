@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/pod"
+	"berth/rollout"
 	"berth/specs"
 	"berth/store"
 )
@@ -53,8 +54,12 @@ func (n *node) post(add func()) {
 	n.mu.Lock()
 	add()
 	n.mu.Unlock()
+	nudge(n.mail)
+}
+
+func nudge(wake chan<- struct{}) {
 	select {
-	case n.mail <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
 	}
 }
@@ -84,6 +89,7 @@ func (n *node) Recover(ctx context.Context, found *corev1.Pod) error {
 			found.Name = tx.FreeName(specs.KeyOf(found), found.Name+"-recovered-")
 		}
 		found.Spec.NodeName = cmp.Or(found.Spec.NodeName, n.name)
+		rollout.Perform(tx, rollout.EnsureNamespace(tx, found.Namespace))
 		tx.Create(specs.Record{Object: found})
 		return nil
 	})

@@ -90,10 +90,14 @@ func Undo(workload specs.Object, to Release) (specs.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	if SameTemplate(to.Template, *w.Template) {
+	present := *w.Template
+	*w.Template = withoutHash(*to.Template.DeepCopy())
+	if hash := present.Annotations[specs.ConfigHashAnnotation]; hash != "" && specs.RollsOnConfig(workload) {
+		setConfigHash(workload, hash) // an undo brings back no ConfigMap
+	}
+	if SameTemplate(present, *w.Template) {
 		return nil, fmt.Errorf("%w revision %d", ErrAlreadyThere, to.Revision)
 	}
-	*w.Template = withoutHash(*to.Template.DeepCopy())
 	annotations := cloneForEdit(workload.GetAnnotations())
 	maps.DeleteFunc(annotations, func(key, _ string) bool { return !isBookkeeping(key) })
 	copyAnnotations(annotations, to.Annotations)

@@ -25,16 +25,12 @@ func Delete(view View, record specs.Record, how Deletion, now specs.Now) []Step 
 		return terminate(Pod{pod, record.Marks}, how.GraceSeconds, now)
 	}
 	var plan Plan
+	if finalizer := finalizers[specs.KindOf(record.Object)]; finalizer != "" {
+		return linger(record, finalizer, now)
+	}
 	switch obj := record.Object; how.Propagation {
 	case metav1.DeletePropagationForeground:
-		if obj.GetDeletionTimestamp() == nil {
-			record.Object = specs.Copy(obj)
-			record.Object.SetDeletionTimestamp(new(now.Timestamp()))
-			record.Object.SetGeneration(obj.GetGeneration() + 1)
-			record.Object.SetFinalizers([]string{metav1.FinalizerDeleteDependents})
-			plan.add(Update, record, Event{})
-		}
-		return plan.Steps
+		return linger(record, metav1.FinalizerDeleteDependents, now)
 	case metav1.DeletePropagationOrphan:
 		for _, dependent := range view.Owned(obj.GetUID()) {
 			plan.add(Update, released(dependent, obj.GetUID()), Event{})
@@ -42,6 +38,28 @@ func Delete(view View, record specs.Record, how Deletion, now specs.Now) []Step 
 	}
 	plan.add(Remove, record, Event{})
 	return plan.Steps
+}
+
+// finalizers lists the kinds that always outlast their deletion, until their own passes let them go.
+var finalizers = map[*specs.Kind]string{
+	specs.Namespaces: string(corev1.FinalizerKubernetes), specs.Claims: "kubernetes.io/pvc-protection", specs.Volumes: "kubernetes.io/pv-protection",
+}
+
+// linger marks an object as deleted, with the finalizer that says what it waits for.
+func linger(record specs.Record, finalizer string, now specs.Now) []Step {
+	if record.Object.GetDeletionTimestamp() != nil {
+		return nil
+	}
+	obj := specs.Copy(record.Object)
+	obj.SetDeletionTimestamp(new(now.Timestamp()))
+	obj.SetFinalizers([]string{finalizer})
+	if obj.GetGeneration() > 0 {
+		obj.SetGeneration(obj.GetGeneration() + 1)
+	}
+	if namespace, ok := obj.(*corev1.Namespace); ok {
+		namespace.Status.Phase = corev1.NamespaceTerminating
+	}
+	return []Step{{Verb: Update, Record: specs.Record{Object: obj, Marks: record.Marks}}}
 }
 
 // terminate marks a pod as deleted. Deleting it again can only shorten its grace period.
@@ -67,7 +85,7 @@ func collect(view View, record specs.Record, now specs.Now) Plan {
 		}
 	}
 	var plan Plan
-	if obj.GetDeletionTimestamp() == nil || specs.KindOf(obj) == specs.Pods {
+	if obj.GetDeletionTimestamp() == nil || specs.KindOf(obj) == specs.Pods || finalizers[specs.KindOf(obj)] != "" {
 		return plan
 	}
 	dependents := view.Owned(obj.GetUID())

@@ -106,6 +106,12 @@ func Next(view View, key specs.Key, maxPods int, now specs.Now) Plan {
 	}
 	room := max(maxPods-view.Count(specs.Pods), 0)
 	switch record.Object.(type) {
+	case *corev1.Namespace:
+		return nextForNamespace(view, record, now)
+	case *corev1.PersistentVolumeClaim:
+		return nextForClaim(view, record)
+	case *corev1.PersistentVolume:
+		return nextForVolume(view, record)
 	case *kruise.CloneSet:
 		return nextForCloneSet(view, record, room, now)
 	case *appsv1.Deployment:

@@ -23,7 +23,10 @@ func Progress(obj specs.Object, revision int64) (message string, done bool, err 
 	case *corev1.Pod:
 		return podProgress(obj)
 	}
-	w, _ := specs.WorkloadOf(obj)
+	w, isWorkload := specs.WorkloadOf(obj)
+	if !isWorkload {
+		return "", true, nil
+	}
 	subject, status := fmt.Sprintf("%s %q", specs.KindOf(obj).Singular(), obj.GetName()), SetStatus(obj)
 	if status.ObservedGeneration < obj.GetGeneration() || status.Replicas != *w.Replicas || status.AvailableReplicas != *w.Replicas {
 		return fmt.Sprintf("Waiting for %s: %d of %d replicas are available...", subject, status.AvailableReplicas, *w.Replicas), false, nil

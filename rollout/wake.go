@@ -21,7 +21,7 @@ var adopters = map[*specs.Kind][]*specs.Kind{
 // Woken lists the objects that need a pass after one changed from before to
 // after. before is nil for a new object, and after for one that is gone.
 func Woken(view View, before, after specs.Object) []specs.Key {
-	var keys []specs.Key
+	keys := wokenForStorage(view, before, after)
 	// The owner is found by reference, never by selector: labels that now match
 	// nothing are exactly what it has to hear about.
 	for _, obj := range []specs.Object{before, after} {
@@ -39,9 +39,12 @@ func Woken(view View, before, after specs.Object) []specs.Key {
 		for _, dependent := range view.Owned(before.GetUID()) {
 			keys = append(keys, specs.KeyOf(dependent.Object))
 		}
+		if IsClosing(view, before.GetNamespace()) {
+			keys = append(keys, specs.Namespaces.Key("", before.GetNamespace()))
+		}
 		return keys
 	}
-	if kind := specs.KindOf(after); kind.IsWorkload() || kind != specs.Pods && after.GetDeletionTimestamp() != nil {
+	if kind := specs.KindOf(after); kind != specs.Pods && !kind.Diagnostic {
 		keys = append(keys, specs.KeyOf(after))
 	}
 	if upForAdoption(before, after) {

@@ -26,12 +26,14 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 	}
 	old = Convert(old, VersionOf(next))
 	errs = append(errs, KindOf(next).rules.validateUpdate(next, old)...)
-	specChanged := !equality.Semantic.DeepEqual(part(next, "Spec").Interface(), part(old, "Spec").Interface())
+	specChanged := part(next, "Spec").IsValid() && !equality.Semantic.DeepEqual(part(next, "Spec").Interface(), part(old, "Spec").Interface())
 	// A Deployment hands its annotations down to its sets, so they count as spec.
-	if specChanged || KindOf(next) == Deployments && !maps.Equal(next.GetAnnotations(), old.GetAnnotations()) {
+	annotated := !maps.Equal(next.GetAnnotations(), old.GetAnnotations())
+	if old.GetGeneration() > 0 && specChanged || KindOf(next) == Deployments && annotated {
 		next.SetGeneration(old.GetGeneration() + 1)
 	}
-	if !specChanged { // they have been given before
+	// They have been given before. All that can change in a pod's spec is free of them.
+	if !specChanged && next.GetAnnotations()[RollOnConfigAnnotation] == old.GetAnnotations()[RollOnConfigAnnotation] || KindOf(next) == Pods {
 		warnings = nil
 	}
 	return errs, warnings
@@ -57,12 +59,27 @@ func CheckSize(next, old Object, maxPods int) field.ErrorList {
 func inherit(next, old Object) {
 	if old == nil {
 		old = KindOf(next).New()
-		old.SetGeneration(1)
-		if pod, ok := old.(*corev1.Pod); ok {
-			pod.Status.Phase = corev1.PodPending
+		if kind := KindOf(next); kind.IsWorkload() || kind == Pods {
+			old.SetGeneration(1)
+		}
+		switch old := old.(type) {
+		case *corev1.Pod:
+			old.Status.Phase = corev1.PodPending
+		case *corev1.Namespace:
+			old.Status.Phase = corev1.NamespaceActive
+		case *corev1.PersistentVolumeClaim:
+			old.Status.Phase = corev1.ClaimPending
+		case *corev1.PersistentVolume:
+			old.Status.Phase = corev1.VolumeAvailable
 		}
 	}
-	part(next, "Status").Set(part(old, "Status"))
+	if status := part(next, "Status"); status.IsValid() {
+		status.Set(part(old, "Status"))
+	}
+	keepBinding(next, old)
+	if old.GetDeletionTimestamp() != nil {
+		next.SetFinalizers(old.GetFinalizers())
+	}
 	next.SetUID(old.GetUID())
 	next.SetResourceVersion(old.GetResourceVersion())
 	next.SetGeneration(old.GetGeneration())

@@ -1,7 +1,6 @@
 package specs
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"strconv"
@@ -105,82 +104,6 @@ func revisionRow(r *appsv1.ControllerRevision, now time.Time) []string {
 		controller = strings.ToLower(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String()) + "/" + owner.Name
 	}
 	return []string{r.Name, controller, strconv.FormatInt(r.Revision, 10), Age(r.CreationTimestamp, now)}
-}
-
-func podRow(pod *corev1.Pod, now time.Time) []string {
-	var ready, restarts int32
-	var lastRestart metav1.Time
-	for _, c := range pod.Status.ContainerStatuses {
-		if c.Ready {
-			ready++
-		}
-		restarts += c.RestartCount
-		if last := c.LastTerminationState.Terminated; last != nil && last.FinishedAt.After(lastRestart.Time) {
-			lastRestart = last.FinishedAt
-		}
-	}
-	restarted := count(restarts)
-	if restarts > 0 && !lastRestart.IsZero() {
-		restarted += " (" + Age(lastRestart, now) + " ago)"
-	}
-	return []string{
-		pod.Name, fmt.Sprintf("%d/%d", ready, len(pod.Spec.Containers)), PodSummary(pod), restarted, Age(pod.CreationTimestamp, now),
-		cmp.Or(pod.Status.PodIP, None), cmp.Or(pod.Spec.NodeName, None), None, gatesCell(pod),
-	}
-}
-
-func gatesCell(pod *corev1.Pod) string {
-	open := 0
-	for _, gate := range pod.Spec.ReadinessGates {
-		if PodCondition(pod, gate.ConditionType).Status == corev1.ConditionTrue {
-			open++
-		}
-	}
-	if len(pod.Spec.ReadinessGates) == 0 {
-		return None
-	}
-	return fmt.Sprintf("%d/%d", open, len(pod.Spec.ReadinessGates))
-}
-
-// PodSummary is the one word that says most about a pod: its STATUS column.
-func PodSummary(pod *corev1.Pod) string {
-	if pod.Status.Phase == corev1.PodUnknown {
-		return string(corev1.PodUnknown)
-	}
-	if pod.DeletionTimestamp != nil && !IsTerminal(pod) {
-		return "Terminating"
-	}
-	if why := PodCondition(pod, kruise.InPlaceGate).Reason; why != "" && why != kruise.InPlaceReason {
-		return why // the old container runs on, so its state would not show that the new image cannot be had
-	}
-	running, completed := false, false
-	for _, c := range pod.Status.ContainerStatuses {
-		switch state := c.State; {
-		case state.Waiting != nil:
-			return state.Waiting.Reason
-		case state.Terminated == nil:
-			running = true
-		case state.Terminated.ExitCode != 0:
-			return state.Terminated.Reason
-		default:
-			completed = true
-		}
-	}
-	switch {
-	case completed && running:
-		return "NotReady"
-	case completed:
-		return "Completed"
-	}
-	return string(pod.Status.Phase)
-}
-
-func podFields(pod *corev1.Pod) fields.Set {
-	return fields.Set{
-		"spec.nodeName": pod.Spec.NodeName, "spec.restartPolicy": string(pod.Spec.RestartPolicy),
-		"spec.hostNetwork": strconv.FormatBool(pod.Spec.HostNetwork),
-		"status.phase":     string(pod.Status.Phase), "status.podIP": pod.Status.PodIP,
-	}
 }
 
 func eventRow(e *corev1.Event, now time.Time) []string {

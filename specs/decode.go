@@ -31,6 +31,9 @@ func (k *Kind) Decode(data []byte) (Object, field.ErrorList) {
 	if got := obj.GetObjectKind().GroupVersionKind(); got.Kind != k.Kind || !k.serves(got.GroupVersion().String()) {
 		c.add(field.Invalid(field.NewPath("kind"), got.GroupVersion().String()+" "+got.Kind, "must be "+k.APIVersion()+" "+k.Kind))
 	}
+	if k == Secrets {
+		hideValues(c.errs)
+	}
 	return obj, c.errs
 }
 
@@ -133,6 +136,8 @@ func expectation(t reflect.Type, raw json.RawMessage, err error) string {
 		return "must be text"
 	case t.Kind() == reflect.String:
 		return "must be text; put it in quotes"
+	case t.Kind() == reflect.Slice:
+		return "must be base64; plain text goes in a Secret's stringData or a ConfigMap's data"
 	case t.Kind() == reflect.Bool:
 		return "must be true or false, without quotes"
 	case t.Kind() == reflect.Int32 || t.Kind() == reflect.Int64:

@@ -54,12 +54,19 @@ func defaultController(c *corev1.ReplicationController) {
 func defaultPod(pod *corev1.Pod) {
 	defaultPodSpec(&pod.Spec)
 	pod.Spec.EnableServiceLinks = cmp.Or(pod.Spec.EnableServiceLinks, new(true))
-	if !pod.Spec.HostNetwork {
-		return
-	}
-	for _, c := range pod.Spec.Containers {
+	for c := range AllContainers(&pod.Spec) {
+		for name, limit := range c.Resources.Limits {
+			if c.Resources.Requests == nil {
+				c.Resources.Requests = corev1.ResourceList{}
+			}
+			if _, given := c.Resources.Requests[name]; !given {
+				c.Resources.Requests[name] = limit.DeepCopy()
+			}
+		}
 		for i, port := range c.Ports {
-			c.Ports[i].HostPort = cmp.Or(port.HostPort, port.ContainerPort)
+			if pod.Spec.HostNetwork {
+				c.Ports[i].HostPort = cmp.Or(port.HostPort, port.ContainerPort)
+			}
 		}
 	}
 }
@@ -73,16 +80,39 @@ func defaultPodSpec(spec *corev1.PodSpec) {
 	spec.ServiceAccountName = cmp.Or(spec.ServiceAccountName, spec.DeprecatedServiceAccount)
 	spec.DeprecatedServiceAccount = spec.ServiceAccountName
 	for i := range spec.Volumes {
-		source := &spec.Volumes[i].VolumeSource
-		if *source == (corev1.VolumeSource{}) {
-			source.EmptyDir = &corev1.EmptyDirVolumeSource{}
-		}
-		if source.HostPath != nil {
-			source.HostPath.Type = cmp.Or(source.HostPath.Type, new(corev1.HostPathUnset))
+		defaultVolumeSource(&spec.Volumes[i])
+	}
+	for c := range AllContainers(spec) {
+		defaultContainer(c)
+	}
+}
+
+func defaultVolumeSource(volume *corev1.Volume) {
+	mode := func(given *int32) *int32 { return cmp.Or(given, new(int32(0o644))) }
+	switch {
+	case volume.VolumeSource == corev1.VolumeSource{}:
+		volume.EmptyDir = &corev1.EmptyDirVolumeSource{}
+	case volume.HostPath != nil:
+		volume.HostPath.Type = cmp.Or(volume.HostPath.Type, new(corev1.HostPathUnset))
+	case volume.ConfigMap != nil:
+		volume.ConfigMap.DefaultMode = mode(volume.ConfigMap.DefaultMode)
+	case volume.Secret != nil:
+		volume.Secret.DefaultMode = mode(volume.Secret.DefaultMode)
+	case volume.DownwardAPI != nil:
+		volume.DownwardAPI.DefaultMode = mode(volume.DownwardAPI.DefaultMode)
+	case volume.Projected != nil:
+		volume.Projected.DefaultMode = mode(volume.Projected.DefaultMode)
+	}
+	for _, source := range cmp.Or(Projected(*volume), &corev1.ProjectedVolumeSource{}).Sources {
+		for _, item := range cmp.Or(source.DownwardAPI, &corev1.DownwardAPIProjection{}).Items {
+			defaultFieldRef(item.FieldRef)
 		}
 	}
-	for i := range spec.Containers {
-		defaultContainer(&spec.Containers[i])
+}
+
+func defaultFieldRef(ref *corev1.ObjectFieldSelector) {
+	if ref != nil {
+		ref.APIVersion = cmp.Or(ref.APIVersion, "v1")
 	}
 }
 
@@ -93,15 +123,35 @@ func defaultContainer(c *corev1.Container) {
 	for i, port := range c.Ports {
 		c.Ports[i].Protocol = cmp.Or(port.Protocol, corev1.ProtocolTCP)
 	}
-	if probe := c.ReadinessProbe; probe != nil {
+	for _, env := range c.Env {
+		if env.ValueFrom != nil {
+			defaultFieldRef(env.ValueFrom.FieldRef)
+		}
+	}
+	for _, probe := range []*corev1.Probe{c.StartupProbe, c.LivenessProbe, c.ReadinessProbe} {
+		if probe == nil {
+			continue
+		}
 		probe.TimeoutSeconds = cmp.Or(probe.TimeoutSeconds, 1)
 		probe.PeriodSeconds = cmp.Or(probe.PeriodSeconds, 10)
 		probe.SuccessThreshold = cmp.Or(probe.SuccessThreshold, 1)
 		probe.FailureThreshold = cmp.Or(probe.FailureThreshold, 3)
-		if get := probe.HTTPGet; get != nil {
-			get.Path = cmp.Or(get.Path, "/")
-			get.Scheme = cmp.Or(get.Scheme, corev1.URISchemeHTTP)
+		if defaultHTTPGet(probe.HTTPGet); probe.GRPC != nil {
+			probe.GRPC.Service = cmp.Or(probe.GRPC.Service, new(""))
 		}
+	}
+	hooks := cmp.Or(c.Lifecycle, &corev1.Lifecycle{})
+	for _, hook := range []*corev1.LifecycleHandler{hooks.PostStart, hooks.PreStop} {
+		if hook != nil {
+			defaultHTTPGet(hook.HTTPGet)
+		}
+	}
+}
+
+func defaultHTTPGet(get *corev1.HTTPGetAction) {
+	if get != nil {
+		get.Path = cmp.Or(get.Path, "/")
+		get.Scheme = cmp.Or(get.Scheme, corev1.URISchemeHTTP)
 	}
 }
 

@@ -30,6 +30,8 @@ type Kind struct {
 	schema.GroupVersionKind
 	Resource  string // the plural, as in API paths
 	ShortName string
+	// NodeWide objects are in no namespace.
+	NodeWide bool
 	// InAll says that "get all" lists the kind.
 	InAll bool
 	// Internal objects are written by the agent alone.
@@ -97,6 +99,28 @@ var (
 		GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("ControllerRevision"),
 		Resource:         "controllerrevisions", Columns: revisionColumns, Internal: true,
 	}, rules[*appsv1.ControllerRevision]{row: revisionRow})
+	Namespaces = define(Kind{
+		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Namespace"),
+		Resource:         "namespaces", ShortName: "ns", Columns: namespaceColumns, NodeWide: true,
+	}, rules[*corev1.Namespace]{setDefaults: defaultNamespace, validate: validateNamespace, row: namespaceRow})
+	ConfigMaps = define(Kind{
+		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("ConfigMap"),
+		Resource:         "configmaps", ShortName: "cm", Columns: configMapColumns,
+	}, rules[*corev1.ConfigMap]{validate: validateConfigMap, validateUpdate: validateConfigMapUpdate, row: configMapRow})
+	Secrets = define(Kind{
+		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Secret"),
+		Resource:         "secrets", Columns: secretColumns,
+	}, rules[*corev1.Secret]{
+		setDefaults: defaultSecret, validate: validateSecret, validateUpdate: validateSecretUpdate, row: secretRow, selectable: secretFields,
+	})
+	Claims = define(Kind{
+		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"),
+		Resource:         "persistentvolumeclaims", ShortName: "pvc", Columns: claimColumns,
+	}, rules[*corev1.PersistentVolumeClaim]{setDefaults: defaultClaim, validate: validateClaim, validateUpdate: validateClaimUpdate, row: claimRow})
+	Volumes = define(Kind{
+		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("PersistentVolume"),
+		Resource:         "persistentvolumes", ShortName: "pv", Columns: volumeColumns, NodeWide: true,
+	}, rules[*corev1.PersistentVolume]{setDefaults: defaultVolume, validate: validateVolume, validateUpdate: validateVolumeUpdate, row: volumeRow})
 	Events = define(Kind{
 		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Event"),
 		Resource:         "events", ShortName: "ev", Columns: eventColumns, Internal: true, Diagnostic: true,
@@ -105,7 +129,10 @@ var (
 
 // Kinds lists every kind, in the order that "get all" prints them.
 func Kinds() []*Kind {
-	return []*Kind{Pods, ReplicationControllers, Deployments, ReplicaSets, CloneSets, ControllerRevisions, Events}
+	return []*Kind{
+		Pods, ReplicationControllers, Deployments, ReplicaSets, CloneSets, ControllerRevisions,
+		Namespaces, ConfigMaps, Secrets, Claims, Volumes, Events,
+	}
 }
 
 // define completes a row, so that its rules can be called on any Object of its kind.
@@ -175,6 +202,14 @@ func KindNamed(word string) (*Kind, bool) {
 	})
 }
 
+// Key returns the key of an object of this kind. The namespace is dropped if the kind has none.
+func (k *Kind) Key(namespace, name string) Key {
+	if k.NodeWide {
+		namespace = ""
+	}
+	return Key{k, namespace, name}
+}
+
 // New returns an empty object of this kind.
 func (k *Kind) New() Object {
 	obj := reflect.New(k.goType.Elem()).Interface().(Object)
@@ -207,7 +242,7 @@ func Ref(obj Object) string { return KindOf(obj).Qualified() + "/" + obj.GetName
 // Copy returns a deep copy of an object.
 func Copy(obj Object) Object { return obj.DeepCopyObject().(Object) }
 
-// part returns an object's Spec or Status, which every kind that users write has.
+// part returns an object's Spec or Status. It is not valid for a kind that has none.
 func part(obj Object, name string) reflect.Value {
 	return reflect.ValueOf(obj).Elem().FieldByName(name)
 }

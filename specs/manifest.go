@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	kjson "sigs.k8s.io/json"
@@ -85,13 +86,22 @@ func (r *Reader) list(place Problem, head header, nested bool) {
 func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMessage) {
 	before := len(r.Problems)
 	namespace, err := r.namespaceFor(head.Metadata.Namespace)
-	if err != nil {
+	if kind.NodeWide {
+		namespace = ""
+	} else if err != nil {
 		r.Problems = append(r.Problems, place.Says("metadata.namespace", err.Error()))
 		namespace = head.Metadata.Namespace
 	}
 	data = authored(data, head.TypeMeta, namespace)
 	obj, errs := kind.Decode(data)
+	if unbound := withoutBinding(data, obj); !bytes.Equal(unbound, data) {
+		data = unbound
+		obj, errs = kind.Decode(data)
+	}
 	Default(obj)
+	if secret, ok := obj.(*corev1.Secret); ok {
+		data = withoutStringData(data, secret)
+	}
 	if r.NamesOnly {
 		errs = nil
 	}
@@ -144,7 +154,9 @@ func authored(data json.RawMessage, meta metav1.TypeMeta, namespace string) json
 			for _, name := range serverMetadata {
 				delete(metadata, name)
 			}
-			if given := string(metadata["namespace"]); given == "" || given == `""` || given == "null" {
+			if namespace == "" { // charts give one to everything
+				delete(metadata, "namespace")
+			} else if given := string(metadata["namespace"]); given == "" || given == `""` || given == "null" {
 				metadata["namespace"] = quote(namespace)
 			}
 			metadata["annotations"] = edit(metadata["annotations"], func(annotations members) {

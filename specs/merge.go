@@ -64,13 +64,17 @@ func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage
 	if spec == nil {
 		return document
 	}
-	for _, c := range spec.Containers {
+	at := strings.Split(path.String(), ".")
+	if len(document) > 0 && repeatsKey(spec.HostAliases, func(a corev1.HostAlias) string { return a.IP }) {
+		document = editAt(document, at, func(spec members) { delete(spec, "hostAliases") })
+	}
+	for c := range AllContainers(spec) {
 		for list, ambiguous := range map[string]bool{
 			"ports": repeatsKey(c.Ports, func(p corev1.ContainerPort) int32 { return p.ContainerPort }),
 			"env":   repeatsKey(c.Env, func(v corev1.EnvVar) string { return v.Name }),
 		} {
 			if ambiguous && len(document) > 0 {
-				document = editAt(document, strings.Split(path.String(), "."), func(spec members) { dropList(spec, c.Name, list) })
+				document = editAt(document, at, func(spec members) { dropList(spec, c.Name, list) })
 			}
 		}
 	}
@@ -78,19 +82,21 @@ func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage
 }
 
 func dropList(podSpec members, container, list string) {
-	var containers []members
-	if json.Unmarshal(podSpec["containers"], &containers) != nil {
-		return
-	}
-	for _, c := range containers {
-		if bytes.Equal(c["name"], quote(container)) {
-			delete(c, list)
+	for _, group := range []string{"initContainers", "containers"} {
+		var containers []members
+		if json.Unmarshal(podSpec[group], &containers) != nil {
+			continue
 		}
+		for _, c := range containers {
+			if bytes.Equal(c["name"], quote(container)) {
+				delete(c, list)
+			}
+		}
+		podSpec[group], _ = json.Marshal(containers) // every member is valid JSON
 	}
-	podSpec["containers"], _ = json.Marshal(containers) // every member is valid JSON
 }
 
-func repeatsKey[T corev1.ContainerPort | corev1.EnvVar, K comparable](list []T, key func(T) K) bool {
+func repeatsKey[T corev1.ContainerPort | corev1.EnvVar | corev1.HostAlias, K comparable](list []T, key func(T) K) bool {
 	keys := map[K]bool{}
 	for _, entry := range list {
 		keys[key(entry)] = true

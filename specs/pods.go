@@ -43,3 +43,8 @@ func PodCondition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondi
 func IsTokenVolume(volume corev1.Volume) bool {
 	return volume.Projected != nil && strings.HasPrefix(volume.Name, "kube-api-access-")
 }
+
+// AllStatuses returns the statuses of a pod's init containers and then of its regular ones.
+func AllStatuses(pod *corev1.Pod) []corev1.ContainerStatus {
+	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+}

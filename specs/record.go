@@ -34,7 +34,10 @@ func OwnerOf(obj Object) (Key, types.UID, bool) {
 		return Key{}, "", false
 	}
 	kind, ok := KindFor(ref.APIVersion, ref.Kind)
-	return Key{kind, obj.GetNamespace(), ref.Name}, ref.UID, ok
+	if !ok {
+		return Key{}, "", false
+	}
+	return kind.Key(obj.GetNamespace(), ref.Name), ref.UID, true
 }
 
 // Now is one moment on both of the node's clocks.
@@ -54,10 +57,13 @@ func Timestamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.
 // Marks say when things happened to an object, without the wall clock. They are
 // stored beside the object and never leave the node. Times are values of Now.Elapsed.
 type Marks struct {
-	Sequence   uint64        `json:"sequence"` // lower means created earlier
-	Created    time.Duration `json:"created"`
-	Ready      time.Duration `json:"ready,omitempty"`      // when a pod last turned ready
-	Progressed time.Duration `json:"progressed,omitempty"` // when the Progressing condition was last updated
+	Sequence uint64        `json:"sequence"` // lower means created earlier
+	Created  time.Duration `json:"created"`
+	Ready    time.Duration `json:"ready,omitempty"` // when a pod last turned ready
+	// Progressed is when a workload's Progressing condition was last updated, or a pod's update in place began.
+	Progressed time.Duration `json:"progressed,omitempty"`
+	// Admitted, on a claim, is the Sequence of the youngest pod that may mount it.
+	Admitted uint64 `json:"admitted,omitempty"`
 }
 
 // Record is an object with its marks.

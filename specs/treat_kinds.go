@@ -47,7 +47,6 @@ var otherKinds = map[string]kindRule{
 	"RuntimeClass":                   meaningless,
 	"ServiceAccount":                 meaningless,
 	"StorageClass":                   meaningless,
-	"Namespace":                      {noted, "a namespace exists once something is put in it"},
 	"HorizontalPodAutoscaler":        noAutoscaling,
 	"VerticalPodAutoscaler":          noAutoscaling,
 	"Ingress":                        noRouting,
@@ -67,10 +66,6 @@ var otherKinds = map[string]kindRule{
 	"Job":                            otherWorkload,
 	"Rollout":                        otherWorkload,
 	"StatefulSet":                    otherWorkload,
-	"ConfigMap":                      unsupported,
-	"PersistentVolume":               unsupported,
-	"PersistentVolumeClaim":          unsupported,
-	"Secret":                         unsupported,
 	"Service":                        unsupported,
 }
 
@@ -92,14 +87,16 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 	version, err := schema.ParseGroupVersion(meta.APIVersion)
 	_, ourGroup := findKind(func(k *Kind) bool { return k.Group == version.Group && k != CloneSets }) // Kruise has many more kinds
 	kind, ourName := findKind(func(k *Kind) bool { return k.Kind == meta.Kind })
+	// A custom resource may share the name of a core kind, as Knative's Service does.
+	custom := err == nil && !ourGroup && strings.Contains(version.Group, ".") && (!ourName || !kind.IsWorkload())
 	switch {
 	case ourName && meta.APIVersion == "":
 		return nil, kindRule{}, field.Required(apiVersion, "use "+kind.APIVersion())
 	case ourName && slices.Contains(retiredVersions, meta.APIVersion):
 		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, "this version is retired; use "+kind.APIVersion())
-	case ourName:
+	case ourName && !custom:
 		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, fmt.Sprintf("a %s has apiVersion %s", kind.Kind, kind.APIVersion()))
-	case err == nil && !ourGroup && strings.Contains(version.Group, "."): // a custom resource
+	case custom:
 		return nil, noController, nil
 	}
 	known := slices.Sorted(maps.Keys(otherKinds))

@@ -25,7 +25,7 @@ var (
 func Validate(obj Object) (errs field.ErrorList, warnings []string) {
 	errs = append(ValidateMetadata(obj), KindOf(obj).rules.validate(obj)...)
 	refused, warnings := treat(obj)
-	return append(errs, refused...), append(warnings, KindOf(obj).rules.warnings(obj)...)
+	return append(errs, refused...), slices.Concat(warnings, KindOf(obj).rules.warnings(obj), traps(obj))
 }
 
 // ValidateMetadata checks an object's name, namespace, labels, annotations and owners.
@@ -35,7 +35,7 @@ func ValidateMetadata(obj Object) field.ErrorList {
 		obj = Copy(obj)
 		delete(obj.GetAnnotations(), LastAppliedAnnotation)
 	}
-	return validation.ValidateObjectMetaAccessor(obj, true, validation.NameIsDNSSubdomain, metadataPath)
+	return validation.ValidateObjectMetaAccessor(obj, !KindOf(obj).NodeWide, validation.NameIsDNSSubdomain, metadataPath)
 }
 
 // checks collects the errors of one object.

@@ -41,18 +41,23 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 			return written{}, err
 		}
 	}
+	rollout.StampConfig(tx, next, record.Object)
 	errs, warnings := specs.Admit(next, record.Object, s.MaxPods)
 	if errs = append(errs, rollout.CheckPodsToDelete(tx, next, record.Object)...); len(errs) > 0 {
 		return written{}, invalid(key, errs)
 	}
 	next = specs.Convert(next, key.Kind.Version)
-	w := written{next, Configured, append(warnings, dropMissingOwners(tx, next)...)}
+	w := written{next, Configured, slices.Concat(warnings, dropMissingOwners(tx, next), s.unknownRuntimeClass(next))}
 	switch {
+	case !exists && rollout.IsClosing(tx, key.Namespace):
+		return written{}, apierrors.NewForbidden(key.Kind.GroupResource(), key.Name,
+			fmt.Errorf("unable to create new content in namespace %s because it is being terminated", key.Namespace))
 	case !exists && key.Kind == specs.Pods && tx.Count(specs.Pods) >= s.MaxPods:
 		return written{}, apierrors.NewForbidden(key.Kind.GroupResource(), key.Name,
 			fmt.Errorf("this node runs at most %d pods (the agent's --max-pods)", s.MaxPods))
 	case !exists:
 		w.outcome = Created
+		rollout.Perform(tx, rollout.EnsureNamespace(tx, key.Namespace))
 		tx.Create(specs.Record{Object: next})
 	case specs.Equal(next, record.Object):
 		w.outcome = Unchanged
@@ -60,7 +65,16 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 		record.Object = next
 		tx.Put(record)
 	}
+	rollout.Perform(tx, rollout.FollowConfig(tx, key))
 	return w, nil
+}
+
+func (s *server) unknownRuntimeClass(obj specs.Object) []string {
+	spec, _, ok := specs.PodSpecOf(obj)
+	if !ok || spec.RuntimeClassName == nil || *spec.RuntimeClassName == "" || slices.Contains(s.RuntimeClasses, *spec.RuntimeClassName) {
+		return nil
+	}
+	return []string{fmt.Sprintf("its pods will wait until the agent is started with --runtime-class %s=RUNTIME", *spec.RuntimeClassName)}
 }
 
 func invalid(key specs.Key, errs field.ErrorList) error {
@@ -85,6 +99,10 @@ func checkPreconditions(stored specs.Object, uid, version string) error {
 // in a manifest taken from a cluster. Kubernetes would accept it and delete it at once.
 func dropMissingOwners(tx *store.Tx, obj specs.Object) (warnings []string) {
 	obj.SetOwnerReferences(slices.DeleteFunc(obj.GetOwnerReferences(), func(ref metav1.OwnerReference) bool {
+		if own := specs.KindOf(obj); own == specs.Claims || own.NodeWide {
+			warnings = append(warnings, fmt.Sprintf("the reference to its owner, %s %q, is dropped: it goes only when it is deleted itself", ref.Kind, ref.Name))
+			return true
+		}
 		kind, _ := specs.KindFor(ref.APIVersion, ref.Kind)
 		owner, ok := tx.Get(specs.Key{Kind: kind, Namespace: obj.GetNamespace(), Name: ref.Name})
 		if ok && owner.Object.GetUID() == ref.UID && ref.UID != obj.GetUID() {

@@ -44,6 +44,9 @@ func remove(tx *store.Tx, record specs.Record, options metav1.DeleteOptions) (sp
 			return nil, err
 		}
 	}
+	if err := rollout.CheckDelete(tx, record.Object); err != nil {
+		return nil, apierrors.NewForbidden(specs.KindOf(record.Object).GroupResource(), record.Object.GetName(), err)
+	}
 	how := rollout.Deletion{GraceSeconds: options.GracePeriodSeconds, Propagation: ptr.Deref(options.PropagationPolicy, "")}
 	if ptr.Deref(options.OrphanDependents, false) { //nolint:staticcheck // old clients still send it
 		how.Propagation = metav1.DeletePropagationOrphan

@@ -70,7 +70,7 @@ func (s *server) pullImage(c call) error {
 	defer s.ImagesChanged()
 	c.ResponseWriter.Header().Set("Content-Type", "application/json")
 	var told time.Time
-	err = s.Runtime.Pull(c.Context(), named.String(), func(done, total int64) {
+	err = s.Runtime.Pull(c.Context(), named.String(), nil, func(done, total int64) {
 		if time.Since(told) > 100*time.Millisecond || done == total {
 			told = time.Now()
 			_ = stream(c, PullProgress{Done: done, Total: total}) // a client that has gone cancels the pull

@@ -1,14 +1,12 @@
 package api
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"berth/agent/logfile"
 	"berth/agent/pod"
 	"berth/specs"
 )
@@ -44,7 +43,7 @@ func (s *server) logs(c call) error {
 		return apierrors.NewBadRequest(err.Error())
 	}
 	c.ResponseWriter.Header().Set("Content-Type", "text/plain")
-	file, err := os.Open(s.Logs.Path(pod.IDOf(id)))
+	file, err := logfile.Open(s.Logs.Path(pod.IDOf(id)))
 	if errors.Is(err, fs.ErrNotExist) { // its process could not be started
 		return nil
 	} else if err != nil {
@@ -52,7 +51,7 @@ func (s *server) logs(c call) error {
 	}
 	defer func() { _ = file.Close() }()
 	if c.param("tailLines") != "" {
-		if err := seekToLast(file, lines); err != nil {
+		if err := file.Tail(lines); err != nil {
 			return err
 		}
 	}
@@ -82,27 +81,38 @@ func (s *server) copyLog(c call, log *io.LimitedReader, containerID string) {
 
 func (s *server) isRunning(key specs.Key, containerID string) bool {
 	record, ok := s.Store.Get(key)
-	return ok && slices.ContainsFunc(record.Object.(*corev1.Pod).Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
+	return ok && slices.ContainsFunc(specs.AllStatuses(record.Object.(*corev1.Pod)), func(status corev1.ContainerStatus) bool {
 		return status.ContainerID == containerID && status.State.Running != nil
 	})
 }
 
-// runToShow returns the containerID whose log a request means.
-func runToShow(p *corev1.Pod, name string, previous bool) (string, error) {
+// containerStatus returns the status of the container that a request names, which it need not if there is but one.
+func containerStatus(p *corev1.Pod, name string) (corev1.ContainerStatus, error) {
 	var names []string
-	for _, container := range p.Spec.Containers {
+	for container := range specs.AllContainers(&p.Spec) {
 		names = append(names, container.Name)
 	}
-	if name == "" && len(names) == 1 {
-		name = names[0]
+	if name == "" && len(p.Spec.Containers) == 1 {
+		name = p.Spec.Containers[0].Name
 	}
 	if !slices.Contains(names, name) {
-		return "", fmt.Errorf("container %q is not valid for pod %s; choose one of: %s", name, p.Name, strings.Join(names, ", "))
+		return corev1.ContainerStatus{}, fmt.Errorf("container %q is not valid for pod %s; choose one of: %s", name, p.Name, strings.Join(names, ", "))
 	}
-	status := corev1.ContainerStatus{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}}}
-	if i := slices.IndexFunc(p.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == name }); i >= 0 {
-		status = p.Status.ContainerStatuses[i]
+	for _, status := range specs.AllStatuses(p) {
+		if status.Name == name {
+			return status, nil
+		}
 	}
+	return corev1.ContainerStatus{Name: name, State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}}}, nil
+}
+
+// runToShow returns the containerID whose log a request means.
+func runToShow(p *corev1.Pod, name string, previous bool) (string, error) {
+	status, err := containerStatus(p, name)
+	if err != nil {
+		return "", err
+	}
+	name = status.Name
 	switch last := status.LastTerminationState.Terminated; {
 	case previous && last == nil:
 		return "", fmt.Errorf("previous terminated container %q in pod %q not found", name, p.Name)
@@ -112,33 +122,4 @@ func runToShow(p *corev1.Pod, name string, previous bool) (string, error) {
 		return "", fmt.Errorf("container %q in pod %q is waiting to start: %s", name, p.Name, status.State.Waiting.Reason)
 	}
 	return status.ContainerID, nil
-}
-
-// seekToLast positions a file at the first of its last lines, reading no more than those.
-func seekToLast(file io.ReadSeeker, lines uint64) error {
-	size, err := file.Seek(0, io.SeekEnd)
-	if err != nil || lines == 0 {
-		return err
-	}
-	buffer := make([]byte, 32<<10)
-	start := int64(0)
-	// The last byte is left out: if it is a newline, it begins no line.
-	for end := size - 1; end > 0 && lines > 0; {
-		block := buffer[:min(int64(len(buffer)), end)]
-		end -= int64(len(block))
-		if _, err := file.Seek(end, io.SeekStart); err != nil {
-			return err
-		}
-		if _, err := io.ReadFull(file, block); err != nil {
-			return err
-		}
-		for at := bytes.LastIndexByte(block, '\n'); at >= 0; at = bytes.LastIndexByte(block[:at], '\n') {
-			if lines--; lines == 0 {
-				start = end + int64(at) + 1
-				break
-			}
-		}
-	}
-	_, err = file.Seek(start, io.SeekStart)
-	return err
 }

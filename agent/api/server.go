@@ -17,6 +17,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"berth/agent/pod"
+	"berth/agent/registry"
 	"berth/specs"
 	"berth/store"
 )
@@ -27,7 +28,8 @@ type Runtime interface {
 	Image(ctx context.Context, name string) (pod.Image, error)
 	Images(context.Context) ([]pod.Image, error)
 	Import(ctx context.Context, archive io.Reader) ([]pod.Image, error)
-	Pull(ctx context.Context, name string, progress func(done, total int64)) error
+	Pull(ctx context.Context, name string, keyring registry.Keyring, progress func(done, total int64)) error
+	Exec(ctx context.Context, id string, process pod.Process) (exitCode int, err error)
 }
 
 // Parts is what the API works with.
@@ -37,6 +39,8 @@ type Parts struct {
 	Logs    pod.Logs
 	MaxPods int
 	Version string
+	// RuntimeClasses are the names that a pod's runtimeClassName may have.
+	RuntimeClasses []string
 	// ImagesChanged is called after an import or a pull.
 	ImagesChanged func()
 }
@@ -77,6 +81,9 @@ func New(parts Parts) http.Handler {
 // routesOf returns a kind's paths, below its root.
 func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 	all := "/namespaces/{namespace}/" + kind.Resource
+	if kind.NodeWide {
+		all = "/" + kind.Resource
+	}
 	one := all + "/{name}"
 	routes := map[string]verbs{"/" + kind.Resource: {"GET": s.list}, all: {"GET": s.list}, one: {"GET": s.get}}
 	if !kind.Diagnostic {
@@ -90,7 +97,7 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 		routes[one+"/scale"] = verbs{"GET": s.getScale, "PUT": s.writeScale, "PATCH": s.writeScale}
 	}
 	if kind == specs.Pods {
-		routes[one+"/log"] = verbs{"GET": s.logs}
+		routes[one+"/log"], routes[one+"/exec"] = verbs{"GET": s.logs}, verbs{"GET": s.exec}
 	}
 	return routes
 }

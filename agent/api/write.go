@@ -40,7 +40,7 @@ func (c call) decode(data []byte) (specs.Object, error) {
 	if len(errs) > 0 {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("this is not a valid %s: %v", c.key.Kind.Kind, errs.ToAggregate()))
 	}
-	obj.SetNamespace(cmp.Or(obj.GetNamespace(), c.key.Namespace))
+	obj.SetNamespace(c.key.Kind.Key(cmp.Or(obj.GetNamespace(), c.key.Namespace), "").Namespace)
 	if obj.GetNamespace() != c.key.Namespace || c.key.Name != "" && obj.GetName() != c.key.Name {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("the object is %s/%s, which is not what the URL names", obj.GetNamespace(), obj.GetName()))
 	}

@@ -27,7 +27,7 @@ type Query struct {
 
 func (q Query) request() request {
 	path := api.Root(q.Kind)
-	if q.Namespace != "" {
+	if q.Namespace != "" && !q.Kind.NodeWide {
 		path += "/namespaces/" + url.PathEscape(q.Namespace)
 	}
 	return request{

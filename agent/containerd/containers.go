@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
+	runc "github.com/containerd/containerd/api/types/runc/options"
 	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/containerd/errdefs"
@@ -100,6 +102,10 @@ func (r *Runtime) Annotate(ctx context.Context, id string, note pod.Note, edit p
 func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 	ctx, cancel := context.WithTimeout(ctx, slowCall)
 	defer cancel()
+	runtime, err := r.runtimeOf(config.RuntimeClass)
+	if err != nil {
+		return err
+	}
 	image, err := r.client.GetImage(ctx, config.Image)
 	if err != nil {
 		return translate(err)
@@ -109,7 +115,7 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 		return translate(err)
 	}
 	record := containers.Container{
-		ID: config.ID, Labels: config.Labels, Image: config.Image, Runtime: containers.RuntimeInfo{Name: runtimeName},
+		ID: config.ID, Labels: config.Labels, Image: config.Image, Runtime: runtime,
 		Snapshotter: r.options.Snapshotter, SnapshotKey: config.ID,
 	}
 	var noteErr error
@@ -143,6 +149,21 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 	return r.createTask(ctx, config, rootfs)
 }
 
+// runtimeOf returns the runtime of a class, which may be empty.
+func (r *Runtime) runtimeOf(class string) (containers.RuntimeInfo, error) {
+	runtime, known := r.options.RuntimeClasses[class]
+	switch {
+	case class != "" && !known:
+		return containers.RuntimeInfo{}, fmt.Errorf("RuntimeClass %q not found; start the agent with --runtime-class %[1]s=RUNTIME", class)
+	case runtime == runtimeName:
+		runtime = ""
+	case strings.HasPrefix(runtime, "io.containerd."):
+		return containers.RuntimeInfo{Name: runtime}, nil
+	}
+	options, err := typeurl.MarshalAny(&runc.Options{BinaryName: runtime, SystemdCgroup: r.cgroups.systemd})
+	return containers.RuntimeInfo{Name: runtimeName, Options: options}, err
+}
+
 func (r *Runtime) snapshotter() snapshots.Snapshotter {
 	return r.client.SnapshotService(r.options.Snapshotter)
 }
@@ -157,5 +178,6 @@ func (r *Runtime) Remove(ctx context.Context, id string) error {
 	if err := ignoreNotFound(r.snapshotter().Remove(ctx, id)); err != nil {
 		return err
 	}
+	r.ooms.set(id, false)
 	return ignoreNotFound(r.client.ContainerService().Delete(ctx, id))
 }

@@ -1,19 +1,26 @@
 package containerd
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
+	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/pkg/cio"
+
+	"berth/agent/pod"
 )
 
-// maxOutput is how much of a command's output is kept.
-const maxOutput = 1 << 10
+// straggling is how long output is waited for after a command's end. A child that it left behind may hold its pipes for ever.
+const straggling = time.Second
 
 func randomID() string { return strings.ToLower(rand.Text()) }
 
@@ -22,23 +29,23 @@ func clearScratch(folder string) error {
 	return errors.Join(os.RemoveAll(folder), os.MkdirAll(folder, 0o700))
 }
 
-// Exec implements pod.Runtime. A command that outlasts ctx is killed, and the error is ctx's.
-func (r *Runtime) Exec(ctx context.Context, id string, command []string) (exitCode int, output string, err error) {
+// Exec implements pod.Runtime. A Read of the input may still be pending when it returns.
+func (r *Runtime) Exec(ctx context.Context, id string, wanted pod.Process) (exitCode int, err error) {
 	// Setting up and tearing down are not cut short, which could strand a process in the shim.
 	around, cancel := context.WithTimeout(context.WithoutCancel(ctx), quickCall)
 	defer cancel()
-	var out head
-	process, err := r.prepareExec(around, id, command, &out)
+	streams := &streams{Process: wanted, inputEnded: make(chan struct{})}
+	process, err := r.prepareExec(around, id, streams)
 	if err != nil {
-		return 0, "", translate(err)
+		return 0, translate(err)
 	}
 	defer func() {
+		streams.dropped.Store(true)
 		after, cancel := context.WithTimeout(context.WithoutCancel(ctx), quickCall)
 		defer cancel()
 		_, _ = process.Delete(after, client.WithProcessKill) // at worst it goes with its container
 		process.IO().Cancel()
 		_ = process.IO().Close()
-		output = out.String()
 	}()
 
 	exited, err := process.Wait(ctx)
@@ -46,16 +53,17 @@ func (r *Runtime) Exec(ctx context.Context, id string, command []string) (exitCo
 		err = process.Start(around)
 	}
 	if err != nil {
-		return 0, "", translate(err)
+		return 0, translate(err)
 	}
-	code, _, err := (<-exited).Result()
+	code, _, err := streams.attend(ctx, process, exited).Result()
 	if ctx.Err() != nil {
-		return 0, "", ctx.Err()
+		return 0, ctx.Err()
 	}
-	return int(code), "", translate(err)
+	streams.drain(ctx, process.IO())
+	return int(code), translate(err)
 }
 
-func (r *Runtime) prepareExec(ctx context.Context, id string, command []string, out *head) (client.Process, error) {
+func (r *Runtime) prepareExec(ctx context.Context, id string, s *streams) (client.Process, error) {
 	container, err := r.client.LoadContainer(ctx, id)
 	if err != nil {
 		return nil, err
@@ -68,25 +76,87 @@ func (r *Runtime) prepareExec(ctx context.Context, id string, command []string, 
 	if err != nil {
 		return nil, err
 	}
-	spec.Process.Args = command
-	return task.Exec(ctx, randomID(), spec.Process, cio.NewCreator(cio.WithStreams(nil, out, out), cio.WithFIFODir(r.options.ScratchDir)))
+	var input io.Reader
+	if s.Stdin != nil {
+		input = s
+	}
+	options := []cio.Opt{cio.WithStreams(input, output{s, s.Stdout}, output{s, s.Stderr}), cio.WithFIFODir(r.options.ScratchDir)}
+	if spec.Process.Args, spec.Process.Terminal = s.Command, s.TTY; s.TTY {
+		options = append(options, cio.WithTerminal)
+		if !slices.ContainsFunc(spec.Process.Env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") }) {
+			spec.Process.Env = append(spec.Process.Env, "TERM=xterm")
+		}
+	}
+	return task.Exec(ctx, randomID(), spec.Process, cio.NewCreator(options...))
 }
 
-// head keeps the beginning of what two streams write.
-type head struct {
-	mu   sync.Mutex
-	text []byte
+// streams is what flows to and from one command.
+type streams struct {
+	pod.Process
+	inputEnded chan struct{}
+	endInput   sync.Once
+	// begun and ended count the writes of its output.
+	begun, ended atomic.Int64
+	dropped      atomic.Bool
 }
 
-func (h *head) Write(p []byte) (int, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.text = append(h.text, p[:min(len(p), maxOutput-len(h.text))]...)
+func (s *streams) Read(p []byte) (int, error) {
+	n, err := s.Stdin.Read(p)
+	if err != nil {
+		s.endInput.Do(func() { close(s.inputEnded) })
+	}
+	return n, err
+}
+
+// output goes on reading when nobody listens any more, lest the shim block on a full pipe.
+type output struct {
+	*streams
+	to io.Writer
+}
+
+func (o output) Write(p []byte) (int, error) {
+	o.begun.Add(1)
+	defer o.ended.Add(1)
+	if !o.dropped.Load() {
+		_, _ = cmp.Or(o.to, io.Discard).Write(p)
+	}
 	return len(p), nil
 }
 
-func (h *head) String() string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return string(h.text)
+// attend passes on the end of the input and the terminal's size until the process exits.
+func (s *streams) attend(ctx context.Context, process client.Process, exited <-chan client.ExitStatus) client.ExitStatus {
+	// Their failure means that the process has gone.
+	for inputEnded, resize := s.inputEnded, s.Resize; ; {
+		select {
+		case status := <-exited:
+			return status
+		case <-inputEnded:
+			_, inputEnded = process.CloseIO(ctx, client.WithStdinCloser), nil
+		case size, open := <-resize:
+			if !open {
+				resize = nil
+			} else {
+				_ = process.Resize(ctx, uint32(size.Width), uint32(size.Height))
+			}
+		}
+	}
+}
+
+// drain waits for the rest of the output, as long as it flows or a slow reader holds it up.
+func (s *streams) drain(ctx context.Context, pipes cio.IO) {
+	closed := make(chan struct{})
+	go func() { // until Exec closes the pipes
+		pipes.Wait()
+		close(closed)
+	}()
+	for seen := int64(-1); seen != s.begun.Load(); {
+		seen = s.ended.Load()
+		select {
+		case <-closed:
+			return
+		case <-ctx.Done():
+			return
+		case <-time.After(straggling):
+		}
+	}
 }

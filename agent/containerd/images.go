@@ -33,7 +33,7 @@ func (r *Runtime) Image(ctx context.Context, name string) (pod.Image, error) {
 	}
 	spec, err := image.Spec(ctx)
 	summary := summarize(image)
-	summary.StopSignal = spec.Config.StopSignal
+	summary.StopSignal, summary.User = spec.Config.StopSignal, spec.Config.User
 	return summary, translate(err)
 }
 

@@ -6,29 +6,27 @@ import (
 	"time"
 
 	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/errdefs"
+	"github.com/opencontainers/go-digest"
 )
 
 // leaseLabel marks berth's leases.
 const leaseLabel = "berth/lease"
 
-// leasesInUse is the IDs of the leases whose work is under way.
-type leasesInUse struct {
-	mu  sync.Mutex
-	ids map[string]bool
-}
+// idSet is safe for concurrent use. The zero value is empty.
+type idSet struct{ ids sync.Map }
 
-func (l *leasesInUse) set(id string, inUse bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.ids[id] = true; !inUse {
-		delete(l.ids, id)
+func (s *idSet) set(id string, member bool) {
+	if member {
+		s.ids.Store(id, true)
+	} else {
+		s.ids.Delete(id)
 	}
 }
 
-func (l *leasesInUse) has(id string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.ids[id]
+func (s *idSet) has(id string) bool {
+	_, ok := s.ids.Load(id)
+	return ok
 }
 
 // withLease keeps what work brings in from being collected before an image refers to it.
@@ -46,6 +44,24 @@ func (r *Runtime) withLease(ctx context.Context, work func(context.Context) erro
 		_ = release(ctx) // if containerd is away, dropOldLeases sees to it
 	}()
 	return work(leased)
+}
+
+// withPullLease is withLease for a pull. If that is cut short with something to
+// show for it, the lease stays for a day, so that the next try goes on from there.
+func (r *Runtime) withPullLease(ctx context.Context, image string, work func(context.Context) (worthKeeping bool, err error)) error {
+	lease := leases.Lease{ID: "pull-" + digest.FromString(image).Encoded()[:32]}
+	_, err := r.client.LeasesService().Create(ctx, leases.WithID(lease.ID), leases.WithExpiration(24*time.Hour))
+	resumed := errdefs.IsAlreadyExists(err)
+	if err != nil && !resumed {
+		return err
+	}
+	worthKeeping, err := work(leases.WithLease(ctx, lease.ID))
+	if err == nil || !worthKeeping && !resumed {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), quickCall)
+		defer cancel()
+		_ = r.client.LeasesService().Delete(ctx, lease) // or else it expires
+	}
+	return err
 }
 
 // dropOldLeases releases the leases that were left when the agent or containerd was killed.

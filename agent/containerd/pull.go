@@ -4,83 +4,120 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"net"
 	"net/http"
-	"strings"
+	"os"
+	"slices"
 	"sync"
 
 	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 	"github.com/containerd/containerd/v2/core/remotes/docker/config"
 	remoteerrors "github.com/containerd/containerd/v2/core/remotes/errors"
+	"github.com/distribution/reference"
 
 	"berth/agent/pod"
+	"berth/agent/registry"
 )
 
-// Pull implements pod.Runtime. progress is told the bytes received and the bytes
-// known to be coming, by one caller at a time, and never after Pull returns.
-func (r *Runtime) Pull(ctx context.Context, name string, progress func(done, total int64)) error {
-	counter := &byteCounter{report: progress}
-	defer counter.stop()
-	resolver := docker.NewResolver(docker.ResolverOptions{
-		Hosts: config.ConfigureHosts(ctx, config.HostOptions{UpdateClient: func(c *http.Client) error {
-			c.Transport = countingTransport{c.Transport, counter}
-			return nil
-		}}),
-	})
-	err := r.withLease(ctx, func(ctx context.Context) error {
-		_, err := r.client.Pull(ctx, name, client.WithResolver(resolver), client.WithPullUnpack, client.WithPullSnapshotter(r.options.Snapshotter))
+// Pull implements pod.Runtime. It tries each credential that covers the image, the node's own last.
+//
+// progress is told the bytes received and the bytes known to be coming, by one caller at a time, and never after Pull returns.
+func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyring, progress func(done, total int64)) error {
+	named, err := reference.ParseDockerRef(name)
+	if err != nil {
 		return err
-	})
+	}
+	own, err := r.nodeKeyring()
+	if err != nil {
+		return err
+	}
+	keyring = slices.Concat(keyring, own)
+	leave, err := r.pulling.take(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	return translate(r.withPullLease(ctx, name, func(ctx context.Context) (worthKeeping bool, err error) {
+		ctx, abort := context.WithCancelCause(ctx)
+		defer abort(nil)
+		meter := &meter{report: progress, patience: r.options.PullTimeout, abort: abort}
+		for try := range max(len(keyring.For(reference.Domain(named), reference.Path(named))), 1) {
+			resolver := r.resolver(ctx, meter, func(host string) (c registry.Credential) {
+				if fitting := keyring.For(host, reference.Path(named)); len(fitting) > 0 { // the host may be a mirror
+					c = fitting[min(try, len(fitting)-1)]
+				}
+				return c
+			})
+			_, err = r.client.Pull(ctx, name, client.WithResolver(resolver), client.WithPullUnpack, client.WithPullSnapshotter(r.options.Snapshotter))
+			if err = blameRegistry(ctx, err); err == nil || ctx.Err() != nil || errors.Is(err, pod.ErrRegistryUnreachable) {
+				break
+			}
+		}
+		return meter.stop() > 0, err
+	}))
+}
+
+func (r *Runtime) nodeKeyring() (registry.Keyring, error) {
+	text, err := os.ReadFile(r.options.DockerConfig)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	keyring, err := registry.Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", r.options.DockerConfig, err)
+	}
+	return keyring, nil
+}
+
+func (r *Runtime) resolver(ctx context.Context, meter *meter, login func(host string) registry.Credential) remotes.Resolver {
+	return docker.NewResolver(docker.ResolverOptions{Hosts: config.ConfigureHosts(ctx, config.HostOptions{
+		HostDir: config.HostDirFromRoot(r.options.HostsDir),
+		Credentials: func(host string) (string, string, error) {
+			c := login(host)
+			return c.Username, c.Secret, nil
+		},
+		UpdateClient: func(c *http.Client) error {
+			if _, metered := c.Transport.(meteredTransport); !metered {
+				c.Transport = meteredTransport{c.Transport, meter}
+			}
+			return nil
+		},
+	})})
+}
+
+// blameRegistry marks the failures that say nothing about the image. It keeps their
+// text alone: the time-out of a registry must not pass for that of containerd.
+func blameRegistry(ctx context.Context, err error) error {
+	stall, stalled := errors.AsType[stallError](context.Cause(ctx))
+	if stalled && err != nil {
+		err = stall
+	}
 	_, noAnswer := errors.AsType[net.Error](err)
 	answer, answered := errors.AsType[remoteerrors.ErrUnexpectedStatus](err)
-	if noAnswer || answered && answer.StatusCode >= http.StatusInternalServerError {
-		return fmt.Errorf("%w: %w", pod.ErrRegistryUnreachable, err)
+	if err != nil && stalled || noAnswer || answered && answer.StatusCode >= http.StatusInternalServerError {
+		return fmt.Errorf("%w: %s", pod.ErrRegistryUnreachable, err.Error())
 	}
-	return translate(err)
+	return err
 }
 
-type byteCounter struct {
-	mu          sync.Mutex
-	done, total int64
-	report      func(done, total int64)
-}
+// turns lets one caller at a time have each name. The zero value is ready for use.
+type turns struct{ taken sync.Map }
 
-func (c *byteCounter) add(done, total int64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.done, c.total = c.done+done, c.total+total
-	if c.report != nil {
-		c.report(c.done, max(c.done, c.total))
+func (t *turns) take(ctx context.Context, name string) (leave func(), err error) {
+	for mine := make(chan struct{}); ; {
+		theirs, taken := t.taken.LoadOrStore(name, mine)
+		if !taken {
+			return func() { t.taken.Delete(name); close(mine) }, nil
+		}
+		select {
+		case <-theirs.(chan struct{}):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
-}
-
-func (c *byteCounter) stop() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.report = nil
-}
-
-func (c *byteCounter) Write(p []byte) (int, error) {
-	c.add(int64(len(p)), 0)
-	return len(p), nil
-}
-
-// countingTransport counts the bodies that a registry sends.
-type countingTransport struct {
-	next    http.RoundTripper
-	counter *byteCounter
-}
-
-func (t countingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := t.next.RoundTrip(request)
-	if err == nil && request.Method == http.MethodGet && strings.HasPrefix(response.Status, "2") {
-		t.counter.add(0, max(response.ContentLength, 0))
-		response.Body = struct {
-			io.Reader
-			io.Closer
-		}{io.TeeReader(response.Body, t.counter), response.Body}
-	}
-	return response, err
 }

@@ -40,13 +40,24 @@ type Options struct {
 	CgroupParent string
 	// ScratchDir holds the pipes of running commands. A reboot may empty it.
 	ScratchDir string
+	// SeccompDir holds the profiles of the type Localhost.
+	SeccompDir string
+	// RuntimeClasses maps a runtimeClassName to a containerd runtime, or to a program that stands in for runc.
+	RuntimeClasses map[string]string
+	// DockerConfig is a config.json with the node's own credentials, and HostsDir has a hosts.toml for each registry. Neither need exist.
+	DockerConfig, HostsDir string
+	// PullTimeout is how long a registry may send nothing.
+	PullTimeout time.Duration
 }
 
 // Runtime is a connection to containerd, which is made and remade as needed.
 type Runtime struct {
 	client  *client.Client
 	options Options
-	leases  leasesInUse
+	cgroups cgroups
+	leases  idSet // those whose work is under way
+	ooms    idSet // the containers in which the kernel has killed for want of memory
+	pulling turns
 }
 
 // New returns a runtime without waiting for containerd.
@@ -68,7 +79,7 @@ func New(options Options) (*Runtime, error) {
 	if err != nil {
 		return nil, fmt.Errorf("containerd at %s: %w", options.Address, err)
 	}
-	return &Runtime{client: c, options: options, leases: leasesInUse{ids: map[string]bool{}}}, clearScratch(options.ScratchDir)
+	return &Runtime{client: c, options: options, cgroups: findCgroups(options.CgroupParent)}, clearScratch(options.ScratchDir)
 }
 
 // Close drops the connection. Containers run on.
@@ -89,6 +100,7 @@ func (r *Runtime) Watch(ctx context.Context, subscribed func(), changed func(id 
 	stream, err := eventsapi.NewEventsClient(r.client.Conn().(grpc.ClientConnInterface)).Subscribe(ctx, &eventsapi.SubscribeRequest{Filters: []string{
 		`namespace==` + namespace + `,topic~="^/containers/"`,
 		`namespace==` + namespace + `,topic=="/tasks/exit"`,
+		`namespace==` + namespace + `,topic=="/tasks/oom"`,
 	}})
 	if err != nil {
 		return translate(err)
@@ -109,6 +121,9 @@ func (r *Runtime) Watch(ctx context.Context, subscribed func(), changed func(id 
 			if event.ID == event.ContainerID { // and not a probe's command
 				changed(event.ContainerID)
 			}
+		case *events.TaskOOM:
+			r.ooms.set(event.ContainerID, true)
+			changed(event.ContainerID)
 		case interface{ GetID() string }:
 			changed(event.GetID())
 		}

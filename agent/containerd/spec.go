@@ -1,9 +1,9 @@
 package containerd
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"os"
 	"path"
 	"slices"
 
@@ -12,53 +12,23 @@ import (
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/containerd/typeurl/v2"
+	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/pod"
 )
 
-const (
-	// ociVersion is one that both runc and crun accept. The client's own is too new for some.
-	ociVersion = "1.0.2"
-	// bestEffortOOMScore makes pods die first. Unset, they would inherit containerd's protection.
-	bestEffortOOMScore = 1000
-)
+// ociVersion is one that both runc and crun accept. The client's own is too new for some.
+const ociVersion = "1.0.2"
 
 // spec makes a container's OCI spec: containerd's default, changed to what a pod gets under Kubernetes.
 func (r *Runtime) spec(ctx context.Context, record *containers.Container, image client.Image, config pod.Config) (typeurl.Any, error) {
-	options := []oci.SpecOpts{
-		oci.WithImageConfigArgs(image, config.Args),
-		oci.WithEnv(config.Env),
-		withDefaultPath,
-		oci.WithNewPrivileges,
-		oci.WithoutRunMount, // it would hide the image's /run
-		oci.WithCgroup(path.Join("/", r.options.CgroupParent, config.ID)),
-		join(specs.NetworkNamespace, config.Namespaces.Network),
-		join(specs.IPCNamespace, config.Namespaces.IPC),
-		join(specs.UTSNamespace, config.Namespaces.UTS),
-		oci.WithMounts([]specs.Mount{{
-			Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: []string{"nosuid", "noexec", "nodev", "relatime", "ro"},
-		}}),
+	described, err := image.Spec(ctx)
+	if err != nil {
+		return nil, err
 	}
-	if _, err := os.Stat("/sys/fs/cgroup/cgroup.controllers"); err == nil { // cgroup v2
-		options = append(options, oci.WithLinuxNamespace(specs.LinuxNamespace{Type: specs.CgroupNamespace}))
-	}
-	if len(config.Command) > 0 {
-		options = append(options, oci.WithProcessArgs(slices.Concat(config.Command, config.Args)...))
-	}
-	if config.WorkingDir != "" {
-		options = append(options, oci.WithProcessCwd(path.Join("/", config.WorkingDir)))
-	}
-	for _, m := range config.Mounts {
-		access := "rw"
-		if m.ReadOnly {
-			access = "ro"
-		}
-		options = append(options, oci.WithoutMounts(m.Target), oci.WithMounts([]specs.Mount{{
-			Destination: m.Target, Type: "bind", Source: m.Source, Options: []string{"rbind", "rprivate", access},
-		}}))
-	}
-
+	options := slices.Concat(process(described.Config, config), r.isolation(config), mounts(config.Mounts), r.security(described.Config.User, config))
 	spec, err := oci.GenerateSpec(namespaces.WithNamespace(ctx, namespace), r.client, record, options...)
 	if err != nil {
 		return nil, err
@@ -67,16 +37,45 @@ func (r *Runtime) spec(ctx context.Context, record *containers.Container, image 
 		return nil, errors.New("no command specified: the image has none, and the container gives none")
 	}
 	spec.Version = ociVersion
-	spec.Process.Rlimits = nil // the default allows just 1,024 open files
-	spec.Process.OOMScoreAdj = new(bestEffortOOMScore)
+	spec.Process.Rlimits = nil                  // the default allows just 1,024 open files
+	spec.Process.OOMScoreAdj = &config.OOMScore // unset, it would inherit containerd's protection
+	spec.Linux.Sysctl = config.Sysctls
+	r.cgroups.limit(spec.Linux.Resources, config.Resources)
 	return typeurl.MarshalAny(spec)
 }
 
-// withDefaultPath gives a PATH to an image that sets other variables but not that one.
-func withDefaultPath(ctx context.Context, c oci.Client, record *containers.Container, spec *oci.Spec) error {
-	given := spec.Process.Env
-	spec.Process.Env = nil
-	return oci.Compose(oci.WithDefaultPathEnv, oci.WithEnv(given))(ctx, c, record, spec)
+func process(image imagespec.ImageConfig, config pod.Config) []oci.SpecOpts {
+	command, args := config.Command, config.Args
+	if len(command) == 0 {
+		if command = image.Entrypoint; len(args) == 0 {
+			args = image.Cmd
+		}
+	}
+	options := []oci.SpecOpts{
+		oci.WithProcessArgs(slices.Concat(command, args)...),
+		oci.WithProcessCwd(path.Join("/", cmp.Or(config.WorkingDir, image.WorkingDir))),
+		oci.WithDefaultPathEnv,
+	}
+	if config.TTY {
+		options = append(options, oci.WithTTY)
+	}
+	return append(options, oci.WithEnv(image.Env), oci.WithEnv(config.Env))
+}
+
+func (r *Runtime) isolation(config pod.Config) []oci.SpecOpts {
+	options := []oci.SpecOpts{
+		oci.WithCgroup(r.cgroups.name(config.ID)),
+		join(specs.NetworkNamespace, config.Namespaces.Network),
+		join(specs.IPCNamespace, config.Namespaces.IPC),
+		join(specs.UTSNamespace, config.Namespaces.UTS),
+	}
+	if config.HostPID {
+		options = append(options, oci.WithHostNamespace(specs.PIDNamespace))
+	}
+	if r.cgroups.unified && !isSet(config.Security.Privileged) {
+		options = append(options, oci.WithLinuxNamespace(specs.LinuxNamespace{Type: specs.CgroupNamespace}))
+	}
+	return options
 }
 
 func join(kind specs.LinuxNamespaceType, path string) oci.SpecOpts {
@@ -84,4 +83,40 @@ func join(kind specs.LinuxNamespaceType, path string) oci.SpecOpts {
 		return oci.WithHostNamespace(kind)
 	}
 	return oci.WithLinuxNamespace(specs.LinuxNamespace{Type: kind, Path: path})
+}
+
+var propagations = map[corev1.MountPropagationMode]string{corev1.MountPropagationHostToContainer: "rslave", corev1.MountPropagationBidirectional: "rshared"}
+
+func mounts(all []pod.Mount) []oci.SpecOpts {
+	options := []oci.SpecOpts{
+		oci.WithoutRunMount, // it would hide the image's /run
+		oci.WithMounts([]specs.Mount{{
+			Destination: cgroupRoot, Type: "cgroup", Source: "cgroup", Options: []string{"nosuid", "noexec", "nodev", "relatime", "ro"},
+		}}),
+	}
+	for _, m := range all {
+		options = append(options, func(_ context.Context, _ oci.Client, _ *containers.Container, spec *oci.Spec) error {
+			return bind(spec, m)
+		})
+	}
+	return options
+}
+
+func bind(spec *oci.Spec, m pod.Mount) error {
+	access, propagation := "rw", propagations[m.Propagation]
+	if m.ReadOnly {
+		access = "ro"
+	}
+	spec.Linux.RootfsPropagation = cmp.Or(min(spec.Linux.RootfsPropagation, propagation), spec.Linux.RootfsPropagation, propagation) // rshared wins
+	spec.Mounts = slices.DeleteFunc(spec.Mounts, func(given specs.Mount) bool {
+		// The host's /dev brings its own pts and mqueue.
+		return given.Destination == m.Target || m.Target == "/dev" && path.Dir(given.Destination) == "/dev" && given.Type != "bind"
+	})
+	spec.Mounts = append(spec.Mounts, specs.Mount{
+		Destination: m.Target, Type: "bind", Source: m.Source, Options: []string{"rbind", cmp.Or(propagation, "rprivate"), access},
+	})
+	if m.Device {
+		return allowDevice(spec, m)
+	}
+	return nil
 }

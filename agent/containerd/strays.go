@@ -8,10 +8,16 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
+
+	"github.com/opencontainers/go-digest"
 )
 
-// runcRoot is where shims have runc keep its state, whatever containerd's own folders are.
-const runcRoot = "/run/containerd/runc/" + namespace
+// Where shims have runc keep its state, and keep their sockets, whatever containerd's own folders are.
+const (
+	runcRoot    = "/run/containerd/runc/" + namespace
+	shimSockets = "/run/containerd/s"
+)
 
 // removeStrays cleans up after a task that containerd has lost track of.
 //
@@ -19,7 +25,7 @@ const runcRoot = "/run/containerd/runc/" + namespace
 // abandons the call, and can leave the shim running, runc's child waiting and
 // the cgroups in place. It offers no way to find these again but the container's ID.
 func (r *Runtime) removeStrays(id string) error {
-	cgroup := filepath.Join("/", r.options.CgroupParent, id)
+	cgroup := r.cgroups.folder(id)
 	processes, err := filepath.Glob("/proc/[0-9]*")
 	for _, process := range processes {
 		command, _ := os.ReadFile(process + "/cmdline") // one that has just exited has none
@@ -36,11 +42,16 @@ func (r *Runtime) removeStrays(id string) error {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // it fails only if the process has gone
 		}
 	}
-	hierarchies, _ := filepath.Glob("/sys/fs/cgroup/*")
-	for _, hierarchy := range append(hierarchies, "/sys/fs/cgroup") {
-		if removeErr := syscall.Rmdir(hierarchy + cgroup); errors.Is(removeErr, syscall.EBUSY) {
-			err = errors.Join(err, &fs.PathError{Op: "rmdir", Path: hierarchy + cgroup, Err: removeErr})
+	hierarchies, _ := filepath.Glob(cgroupRoot + "/*")
+	deadline := time.Now().Add(time.Second) // for the killed to die
+	for _, hierarchy := range append(hierarchies, cgroupRoot) {
+		for errors.Is(syscall.Rmdir(hierarchy+cgroup), syscall.EBUSY) {
+			if time.Sleep(10 * time.Millisecond); time.Now().After(deadline) {
+				return &fs.PathError{Op: "rmdir", Path: hierarchy + cgroup, Err: syscall.EBUSY}
+			}
 		}
 	}
+	// A shim names its socket by what it serves, and one that is killed leaves it.
+	_ = os.Remove(filepath.Join(shimSockets, digest.FromString(filepath.Join(r.options.Address, namespace, id)).Encoded()))
 	return errors.Join(err, os.RemoveAll(filepath.Join(runcRoot, id)))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"syscall"
 
 	"github.com/containerd/containerd/api/services/tasks/v1"
@@ -21,9 +22,17 @@ func (r *Runtime) createTask(ctx context.Context, config pod.Config, rootfs []mo
 	if err != nil {
 		return err
 	}
-	_, err = r.client.TaskService().Create(ctx, &tasks.CreateTaskRequest{
-		ContainerID: config.ID, Rootfs: mount.ToProto(rootfs), Stdout: log.String(), Stderr: log.String(),
-	})
+	request := &tasks.CreateTaskRequest{ContainerID: config.ID, Rootfs: mount.ToProto(rootfs), Stdout: log.String(), Stderr: log.String()}
+	if config.TTY { // for a terminal, the shim takes only a plain path
+		request.Terminal, request.Stdout, request.Stderr = true, config.LogPath, ""
+	}
+	if config.Stdin { // the shim holds both ends open
+		request.Stdin = config.LogPath + ".stdin"
+		if err := syscall.Mkfifo(request.Stdin, 0o600); err != nil {
+			return os.NewSyscallError("mkfifo", err)
+		}
+	}
+	_, err = r.client.TaskService().Create(ctx, request)
 	return cannotRun(ctx, err)
 }
 
@@ -69,6 +78,7 @@ func (r *Runtime) readState(ctx context.Context, c *pod.Container) bool {
 		c.State = pod.Running
 	case task.Status_STOPPED:
 		c.State, c.ExitCode, c.ExitedAt = pod.Exited, int32(process.ExitStatus), process.ExitedAt.AsTime()
+		c.OOMKilled = c.ExitCode != 0 && (r.ooms.has(c.ID) || r.cgroups.sawOOM(c.ID))
 	default:
 		return false
 	}

@@ -24,6 +24,14 @@ func (b *backoff) fail() time.Time {
 	return b.until
 }
 
+// after returns the delay that follows so many failures in a row.
+func (b backoff) after(failures int) time.Duration {
+	if failures == 0 {
+		return 0
+	}
+	return min(b.first<<min(failures-1, 16), b.most)
+}
+
 func (b *backoff) due() bool { return !time.Now().Before(b.until) }
 
 func (b *backoff) reset() { b.delay, b.until = 0, time.Time{} }

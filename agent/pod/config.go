@@ -4,126 +4,123 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path"
-	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"berth/agent/inputs"
+	"berth/specs"
 )
 
+func (w *worker) source() inputs.Source {
+	from := inputs.Source{Pod: w.pod, Host: w.host, Get: w.node.Get}
+	if w.sandbox != nil {
+		from.PodIP, from.HostIP = w.sandbox.IP, w.sandbox.HostIP
+	}
+	return from
+}
+
+// environment returns a container's variables, or after a failure those up to it.
+func (w *worker) environment(c *corev1.Container) (*inputs.Environment, error) {
+	env := &inputs.Environment{}
+	for _, variable := range w.traffic.Variables(w.pod) {
+		env.Set(variable.Name, variable.Value)
+	}
+	return env, w.source().Environment(c, env)
+}
+
 // configure works out the next container of a slot, and prepares the paths that it needs.
-func (w *worker) configure(s *slot) (Config, error) {
-	env, lookup := environment(s.spec, w.sandbox.Hostname)
-	image := s.image.found
-	config := Config{
-		ID: newID(w.uid), Labels: containerLabels(w.pod, s.spec.Name), Image: image.Name,
-		Command: expandAll(s.spec.Command, lookup), Args: expandAll(s.spec.Args, lookup),
-		Env: env, WorkingDir: s.spec.WorkingDir, Namespaces: w.sandbox.Namespaces,
+// redact takes its secrets out of an error, which may quote a command or a path that was made from them.
+func (w *worker) configure(s *slot, folders map[string]string) (config Config, redact func(error) error, err error) {
+	env, err := w.environment(s.spec)
+	if err != nil {
+		return Config{}, func(err error) error { return err }, err
+	}
+	redact = func(err error) error { return errors.New(env.Redact(err.Error())) }
+	spec, image := &w.pod.Spec, s.image.found
+	config = Config{
+		ID: newID(w.uid, w.sandbox), Labels: containerLabels(w.pod, s.spec.Name), Image: image.Name,
+		Command: env.ExpandAll(s.spec.Command), Args: env.ExpandAll(s.spec.Args), Env: withHostname(env.List(), w.sandbox.Hostname),
+		WorkingDir: s.spec.WorkingDir, Stdin: s.spec.Stdin, TTY: s.spec.TTY, RuntimeClass: ptr.Deref(spec.RuntimeClassName, ""),
+		Namespaces: w.sandbox.Namespaces, HostPID: spec.HostPID, Sysctls: map[string]string{},
+		Resources: s.spec.Resources, OOMScore: oomScore(spec, s.spec, w.host.Capacity.Memory().Value()),
 		Note: Note{
-			Pod: keepsake(w.pod), Container: s.spec.Name,
-			Image: s.spec.Image, ImageID: s.image.repository + "@" + image.Digest, StopSignal: image.StopSignal,
-			Metadata: metadataUsed(w.pod, s.spec),
+			Pod: keepsake(w.pod), Container: s.spec.Name, Image: s.spec.Image, ImageID: s.image.repository + "@" + image.Digest,
+			StopSignal: cmp.Or(string(ptr.Deref(s.hooks().StopSignal, "")), image.StopSignal),
+			Metadata:   inputs.MetadataUsed(w.pod, s.spec), Crashes: s.crashes,
 		},
 	}
+	config.LogPath = w.logs.Path(config.ID)
 	if s.run != nil {
 		config.Note.Attempt = s.run.number + 1
 	}
-	var err error
-	if config.Mounts, err = mounts(w.pod, s.spec, w.sandbox.Mounts); err != nil {
-		return Config{}, err
+	config.secure(spec.SecurityContext, s.spec.SecurityContext)
+	if err := checkNonRoot(config.Security, image.User); err != nil {
+		return Config{}, redact, err
 	}
-	config.LogPath, err = w.logs.prepare(config.ID)
-	return config, err
-}
-
-// environment returns a container's variables, and those of them that $(NAME) can refer to.
-func environment(c *corev1.Container, hostname string) (env []string, defined map[string]string) {
-	env, defined = []string{"HOSTNAME=" + hostname}, map[string]string{}
-	for _, variable := range c.Env {
-		defined[variable.Name] = expand(variable.Value, defined)
-		env = slices.DeleteFunc(env, func(earlier string) bool { return strings.HasPrefix(earlier, variable.Name+"=") })
-		env = append(env, variable.Name+"="+defined[variable.Name])
+	if err := w.logs.prepare(config.ID); err != nil {
+		return Config{}, redact, err
 	}
-	return env, defined
+	config.Mounts, err = w.mounts(s.spec, folders, env, w.logs.messagePath(config.ID))
+	return config, redact, err
 }
 
-var variableReference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
-
-// expand replaces $(NAME) and turns $$ into $. A reference to nothing stays as it is, for a shell to see.
-func expand(text string, defined map[string]string) string {
-	return variableReference.ReplaceAllStringFunc(text, func(match string) string {
-		if match == "$$" {
-			return "$"
-		}
-		if value, ok := defined[match[2:len(match)-1]]; ok {
-			return value
-		}
-		return match
-	})
-}
-
-func expandAll(words []string, defined map[string]string) (expanded []string) {
-	for _, word := range words {
-		expanded = append(expanded, expand(word, defined))
+func withHostname(env []string, hostname string) []string {
+	if slices.ContainsFunc(env, func(variable string) bool { return strings.HasPrefix(variable, "HOSTNAME=") }) {
+		return env
 	}
-	return expanded
+	return slices.Insert(env, 0, "HOSTNAME="+hostname)
 }
 
-// mounts returns a container's volumes with those of the pod's own files that they do not replace, parents first.
-func mounts(pod *corev1.Pod, c *corev1.Container, shared []Mount) ([]Mount, error) {
-	all := slices.Clone(shared)
-	for _, wanted := range c.VolumeMounts {
-		at := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == wanted.Name })
-		host := pod.Spec.Volumes[at].HostPath
-		if host == nil { // a cluster's API token, the one other source that is accepted
-			continue
-		}
-		if err := prepareHostPath(host.Path, *host.Type); err != nil {
-			return nil, fmt.Errorf("volume %q: %w", wanted.Name, err)
-		}
-		mount := Mount{Source: host.Path, Target: path.Join("/", wanted.MountPath), ReadOnly: wanted.ReadOnly}
-		all = append(slices.DeleteFunc(all, func(m Mount) bool { return m.Target == mount.Target }), mount)
+func (c *Config) secure(pod *corev1.PodSecurityContext, own *corev1.SecurityContext) {
+	s := ptr.Deref(own, corev1.SecurityContext{})
+	s.RunAsUser, s.RunAsGroup = cmp.Or(s.RunAsUser, pod.RunAsUser), cmp.Or(s.RunAsGroup, pod.RunAsGroup)
+	s.RunAsNonRoot, s.SeccompProfile = cmp.Or(s.RunAsNonRoot, pod.RunAsNonRoot), cmp.Or(s.SeccompProfile, pod.SeccompProfile)
+	c.Security, c.Groups = s, slices.Clone(pod.SupplementalGroups)
+	if pod.FSGroup != nil {
+		c.Groups = append(c.Groups, *pod.FSGroup)
 	}
-	slices.SortStableFunc(all, func(a, b Mount) int {
-		return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/"))
-	})
-	return all, nil
-}
-
-var hostPathTypes = map[corev1.HostPathType]struct {
-	mode fs.FileMode
-	name string
-}{
-	corev1.HostPathDirectoryOrCreate: {fs.ModeDir, "directory"},
-	corev1.HostPathDirectory:         {fs.ModeDir, "directory"},
-	corev1.HostPathFileOrCreate:      {0, "file"},
-	corev1.HostPathFile:              {0, "file"},
-	corev1.HostPathSocket:            {fs.ModeSocket, "socket file"},
-	corev1.HostPathCharDev:           {fs.ModeDevice | fs.ModeCharDevice, "character device"},
-	corev1.HostPathBlockDev:          {fs.ModeDevice, "block device"},
-}
-
-func prepareHostPath(name string, kind corev1.HostPathType) error {
-	info, err := os.Stat(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		switch kind {
-		case corev1.HostPathUnset, corev1.HostPathDirectoryOrCreate:
-			return os.MkdirAll(name, 0o755)
-		case corev1.HostPathFileOrCreate:
-			file, err := os.OpenFile(name, os.O_CREATE, 0o644)
-			if err != nil {
-				return err
-			}
-			return file.Close()
-		}
-	} else if err != nil {
-		return err
+	c.OnlyGroups = ptr.Deref(pod.SupplementalGroupsPolicy, "") == corev1.SupplementalGroupsPolicyStrict
+	for _, sysctl := range pod.Sysctls {
+		c.Sysctls[sysctl.Name] = sysctl.Value
 	}
-	if want, checked := hostPathTypes[kind]; checked && (err != nil || info.Mode().Type() != want.mode) {
-		return fmt.Errorf("hostPath type check failed: %s is not a %s", name, want.name)
+}
+
+func checkNonRoot(s corev1.SecurityContext, imageUser string) error {
+	user, _, _ := strings.Cut(imageUser, ":")
+	uid, notNumeric := strconv.ParseInt(cmp.Or(user, "0"), 10, 64)
+	switch {
+	case !ptr.Deref(s.RunAsNonRoot, false):
+	case s.RunAsUser != nil && *s.RunAsUser == 0:
+		return errors.New("container's runAsUser breaks non-root policy")
+	case s.RunAsUser != nil:
+	case notNumeric != nil:
+		return fmt.Errorf("container has runAsNonRoot and image has non-numeric user (%s), which may be root; set runAsUser", user)
+	case uid == 0:
+		return errors.New("container has runAsNonRoot and image will run as root; set runAsUser")
 	}
 	return nil
+}
+
+// oomScore says how soon the kernel should kill a container when the host runs out of memory.
+// Between the two extremes, the more of the host's memory it has asked for, the later.
+func oomScore(pod *corev1.PodSpec, c *corev1.Container, capacity int64) int {
+	switch specs.QOSClass(pod) {
+	case corev1.PodQOSGuaranteed:
+		return -997
+	case corev1.PodQOSBestEffort:
+		return 1000
+	}
+	request := c.Resources.Requests.Memory().Value()
+	if specs.IsSidecar(c) { // it should not go before the containers that it serves
+		smallest := slices.MinFunc(pod.Containers, func(a, b corev1.Container) int {
+			return a.Resources.Requests.Memory().Cmp(*b.Resources.Requests.Memory())
+		})
+		request = max(request, smallest.Resources.Requests.Memory().Value())
+	}
+	share := 1000 * min(request, capacity) / max(capacity, 1)
+	return int(min(max(1000-share, 3), 999))
 }

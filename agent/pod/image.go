@@ -4,10 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/distribution/reference"
 	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/registry"
+	"berth/specs"
 )
 
 // errorShown is how long a failed pull shows as ErrImagePull, before ImagePullBackOff.
@@ -22,6 +27,7 @@ type imageWait struct {
 	pulled   <-chan error // not nil while a pull is under way
 	cancel   context.CancelFunc
 	began    time.Time
+	keyring  registry.Keyring // that of the latest pull
 	failures backoff
 	failure  error
 }
@@ -59,9 +65,10 @@ func (w *worker) imageReady(ctx context.Context, s *slot) bool {
 		case pullErr = <-i.pulled:
 			i.cancel()
 			i.pulled, justPulled = nil, true
-		default:
-			return false
+		default: // an import may still end the wait
 		}
+	} else if keyring, _ := w.keyring(); !slices.Equal(keyring, i.keyring) {
+		i.failures.reset()
 	}
 	image, err := w.runtime.Image(ctx, named.String())
 	if err != nil && !errors.Is(err, ErrNotFound) || errors.Is(pullErr, ErrAway) {
@@ -75,12 +82,14 @@ func (w *worker) imageReady(ctx context.Context, s *slot) bool {
 	switch present, policy := err == nil, s.spec.ImagePullPolicy; {
 	case present && justPulled && pullErr == nil:
 		w.tell("Pulled", fmt.Sprintf("Successfully pulled image %q in %s", i.wanted, time.Since(i.began).Round(time.Millisecond)))
-	case present && (policy != corev1.PullAlways || image.Imported):
+	case present && (image.Imported || policy != corev1.PullAlways && i.pulled == nil):
 		w.tell("Pulled", fmt.Sprintf("Container image %q already present on machine", i.wanted))
 	case present && errors.Is(pullErr, ErrRegistryUnreachable):
 		w.warn("UsingLocalImage", fmt.Sprintf("Using the image %q that is on disk: %v", i.wanted, pullErr))
 	case policy == corev1.PullNever:
 		w.hold(s, "ErrImageNeverPull", "ErrImageNeverPull", fmt.Sprintf("Container image %q is not present with pull policy of Never", i.wanted))
+		return false
+	case i.pulled != nil:
 		return false
 	case justPulled:
 		if i.failure = pullErr; pullErr == nil {
@@ -96,16 +105,10 @@ func (w *worker) imageReady(ctx context.Context, s *slot) bool {
 		w.startPull(ctx, s, named.String())
 		return false
 	}
-	i.found = &image
-	return true
-}
-
-// hold says why a slot waits, with an event the first time.
-func (w *worker) hold(s *slot, waiting, event, message string) {
-	if s.waiting == nil || s.waiting.Reason != waiting || s.waiting.Message != message {
-		w.warn(event, message)
+	if i.found = &image; i.pulled != nil {
+		i.cancel()
 	}
-	s.wait(waiting, message)
+	return true
 }
 
 func (w *worker) showPullFailure(s *slot) {
@@ -120,21 +123,32 @@ func (w *worker) showPullFailure(s *slot) {
 }
 
 func (w *worker) startPull(ctx context.Context, s *slot, name string) {
+	keyring, complaints := w.keyring()
+	if len(complaints) > 0 {
+		w.warn("FailedToRetrieveImagePullSecret", "Pulling without some of the pod's imagePullSecrets: "+strings.Join(complaints, "; "))
+	}
 	w.tell("Pulling", fmt.Sprintf("Pulling image %q", s.spec.Image))
 	pulled := make(chan error, 1)
 	ctx, s.image.cancel = context.WithCancel(ctx)
-	s.image.pulled, s.image.began = pulled, time.Now()
+	s.image.pulled, s.image.began, s.image.keyring = pulled, time.Now(), keyring
 	w.helpers.Go(func() {
-		pulled <- w.pulls.do(ctx, name)
+		pulled <- w.pulls.do(ctx, name, keyring)
 		w.poke()
 	})
 }
 
-// ImagesChanged has the pods that wait for an image look again, as after an import.
-func (m *Manager) ImagesChanged() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, w := range m.workers {
-		w.poke()
+// keyring reads a pod's imagePullSecrets. The pull is tried without those that are missing or broken.
+func (w *worker) keyring() (keyring registry.Keyring, complaints []string) {
+	for _, key := range specs.PullSecretsOf(w.pod) {
+		record, ok := w.node.Get(key)
+		if !ok {
+			complaints = append(complaints, fmt.Sprintf("secret %q not found", key.Name))
+			continue
+		}
+		found, err := registry.InSecret(record.Object.(*corev1.Secret))
+		if keyring = append(keyring, found...); err != nil {
+			complaints = append(complaints, fmt.Sprintf("secret %q: %v", key.Name, err))
+		}
 	}
+	return keyring, complaints
 }

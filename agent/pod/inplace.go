@@ -5,26 +5,20 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"berth/specs"
+	"berth/agent/inputs"
 	"berth/specs/kruise"
 )
-
-// metadataUsed sums up what a container takes from its pod's metadata when it
-// starts. An update in place that changes this restarts the container.
-func metadataUsed(pod *corev1.Pod, _ *corev1.Container) string {
-	return pod.Annotations[specs.RestartedAtAnnotation]
-}
 
 // superseded reports whether a slot's latest run is not the one that the pod now asks for.
 func (w *worker) superseded(s *slot) bool {
 	if s.outdated() {
 		return true
 	}
-	if !s.run.mayBeAlive() || !kruise.IsUpdating(w.pod) || kruise.InGrace(w.pod) {
+	if s.role == preparer || !s.run.mayBeAlive() || !kruise.IsUpdating(w.pod) || kruise.InGrace(w.pod) {
 		return false
 	}
 	c, seen := w.containers[s.run.id]
-	return !seen || c.Note.Metadata != metadataUsed(w.pod, s.spec)
+	return !seen || c.Note.Metadata != inputs.MetadataUsed(w.pod, s.spec)
 }
 
 // inPlaceGate says why the gate of updates in place is closed. The reason is empty if it is open.

@@ -3,11 +3,16 @@ package pod
 import (
 	"errors"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"berth/agent/logfile"
 )
 
 // Logs is the folder of container logs: a folder for each pod, with a file for
@@ -19,25 +24,40 @@ func (l Logs) Path(id string) string { return filepath.Join(l.folder(podOfID(id)
 
 func (l Logs) folder(pod types.UID) string { return filepath.Join(string(l), string(pod)) }
 
-func (l Logs) prepare(id string) (string, error) {
-	return l.Path(id), os.MkdirAll(l.folder(podOfID(id)), 0o700)
+// messagePath returns the file in which a run may say why it ended.
+func (l Logs) messagePath(id string) string { return l.Path(id) + ".message" }
+
+func (l Logs) prepare(id string) error {
+	if err := os.MkdirAll(l.folder(podOfID(id)), 0o700); err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(l.Path(id), nil, 0o600), os.WriteFile(l.messagePath(id), nil, 0o600), os.Chmod(l.messagePath(id), 0o666))
 }
 
-// prune keeps the latest two runs of each slot. What it fails to remove goes with the pod.
+// lastWords returns a run's termination message, within the kubelet's limits.
+func (l Logs) lastWords(id string, policy corev1.TerminationMessagePolicy, failed bool) string {
+	message := logfile.End(l.messagePath(id), math.MaxUint64, 4096)
+	if message == "" && failed && policy == corev1.TerminationMessageFallbackToLogsOnError {
+		return logfile.End(l.Path(id), 80, 2048)
+	}
+	return message
+}
+
+// prune keeps the files of the latest two runs of each slot. What it fails to remove goes with the pod.
 func (l Logs) prune(pod types.UID, slots []*slot) {
 	var keep []string
 	for _, s := range slots {
 		if s.run != nil {
-			keep = append(keep, l.Path(s.run.id))
+			keep = append(keep, s.run.id)
 		}
 		if s.previous != nil {
-			keep = append(keep, l.Path(IDOf(s.previous.ContainerID)))
+			keep = append(keep, IDOf(s.previous.ContainerID))
 		}
 	}
 	entries, _ := os.ReadDir(l.folder(pod))
 	for _, entry := range entries {
-		if path := filepath.Join(l.folder(pod), entry.Name()); !slices.Contains(keep, path) {
-			_ = os.Remove(path)
+		if id, _, _ := strings.Cut(entry.Name(), ".log"); !slices.Contains(keep, id) {
+			_ = os.Remove(filepath.Join(l.folder(pod), entry.Name()))
 		}
 	}
 }

@@ -4,12 +4,15 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth/agent/inputs"
+	"berth/agent/volume"
 	"berth/specs"
 )
 
@@ -37,14 +40,28 @@ type Report struct {
 	Gone bool
 }
 
+// Parts is what pods are run with.
+type Parts struct {
+	Runtime   Runtime
+	Sandboxes Sandboxes
+	Volumes   volume.Volumes
+	Logs      Logs
+	Host      inputs.Host
+	Log       *zap.Logger
+}
+
 // Manager keeps a worker for each pod, and passes on to them what happens in the runtime.
 type Manager struct {
 	node      Node
+	traffic   Traffic
 	runtime   Runtime
 	sandboxes Sandboxes
+	volumes   volume.Volumes
 	logs      Logs
+	host      inputs.Host
 	log       *zap.Logger
 
+	away               atomic.Bool // the runtime has stopped answering
 	pulls              pulls
 	starting, stopping limiter
 	running            sync.WaitGroup
@@ -58,11 +75,12 @@ type Manager struct {
 }
 
 // NewManager returns a manager with no pods.
-func NewManager(node Node, containers Runtime, sandboxes Sandboxes, logs Logs, log *zap.Logger) *Manager {
+func NewManager(node Node, traffic Traffic, parts Parts) *Manager {
 	width := 2 * runtime.NumCPU() // more at once finishes no sooner
 	return &Manager{
-		node: node, runtime: containers, sandboxes: sandboxes, logs: logs, log: log,
-		pulls:    pulls{runtime: containers, running: map[string]*pull{}},
+		node: node, traffic: traffic, runtime: parts.Runtime, sandboxes: parts.Sandboxes, volumes: parts.Volumes,
+		logs: parts.Logs, host: parts.Host, log: parts.Log,
+		pulls:    pulls{runtime: parts.Runtime, running: map[string]*pull{}},
 		starting: make(limiter, width), stopping: make(limiter, width),
 		surveyed: make(chan struct{}), workers: map[types.UID]*worker{},
 	}
@@ -73,6 +91,8 @@ func (m *Manager) Surveyed() <-chan struct{} { return m.surveyed }
 
 // Sync tells a pod's worker that its record has changed or gone, starting one if need be.
 // Workers end with ctx, and leave their containers running.
+//
+// By the time it returns, Traffic has been told of a pod that was running before.
 func (m *Manager) Sync(ctx context.Context, pod specs.Object) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -82,14 +102,41 @@ func (m *Manager) Sync(ctx context.Context, pod specs.Object) {
 		return
 	}
 	w := newWorker(m, specs.KeyOf(pod), uid)
+	if !w.reload() {
+		return
+	}
+	w.offer(specs.IsReady(w.pod))
 	w.look(m.found[uid]...)
 	m.workers[uid] = w
 	m.running.Go(func() {
-		w.run(ctx)
+		if w.run(ctx); ctx.Err() == nil {
+			m.traffic.Remove(uid)
+		}
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		delete(m.workers, uid)
 	})
+}
+
+// Poke tells a pod's worker that something which it may be waiting for has changed, so that it tries again at once.
+func (m *Manager) Poke(uid types.UID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if w, ok := m.workers[uid]; ok {
+		w.news.Store(true)
+		w.poke()
+	}
+}
+
+// ImagesChanged has the pods that wait for an image look again, as after an import.
+func (m *Manager) ImagesChanged() { m.pokeAll() }
+
+func (m *Manager) pokeAll() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, w := range m.workers {
+		w.poke()
+	}
 }
 
 // Wait returns when every worker has ended. Sync must not be called any more.

@@ -3,11 +3,12 @@ package pod
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 )
+
+const reasonOOM = "OOMKilled"
 
 // observe brings the slots up to date with the runtime, if there is reason to.
 // It reports whether the worker now knows enough to act.
@@ -31,6 +32,7 @@ func (w *worker) observe(ctx context.Context) bool {
 	for _, s := range w.slots {
 		w.observeSlot(ctx, s)
 	}
+	w.recovered = false
 	return true
 }
 
@@ -42,12 +44,21 @@ func (w *worker) observeSlot(ctx context.Context, s *slot) {
 		}
 	}
 	r := s.run
-	if !r.mayBeAlive() {
+	if r == nil {
 		return
 	}
 	c, exists := w.containers[r.id]
-	if exists {
-		r.stopSignal = c.Note.StopSignal
+	if exists && !r.noted {
+		w.takeNote(s, c.Note)
+	}
+	if r.exit != nil {
+		if c.OOMKilled && r.exit.Reason != reasonOOM { // word of it can come after the exit
+			r.end(r.exit.ExitCode, reasonOOM, r.exit.Message, c.ExitedAt)
+		}
+		return
+	}
+	if c.State == Unknown && !r.unknown {
+		w.warn("ContainerUnknown", "The shim of container "+s.spec.Name+" does not say whether it runs")
 	}
 	r.unknown = c.State == Unknown
 	switch c.State {
@@ -58,21 +69,53 @@ func (w *worker) observeSlot(ctx context.Context, s *slot) {
 		w.startProcess(ctx, s)
 	case Exited:
 		reason := "Error"
-		if c.ExitCode == 0 {
+		if c.OOMKilled {
+			reason = reasonOOM
+		} else if c.ExitCode == 0 {
 			reason = "Completed"
 		}
-		r.end(c.ExitCode, reason, "", c.ExitedAt)
+		r.end(c.ExitCode, reason, w.logs.lastWords(r.id, s.spec.TerminationMessagePolicy, c.ExitCode != 0), c.ExitedAt)
 	case Absent:
-		r.end(255, "Unknown", "containerd has no record of how the process ended, as after a reboot", time.Now())
+		cause := "its shim was killed, or it ended while containerd was down"
+		if w.sandbox == nil {
+			cause = "the host was rebooted"
+		}
+		r.end(255, "Unknown", "containerd has no record of how the process ended: "+cause, time.Now())
 	}
 }
 
-// isCurrent reports whether a container is some slot's latest run.
-func (w *worker) isCurrent(id string) bool {
-	return slices.ContainsFunc(w.slots, func(s *slot) bool { return s.run != nil && s.run.id == id })
+// takeNote learns what an earlier agent knew of a run.
+func (w *worker) takeNote(s *slot, note *Note) {
+	// The node's clock starts over if the store is lost, and then nothing is older than this agent.
+	moment := func(elapsed time.Duration) time.Time { return time.Now().Add(min(elapsed-w.node.Now().Elapsed, 0)) }
+	r := s.run
+	r.noted, r.stopSignal, r.hooked, s.crashes = true, note.StopSignal, r.hooked || note.Hooked, note.Crashes
+	if note.Began != 0 {
+		r.since = moment(note.Began)
+	}
+	if note.Stop != nil {
+		if r.stop = (&stop{began: moment(note.Stop.Began)}); note.Stop.Signalled {
+			r.stop.signalled = r.stop.began
+		} else if s.hooks().PreStop != nil {
+			r.stop = &stop{} // the hook died with the agent, and gets another go
+		}
+	}
+	if w.recovered && w.sandbox != nil && w.sandbox.Serving {
+		r.startedUp.Store(true)
+		r.ready.Store(true)
+	}
 }
 
-// ended reports whether every process of the pod is known to be gone.
-func (w *worker) ended() bool {
-	return !slices.ContainsFunc(w.slots, func(s *slot) bool { return s.run.mayBeAlive() })
+// amendNote saves something about a run for the next agent. If that fails, that one repeats a step.
+func (w *worker) amendNote(ctx context.Context, r *run, amend func(*Note)) {
+	c, seen := w.containers[r.id]
+	if !seen {
+		return
+	}
+	note := *c.Note
+	note.Pod = new(*note.Pod)
+	if amend(&note); w.runtime.Annotate(ctx, r.id, note, nil) == nil {
+		c.Note = &note
+		w.containers[r.id] = c
+	}
 }

@@ -2,7 +2,10 @@ package pod
 
 import (
 	"context"
+	"fmt"
 	"sync"
+
+	"berth/agent/registry"
 )
 
 // pulls lets one pull serve every pod that needs an image at the time.
@@ -21,10 +24,12 @@ type pull struct {
 	err     error
 }
 
-// do pulls an image, or waits for the pull that is under way. A pull ends when nobody waits for it any more.
-func (ps *pulls) do(ctx context.Context, name string) error {
-	p := ps.join(ctx, name)
-	defer ps.leave(name, p)
+// do pulls an image, or waits for the pull that is under way with the same
+// credentials. A pull ends when nobody waits for it any more.
+func (ps *pulls) do(ctx context.Context, name string, keyring registry.Keyring) error {
+	key := fmt.Sprintf("%s %q", name, keyring)
+	p := ps.join(ctx, key, func(ctx context.Context) error { return ps.runtime.Pull(ctx, name, keyring, func(int64, int64) {}) })
+	defer ps.leave(key, p)
 	select {
 	case <-p.done:
 		return p.err
@@ -33,16 +38,16 @@ func (ps *pulls) do(ctx context.Context, name string) error {
 	}
 }
 
-func (ps *pulls) join(ctx context.Context, name string) *pull {
+func (ps *pulls) join(ctx context.Context, key string, work func(context.Context) error) *pull {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	p, ok := ps.running[name]
+	p, ok := ps.running[key]
 	if !ok {
 		p = &pull{done: make(chan struct{})}
 		ctx, p.cancel = context.WithCancel(context.WithoutCancel(ctx))
-		ps.running[name] = p
+		ps.running[key] = p
 		ps.active.Go(func() {
-			p.err = ps.runtime.Pull(ctx, name, func(int64, int64) {})
+			p.err = work(ctx)
 			close(p.done)
 		})
 	}
@@ -50,12 +55,12 @@ func (ps *pulls) join(ctx context.Context, name string) *pull {
 	return p
 }
 
-func (ps *pulls) leave(name string, p *pull) {
+func (ps *pulls) leave(key string, p *pull) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if p.waiters--; p.waiters == 0 {
 		p.cancel()
-		delete(ps.running, name)
+		delete(ps.running, key)
 	}
 }
 

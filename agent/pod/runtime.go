@@ -5,13 +5,13 @@ package pod
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"strings"
+	"io"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+
+	"berth/agent/registry"
 )
 
 // Errors that a Runtime wraps, and that workers act on.
@@ -44,10 +44,11 @@ type Runtime interface {
 	Signal(ctx context.Context, id, signal string) error
 	// Remove kills and removes all there is of a container. It succeeds on one that is gone.
 	Remove(ctx context.Context, id string) error
-	Exec(ctx context.Context, id string, command []string) (exitCode int, output string, err error)
+	// Exec runs a further process in a container. One that outlasts ctx is killed, and the error is ctx's.
+	Exec(ctx context.Context, id string, process Process) (exitCode int, err error)
 
 	Image(ctx context.Context, name string) (Image, error)
-	Pull(ctx context.Context, name string, progress func(done, total int64)) error
+	Pull(ctx context.Context, name string, keyring registry.Keyring, progress func(done, total int64)) error
 }
 
 // State is what a runtime knows of a container's process.
@@ -71,6 +72,8 @@ type Container struct {
 	State    State
 	ExitCode int32
 	ExitedAt time.Time
+	// OOMKilled says that the kernel ended it for want of memory.
+	OOMKilled bool
 }
 
 // Note is what berth keeps on each container: enough to rebuild its pod's
@@ -88,6 +91,20 @@ type Note struct {
 	// Started is set before the process is started. A container without it has
 	// never run, and one with it is never run again, whatever became of its process.
 	Started *time.Time `json:"started,omitempty"`
+	// Began is the node's elapsed time at that moment.
+	Began time.Duration `json:"began,omitempty"`
+	// Crashes is how many runs in a row ended early before this one.
+	Crashes int `json:"crashes,omitempty"`
+	// Hooked says that its postStart hook has succeeded.
+	Hooked bool `json:"hooked,omitempty"`
+	// Stop is set on a container that is slow to stop, so that the next agent need not begin again.
+	Stop *StopNote `json:"stop,omitempty"`
+}
+
+// StopNote says how far the stop of a container has come.
+type StopNote struct {
+	Began     time.Duration `json:"began"` // the node's elapsed time
+	Signalled bool          `json:"signalled,omitempty"`
 }
 
 // Config is all that goes into a container.
@@ -102,14 +119,45 @@ type Config struct {
 	WorkingDir    string
 	Mounts        []Mount
 	Namespaces    Namespaces
-	LogPath       string
+	HostPID       bool
+	Sysctls       map[string]string
+	RuntimeClass  string
+
+	// LogPath is an empty file. The runtime may keep other files of the container's under names that begin with it.
+	LogPath string
+	// Stdin gives the process an input that never ends.
+	Stdin, TTY bool
+
+	// Security has the pod's settings filled in where the container has none of its own.
+	Security corev1.SecurityContext
+	// Groups are added to those that the image gives the user, or replace them if OnlyGroups is set.
+	Groups     []int64
+	OnlyGroups bool
+	Resources  corev1.ResourceRequirements
+	OOMScore   int
 }
 
 // Mount binds a path of the host into a container.
 type Mount struct {
 	Source, Target string
 	ReadOnly       bool
+	Propagation    corev1.MountPropagationMode
+	// Device lets the container open the source, which is a device.
+	Device bool
 }
+
+// Process is a command to run in a container, with its streams. Any of them may be nil.
+type Process struct {
+	Command        []string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// TTY gives it a terminal, whose output all goes to Stdout.
+	TTY    bool
+	Resize <-chan Size
+}
+
+// Size is that of a terminal, in characters.
+type Size struct{ Width, Height uint16 }
 
 // Namespaces are the paths of the namespaces that a pod's containers share. An empty one means the host's.
 type Namespaces struct{ Network, IPC, UTS string }
@@ -121,37 +169,5 @@ type Image struct {
 	Size       int64  `json:"size,omitempty"`
 	Imported   bool   `json:"imported,omitempty"`
 	StopSignal string `json:"-"`
+	User       string `json:"-"`
 }
-
-// Sandboxes makes what the containers of a pod share.
-type Sandboxes interface {
-	// Ensure returns a pod's sandbox, making it if it is not whole.
-	Ensure(pod *corev1.Pod) (Sandbox, error)
-	// Lookup returns a pod's sandbox if it is whole.
-	Lookup(pod *corev1.Pod) (Sandbox, bool)
-	// Remove succeeds on a sandbox that is gone.
-	Remove(uid types.UID) error
-	List() ([]types.UID, error)
-}
-
-// Sandbox is a pod without its containers.
-type Sandbox struct {
-	IP, HostIP string
-	Hostname   string
-	Namespaces Namespaces
-	Mounts     []Mount
-}
-
-// newID makes a container's ID from its pod's UID, so that an event leads to its worker without a look-up.
-// Names would not do: containerd refuses some that Kubernetes allows.
-func newID(pod types.UID) string { return string(pod) + "." + strings.ToLower(rand.Text()[:8]) }
-
-func podOfID(id string) types.UID {
-	uid, _, _ := strings.Cut(id, ".")
-	return types.UID(uid)
-}
-
-const idScheme = "containerd://"
-
-// IDOf returns the runtime's ID for a containerID in a pod's status.
-func IDOf(containerID string) string { return strings.TrimPrefix(containerID, idScheme) }

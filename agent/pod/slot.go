@@ -7,22 +7,33 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"berth/specs"
+)
+
+// role is what a container is to its pod.
+type role int
+
+const (
+	regular  role = iota
+	preparer      // an init container that runs to its end
+	sidecar       // an init container that runs on
 )
 
 // slot is one container of a pod's spec, through all its runs.
 type slot struct {
 	spec     *corev1.Container
+	role     role
 	run      *run                             // the latest; nil before the first
 	previous *corev1.ContainerStateTerminated // how the one before it ended
 	// waiting says why no new run has begun, if one is due.
 	waiting *corev1.ContainerStateWaiting
 
-	image   imageWait
-	crashes backoff
-	crashed bool // it has ended before, lately: only the first restart is immediate
-	setup   backoff
+	image     imageWait
+	crashes   int // runs in a row that ended early
+	restartAt time.Time
+	setup     backoff
 }
 
 // run is one process of a slot, in a container of its own.
@@ -32,21 +43,34 @@ type run struct {
 	image, imageID string
 	stopSignal     string
 	startedAt      metav1.Time
-	// since is when this agent started or first saw it, on the monotonic clock.
-	since time.Time
+	since          time.Time // its start, on the monotonic clock
+	noted          bool      // what its container's note says has been taken in
 
 	exit    *corev1.ContainerStateTerminated // nil until it is known to have ended
 	unknown bool
 	judged  bool // its exit has been counted towards the back-off
 
-	ready     atomic.Bool // written by its probe
-	stopProbe context.CancelFunc
+	postStart *hook
+	hooked    bool
+	// Its probes write these.
+	startedUp, ready atomic.Bool
+	fault            atomic.Pointer[fault]
 
-	stopBegan time.Time
-	sent      string // the last signal that it was given
+	probes map[*probeKind]context.CancelFunc
+	stop   *stop // nil until it is to be stopped
+}
+
+// fault is a reason to stop a run and to count it as failed, however it exits.
+type fault struct {
+	message      string
+	graceSeconds *int64
 }
 
 func (r *run) mayBeAlive() bool { return r != nil && r.exit == nil }
+
+func (r *run) succeeded() bool {
+	return r != nil && r.exit != nil && r.exit.ExitCode == 0 && r.fault.Load() == nil
+}
 
 func (r *run) end(code int32, reason, message string, at time.Time) {
 	r.unknown = false
@@ -54,10 +78,20 @@ func (r *run) end(code int32, reason, message string, at time.Time) {
 		ExitCode: code, Reason: reason, Message: message,
 		StartedAt: r.startedAt, FinishedAt: specs.Timestamp(at), ContainerID: idScheme + r.id,
 	}
+	r.dismissHelpers()
+}
+
+func (r *run) dismissHelpers() {
+	for _, cancel := range r.probes {
+		cancel()
+	}
+	if r.postStart.abandon(); r.stop != nil {
+		r.stop.preStop.abandon()
+	}
 }
 
 func resumeSlot(name string, statuses []corev1.ContainerStatus) *slot {
-	s := &slot{crashes: kubeletBackoff, setup: quickBackoff, image: imageWait{failures: kubeletBackoff}}
+	s := &slot{setup: quickBackoff, image: imageWait{failures: kubeletBackoff}}
 	for _, status := range statuses {
 		if status.Name != name {
 			continue
@@ -72,7 +106,8 @@ func resumeSlot(name string, statuses []corev1.ContainerStatus) *slot {
 			since: time.Now(), exit: status.State.Terminated,
 		}
 		if running := status.State.Running; running != nil {
-			s.run.startedAt = running.StartedAt
+			s.run.startedAt, s.run.hooked = running.StartedAt, ptr.Deref(status.Started, false)
+			s.run.startedUp.Store(s.run.hooked)
 			s.run.ready.Store(status.Ready)
 		} else if s.run.exit == nil { // waiting to restart
 			s.run.exit, s.previous = s.previous, nil
@@ -85,7 +120,7 @@ func resumeSlot(name string, statuses []corev1.ContainerStatus) *slot {
 func (s *slot) begin(id string, note Note) {
 	if s.run != nil {
 		s.previous = s.run.exit
-		s.run.endProbe()
+		s.run.dismissHelpers()
 	}
 	s.waiting = nil
 	s.run = &run{
@@ -94,23 +129,39 @@ func (s *slot) begin(id string, note Note) {
 	}
 }
 
-func (r *run) endProbe() {
-	if r.stopProbe != nil {
-		r.stopProbe()
-	}
-}
-
 // outdated reports whether the spec names another image than the latest run had.
-func (s *slot) outdated() bool { return s.run != nil && s.run.image != s.spec.Image }
-
-// done reports whether the slot has ended for good under a restart policy.
-func (s *slot) done(policy corev1.RestartPolicy) bool {
-	if s.run == nil || s.run.exit == nil || s.outdated() {
-		return false
-	}
-	return policy == corev1.RestartPolicyNever || policy == corev1.RestartPolicyOnFailure && s.run.exit.ExitCode == 0
+// That is no reason to run an init container again that has done its work.
+func (s *slot) outdated() bool {
+	return s.run != nil && s.run.image != s.spec.Image && (s.role != preparer || !s.run.succeeded())
 }
+
+// hooking reports whether the latest run's postStart hook has yet to succeed.
+func (s *slot) hooking() bool {
+	return s.run.mayBeAlive() && !s.run.hooked && s.hooks().PostStart != nil
+}
+
+// started reports whether the latest run is alive, and past its postStart hook and its startup probe.
+func (s *slot) started() bool {
+	return s.run.mayBeAlive() && !s.hooking() && (s.spec.StartupProbe == nil || s.run.startedUp.Load())
+}
+
+func (s *slot) ready() bool {
+	if s.role == preparer {
+		return s.run.succeeded()
+	}
+	return s.started() && !s.run.unknown && s.run.fault.Load() == nil && (s.spec.ReadinessProbe == nil || s.run.ready.Load())
+}
+
+func (s *slot) hooks() corev1.Lifecycle { return ptr.Deref(s.spec.Lifecycle, corev1.Lifecycle{}) }
 
 func (s *slot) wait(reason, message string) {
 	s.waiting = &corev1.ContainerStateWaiting{Reason: reason, Message: message}
+}
+
+// hold says why a slot waits, with an event the first time.
+func (w *worker) hold(s *slot, waiting, event, message string) {
+	if s.waiting == nil || s.waiting.Reason != waiting || s.waiting.Message != message {
+		w.warn(event, message)
+	}
+	s.wait(waiting, message)
 }

@@ -5,71 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/specs"
 )
-
-// stableAfter is how long a container must run for its earlier crashes to be forgotten.
-const stableAfter = 10 * time.Minute
-
-// advance moves a slot of a living pod towards running the image that its spec names.
-func (w *worker) advance(ctx context.Context, s *slot) {
-	if s.run.mayBeAlive() {
-		// The new image is on disk before the old container is touched. A stop that has begun is seen through.
-		switch {
-		case !s.run.stopBegan.IsZero():
-			w.stop(ctx, s, w.gracePeriod())
-		case !w.superseded(s): // it may have been, until a rollback
-			s.image.forget()
-			s.waiting = nil
-		case w.imageReady(ctx, s):
-			s.waiting = nil
-			w.stop(ctx, s, w.gracePeriod())
-		}
-		return
-	}
-	if s.done(w.pod.Spec.RestartPolicy) || !w.restartDue(s) {
-		return
-	}
-	if !s.setup.due() {
-		w.wakeAt(s.setup.until)
-		return
-	}
-	if !w.imageReady(ctx, s) {
-		return
-	}
-	err := w.starting.do(ctx, func() error { return w.launch(ctx, s) })
-	if refusal, ok := errors.AsType[*setupError](err); ok && ctx.Err() == nil {
-		s.wait(refusal.waiting, refusal.Error())
-		w.warn(refusal.event, refusal.Error())
-		w.wakeAt(s.setup.fail())
-	}
-}
-
-// restartDue applies the back-off: no wait after the first exit, then 10 s, doubling up to 5 minutes.
-func (w *worker) restartDue(s *slot) bool {
-	r := s.run
-	if r == nil {
-		return true
-	}
-	if s.outdated() || !r.judged && (time.Since(r.since) >= stableAfter || !r.stopBegan.IsZero()) {
-		s.crashed = false
-		s.crashes.reset()
-	}
-	if !r.judged && !s.outdated() {
-		if s.crashed {
-			s.crashes.fail()
-			s.wait("CrashLoopBackOff", fmt.Sprintf("back-off %s restarting failed container=%s pod=%s_%s(%s)",
-				s.crashes.delay, s.spec.Name, w.pod.Name, w.pod.Namespace, w.uid))
-			w.warn("BackOff", "Back-off restarting failed container "+s.spec.Name)
-		}
-		s.crashed = true
-	}
-	r.judged = true
-	if !s.crashes.due() {
-		w.wakeAt(s.crashes.until)
-		return false
-	}
-	return true
-}
 
 // setupError is a failure before there was a process, with Kubernetes' reasons for it.
 type setupError struct {
@@ -77,23 +17,101 @@ type setupError struct {
 	error
 }
 
-// launch makes a new container for a slot and starts it.
-func (w *worker) launch(ctx context.Context, s *slot) error {
-	if w.sandbox == nil {
-		sandbox, err := w.sandboxes.Ensure(w.pod)
-		if err != nil {
-			return &setupError{"ContainerCreating", "FailedCreatePodSandBox", err}
-		}
-		w.sandbox = &sandbox
+// start moves a slot that has no process towards having one. As under the kubelet,
+// the pod must first be let onto the host, then come its volumes, the image, and the container's settings.
+func (w *worker) start(ctx context.Context, s *slot) {
+	if !w.restartDue(s) {
+		return
 	}
-	config, err := w.configure(s)
+	if !s.setup.due() {
+		w.wakeAt(s.setup.until)
+		return
+	}
+	if !w.admitted() {
+		w.wakeAt(s.setup.fail())
+		return
+	}
+	folders, err := w.prepareVolumes()
+	if err == nil {
+		if s.waiting != nil && s.waiting.Reason == reasonCreating {
+			s.waiting = nil
+		}
+		if !w.imageReady(ctx, s) {
+			return
+		}
+		err = w.starting.do(ctx, func() error { return w.launch(ctx, s, folders) })
+	}
+	if refusal, ok := errors.AsType[*setupError](err); ok && ctx.Err() == nil {
+		w.hold(s, refusal.waiting, refusal.event, refusal.Error())
+		w.wakeAt(s.setup.fail())
+	}
+}
+
+// admitted reports whether the pod has its claims and host ports, which a cluster's scheduler would see to.
+func (w *worker) admitted() bool {
+	obstacle := ""
+	if w.sandbox == nil {
+		err := w.claimsReady()
+		if err == nil {
+			err = w.traffic.Reserve(w.pod)
+		}
+		if err != nil {
+			obstacle = err.Error()
+		}
+	}
+	if obstacle != "" && obstacle != w.obstacle {
+		w.warn("FailedScheduling", obstacle)
+	}
+	w.obstacle = obstacle
+	return obstacle == ""
+}
+
+func (w *worker) claimsReady() error {
+	own, _ := w.node.Get(w.key)
+	for _, key := range specs.ClaimsOf(w.pod) {
+		switch record, ok := w.node.Get(key); {
+		case !ok:
+			return fmt.Errorf("persistentvolumeclaim %q not found", key.Name)
+		case record.Object.(*corev1.PersistentVolumeClaim).Status.Phase != corev1.ClaimBound:
+			return fmt.Errorf("persistentvolumeclaim %q is not bound: no PersistentVolume matches it", key.Name)
+		case own.Sequence <= record.Admitted:
+		case record.Object.GetDeletionTimestamp() != nil:
+			return fmt.Errorf("persistentvolumeclaim %q is being deleted", key.Name)
+		default:
+			return fmt.Errorf("persistentvolumeclaim %q is for one pod at a time, and another has it", key.Name)
+		}
+	}
+	return nil
+}
+
+// ensureSandbox returns once the pod has an address, and the names of the Services.
+func (w *worker) ensureSandbox(ctx context.Context) error {
+	if w.sandbox != nil {
+		return nil
+	}
+	sandbox, err := w.sandboxes.Ensure(w.pod)
 	if err != nil {
-		return &setupError{"ContainerCreating", "FailedMount", err}
+		return &setupError{reasonCreating, "FailedCreatePodSandBox", err}
+	}
+	w.sandbox = &sandbox
+	_, _ = w.route(ctx, false) // a failure shows in the pod's readiness
+	return nil
+}
+
+// launch makes a new container for a slot and starts it.
+func (w *worker) launch(ctx context.Context, s *slot, folders map[string]string) error {
+	if err := w.ensureSandbox(ctx); err != nil {
+		return err
+	}
+	config, redact, err := w.configure(s, folders)
+	if err != nil {
+		w.logs.prune(w.uid, w.slots)
+		return &setupError{"CreateContainerConfigError", "Failed", redact(err)}
 	}
 
 	w.ids.Insert(config.ID) // whatever comes of it, it will be looked at and cleaned up
-	note := config.Note
-	note.Started = new(time.Now())
+	note, now := config.Note, w.node.Now()
+	note.Started, note.Began = &now.Wall, now.Elapsed
 	if err = w.runtime.Create(ctx, config); err == nil {
 		err = w.runtime.Annotate(ctx, config.ID, note, nil)
 	}
@@ -105,34 +123,49 @@ func (w *worker) launch(ctx context.Context, s *slot) error {
 		return err
 	case err != nil && !errors.Is(err, ErrCannotRun):
 		s.image.forget() // it may be the image that is gone
-		return &setupError{"CreateContainerError", "Failed", err}
+		w.logs.prune(w.uid, w.slots)
+		return &setupError{"CreateContainerError", "Failed", redact(err)}
 	}
 
 	s.begin(config.ID, note)
+	s.run.noted = true
 	s.setup.reset()
 	s.image.forget()
 	w.logs.prune(w.uid, w.slots)
-	if err != nil {
-		w.failToStart(s, err)
-		return nil
+	if err == nil {
+		w.containers[config.ID] = Container{ID: config.ID, Labels: config.Labels, Note: &note, State: Running}
+		w.tell("Created", "Created container: "+s.spec.Name)
+		err = w.tryProcess(ctx, s)
 	}
-	w.containers[config.ID] = Container{ID: config.ID, Labels: config.Labels, Note: &note, State: Running}
-	w.tell("Created", "Created container: "+s.spec.Name)
-	w.startProcess(ctx, s)
+	if err != nil {
+		w.failToStart(s, redact(err))
+	}
 	return nil
 }
 
+// startProcess starts a container that an earlier agent has made.
 func (w *worker) startProcess(ctx context.Context, s *slot) {
-	err := w.runtime.Start(ctx, s.run.id)
-	switch {
+	if err := w.tryProcess(ctx, s); err != nil {
+		env, _ := w.environment(s.spec) // all that it lacks is left unredacted
+		w.failToStart(s, errors.New(env.Redact(err.Error())))
+	}
+}
+
+// tryProcess fails only if the process cannot be run.
+func (w *worker) tryProcess(ctx context.Context, s *slot) error {
+	switch err := w.runtime.Start(ctx, s.run.id); {
 	case err == nil:
 		w.tell("Started", "Started container "+s.spec.Name)
+		if s.hooking() {
+			w.poke()
+		}
 	case errors.Is(err, ErrCannotRun):
-		w.failToStart(s, err)
+		return err
 	default:
 		s.run.unknown = true
 		w.doubt()
 	}
+	return nil
 }
 
 // failToStart counts a process that could not be run as one that crashed, as Kubernetes does.

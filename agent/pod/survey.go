@@ -41,7 +41,7 @@ func (m *Manager) Follow(ctx context.Context) {
 		}
 		timer.Reset(surveyPeriod)
 		if err := m.survey(ctx); err != nil && ctx.Err() == nil {
-			if !errors.Is(err, ErrAway) {
+			if !m.away.Load() { // or else it has been said
 				m.log.Error("cannot account for the node's containers", zap.Error(err))
 			}
 			if !m.isSurveyed() {
@@ -52,16 +52,15 @@ func (m *Manager) Follow(ctx context.Context) {
 }
 
 func (m *Manager) watch(ctx context.Context, connected chan<- struct{}) {
-	complained := false
 	for {
 		err := m.runtime.Watch(ctx, func() {
 			m.log.Info("connected to containerd")
-			complained = false
+			m.away.Store(false)
 			nudge(connected)
 		}, m.containerChanged)
-		if ctx.Err() == nil && !complained {
+		if ctx.Err() == nil && !m.away.Swap(true) {
 			m.log.Warn("containerd is away; pods keep running, but none can start or stop", zap.Error(err))
-			complained = true
+			m.pokeAll()
 		}
 		select {
 		case <-ctx.Done():
@@ -93,6 +92,8 @@ func (m *Manager) survey(ctx context.Context) error {
 	// The order matters: remains are listed before the records that would claim them.
 	sandboxes, sandboxErr := m.sandboxes.List()
 	logs, logsErr := m.logs.list()
+	onDisk, diskErr := Folders(m.volumes.Disk)
+	inMemory, memoryErr := Folders(m.volumes.Memory)
 	containers, err := m.runtime.List(ctx)
 	if err != nil {
 		return err
@@ -107,7 +108,7 @@ func (m *Manager) survey(ctx context.Context) error {
 	for _, record := range m.node.Pods() {
 		recorded.Insert(record.Object.GetUID())
 	}
-	errs := []error{sandboxErr, logsErr}
+	errs := []error{sandboxErr, logsErr, diskErr, memoryErr}
 	for _, c := range containers {
 		if uid := podOfID(c.ID); c.Note != nil && !recorded.Has(uid) {
 			recovered, err := m.takeIn(ctx, c.ID)
@@ -124,9 +125,9 @@ func (m *Manager) survey(ctx context.Context) error {
 		m.distribute(found) // those that looked too early were not allowed to
 	}
 
-	for _, uid := range slices.Concat(sandboxes, logs) {
+	for _, uid := range slices.Concat(sandboxes, logs, onDisk, inMemory) {
 		if !recorded.Has(uid) && len(found[uid]) == 0 {
-			errs = append(errs, m.sandboxes.Remove(uid), m.logs.remove(uid))
+			errs = append(errs, m.sandboxes.Remove(uid), m.volumes.Remove(uid), m.logs.remove(uid))
 		}
 	}
 	return errors.Join(errs...)

@@ -2,9 +2,9 @@ package pod
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,8 +24,9 @@ type worker struct {
 	key  specs.Key
 	uid  types.UID
 	wake chan struct{}
-	// helpers are its probes and pulls.
+	// helpers are its probes, hooks and pulls.
 	helpers sync.WaitGroup
+	news    atomic.Bool // see Manager.Poke
 
 	hintsMu sync.Mutex
 	hints   []string // container IDs to look at
@@ -33,11 +34,15 @@ type worker struct {
 
 	// The rest belongs to the worker's goroutine.
 	pod        *corev1.Pod
-	slots      []*slot              // one for each container of the spec
+	slots      []*slot              // one for each container of the spec, in the order in which they start
 	ids        sets.Set[string]     // containers that may exist
 	containers map[string]Container // those of them that have been seen
 	stale      bool                 // what it knows of them is in doubt
+	recovered  bool                 // the pod was rebuilt from its containers, which have not been looked at yet
+	toldAway   bool
 	sandbox    *Sandbox
+	obstacle   string // why the pod cannot be given what it needs of the host
+	projected  string // the version of the inputs that its volumes show
 	last       Report
 	next       time.Time // when to wake by itself; zero for never
 	cleanup    backoff
@@ -119,8 +124,8 @@ func (w *worker) reload() bool {
 	if first {
 		w.resume(record)
 	}
-	for i, s := range w.slots {
-		s.spec = &w.pod.Spec.Containers[i]
+	for i, spec := range slices.Collect(specs.AllContainers(&w.pod.Spec)) {
+		w.slots[i].spec = spec
 	}
 	return true
 }
@@ -128,19 +133,32 @@ func (w *worker) reload() bool {
 // resume takes up where the stored status left off, so that a restart of the agent resets nothing.
 func (w *worker) resume(record specs.Record) {
 	w.last = Report{Key: w.key, UID: w.uid, Status: w.pod.Status, ReadySince: record.Ready}
-	for _, spec := range w.pod.Spec.Containers {
-		s := resumeSlot(spec.Name, w.pod.Status.ContainerStatuses)
-		if s.run != nil {
-			w.ids.Insert(s.run.id)
-		}
-		w.slots = append(w.slots, s)
-	}
+	w.recovered = w.pod.Status.Phase == corev1.PodRunning && len(w.pod.Status.ContainerStatuses) == 0
 	if sandbox, ok := w.sandboxes.Lookup(w.pod); ok {
 		w.sandbox = &sandbox
+	}
+	statuses := specs.AllStatuses(w.pod)
+	for spec := range specs.AllContainers(&w.pod.Spec) {
+		s := resumeSlot(spec.Name, statuses)
+		if len(w.slots) < len(w.pod.Spec.InitContainers) {
+			if s.role = preparer; specs.IsSidecar(spec) {
+				s.role = sidecar
+			}
+		}
+		if s.run != nil {
+			w.ids.Insert(s.run.id)
+			s.run.unknown = s.run.mayBeAlive() && w.sandbox == nil // the host has probably rebooted
+		}
+		w.slots = append(w.slots, s)
 	}
 }
 
 func (w *worker) round(ctx context.Context) {
+	if w.news.Swap(false) {
+		for _, s := range w.slots {
+			s.setup.reset()
+		}
+	}
 	// Without the runtime it still probes and reports, from what it last knew.
 	inTouch := w.isSurveyed()
 	w.takeHints()
@@ -149,19 +167,19 @@ func (w *worker) round(ctx context.Context) {
 		return
 	}
 	w.report(ctx, inTouch) // before anything slow, so that an exit takes the pod out of service at once
+	w.refreshVolumes()
+	w.mentionAbsence()
 	if !inTouch {
 		return
 	}
 	switch {
 	case specs.IsTerminal(w.pod):
 	case w.pod.DeletionTimestamp != nil:
-		for _, s := range w.slots {
-			w.stop(ctx, s, time.Duration(*w.pod.DeletionGracePeriodSeconds)*time.Second)
-		}
+		w.stopAll(ctx, seconds(*w.pod.DeletionGracePeriodSeconds))
+	case w.finished():
+		w.stopAll(ctx, w.gracePeriod())
 	default:
-		for _, s := range w.slots {
-			w.advance(ctx, s)
-		}
+		w.advanceAll(ctx)
 	}
 	if ctx.Err() == nil {
 		w.report(ctx, !w.stale)
@@ -169,54 +187,13 @@ func (w *worker) round(ctx context.Context) {
 	}
 }
 
-// cleanUp removes what is no longer needed. It comes last and is retried on a
-// back-off, and nothing waits for it but the removal of the pod's record.
-func (w *worker) cleanUp(ctx context.Context) {
-	deleted := w.pod.DeletionTimestamp != nil
-	// The containers of a pod that stays are the proof that they have run, until the store has its end.
-	finished := specs.IsTerminal(w.pod) || deleted && w.ended()
-	if !w.cleanup.due() {
-		w.wakeAt(w.cleanup.until)
-		return
+// mentionAbsence says once why a pod that should start or stop does neither.
+func (w *worker) mentionAbsence() {
+	stuck := w.away.Load() && !specs.IsTerminal(w.pod) && (w.pod.DeletionTimestamp != nil || w.last.Status.Phase != corev1.PodRunning)
+	if stuck && !w.toldAway {
+		w.warn("RuntimeAway", "containerd is not answering; the pod's containers cannot start or stop until it does")
 	}
-	var errs []error
-	for id := range w.ids {
-		if _, seen := w.containers[id]; finished || seen && !w.isCurrent(id) {
-			errs = append(errs, w.remove(ctx, id))
-		}
-	}
-	if finished && len(w.ids) == 0 && !w.cleanedUp {
-		errs = append(errs, w.sandboxes.Remove(w.uid))
-		w.sandbox, w.cleanedUp = nil, errors.Join(errs...) == nil
-	}
-	if deleted && w.cleanedUp {
-		errs = append(errs, w.logs.remove(w.uid))
-	}
-	if err := errors.Join(errs...); err != nil {
-		if ctx.Err() == nil {
-			w.warn("FailedCleanUp", err.Error())
-		}
-		w.wakeAt(w.cleanup.fail())
-		return
-	}
-	w.cleanup.reset()
-	if deleted && w.cleanedUp && len(w.ids) == 0 {
-		w.last.Gone = true
-		w.node.Report(w.last)
-	}
-}
-
-func (w *worker) remove(ctx context.Context, id string) error {
-	if err := w.stopping.do(ctx, func() error { return w.runtime.Remove(ctx, id) }); err != nil {
-		return fmt.Errorf("removing container %s: %w", id, err)
-	}
-	w.forget(id)
-	return nil
-}
-
-func (w *worker) forget(id string) {
-	w.ids.Delete(id)
-	delete(w.containers, id)
+	w.toldAway = stuck
 }
 
 func (w *worker) tell(reason, message string) {

@@ -13,6 +13,9 @@ import (
 	"strconv"
 	"strings"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	health "google.golang.org/grpc/health/grpc_health_v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
@@ -20,6 +23,8 @@ import (
 const (
 	maxRedirects = 10
 	maxBody      = 10 << 10
+	// userAgent is one that servers recognise, to keep probes out of their access logs.
+	userAgent = "kube-probe/1.34"
 )
 
 var dial = (&net.Dialer{KeepAlive: -1}).DialContext
@@ -41,9 +46,29 @@ var client = &http.Client{
 	},
 }
 
-// OverNetwork returns the check for an httpGet or tcpSocket probe, made from the host.
+// statusError is an HTTP answer that fails a probe.
+type statusError int
+
+func (e statusError) Error() string { return fmt.Sprint("HTTP probe failed with statuscode: ", int(e)) }
+
+// Call returns the request of an httpGet hook. As under the kubelet, any answer will do.
+func Call(get *corev1.HTTPGetAction, container *corev1.Container, podIP string) Check {
+	check := OverNetwork(&corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: get}}, container, podIP)
+	return func(ctx context.Context) error {
+		err := check(ctx)
+		if _, answered := errors.AsType[statusError](err); answered {
+			return nil
+		}
+		return err
+	}
+}
+
+// OverNetwork returns the check for an httpGet, grpc or tcpSocket probe, made from the host.
 func OverNetwork(spec *corev1.Probe, container *corev1.Container, podIP string) Check {
 	return func(ctx context.Context) error {
+		if spec.GRPC != nil {
+			return grpcHealth(ctx, net.JoinHostPort(podIP, strconv.Itoa(int(spec.GRPC.Port))), *spec.GRPC.Service)
+		}
 		if get := spec.HTTPGet; get != nil {
 			address, err := resolve(cmp.Or(get.Host, podIP), get.Port, container)
 			if err != nil {
@@ -88,8 +113,7 @@ func httpGet(ctx context.Context, get *corev1.HTTPGetAction, address string) err
 	for _, header := range get.HTTPHeaders {
 		request.Header.Add(header.Name, header.Value)
 	}
-	// Servers recognise this agent, to keep probes out of their access logs.
-	for name, value := range map[string]string{"User-Agent": "kube-probe/1.34", "Accept": "*/*"} {
+	for name, value := range map[string]string{"User-Agent": userAgent, "Accept": "*/*"} {
 		if _, given := request.Header[name]; !given {
 			request.Header.Set(name, value)
 		}
@@ -105,7 +129,21 @@ func httpGet(ctx context.Context, get *corev1.HTTPGetAction, address string) err
 		return err
 	}
 	if response.StatusCode < http.StatusOK || response.StatusCode >= http.StatusBadRequest {
-		return fmt.Errorf("HTTP probe failed with statuscode: %d", response.StatusCode)
+		return statusError(response.StatusCode)
 	}
 	return nil
+}
+
+func grpcHealth(ctx context.Context, address, service string) error {
+	conn, err := grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithUserAgent(userAgent), grpc.WithNoProxy())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	answer, err := health.NewHealthClient(conn).Check(ctx, &health.HealthCheckRequest{Service: service})
+	if err == nil && answer.Status != health.HealthCheckResponse_SERVING {
+		return fmt.Errorf("service unhealthy (responded with %q)", answer.Status)
+	}
+	return err
 }

@@ -1,4 +1,4 @@
-// Package probe decides whether a container is ready, by trying it on a schedule.
+// Package probe decides whether a container has started, is alive and is ready, by trying it on a schedule.
 package probe
 
 import (
@@ -28,7 +28,7 @@ type Prober struct {
 	Failed  func(error)
 }
 
-// Run probes until ctx ends.
+// Run probes for readiness until ctx ends.
 //
 // Until the container first passes, it is tried on a quick back-off that grows
 // to the period, so that one which starts in 50 ms is not kept waiting for 10 s.
@@ -77,6 +77,43 @@ func (p Prober) Run(ctx context.Context) {
 		timer.Reset(min(interval-time.Since(began), interval))
 		interval = min(interval+interval/2, period)
 	}
+}
+
+// AwaitStartup reports whether the container passes before it has used up its failures.
+func (p Prober) AwaitStartup(ctx context.Context) (passed bool) {
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	failed, left := p.Failed, p.Spec.FailureThreshold
+	p.Ready, p.Changed = false, func(bool) {
+		passed = true
+		done()
+	}
+	p.Failed = func(err error) {
+		failed(err)
+		if left--; left == 0 {
+			done()
+		}
+	}
+	p.Run(ctx)
+	return passed
+}
+
+// AwaitFailure takes the container to be alive, and reports whether it has been found not to be.
+// The first try comes no sooner than a period after its start: servers with no initial delay live on that.
+func (p Prober) AwaitFailure(ctx context.Context) (failed bool) {
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(seconds(max(p.Spec.InitialDelaySeconds, p.Spec.PeriodSeconds)) - p.Age):
+	}
+	p.Ready, p.Changed = true, func(bool) {
+		failed = true
+		done()
+	}
+	p.Run(ctx)
+	return failed
 }
 
 func (p Prober) try(ctx context.Context) error {

@@ -10,34 +10,51 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 )
 
 var etcFiles = []string{"hostname", "hosts", "resolv.conf"}
 
-func (s *Sandboxes) hostname(p *corev1.Pod) string {
-	if p.Spec.HostNetwork {
-		return s.nodeName
+// names returns a pod's host name and, if it has a subdomain, its full name.
+func names(p *corev1.Pod) (short, full string) {
+	short = cmp.Or(p.Spec.Hostname, p.Name)
+	if short = strings.TrimRight(short[:min(len(short), 63)], "-."); p.Spec.Subdomain != "" {
+		full = short + "." + p.Spec.Subdomain + "." + p.Namespace + ".svc.cluster.local"
 	}
-	name := cmp.Or(p.Spec.Hostname, p.Name)
-	return strings.TrimRight(name[:min(len(name), 63)], "-.")
+	return short, full
+}
+
+func (s *Sandboxes) hostname(p *corev1.Pod) string {
+	short, full := names(p)
+	switch {
+	case p.Spec.HostNetwork:
+		return s.nodeName
+	case ptr.Deref(p.Spec.SetHostnameAsFQDN, false):
+		return cmp.Or(full, short)
+	}
+	return short
+}
+
+func hostsFile(p *corev1.Pod, ip netip.Addr) (hosts string, err error) {
+	short, full := names(p)
+	hosts = fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s\n", ip, strings.TrimSpace(full+"\t"+short))
+	if p.Spec.HostNetwork {
+		hosts, err = readIfThere("/etc/hosts")
+		hosts = strings.TrimRight(hosts, "\n") + "\n"
+	}
+	for _, alias := range p.Spec.HostAliases {
+		hosts += alias.IP + "\t" + strings.Join(alias.Hostnames, "\t") + "\n"
+	}
+	return hosts, err
 }
 
 func (s *Sandboxes) writeEtcFiles(p *corev1.Pod, ip netip.Addr) error {
-	hosts := fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s\n", ip, s.hostname(p))
-	resolver, err := readIfThere("/etc/resolv.conf")
-	if err != nil {
+	hosts, hostsErr := hostsFile(p, ip)
+	resolver, err := hostResolver(p)
+	if err := errors.Join(hostsErr, err); err != nil {
 		return err
 	}
-	if p.Spec.HostNetwork {
-		hosts, err = readIfThere("/etc/hosts")
-	} else if onlyLoopbackServers(resolver) { // the pod's loopback is not the host's
-		var upstream string
-		upstream, err = readIfThere("/run/systemd/resolve/resolv.conf")
-		resolver = cmp.Or(upstream, resolver)
-	}
-	if err != nil {
-		return err
-	}
+	resolver = withDNSConfig(resolver, p.Spec.DNSConfig)
 	for name, text := range map[string]string{"hostname": s.hostname(p) + "\n", "hosts": hosts, "resolv.conf": resolver} {
 		// The mode is set apart, so that no umask hides these from a pod that is not root.
 		if err := errors.Join(os.WriteFile(s.path(p.UID, name), []byte(text), 0o644), os.Chmod(s.path(p.UID, name), 0o644)); err != nil {
@@ -53,15 +70,4 @@ func readIfThere(path string) (string, error) {
 		err = nil
 	}
 	return string(text), err
-}
-
-func onlyLoopbackServers(resolvConf string) bool {
-	for line := range strings.Lines(resolvConf) {
-		if words := strings.Fields(line); len(words) > 1 && words[0] == "nameserver" {
-			if server, err := netip.ParseAddr(words[1]); err == nil && !server.IsLoopback() {
-				return false
-			}
-		}
-	}
-	return true
 }

@@ -1,14 +1,22 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"io/fs"
+	"net"
 	"os"
 	"runtime"
+	"strconv"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/pod"
 )
+
+const maxHostname = 64
 
 // podSysctls let a process without privileges bind low ports and ping, within its pod.
 var podSysctls = map[string]string{
@@ -18,11 +26,33 @@ var podSysctls = map[string]string{
 
 // makeNamespaces makes a new namespace for each path that is given, and binds it there.
 func makeNamespaces(paths pod.Namespaces, hostname string) error {
+	if len(hostname) > maxHostname {
+		return fmt.Errorf("the host name %s is longer than the kernel's limit of %d; turn off setHostnameAsFQDN", hostname, maxHostname)
+	}
+	return onOwnThread(func(t *thread) error { return t.furnish(paths, hostname) })
+}
+
+// Dial connects to a port on a pod's own loopback. A pod on the host's network has the host's.
+func (s *Sandboxes) Dial(ctx context.Context, uid types.UID, port int) (conn net.Conn, err error) {
+	err = onOwnThread(func(t *thread) error {
+		if !isNamespace(s.path(uid, ipcFile)) {
+			return errors.New("the pod is not running")
+		}
+		if err := t.join("net", s.path(uid, netFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		conn, err = (&net.Dialer{}).DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
+		return err
+	})
+	return conn, err
+}
+
+func onOwnThread(work func(*thread) error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
 		var t thread
-		err := t.furnish(paths, hostname)
+		err := work(&t)
 		if backErr := t.goBack(); backErr != nil {
 			err = errors.Join(err, backErr) // the thread stays locked, and so ends with this goroutine
 		} else {
@@ -62,20 +92,39 @@ func (t *thread) furnish(paths pod.Namespaces, hostname string) error {
 	return nil
 }
 
-func (t *thread) enterNew(name string, flag int, bindTo string) error {
-	own := "/proc/thread-self/ns/" + name
-	home, err := os.Open(own)
+const ownNamespaces = "/proc/thread-self/ns/"
+
+func (t *thread) rememberHome(name string) error {
+	home, err := os.Open(ownNamespaces + name)
+	if err == nil {
+		t.homes = append(t.homes, home)
+	}
+	return err
+}
+
+func (t *thread) join(name, path string) error {
+	target, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	t.homes = append(t.homes, home)
+	defer func() { _ = target.Close() }()
+	if err := t.rememberHome(name); err != nil {
+		return err
+	}
+	return os.NewSyscallError("setns", unix.Setns(int(target.Fd()), 0))
+}
+
+func (t *thread) enterNew(name string, flag int, bindTo string) error {
+	if err := t.rememberHome(name); err != nil {
+		return err
+	}
 	if err := unix.Unshare(flag); err != nil {
 		return os.NewSyscallError("unshare", err)
 	}
 	if err := os.WriteFile(bindTo, nil, 0o600); err != nil {
 		return err
 	}
-	return os.NewSyscallError("mount", unix.Mount(own, bindTo, "", unix.MS_BIND, ""))
+	return os.NewSyscallError("mount", unix.Mount(ownNamespaces+name, bindTo, "", unix.MS_BIND, ""))
 }
 
 func (t *thread) goBack() (err error) {

@@ -23,10 +23,11 @@ import (
 
 // The entries of a sandbox's folder.
 const (
-	netFile = "net"
-	ipcFile = "ipc"
-	utsFile = "uts"
-	shmDir  = "shm"
+	netFile     = "net"
+	ipcFile     = "ipc"
+	utsFile     = "uts"
+	shmDir      = "shm"
+	servingFile = "serving"
 	// addressFile is written last. A sandbox without it is half made, and no container has used it.
 	addressFile = "address"
 )
@@ -54,19 +55,32 @@ func (s *Sandboxes) path(uid types.UID, name string) string {
 
 // Lookup returns a pod's sandbox if it is whole.
 func (s *Sandboxes) Lookup(p *corev1.Pod) (pod.Sandbox, bool) {
-	text, err := os.ReadFile(s.path(p.UID, addressFile))
-	ip, hostIP, _ := strings.Cut(strings.TrimSpace(string(text)), " ")
-	if err != nil || hostIP == "" || !isNamespace(s.path(p.UID, ipcFile)) {
+	text, _ := os.ReadFile(s.path(p.UID, addressFile))
+	words := append(strings.Fields(string(text)), "") // one from an earlier release has no ID
+	if len(words) < 3 || !isNamespace(s.path(p.UID, ipcFile)) {
 		return pod.Sandbox{}, false
 	}
-	sandbox := pod.Sandbox{IP: ip, HostIP: hostIP, Hostname: s.hostname(p), Namespaces: s.namespaces(p)}
+	_, err := os.Stat(s.path(p.UID, servingFile))
+	sandbox := pod.Sandbox{IP: words[0], HostIP: words[1], ID: words[2], Hostname: s.hostname(p), Namespaces: s.namespaces(p), Serving: err == nil}
 	sandbox.Mounts = []pod.Mount{{Source: s.path(p.UID, shmDir), Target: "/dev/shm"}}
+	if p.Spec.HostIPC {
+		sandbox.Namespaces.IPC, sandbox.Mounts[0].Source = "", "/dev/shm"
+	}
 	for _, name := range etcFiles {
 		sandbox.Mounts = append(sandbox.Mounts, pod.Mount{Source: s.path(p.UID, name), Target: "/etc/" + name})
 	}
 	return sandbox, true
 }
 
+// MarkServing implements pod.Sandboxes.
+func (s *Sandboxes) MarkServing(uid types.UID, serving bool) error {
+	if serving {
+		return os.WriteFile(s.path(uid, servingFile), nil, 0o600)
+	}
+	return os.RemoveAll(s.path(uid, servingFile))
+}
+
+// namespaces has an IPC namespace even for a pod that will not join it: that is the sign of a sandbox which is still mounted.
 func (s *Sandboxes) namespaces(p *corev1.Pod) pod.Namespaces {
 	if p.Spec.HostNetwork {
 		return pod.Namespaces{IPC: s.path(p.UID, ipcFile)}
@@ -115,7 +129,7 @@ func (s *Sandboxes) create(p *corev1.Pod) error {
 	if err := s.writeEtcFiles(p, ip); err != nil {
 		return err
 	}
-	return os.WriteFile(s.path(p.UID, addressFile), fmt.Appendf(nil, "%s %s\n", ip, hostIP), 0o600)
+	return os.WriteFile(s.path(p.UID, addressFile), fmt.Appendf(nil, "%s %s %s\n", ip, hostIP, pod.RandomID()), 0o600)
 }
 
 // Remove lets go of a pod's namespaces and deletes its files. The kernel then frees its address.

@@ -1,0 +1,118 @@
+package containerd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/containerd/containerd/v2/contrib/seccomp"
+	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/pkg/cap"
+	"github.com/containerd/containerd/v2/pkg/oci"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"berth/agent/pod"
+)
+
+func isSet(flag *bool) bool { return ptr.Deref(flag, false) }
+
+func (r *Runtime) security(imageUser string, config pod.Config) []oci.SpecOpts {
+	s := config.Security
+	options := []oci.SpecOpts{oci.WithUser(userOf(imageUser, s)), withGroups(config), oci.WithNewPrivileges}
+	if !ptr.Deref(s.AllowPrivilegeEscalation, true) {
+		options = append(options, oci.WithNoNewPrivileges)
+	}
+	if isSet(s.ReadOnlyRootFilesystem) {
+		options = append(options, oci.WithRootFSReadonly())
+	}
+	if isSet(s.Privileged) {
+		return append(options, oci.WithPrivileged, oci.WithAllDevicesAllowed, oci.WithHostDevices)
+	}
+	options = append(options, capabilities(ptr.Deref(s.Capabilities, corev1.Capabilities{}))...)
+	switch profile := ptr.Deref(s.SeccompProfile, corev1.SeccompProfile{}); profile.Type { // last: the default depends on the capabilities
+	case corev1.SeccompProfileTypeRuntimeDefault:
+		options = append(options, seccomp.WithDefaultProfile())
+	case corev1.SeccompProfileTypeLocalhost:
+		options = append(options, seccomp.WithProfile(filepath.Join(r.options.SeccompDir, *profile.LocalhostProfile)))
+	}
+	return options
+}
+
+// userOf returns USER or USER:GROUP. The image's group goes with the image's user.
+func userOf(imageUser string, s corev1.SecurityContext) string {
+	user, group, _ := strings.Cut(imageUser, ":")
+	if s.RunAsUser != nil {
+		user, group = fmt.Sprint(*s.RunAsUser), ""
+	}
+	if s.RunAsGroup != nil {
+		group = fmt.Sprint(*s.RunAsGroup)
+	}
+	if user = cmp.Or(user, "0"); user == "0" {
+		group = cmp.Or(group, "0") // which saves mounting the image to look it up
+	}
+	return strings.TrimSuffix(user+":"+group, ":")
+}
+
+func withGroups(config pod.Config) oci.SpecOpts {
+	return func(ctx context.Context, c oci.Client, record *containers.Container, spec *oci.Spec) error {
+		user := &spec.Process.User
+		if !config.OnlyGroups {
+			if err := oci.WithAdditionalGIDs(strconv.Itoa(int(user.UID)))(ctx, c, record, spec); err != nil {
+				return err
+			}
+		}
+		for _, group := range config.Groups {
+			if !slices.Contains(user.AdditionalGids, uint32(group)) {
+				user.AdditionalGids = append(user.AdditionalGids, uint32(group))
+			}
+		}
+		return nil
+	}
+}
+
+// capabilities applies ALL first, so that "drop: [ALL]" and "add: [X]" leaves X. A name that no kernel has is passed over, as runc does.
+func capabilities(wanted corev1.Capabilities) (options []oci.SpecOpts) {
+	names := func(given []corev1.Capability) (known []string, all bool) {
+		for _, name := range given {
+			full := "CAP_" + strings.TrimPrefix(strings.ToUpper(string(name)), "CAP_")
+			if all = all || full == "CAP_ALL"; slices.Contains(cap.Known(), full) {
+				known = append(known, full)
+			}
+		}
+		return known, all
+	}
+	add, addAll := names(wanted.Add)
+	drop, dropAll := names(wanted.Drop)
+	if dropAll {
+		options = append(options, oci.WithCapabilities([]string{}))
+	} else if addAll {
+		options = append(options, oci.WithAllCurrentCapabilities)
+	}
+	return append(options, oci.WithAddedCapabilities(add), oci.WithDroppedCapabilities(drop))
+}
+
+// allowDevice lets a container open a device that is mounted into it. Kubernetes leaves that to device plugins, which a node of berth's has none of.
+func allowDevice(spec *oci.Spec, m pod.Mount) error {
+	path, err := filepath.EvalSymlinks(m.Source) // such as /dev/serial/by-id/...
+	if err != nil {
+		return err
+	}
+	device, err := oci.DeviceFromPath(path)
+	if err != nil {
+		return err
+	}
+	access := "rw"
+	if m.ReadOnly {
+		access = "r"
+	}
+	spec.Linux.Resources.Devices = append(spec.Linux.Resources.Devices, specs.LinuxDeviceCgroup{
+		Allow: true, Type: device.Type, Major: &device.Major, Minor: &device.Minor, Access: access,
+	})
+	return nil
+}

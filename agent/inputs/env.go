@@ -1,0 +1,164 @@
+package inputs
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"berth/specs"
+)
+
+// Environment is a container's variables. The zero value has none.
+type Environment struct {
+	names   []string // in the order in which they were last set
+	values  map[string]string
+	secrets []string
+}
+
+// Set gives a variable a value.
+func (e *Environment) Set(name, value string) {
+	if _, again := e.values[name]; again {
+		e.names = slices.DeleteFunc(e.names, func(other string) bool { return other == name })
+	} else if e.values == nil {
+		e.values = map[string]string{}
+	}
+	e.names, e.values[name] = append(e.names, name), value
+}
+
+// List returns the variables as NAME=VALUE.
+func (e *Environment) List() (list []string) {
+	for _, name := range e.names {
+		list = append(list, name+"="+e.values[name])
+	}
+	return list
+}
+
+var variableReference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
+
+// Expand replaces $(NAME) and turns $$ into $. A reference to nothing stays as it is, for a shell to see.
+func (e *Environment) Expand(text string) string {
+	return variableReference.ReplaceAllStringFunc(text, func(match string) string {
+		if match == "$$" {
+			return "$"
+		}
+		if value, ok := e.values[match[2:len(match)-1]]; ok {
+			return value
+		}
+		return match
+	})
+}
+
+// ExpandAll expands each of some words.
+func (e *Environment) ExpandAll(words []string) (expanded []string) {
+	for _, word := range words {
+		expanded = append(expanded, e.Expand(word))
+	}
+	return expanded
+}
+
+// Redact takes the values that came from Secrets out of a message, which may quote a command or a path.
+func (e *Environment) Redact(message string) string {
+	for _, secret := range e.secrets {
+		message = strings.ReplaceAll(message, secret, "[secret]")
+	}
+	return message
+}
+
+// Literals returns the variables whose values stand in a container's spec, which are all that a probe's command can refer to.
+func Literals(c *corev1.Container) *Environment {
+	var env Environment
+	for _, variable := range c.Env {
+		if variable.ValueFrom == nil {
+			env.Set(variable.Name, env.Expand(variable.Value))
+		}
+	}
+	return &env
+}
+
+// Environment adds a container's variables to env: those of envFrom, and then those of env, each of which can refer to the earlier ones.
+func (s Source) Environment(c *corev1.Container, env *Environment) error {
+	for _, from := range c.EnvFrom {
+		kind, name, optional := specs.Secrets, "", (*bool)(nil)
+		if ref := from.ConfigMapRef; ref != nil {
+			kind, name, optional = specs.ConfigMaps, ref.Name, ref.Optional
+		} else {
+			name, optional = from.SecretRef.Name, from.SecretRef.Optional
+		}
+		data, err := s.text(kind, name, optional)
+		if err != nil {
+			return err
+		}
+		for _, key := range slices.Sorted(maps.Keys(data)) {
+			env.setFrom(kind, from.Prefix+key, data[key])
+		}
+	}
+	for _, variable := range c.Env {
+		var err error
+		switch from := variable.ValueFrom; {
+		case from == nil:
+			env.Set(variable.Name, env.Expand(variable.Value))
+		case from.FieldRef != nil:
+			env.Set(variable.Name, s.field(from.FieldRef.FieldPath))
+		case from.ResourceFieldRef != nil:
+			env.Set(variable.Name, s.resource(from.ResourceFieldRef, c.Name))
+		case from.ConfigMapKeyRef != nil:
+			err = s.setFromKey(env, variable.Name, specs.ConfigMaps, corev1.SecretKeySelector(*from.ConfigMapKeyRef))
+		case from.SecretKeyRef != nil:
+			err = s.setFromKey(env, variable.Name, specs.Secrets, *from.SecretKeyRef)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, name := range env.names {
+		if strings.ContainsRune(env.values[name], 0) {
+			return fmt.Errorf("the value of the variable %s contains a NUL byte; mount it as a file", name)
+		}
+	}
+	return nil
+}
+
+// text is data without a ConfigMap's binaryData, which is for files alone.
+func (s Source) text(kind *specs.Kind, name string, optional *bool) (map[string][]byte, error) {
+	if record, ok := s.Get(kind.Key(s.Pod.Namespace, name)); ok && kind == specs.ConfigMaps {
+		return specs.DataOf(&corev1.ConfigMap{Data: record.Object.(*corev1.ConfigMap).Data}), nil
+	}
+	return s.data(kind, name, optional)
+}
+
+func (s Source) setFromKey(env *Environment, variable string, kind *specs.Kind, ref corev1.SecretKeySelector) error {
+	data, err := s.text(kind, ref.Name, ref.Optional)
+	if value, ok := data[ref.Key]; ok {
+		env.setFrom(kind, variable, value)
+	} else if err == nil && !ptr.Deref(ref.Optional, false) {
+		err = fmt.Errorf("couldn't find key %s in %s %s/%s", ref.Key, kind.Kind, s.Pod.Namespace, ref.Name)
+	}
+	return err
+}
+
+func (e *Environment) setFrom(kind *specs.Kind, name string, value []byte) {
+	e.Set(name, string(value))
+	if secret := strings.TrimSpace(string(value)); kind == specs.Secrets && secret != "" {
+		e.secrets = append(e.secrets, secret)
+	}
+}
+
+// MetadataUsed sums up what a container takes from its pod's labels and annotations
+// when it starts, the two that ask for a restart included. It is empty if that is nothing.
+func MetadataUsed(pod *corev1.Pod, c *corev1.Container) string {
+	used := []string{pod.Annotations[specs.RestartedAtAnnotation], pod.Annotations[specs.ConfigHashAnnotation]}
+	for _, variable := range c.Env {
+		if from := variable.ValueFrom; from != nil && from.FieldRef != nil && strings.HasSuffix(from.FieldRef.FieldPath, "]") {
+			used = append(used, Source{Pod: pod}.field(from.FieldRef.FieldPath))
+		}
+	}
+	if strings.Join(used, "") == "" {
+		return ""
+	}
+	return specs.Digest(fmt.Sprintf("%q", used), 13)
+}

@@ -1,0 +1,133 @@
+// Package logfile caps and reads the files that containers' shims write their output to.
+//
+// A shim never reopens its file, and copying and truncating would lose what it
+// writes in between. So a log is capped by punching a hole in its beginning. The
+// space is freed, while the offsets of the writer and of every reader stay valid.
+package logfile
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const chunk = 32 << 10
+
+// Trim frees the oldest lines of a log that takes more than limit bytes on disk, down to three quarters of that.
+func Trim(path string, limit int64) error {
+	info, err := os.Stat(path)
+	if err != nil || info.Size() <= limit || info.Sys().(*syscall.Stat_t).Blocks*512 <= limit {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	cut, next := info.Size()-limit*3/4, make([]byte, min(chunk, limit/4))
+	n, err := file.ReadAt(next, cut)
+	if err != nil {
+		return err
+	}
+	cut += int64(bytes.IndexByte(next[:n], '\n') + 1) // a line longer than that is cut anywhere
+	return os.NewSyscallError("fallocate", unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, cut))
+}
+
+// Reader reads a log that may be written to and trimmed meanwhile. After io.EOF there may be more.
+type Reader struct {
+	file   *os.File
+	offset int64
+}
+
+// Open opens a log at its oldest line.
+func Open(path string) (*Reader, error) {
+	file, err := os.Open(path)
+	return &Reader{file: file}, err
+}
+
+// Close closes the file.
+func (r *Reader) Close() error { return r.file.Close() }
+
+// start returns where the oldest line begins: after the hole, and the zeros that it left in its last block.
+func (r *Reader) start() (int64, error) {
+	start, err := r.file.Seek(0, unix.SEEK_DATA)
+	if start == 0 || err != nil {
+		return 0, ignore(err, unix.ENXIO) // the file is empty
+	}
+	for block := make([]byte, chunk); ; {
+		n, err := r.file.ReadAt(block, start)
+		zeros := n - len(bytes.TrimLeft(block[:n], "\x00"))
+		if start += int64(zeros); zeros < n || err != nil {
+			return start, ignore(err, io.EOF)
+		}
+	}
+}
+
+func ignore(err, harmless error) error {
+	if errors.Is(err, harmless) {
+		return nil
+	}
+	return err
+}
+
+// Read implements io.Reader. One that has fallen behind the cap goes on at the oldest line that is left.
+func (r *Reader) Read(p []byte) (int, error) {
+	for {
+		n, err := r.file.ReadAt(p, r.offset)
+		if bytes.IndexByte(p[:n], 0) >= 0 { // a hole, unless the container wrote it
+			if start, err := r.start(); err != nil {
+				return 0, err
+			} else if start > r.offset {
+				r.offset = start
+				continue
+			}
+		}
+		r.offset += int64(n)
+		return n, err
+	}
+}
+
+// Tail moves to the first of the last so many lines, reading no more than those.
+func (r *Reader) Tail(lines uint64) error {
+	start, startErr := r.start()
+	size, err := r.file.Seek(0, io.SeekEnd)
+	if r.offset = size; err != nil || startErr != nil || lines == 0 {
+		return errors.Join(err, startErr)
+	}
+	r.offset = start
+	buffer := make([]byte, chunk)
+	// The last byte is left out: if it is a newline, it begins no line.
+	for end := size - 1; end > start; {
+		block := buffer[:min(chunk, end-start)]
+		end -= int64(len(block))
+		if _, err := r.file.ReadAt(block, end); err != nil {
+			return err
+		}
+		for at := bytes.LastIndexByte(block, '\n'); at >= 0; at = bytes.LastIndexByte(block[:at], '\n') {
+			if lines--; lines == 0 {
+				r.offset = end + int64(at) + 1
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+// End returns at most the last so many lines and bytes of a file, or nothing if it cannot be read.
+func End(path string, lines uint64, size int64) string {
+	r, err := Open(path)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = r.Close() }()
+	end, _ := r.file.Seek(0, io.SeekEnd)
+	r.offset = max(end-size, 0)
+	text, _ := io.ReadAll(io.LimitReader(r, size))
+	all := bytes.SplitAfter(bytes.TrimSuffix(text, []byte("\n")), []byte("\n"))
+	skipped := len(bytes.Join(all[:uint64(len(all))-min(lines, uint64(len(all)))], nil))
+	return string(bytes.ToValidUTF8(text[skipped:], []byte("\uFFFD")))
+}

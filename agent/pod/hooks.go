@@ -1,0 +1,89 @@
+package pod
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/probe"
+)
+
+// hook is a lifecycle handler that has been started. The nil hook has succeeded.
+type hook struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+	err    error
+}
+
+func (h *hook) outcome() (running bool, err error) {
+	if h == nil {
+		return false, nil
+	}
+	select {
+	case <-h.done:
+		return false, h.err
+	default:
+		return true, nil
+	}
+}
+
+func (h *hook) abandon() {
+	if h != nil {
+		h.cancel()
+	}
+}
+
+// startHook runs a handler beside the worker, and wakes that when it ends.
+func (w *worker) startHook(ctx context.Context, s *slot, name string, handler *corev1.LifecycleHandler) *hook {
+	h, pod, container := &hook{done: make(chan struct{})}, w.pod, s.spec.Name
+	ctx, h.cancel = context.WithCancel(ctx)
+	action := w.action(s, handler)
+	w.helpers.Go(func() {
+		defer w.poke()
+		defer close(h.done)
+		if h.err = action(ctx); h.err != nil && ctx.Err() == nil {
+			w.node.Event(pod, corev1.EventTypeWarning, "Failed"+name+"Hook", fmt.Sprintf("%sHook failed in container %s: %v", name, container, h.err))
+		}
+	})
+	return h
+}
+
+func (w *worker) action(s *slot, handler *corev1.LifecycleHandler) probe.Check {
+	switch {
+	case handler.Exec != nil:
+		return w.execCheck(s, handler.Exec.Command)
+	case handler.HTTPGet != nil:
+		return probe.Call(handler.HTTPGet, s.spec, w.podIP())
+	}
+	return func(ctx context.Context) error {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(seconds(handler.Sleep.Seconds)):
+			return nil
+		}
+	}
+}
+
+// postStart sees a run's hook through. If the agent or containerd ends meanwhile, it is run again.
+func (w *worker) postStart(ctx context.Context, s *slot) {
+	r := s.run
+	if r.postStart == nil {
+		r.postStart = w.startHook(ctx, s, "PostStart", s.hooks().PostStart)
+	}
+	switch running, err := r.postStart.outcome(); {
+	case running || ctx.Err() != nil:
+	case errors.Is(err, probe.ErrInconclusive):
+		r.postStart = nil
+		w.doubt()
+	case err != nil:
+		r.fault.Store(&fault{message: "FailedPostStartHook"})
+		s.wait("PostStartHookError", err.Error())
+	default:
+		r.hooked = true
+		w.amendNote(ctx, r, func(note *Note) { note.Hooked = true })
+	}
+}

@@ -1,0 +1,126 @@
+package pod
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"berth/agent/inputs"
+	"berth/agent/volume"
+	"berth/specs"
+)
+
+// usedVolumes returns the volumes that some container mounts.
+func usedVolumes(spec *corev1.PodSpec) []corev1.Volume {
+	return slices.DeleteFunc(slices.Clone(spec.Volumes), func(v corev1.Volume) bool {
+		for c := range specs.AllContainers(spec) {
+			if slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name }) {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func mountFailure(v corev1.Volume, err error) error {
+	return fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", v.Name, err)
+}
+
+// prepareVolumes returns the paths of the pod's volumes by their names.
+func (w *worker) prepareVolumes() (map[string]string, error) {
+	folders := map[string]string{}
+	for _, v := range usedVolumes(&w.pod.Spec) {
+		folder, err := w.volumes.Prepare(w.source(), v)
+		if err != nil {
+			return nil, &setupError{reasonCreating, "FailedMount", mountFailure(v, err)}
+		}
+		folders[v.Name] = folder
+	}
+	return folders, nil
+}
+
+// refreshVolumes has the volumes of a running pod follow the objects that they show. One that cannot stays as it was.
+func (w *worker) refreshVolumes() {
+	if len(w.pod.Spec.Volumes) == 0 || w.sandbox == nil || w.ended() {
+		return
+	}
+	from := w.source()
+	version := from.Version()
+	if version == w.projected {
+		return
+	}
+	w.projected = version
+	for _, v := range usedVolumes(&w.pod.Spec) {
+		if specs.Projected(v) == nil {
+			continue
+		}
+		if err := w.volumes.Refresh(from, v); err != nil {
+			w.warn("FailedMount", mountFailure(v, err).Error())
+		}
+	}
+}
+
+// mounts returns a container's volumes with those of the pod's own files that they do not replace, parents first.
+func (w *worker) mounts(c *corev1.Container, folders map[string]string, env *inputs.Environment, messagePath string) ([]Mount, error) {
+	all := slices.Clone(w.sandbox.Mounts)
+	for i := range all {
+		all[i].ReadOnly = strings.HasPrefix(all[i].Target, "/etc/") && c.SecurityContext != nil && ptr.Deref(c.SecurityContext.ReadOnlyRootFilesystem, false)
+	}
+	message := Mount{Source: messagePath, Target: path.Join("/", c.TerminationMessagePath)}
+	all = append(all, message)
+	projected := map[string]bool{} // by source
+	for i, wanted := range c.VolumeMounts {
+		if folders[wanted.Name] == "" { // a cluster's API token
+			continue
+		}
+		v := w.pod.Spec.Volumes[slices.IndexFunc(w.pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == wanted.Name })]
+		m := mountOf(v, wanted, folders[v.Name])
+		if subPath := cmp.Or(wanted.SubPath, env.Expand(wanted.SubPathExpr)); wanted.SubPathExpr != "" && (subPath == "" || strings.Contains(subPath, "$(")) {
+			return nil, fmt.Errorf("the subPathExpr %q refers to a variable that has no value", wanted.SubPathExpr)
+		} else if subPath != "" {
+			var err error
+			if m.Source, err = w.volumes.SubPath(w.uid, c.Name, i, m.Source, subPath); err != nil {
+				return nil, fmt.Errorf("volume %q: %w", v.Name, err)
+			}
+		}
+		projected[m.Source] = specs.Projected(v) != nil
+		all = append(slices.DeleteFunc(all, func(other Mount) bool {
+			// runc would make the mount point for the message in the host's own folder.
+			return other.Target == m.Target || other == message && v.HostPath != nil && isBelow(message, m)
+		}), m)
+	}
+	slices.SortStableFunc(all, func(a, b Mount) int { return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/")) })
+	return all, makeMountPoints(all, projected)
+}
+
+func mountOf(v corev1.Volume, wanted corev1.VolumeMount, folder string) Mount {
+	m := Mount{Source: folder, Target: path.Join("/", wanted.MountPath), Propagation: ptr.Deref(wanted.MountPropagation, "")}
+	m.ReadOnly = wanted.ReadOnly || specs.Projected(v) != nil || v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ReadOnly
+	m.Device = v.HostPath != nil && (*v.HostPath.Type == corev1.HostPathCharDev || *v.HostPath.Type == corev1.HostPathBlockDev)
+	return m
+}
+
+func isBelow(inner, outer Mount) bool { return strings.HasPrefix(inner.Target, outer.Target+"/") }
+
+// makeMountPoints makes room for the mounts that lie in projected volumes.
+func makeMountPoints(parentsFirst []Mount, projected map[string]bool) error {
+	for i, inner := range parentsFirst {
+		for _, outer := range slices.Backward(parentsFirst[:i]) {
+			if !isBelow(inner, outer) {
+				continue
+			}
+			if projected[outer.Source] {
+				if err := volume.MakeMountPoint(outer.Source, inner.Target[len(outer.Target)+1:], inner.Source); err != nil {
+					return fmt.Errorf("mounting %s within %s: %w", inner.Target, outer.Target, err)
+				}
+			}
+			break
+		}
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+// Package registry knows which credentials are for which registry.
+package registry
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Credential is a login to the registries that its scope covers.
+type Credential struct {
+	// Scope is a host, in which * stands for one label, and perhaps a path below it.
+	Scope string
+	// Username is empty if the secret is a token.
+	Username, Secret string
+}
+
+// Keyring is credentials, in the order in which to try them.
+type Keyring []Credential
+
+type entry struct {
+	Auth          string `json:"auth"`
+	Username      string `json:"username"`
+	Password      string `json:"password"`
+	IdentityToken string `json:"identitytoken"`
+}
+
+// errFormat stands in for the JSON library's errors, which quote what they cannot read.
+var errFormat = errors.New("it is not in the format of Docker's config.json")
+
+// Parse reads Docker's config.json.
+func Parse(config []byte) (Keyring, error) {
+	var file struct {
+		Auths map[string]entry `json:"auths"`
+	}
+	if json.Unmarshal(config, &file) != nil {
+		return nil, errFormat
+	}
+	var keyring Keyring
+	for _, key := range slices.Sorted(maps.Keys(file.Auths)) {
+		e := file.Auths[key]
+		c := Credential{scopeOf(key), e.Username, e.Password}
+		if e.IdentityToken != "" {
+			c.Username, c.Secret = "", e.IdentityToken
+		} else if e.Auth != "" {
+			login, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(e.Auth, "=\n"))
+			if err != nil {
+				return nil, fmt.Errorf("the auth for %s is not base64", key)
+			}
+			c.Username, c.Secret, _ = strings.Cut(strings.TrimRight(string(login), "\r\n"), ":") // as left by "echo | base64"
+		}
+		if c.Secret != "" { // or else a credential helper has it
+			keyring = append(keyring, c)
+		}
+	}
+	slices.SortStableFunc(keyring, func(a, b Credential) int { return cmp.Compare(len(b.Scope), len(a.Scope)) })
+	return keyring, nil
+}
+
+// InSecret reads one of a pod's imagePullSecrets.
+func InSecret(secret *corev1.Secret) (Keyring, error) {
+	if config, ok := secret.Data[corev1.DockerConfigJsonKey]; ok {
+		return Parse(config)
+	}
+	if auths, ok := secret.Data[corev1.DockerConfigKey]; ok {
+		return Parse(slices.Concat([]byte(`{"auths":`), auths, []byte("}")))
+	}
+	return nil, errors.New("it has no key " + corev1.DockerConfigJsonKey)
+}
+
+// scopeOf reads a key, which may be a URL with the API's version in it.
+func scopeOf(key string) string {
+	host, below, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(key, "https://"), "http://"), "/")
+	if version, rest, _ := strings.Cut(below, "/"); version == "v1" || version == "v2" {
+		below = rest
+	}
+	return path.Join(canonical(host), below)
+}
+
+// canonical gives Docker Hub one name of its three.
+func canonical(host string) string {
+	if host == "index.docker.io" || host == "registry-1.docker.io" {
+		return "docker.io"
+	}
+	return strings.ToLower(host)
+}
+
+// For returns the credentials that cover a repository on a host.
+func (k Keyring) For(host, repository string) Keyring {
+	byLabels := strings.NewReplacer(".", "/", ":", "/:").Replace
+	return slices.DeleteFunc(slices.Clone(k), func(c Credential) bool {
+		pattern, below, _ := strings.Cut(c.Scope, "/")
+		matches, _ := path.Match(byLabels(pattern), byLabels(canonical(host)))
+		return !matches && pattern != canonical(host) || below != "" && !strings.HasPrefix(repository+"/", below+"/")
+	})
+}

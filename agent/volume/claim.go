@@ -1,0 +1,123 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"berth/agent/inputs"
+	"berth/specs"
+)
+
+func (v Volumes) claimFolder(claim *corev1.PersistentVolumeClaim) string {
+	return filepath.Join(v.Claims, claim.Namespace, claim.Name)
+}
+
+// claim returns the folder of a claim to which the pod has been admitted.
+func (v Volumes) claim(from inputs.Source, volume corev1.Volume) (string, error) {
+	record, ok := from.Get(specs.Claims.Key(from.Pod.Namespace, volume.PersistentVolumeClaim.ClaimName))
+	if !ok {
+		return "", fmt.Errorf("persistentvolumeclaim %q not found", volume.PersistentVolumeClaim.ClaimName)
+	}
+	claim := record.Object.(*corev1.PersistentVolumeClaim)
+	folder := v.claimFolder(claim)
+	var err error
+	switch bound, ok := from.Get(specs.Volumes.Key("", claim.Spec.VolumeName)); {
+	case claim.Spec.VolumeName == "":
+		err = makeShared(folder, nil)
+	case !ok:
+		err = fmt.Errorf("persistentvolume %q not found", claim.Spec.VolumeName)
+	case bound.Object.(*corev1.PersistentVolume).Spec.HostPath != nil: // fsGroup leaves it alone, as it does any hostPath
+		host := bound.Object.(*corev1.PersistentVolume).Spec.HostPath
+		return host.Path, prepareHostPath(host)
+	default:
+		folder = specs.FolderOf(bound.Object.(*corev1.PersistentVolume))
+		err = prepareHostPath(&corev1.HostPathVolumeSource{Path: folder, Type: new(corev1.HostPathDirectory)})
+	}
+	if err != nil || from.Pod.Spec.SecurityContext.FSGroup == nil || volume.PersistentVolumeClaim.ReadOnly {
+		return folder, err
+	}
+	return folder, v.applyFSGroup(from.Pod, volume.Name, folder)
+}
+
+// applyFSGroup gives all that is in a folder to the pod's fsGroup, once for each pod and boot.
+func (v Volumes) applyFSGroup(pod *corev1.Pod, name, folder string) error {
+	security, done := pod.Spec.SecurityContext, v.memory(pod.UID, name+".owned")
+	if _, err := os.Stat(done); err == nil {
+		return nil
+	}
+	root, err := os.OpenRoot(folder)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	top, err := root.Stat(".")
+	if err != nil {
+		return err
+	}
+	if ptr.Deref(security.FSGroupChangePolicy, "") != corev1.FSGroupChangeOnRootMismatch || !isShared(top, *security.FSGroup) {
+		err = share(root, ".", *security.FSGroup)
+	}
+	if err = errors.Join(err, v.mountMemory(pod.UID)); err != nil {
+		return err
+	}
+	return os.WriteFile(done, nil, 0o600)
+}
+
+func sharedMode(info fs.FileInfo) fs.FileMode {
+	switch {
+	case info.IsDir():
+		return info.Mode() | 0o770 | fs.ModeSetgid
+	case info.Mode().Type() == fs.ModeSymlink:
+		return info.Mode()
+	}
+	return info.Mode() | 0o660
+}
+
+func isShared(info fs.FileInfo, group int64) bool {
+	return int64(info.Sys().(*syscall.Stat_t).Gid) == group && info.Mode() == sharedMode(info)
+}
+
+// share does a folder after its content, so that a top folder which is right means that all is.
+// Another pod may be deleting files meanwhile.
+func share(root *os.Root, name string, group int64) error {
+	info, err := root.Lstat(name)
+	if err == nil && info.IsDir() {
+		err = shareContent(root, name, group)
+	}
+	if err == nil && !isShared(info, group) {
+		if err = giveTo(root, name, &group); err == nil && info.Mode().Type() != fs.ModeSymlink {
+			err = root.Chmod(name, sharedMode(info))
+		}
+	}
+	return ignore(err, fs.ErrNotExist)
+}
+
+func shareContent(root *os.Root, name string, group int64) error {
+	inner, err := root.OpenRoot(name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = inner.Close() }()
+	entries, err := fs.ReadDir(inner.FS(), ".")
+	for i := 0; i < len(entries) && err == nil; i++ {
+		err = share(inner, entries[i].Name(), group)
+	}
+	return err
+}
+
+// RemoveClaim deletes a claim's own folder. That of a PersistentVolume is never deleted.
+func (v Volumes) RemoveClaim(claim *corev1.PersistentVolumeClaim) error {
+	if claim.Spec.VolumeName != "" {
+		return nil
+	}
+	err := os.RemoveAll(v.claimFolder(claim))
+	_ = os.Remove(filepath.Dir(v.claimFolder(claim))) // if it was its namespace's last
+	return err
+}

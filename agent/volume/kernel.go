@@ -1,0 +1,45 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Kernel is the Mounter of a real host.
+type Kernel struct{}
+
+// Tmpfs implements Mounter.
+func (Kernel) Tmpfs(folder string, size int64) error {
+	var own, parent unix.Stat_t
+	if err := errors.Join(unix.Stat(folder, &own), unix.Stat(filepath.Dir(folder), &parent)); err != nil || own.Dev != parent.Dev {
+		return pathError("stat", folder, err)
+	}
+	options := fmt.Sprintf("mode=%o", own.Mode&0o777)
+	if size > 0 {
+		options += fmt.Sprint(",size=", size)
+	}
+	return pathError("mount", folder, unix.Mount("tmpfs", folder, "tmpfs", 0, options))
+}
+
+// Bind implements Mounter. It leaves out the mounts below the source: detaching copies of shared ones would detach the host's too.
+func (Kernel) Bind(source *os.File, target string) error {
+	return pathError("mount", target, unix.Mount(fmt.Sprint("/proc/self/fd/", source.Fd()), target, "", unix.MS_BIND, ""))
+}
+
+// Unmount implements Mounter.
+func (Kernel) Unmount(target string) error {
+	err := unix.Unmount(target, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	return pathError("unmount", target, ignore(ignore(err, unix.EINVAL), unix.ENOENT))
+}
+
+func pathError(operation, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: operation, Path: path, Err: err}
+}

@@ -1,0 +1,136 @@
+package rollout
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"berth/specs"
+)
+
+// IsDisposable reports whether a claim has been deleted and its last pod has gone.
+// What is left to do is for the agent: first the folder, and then the record.
+func IsDisposable(claim specs.Object) bool {
+	return claim.GetDeletionTimestamp() != nil && len(claim.GetFinalizers()) == 0
+}
+
+// nextForClaim binds a claim and admits pods to it. A worker mounts a claim only
+// once its pod's admission is stored, so a claim never goes from under a pod that is just starting.
+func nextForClaim(view View, record specs.Record) Plan {
+	var plan Plan
+	stored, marks := record.Object.(*corev1.PersistentVolumeClaim), record.Marks
+	claim := stored.DeepCopy()
+	users := slices.DeleteFunc(podsIn(view.List(specs.Pods, claim.Namespace)), func(pod Pod) bool {
+		return specs.IsTerminal(pod.Pod) || !slices.Contains(specs.ClaimsOf(pod.Pod), specs.KeyOf(claim))
+	})
+	switch {
+	case claim.DeletionTimestamp != nil:
+		if len(users) == 0 || users[0].Sequence > marks.Admitted {
+			claim.Finalizers = nil
+		}
+	case !plan.bind(view, claim, marks) || len(users) == 0:
+	case slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod):
+		marks.Admitted = max(marks.Admitted, users[0].Sequence)
+	default:
+		marks.Admitted = max(marks.Admitted, users[len(users)-1].Sequence)
+	}
+	if marks != record.Marks || !specs.Equal(claim, stored) {
+		plan.add(Update, specs.Record{Object: claim, Marks: marks}, Event{})
+	}
+	return plan
+}
+
+// bind gives a claim the smallest volume that suits it, or else a folder of its
+// own, and reports whether it has either. Until a pod has used that folder, a volume may still take its place.
+func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks specs.Marks) bool {
+	status := corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests}
+	if claim.Status.Phase == corev1.ClaimBound && claim.Spec.VolumeName != "" {
+		return true
+	}
+	volumes := slices.DeleteFunc(view.List(specs.Volumes, ""), func(r specs.Record) bool {
+		return marks.Admitted > 0 || !suits(view, r.Object.(*corev1.PersistentVolume), claim)
+	})
+	if len(volumes) == 0 {
+		if claim.Spec.VolumeName != "" || claim.Spec.Selector != nil { // it asks for particular data
+			return false
+		}
+		claim.Status = status
+		return true
+	}
+	best := slices.MinFunc(volumes, func(x, y specs.Record) int {
+		a, b := x.Object.(*corev1.PersistentVolume).Spec, y.Object.(*corev1.PersistentVolume).Spec
+		return cmp.Or(falseFirst(a.ClaimRef == nil, b.ClaimRef == nil), a.Capacity.Storage().Cmp(*b.Capacity.Storage()))
+	})
+	volume := best.Object.(*corev1.PersistentVolume).DeepCopy()
+	volume.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: specs.Claims.Kind, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+	volume.Status.Phase = corev1.VolumeBound
+	p.add(Update, specs.Record{Object: volume, Marks: best.Marks}, Event{Reason: "Bound", Message: "Bound to the volume ", Named: true})
+	status.AccessModes, status.Capacity = volume.Spec.AccessModes, volume.Spec.Capacity
+	claim.Spec.VolumeName, claim.Status = volume.Name, status
+	return true
+}
+
+// suits reports whether a volume can serve a claim. One that served a claim of the
+// same name before does again, lest that claim be given an empty folder in its place.
+func suits(view View, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
+	spec, wanted := volume.Spec, claim.Spec
+	switch {
+	case volume.DeletionTimestamp != nil || isBound(view, volume) || wanted.VolumeName != "" && wanted.VolumeName != volume.Name:
+		return false
+	case spec.ClaimRef != nil:
+		return cmp.Or(spec.ClaimRef.Namespace, metav1.NamespaceDefault) == claim.Namespace && spec.ClaimRef.Name == claim.Name
+	case wanted.VolumeName != "":
+		return true
+	}
+	selector, _ := metav1.LabelSelectorAsSelector(cmp.Or(wanted.Selector, &metav1.LabelSelector{})) // it has been validated
+	return spec.StorageClassName == ptr.Deref(wanted.StorageClassName, "") && selector.Matches(labels.Set(volume.Labels)) &&
+		spec.Capacity.Storage().Cmp(*wanted.Resources.Requests.Storage()) >= 0 &&
+		!slices.ContainsFunc(wanted.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool { return !slices.Contains(spec.AccessModes, mode) })
+}
+
+func isBound(view View, volume *corev1.PersistentVolume) bool {
+	ref := cmp.Or(volume.Spec.ClaimRef, &corev1.ObjectReference{})
+	claim, ok := view.Get(specs.Claims.Key(ref.Namespace, ref.Name))
+	return ok && claim.Object.GetUID() == ref.UID && claim.Object.(*corev1.PersistentVolumeClaim).Spec.VolumeName == volume.Name
+}
+
+// nextForVolume keeps a volume's phase true, and lets one that was deleted go once no claim has it.
+func nextForVolume(view View, record specs.Record) Plan {
+	var plan Plan
+	volume, phase := *record.Object.(*corev1.PersistentVolume), corev1.VolumeAvailable
+	switch {
+	case isBound(view, &volume):
+		phase = corev1.VolumeBound
+	case volume.DeletionTimestamp != nil:
+		plan.add(Remove, record, Event{})
+		return plan
+	case volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID != "":
+		phase = corev1.VolumeReleased
+	}
+	if volume.Status.Phase != phase {
+		volume.Status.Phase = phase
+		plan.add(Update, specs.Record{Object: &volume, Marks: record.Marks}, Event{})
+	}
+	return plan
+}
+
+// wokenForStorage lists the claims and volumes that a change concerns.
+func wokenForStorage(view View, before, after specs.Object) (keys []specs.Key) {
+	switch obj := cmp.Or(after, before).(type) {
+	case *corev1.Pod:
+		if before == nil || after == nil || specs.IsTerminal(obj) {
+			keys = specs.ClaimsOf(obj)
+		}
+	case *corev1.PersistentVolumeClaim:
+		keys = append(keys, specs.Volumes.Key("", obj.Spec.VolumeName))
+	case *corev1.PersistentVolume:
+		for _, claim := range view.List(specs.Claims, "") {
+			keys = append(keys, specs.KeyOf(claim.Object))
+		}
+	}
+	return keys
+}

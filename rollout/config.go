@@ -1,0 +1,75 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth/specs"
+)
+
+// A workload with specs.RollOnConfigAnnotation has a digest of its ConfigMaps and
+// Secrets in its template, so that a change to them is an ordinary change of template.
+// These rules run in the commit of the write itself: once that is answered, "rollout status" waits for the rollout.
+
+func configUsedBy(obj specs.Object) (keys []specs.Key, follows bool) {
+	if obj == nil || !HasRevisions(obj) || !specs.RollsOnConfig(obj) {
+		return nil, false
+	}
+	w, _ := specs.WorkloadOf(obj)
+	return specs.ConfigOf(obj.GetNamespace(), &w.Template.Spec), true
+}
+
+func configHash(workload specs.Object) string {
+	w, _ := specs.WorkloadOf(workload)
+	return w.Template.Annotations[specs.ConfigHashAnnotation]
+}
+
+func setConfigHash(workload specs.Object, hash string) {
+	w, _ := specs.WorkloadOf(workload)
+	metav1.SetMetaDataAnnotation(&w.Template.ObjectMeta, specs.ConfigHashAnnotation, hash)
+}
+
+func digestOf(view View, keys []specs.Key) string {
+	var content []byte
+	for _, key := range keys {
+		if record, ok := view.Get(key); ok {
+			content = fmt.Appendf(content, "%s %x\n", key, specs.DataOf(record.Object)) // maps print in order
+		}
+	}
+	return specs.Digest(string(content), 13)
+}
+
+// StampConfig puts the digest into a workload that is about to replace old, which may be nil. While
+// it uses the same objects it keeps the same digest, so that the deletion of one never rolls it.
+func StampConfig(view View, next, old specs.Object) {
+	keys, follows := configUsedBy(next)
+	switch before, followed := configUsedBy(old); {
+	case follows && followed && slices.Equal(keys, before):
+		setConfigHash(next, configHash(old))
+	case follows:
+		setConfigHash(next, digestOf(view, keys))
+	}
+}
+
+// FollowConfig plans a new digest for the workloads that use an object which has just been written.
+func FollowConfig(view View, written specs.Key) []Step {
+	var plan Plan
+	if written.Kind != specs.ConfigMaps && written.Kind != specs.Secrets {
+		return nil
+	}
+	for _, record := range append(view.List(specs.Deployments, written.Namespace), view.List(specs.CloneSets, written.Namespace)...) {
+		keys, _ := configUsedBy(record.Object)
+		if !slices.Contains(keys, written) {
+			continue
+		}
+		if hash := digestOf(view, keys); hash != configHash(record.Object) {
+			record.Object = specs.Copy(record.Object)
+			record.Object.SetGeneration(record.Object.GetGeneration() + 1)
+			setConfigHash(record.Object, hash)
+			plan.add(Update, record, Event{})
+		}
+	}
+	return plan.Steps
+}

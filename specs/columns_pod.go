@@ -1,0 +1,132 @@
+package specs
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/utils/ptr"
+
+	"berth/specs/kruise"
+)
+
+// lastingStatuses returns the statuses of a pod's sidecars and regular containers, and how many of those it has.
+func lastingStatuses(pod *corev1.Pod) (statuses []corev1.ContainerStatus, total int) {
+	for i := range pod.Spec.InitContainers {
+		if IsSidecar(&pod.Spec.InitContainers[i]) {
+			if total++; i < len(pod.Status.InitContainerStatuses) {
+				statuses = append(statuses, pod.Status.InitContainerStatuses[i])
+			}
+		}
+	}
+	return append(statuses, pod.Status.ContainerStatuses...), total + len(pod.Spec.Containers)
+}
+
+func podRow(pod *corev1.Pod, now time.Time) []string {
+	var ready, restarts int32
+	var lastRestart metav1.Time
+	statuses, total := lastingStatuses(pod)
+	for _, c := range statuses {
+		if c.Ready {
+			ready++
+		}
+	}
+	if initSummary(pod) != "" {
+		statuses = pod.Status.InitContainerStatuses
+	}
+	for _, c := range statuses {
+		restarts += c.RestartCount
+		if last := c.LastTerminationState.Terminated; last != nil && last.FinishedAt.After(lastRestart.Time) {
+			lastRestart = last.FinishedAt
+		}
+	}
+	restarted := count(restarts)
+	if restarts > 0 && !lastRestart.IsZero() {
+		restarted += " (" + Age(lastRestart, now) + " ago)"
+	}
+	return []string{
+		pod.Name, fmt.Sprintf("%d/%d", ready, total), PodSummary(pod), restarted, Age(pod.CreationTimestamp, now),
+		cmp.Or(pod.Status.PodIP, None), cmp.Or(pod.Spec.NodeName, None), None, gatesCell(pod),
+	}
+}
+
+// initSummary says how far a pod's init containers have come, or nothing once they are through.
+func initSummary(pod *corev1.Pod) string {
+	if PodCondition(pod, corev1.PodInitialized).Status != corev1.ConditionFalse {
+		return ""
+	}
+	for i, c := range pod.Status.InitContainerStatuses {
+		switch state := c.State; {
+		case state.Terminated != nil && state.Terminated.ExitCode == 0, IsSidecar(&pod.Spec.InitContainers[i]) && ptr.Deref(c.Started, false):
+		case state.Terminated != nil:
+			return "Init:" + state.Terminated.Reason
+		case state.Waiting != nil && !slices.Contains([]string{"PodInitializing", "ContainerCreating"}, state.Waiting.Reason):
+			return "Init:" + state.Waiting.Reason
+		default:
+			return fmt.Sprintf("Init:%d/%d", i, len(pod.Spec.InitContainers))
+		}
+	}
+	return ""
+}
+
+func gatesCell(pod *corev1.Pod) string {
+	open := 0
+	for _, gate := range pod.Spec.ReadinessGates {
+		if PodCondition(pod, gate.ConditionType).Status == corev1.ConditionTrue {
+			open++
+		}
+	}
+	if len(pod.Spec.ReadinessGates) == 0 {
+		return None
+	}
+	return fmt.Sprintf("%d/%d", open, len(pod.Spec.ReadinessGates))
+}
+
+// PodSummary is the one word that says most about a pod: its STATUS column.
+func PodSummary(pod *corev1.Pod) string {
+	if pod.Status.Phase == corev1.PodUnknown {
+		return string(corev1.PodUnknown)
+	}
+	if pod.DeletionTimestamp != nil && !IsTerminal(pod) {
+		return "Terminating"
+	}
+	if why := PodCondition(pod, kruise.InPlaceGate).Reason; why != "" && why != kruise.InPlaceReason {
+		return why // the old container runs on, so its state would not show that the new image cannot be had
+	}
+	if summary := initSummary(pod); summary != "" {
+		return summary
+	}
+	running, completed := false, false
+	for _, c := range pod.Status.ContainerStatuses {
+		switch state := c.State; {
+		case state.Waiting != nil:
+			return state.Waiting.Reason
+		case state.Terminated == nil:
+			running = true
+		case state.Terminated.ExitCode != 0:
+			return state.Terminated.Reason
+		default:
+			completed = true
+		}
+	}
+	switch {
+	case completed && running:
+		return "NotReady"
+	case completed:
+		return "Completed"
+	}
+	return string(pod.Status.Phase)
+}
+
+func podFields(pod *corev1.Pod) fields.Set {
+	return fields.Set{
+		"spec.nodeName": pod.Spec.NodeName, "spec.restartPolicy": string(pod.Spec.RestartPolicy),
+		"spec.hostNetwork": strconv.FormatBool(pod.Spec.HostNetwork),
+		"status.phase":     string(pod.Status.Phase), "status.podIP": pod.Status.PodIP,
+	}
+}

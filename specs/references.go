@@ -1,0 +1,122 @@
+package specs
+
+import (
+	"iter"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// AllContainers yields a pod's init containers and then its regular ones, which is the order in which they start.
+func AllContainers(spec *corev1.PodSpec) iter.Seq[*corev1.Container] {
+	return func(yield func(*corev1.Container) bool) {
+		for _, list := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+			for i := range list {
+				if !yield(&list[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// IsSidecar reports whether an init container runs on beside the regular ones.
+func IsSidecar(c *corev1.Container) bool {
+	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
+}
+
+// Projected returns any volume whose files come from objects as a projected one, or else nil.
+func Projected(volume corev1.Volume) *corev1.ProjectedVolumeSource {
+	of := func(mode *int32, source corev1.VolumeProjection) *corev1.ProjectedVolumeSource {
+		return &corev1.ProjectedVolumeSource{DefaultMode: mode, Sources: []corev1.VolumeProjection{source}}
+	}
+	switch c, s, d := volume.ConfigMap, volume.Secret, volume.DownwardAPI; {
+	case c != nil:
+		return of(c.DefaultMode, corev1.VolumeProjection{ConfigMap: &corev1.ConfigMapProjection{
+			LocalObjectReference: c.LocalObjectReference, Items: c.Items, Optional: c.Optional,
+		}})
+	case s != nil:
+		return of(s.DefaultMode, corev1.VolumeProjection{Secret: &corev1.SecretProjection{
+			LocalObjectReference: corev1.LocalObjectReference{Name: s.SecretName}, Items: s.Items, Optional: s.Optional,
+		}})
+	case d != nil:
+		return of(d.DefaultMode, corev1.VolumeProjection{DownwardAPI: &corev1.DownwardAPIProjection{Items: d.Items}})
+	case IsTokenVolume(volume):
+		return nil
+	}
+	return volume.Projected
+}
+
+// keySet gathers the keys of objects in one namespace.
+type keySet struct {
+	namespace string
+	keys      []Key
+}
+
+func (s *keySet) add(kind *Kind, name string) { s.keys = append(s.keys, Key{kind, s.namespace, name}) }
+
+func (s *keySet) sorted() []Key {
+	slices.SortFunc(s.keys, Key.Compare)
+	return slices.Compact(s.keys)
+}
+
+// ConfigOf lists the ConfigMaps and Secrets that a pod's variables and volumes come from.
+func ConfigOf(namespace string, spec *corev1.PodSpec) []Key {
+	used := keySet{namespace: namespace}
+	for c := range AllContainers(spec) {
+		for _, from := range c.EnvFrom {
+			if from.ConfigMapRef != nil {
+				used.add(ConfigMaps, from.ConfigMapRef.Name)
+			} else if from.SecretRef != nil {
+				used.add(Secrets, from.SecretRef.Name)
+			}
+		}
+		for _, env := range c.Env {
+			if from := env.ValueFrom; from != nil && from.ConfigMapKeyRef != nil {
+				used.add(ConfigMaps, from.ConfigMapKeyRef.Name)
+			} else if from != nil && from.SecretKeyRef != nil {
+				used.add(Secrets, from.SecretKeyRef.Name)
+			}
+		}
+	}
+	for _, volume := range spec.Volumes {
+		if projected := Projected(volume); projected != nil {
+			for _, source := range projected.Sources {
+				if source.ConfigMap != nil {
+					used.add(ConfigMaps, source.ConfigMap.Name)
+				} else if source.Secret != nil {
+					used.add(Secrets, source.Secret.Name)
+				}
+			}
+		}
+	}
+	return used.sorted()
+}
+
+// ClaimsOf lists the claims among a pod's volumes.
+func ClaimsOf(pod *corev1.Pod) []Key {
+	used := keySet{namespace: pod.Namespace}
+	for _, volume := range pod.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil {
+			used.add(Claims, claim.ClaimName)
+		}
+	}
+	return used.sorted()
+}
+
+// PullSecretsOf lists a pod's imagePullSecrets, in their order.
+func PullSecretsOf(pod *corev1.Pod) []Key {
+	used := keySet{namespace: pod.Namespace}
+	for _, secret := range pod.Spec.ImagePullSecrets {
+		if secret.Name != "" { // as charts leave it when there is none
+			used.add(Secrets, secret.Name)
+		}
+	}
+	return used.keys
+}
+
+// Needs reports whether a pod refers to any of some objects.
+func Needs(pod *corev1.Pod, keys []Key) bool {
+	return slices.ContainsFunc(slices.Concat(ConfigOf(pod.Namespace, &pod.Spec), ClaimsOf(pod), PullSecretsOf(pod)),
+		func(key Key) bool { return slices.Contains(keys, key) })
+}

@@ -1,0 +1,86 @@
+package specs
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"berth/specs/kruise"
+)
+
+const (
+	// RollOnConfigAnnotation, set to "true", has a workload roll out when a ConfigMap or Secret of its template changes.
+	RollOnConfigAnnotation = "berth/roll-on-config-change"
+	// ConfigHashAnnotation is what the agent then changes in the template.
+	ConfigHashAnnotation = "berth/config-hash"
+)
+
+// RollsOnConfig reports whether a workload, or its template, asks for RollOnConfigAnnotation.
+func RollsOnConfig(obj Object) bool {
+	w, ok := WorkloadOf(obj)
+	return obj.GetAnnotations()[RollOnConfigAnnotation] == "true" || ok && w.Template.Annotations[RollOnConfigAnnotation] == "true"
+}
+
+// traps warns of what is valid, but on one host does not do what it does in a cluster.
+func traps(obj Object) (warnings []string) {
+	spec, _, ok := PodSpecOf(obj)
+	if !ok {
+		return nil
+	}
+	if value, given := obj.GetAnnotations()[RollOnConfigAnnotation]; given && value != "true" && value != "false" {
+		warnings = append(warnings, fmt.Sprintf(`the annotation %s has no effect: it is %q, not "true"`, RollOnConfigAnnotation, value))
+	} else if kind := KindOf(obj); RollsOnConfig(obj) && kind != Deployments && kind != CloneSets {
+		warnings = append(warnings, "the annotation "+RollOnConfigAnnotation+" has no effect: only Deployments and CloneSets roll out")
+	}
+	if remedy := surgeRemedy(obj); remedy != "" {
+		const because = "a rollout starts a new pod beside an old one, "
+		if spec.HostNetwork || len(HostPorts(spec)) > 0 {
+			warnings = append(warnings, because+"which still holds the host's port, so the new one may never get ready; "+remedy)
+		}
+		if slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil && !v.PersistentVolumeClaim.ReadOnly }) {
+			warnings = append(warnings, because+"so both write to the folder of one claim; if they must not, "+remedy)
+		}
+	}
+	limitsDisk := slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
+		return v.EmptyDir != nil && v.EmptyDir.SizeLimit != nil && v.EmptyDir.Medium != corev1.StorageMediumMemory
+	})
+	for c := range AllContainers(spec) {
+		limitsDisk = limitsDisk || !c.Resources.Limits.StorageEphemeral().IsZero()
+	}
+	if limitsDisk {
+		warnings = append(warnings, "limits on disk space (ephemeral-storage, an emptyDir's sizeLimit) are not enforced: no pod is evicted")
+	}
+	return warnings
+}
+
+// HostPorts lists the ports that a pod publishes on the host.
+func HostPorts(spec *corev1.PodSpec) (ports []corev1.ContainerPort) {
+	for c := range AllContainers(spec) {
+		for _, port := range c.Ports {
+			if port.HostPort != 0 {
+				ports = append(ports, port)
+			}
+		}
+	}
+	return ports
+}
+
+// surgeRemedy says how to keep a workload from running extra pods during a rollout, if it does.
+func surgeRemedy(obj Object) string {
+	surges := func(surge *intstr.IntOrString) bool { return strings.TrimLeft(surge.String(), "0%") != "" }
+	switch obj := obj.(type) {
+	case *appsv1.Deployment:
+		if rolling := obj.Spec.Strategy.RollingUpdate; obj.Spec.Strategy.Type == appsv1.RollingUpdateDeploymentStrategyType && surges(rolling.MaxSurge) {
+			return "use the strategy Recreate, or a maxSurge of 0"
+		}
+	case *kruise.CloneSet:
+		if _, pace := obj.Rolling(); pace != nil && surges(pace.MaxSurge) {
+			return "use a maxSurge of 0"
+		}
+	}
+	return ""
+}

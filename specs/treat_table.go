@@ -1,0 +1,117 @@
+package specs
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// fieldRules gives each field its treatment, by its Go type's name and its own: "Container.image".
+// A test fails on a field that a library upgrade adds, and until it is listed here it is refused.
+var fieldRules = map[string]fieldRule{}
+
+func init() {
+	for parent, names := range supportedFields {
+		for name := range strings.FieldsSeq(names) {
+			fieldRules[parent+"."+name] = fieldRule{treatment: supported}
+		}
+	}
+	for _, row := range otherFields {
+		parent := ""
+		for name := range strings.FieldsSeq(row.fields) {
+			if before, after, ok := strings.Cut(name, "."); ok {
+				parent, name = before, after
+			}
+			fieldRules[parent+"."+name] = row.fieldRule
+		}
+	}
+}
+
+var supportedFields = map[string]string{
+	"PodSpec": `containers initContainers volumes restartPolicy terminationGracePeriodSeconds securityContext imagePullSecrets os
+		hostNetwork hostPID hostIPC hostname subdomain setHostnameAsFQDN hostAliases dnsPolicy dnsConfig readinessGates runtimeClassName
+		enableServiceLinks`,
+	"PodOS": "name", "PodReadinessGate": "conditionType", "LocalObjectReference": "name", "HostAlias": "ip hostnames",
+	"PodDNSConfig": "nameservers searches options", "PodDNSConfigOption": "name value",
+
+	"Container": `name image imagePullPolicy command args workingDir ports env envFrom resources restartPolicy volumeMounts securityContext
+		startupProbe livenessProbe readinessProbe lifecycle terminationMessagePath terminationMessagePolicy stdin stdinOnce tty`,
+	"ContainerPort": "name containerPort protocol hostPort hostIP", "ResourceRequirements": "limits requests",
+	"VolumeMount": "name mountPath readOnly subPath subPathExpr mountPropagation",
+
+	"EnvVar": "name value valueFrom", "EnvVarSource": "fieldRef resourceFieldRef configMapKeyRef secretKeyRef",
+	"EnvFromSource": "prefix configMapRef secretRef", "ConfigMapEnvSource": "name optional", "SecretEnvSource": "name optional",
+	"ConfigMapKeySelector": "name key optional", "SecretKeySelector": "name key optional",
+	"ObjectFieldSelector": "apiVersion fieldPath", "ResourceFieldSelector": "containerName resource divisor",
+
+	"Probe": `exec httpGet tcpSocket grpc initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold
+		terminationGracePeriodSeconds`,
+	"Lifecycle": "postStart preStop stopSignal", "LifecycleHandler": "exec httpGet sleep",
+	"ExecAction": "command", "HTTPGetAction": "scheme host port path httpHeaders", "HTTPHeader": "name value",
+	"TCPSocketAction": "host port", "GRPCAction": "port service", "SleepAction": "seconds",
+
+	"PodSecurityContext": `runAsUser runAsGroup runAsNonRoot supplementalGroups supplementalGroupsPolicy fsGroup fsGroupChangePolicy
+		sysctls seccompProfile appArmorProfile`,
+	"SecurityContext": `runAsUser runAsGroup runAsNonRoot capabilities privileged allowPrivilegeEscalation readOnlyRootFilesystem
+		seccompProfile appArmorProfile`,
+	"Capabilities": "add drop", "SeccompProfile": "type localhostProfile", "Sysctl": "name value",
+
+	"Volume":               "name emptyDir hostPath persistentVolumeClaim configMap secret downwardAPI projected",
+	"EmptyDirVolumeSource": "medium sizeLimit", "HostPathVolumeSource": "path type", "PersistentVolumeClaimVolumeSource": "claimName readOnly",
+	"ConfigMapVolumeSource": "name items defaultMode optional", "SecretVolumeSource": "secretName items defaultMode optional",
+	"DownwardAPIVolumeSource": "items defaultMode", "DownwardAPIVolumeFile": "path fieldRef resourceFieldRef mode", "KeyToPath": "key path mode",
+	"ProjectedVolumeSource": "sources defaultMode", "VolumeProjection": "configMap secret downwardAPI",
+	"ConfigMapProjection": "name items optional", "SecretProjection": "name items optional", "DownwardAPIProjection": "items",
+
+	"PersistentVolumeClaimSpec": "accessModes selector resources volumeName storageClassName", "VolumeResourceRequirements": "limits requests",
+	"LabelSelector": "matchLabels matchExpressions", "LabelSelectorRequirement": "key operator values",
+	"PersistentVolumeSpec": "capacity accessModes storageClassName claimRef hostPath local", "LocalVolumeSource": "path",
+	"ObjectReference": "apiVersion kind namespace name uid resourceVersion fieldPath", "NamespaceSpec": "finalizers",
+}
+
+const (
+	needsStorage = "it needs a storage system or a driver; mount the storage on the host, and use a hostPath"
+	needsCluster = "it needs a part of a cluster that one host does not have"
+	notYetStable = "it is not stable in Kubernetes"
+	vendorFields = `awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker gcePersistentDisk glusterfs iscsi nfs
+		photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`
+)
+
+// otherFields lists the fields that are not supported. A name without a type has that of the one before it.
+var otherFields = []struct {
+	fields string
+	fieldRule
+}{
+	{`PodSpec.affinity tolerations nodeSelector nodeName topologySpreadConstraints priorityClassName automountServiceAccountToken overhead
+		schedulingGroup Container.resizePolicy SecurityContext.windowsOptions PodSecurityContext.windowsOptions seLinuxChangePolicy
+		PersistentVolumeClaimSpec.volumeAttributesClassName PersistentVolumeSpec.volumeAttributesClassName nodeAffinity LocalVolumeSource.fsType`,
+		fieldRule{treatment: noted}},
+	{"PodSpec.serviceAccountName serviceAccount", fieldRule{treatment: noted, passes: []string{"default"}}},
+	{"PodSpec.schedulerName", fieldRule{treatment: noted, passes: []string{corev1.DefaultSchedulerName}}},
+	{"PodSpec.priority preemptionPolicy", fieldRule{treatment: noted, passes: []string{"0", "PreemptLowerPriority"}}},
+
+	{"PodSecurityContext.seLinuxOptions SecurityContext.seLinuxOptions", fieldRule{warned, "the container gets no SELinux label of its own", nil}},
+	{"AppArmorProfile.type localhostProfile", fieldRule{warned, "the container gets no AppArmor profile", []string{"Unconfined"}}},
+	{"VolumeProjection.serviceAccountToken", fieldRule{warned, "there is no cluster to give a token for, so the file will be missing", nil}},
+	{"PersistentVolumeSpec.persistentVolumeReclaimPolicy", fieldRule{warned, "berth never deletes or empties this folder", []string{"Retain"}}},
+	{"PersistentVolumeSpec.mountOptions", fieldRule{warned, "the folder is used as the host has mounted it", nil}},
+
+	{"Volume.ephemeral " + vendorFields, fieldRule{reason: needsStorage}},
+	{"PersistentVolumeSpec." + vendorFields, fieldRule{reason: needsStorage}},
+	{"PersistentVolumeClaimSpec.dataSource dataSourceRef", fieldRule{reason: "the claim would start out empty"}},
+	{"Container.volumeDevices PersistentVolumeClaimSpec.volumeMode PersistentVolumeSpec.volumeMode",
+		fieldRule{reason: "a claim is a folder; use a hostPath of the type BlockDevice", passes: []string{"Filesystem"}}},
+	{"PodSpec.resourceClaims schedulingGates evictionResponders ResourceRequirements.claims VolumeProjection.clusterTrustBundle podCertificate",
+		fieldRule{reason: needsCluster}},
+	{"Volume.gitRepo image", fieldRule{reason: "fill an emptyDir from an init container"}},
+	{"LifecycleHandler.tcpSocket", fieldRule{reason: "such a hook always fails, in Kubernetes too"}},
+	{"PodSpec.shareProcessNamespace", fieldRule{reason: "a pod has no pause container to hold that namespace; hostPID is supported"}},
+	{"PodSpec.hostUsers SecurityContext.procMount", fieldRule{reason: "pods have no user namespaces", passes: []string{"true", "Default"}}},
+	{"PodSpec.activeDeadlineSeconds ephemeralContainers", fieldRule{}},
+	{`PodSpec.resources hostnameOverride Container.restartPolicyRules EnvVarSource.fileKeyRef VolumeMount.bindMountOptions
+		EmptyDirVolumeSource.mode KeyToPath.user DownwardAPIVolumeFile.user
+		ConfigMapVolumeSource.defaultUser SecretVolumeSource.defaultUser DownwardAPIVolumeSource.defaultUser ProjectedVolumeSource.defaultUser`,
+		fieldRule{reason: notYetStable}},
+	{"HTTPGetAction.protocol GRPCAction.mode", fieldRule{reason: notYetStable, passes: []string{"HTTP1", "Plaintext"}}},
+	{"VolumeMount.recursiveReadOnly", fieldRule{reason: "mounts below a read-only one stay writable", passes: []string{"Disabled", "IfPossible"}}},
+}

@@ -1,0 +1,119 @@
+package specs
+
+import (
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+)
+
+// Only the settings of a namespace can be a pod's own. All others would change the host.
+var (
+	networkSysctl = regexp.MustCompile(`^net([./][a-z0-9]([-_a-z0-9]*[a-z0-9])?)+$`)
+	ipcSysctl     = regexp.MustCompile(`^(kernel[./](shm(all|max|mni|_rmid_forced)|msg(max|mnb|mni)|sem)|fs[./]mqueue[./][_a-z]+)$`)
+)
+
+func isPrivileged(c *corev1.Container) bool {
+	return c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false)
+}
+
+func (c *checks) id(path *field.Path, id *int64) {
+	if id != nil && (*id < 0 || *id > math.MaxInt32) {
+		c.add(field.Invalid(path, *id, "must be from 0 to 2147483647"))
+	}
+}
+
+func (c *checks) podSecurity(path *field.Path, spec *corev1.PodSpec) {
+	s := spec.SecurityContext
+	c.id(path.Child("runAsUser"), s.RunAsUser)
+	c.id(path.Child("runAsGroup"), s.RunAsGroup)
+	c.id(path.Child("fsGroup"), s.FSGroup)
+	for i, group := range s.SupplementalGroups {
+		c.id(path.Child("supplementalGroups").Index(i), &group)
+	}
+	if s.FSGroupChangePolicy != nil {
+		oneOf(c, path.Child("fsGroupChangePolicy"), *s.FSGroupChangePolicy, corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
+	}
+	if s.SupplementalGroupsPolicy != nil {
+		oneOf(c, path.Child("supplementalGroupsPolicy"), *s.SupplementalGroupsPolicy, corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
+	}
+	c.seccomp(path.Child("seccompProfile"), s.SeccompProfile)
+	names := sets.New[string]()
+	for i, sysctl := range s.Sysctls {
+		path := path.Child("sysctls").Index(i).Child("name")
+		c.unique(path, sysctl.Name, names)
+		if own := networkSysctl.MatchString(sysctl.Name) && !spec.HostNetwork || ipcSysctl.MatchString(sysctl.Name) && !spec.HostIPC; !own {
+			c.add(field.Invalid(path, sysctl.Name, "must belong to a network or IPC namespace of the pod's own; set any other on the host"))
+		}
+	}
+}
+
+func (c *checks) containerSecurity(path *field.Path, container *corev1.Container) {
+	s := container.SecurityContext
+	if s == nil {
+		return
+	}
+	c.id(path.Child("runAsUser"), s.RunAsUser)
+	c.id(path.Child("runAsGroup"), s.RunAsGroup)
+	c.seccomp(path.Child("seccompProfile"), s.SeccompProfile)
+	if isPrivileged(container) && !ptr.Deref(s.AllowPrivilegeEscalation, true) {
+		c.add(field.Forbidden(path.Child("allowPrivilegeEscalation"), "cannot be false in a privileged container"))
+	}
+}
+
+func (c *checks) seccomp(path *field.Path, profile *corev1.SeccompProfile) {
+	if profile == nil {
+		return
+	}
+	oneOf(c, path.Child("type"), profile.Type, corev1.SeccompProfileTypeRuntimeDefault, corev1.SeccompProfileTypeLocalhost, corev1.SeccompProfileTypeUnconfined)
+	if profile.Type == corev1.SeccompProfileTypeLocalhost {
+		c.matches(path.Child("localhostProfile"), ptr.Deref(profile.LocalhostProfile, ""), IsInnerPath)
+	} else if profile.LocalhostProfile != nil {
+		c.add(field.Forbidden(path.Child("localhostProfile"), "goes only with the type Localhost"))
+	}
+}
+
+func (c *checks) resources(path *field.Path, r corev1.ResourceRequirements) {
+	for side, amounts := range []corev1.ResourceList{r.Limits, r.Requests} {
+		for _, name := range slices.Sorted(maps.Keys(amounts)) {
+			amount, path := amounts[name], path.Child([]string{"limits", "requests"}[side]).Key(string(name))
+			limit, limited := r.Limits[name]
+			switch known := name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage; {
+			case amount.Sign() < 0:
+				c.add(field.Invalid(path, amount.String(), "must be 0 or more"))
+			case known && limited && amount.Cmp(limit) > 0:
+				c.add(field.Invalid(path, amount.String(), "must be at most the limit, "+limit.String()))
+			case known || amount.IsZero() || side == 1 && limited: // the last has been said of the limit
+			case strings.Contains(string(name), "/") || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix):
+				c.add(field.Forbidden(path, "nothing here hands out this resource; give the container its device as a hostPath volume, or by a runtimeClassName"))
+			default:
+				c.add(field.NotSupported(path, name, []string{"cpu", "memory", "ephemeral-storage"}))
+			}
+		}
+	}
+}
+
+// QOSClass says how well a pod's requests protect it. Requests that are left out must have been defaulted.
+func QOSClass(spec *corev1.PodSpec) corev1.PodQOSClass {
+	some, guaranteed := false, true
+	for c := range AllContainers(spec) {
+		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
+			request, limit := c.Resources.Requests[name], c.Resources.Limits[name]
+			some = some || request.Sign() > 0 || limit.Sign() > 0
+			guaranteed = guaranteed && limit.Sign() > 0 && request.Cmp(limit) == 0
+		}
+	}
+	switch {
+	case guaranteed:
+		return corev1.PodQOSGuaranteed
+	case some:
+		return corev1.PodQOSBurstable
+	}
+	return corev1.PodQOSBestEffort
+}

@@ -1,0 +1,160 @@
+package specs
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+)
+
+// exactlyOne checks that one alternative is given in a struct whose pointers are alternatives.
+func exactlyOne[T corev1.VolumeSource | corev1.PersistentVolumeSource | corev1.VolumeProjection | corev1.EnvFromSource |
+	corev1.EnvVarSource | corev1.ProbeHandler | corev1.LifecycleHandler](c *checks, path *field.Path, choice T, among string) {
+	given := 0
+	for _, value := range jsonFields(reflect.ValueOf(choice)) {
+		if value.Kind() == reflect.Pointer && !value.IsNil() {
+			given++
+		}
+	}
+	if given != 1 {
+		c.add(field.Required(path, "give exactly one of "+among))
+	}
+}
+
+func climbs(path string) bool { return slices.Contains(strings.Split(path, "/"), "..") }
+
+func (c *checks) absolutePath(path *field.Path, value string) {
+	c.passable(path, value)
+	c.matches(path, value, func(p string) []string {
+		if !strings.HasPrefix(p, "/") || climbs(p) {
+			return []string{"must be an absolute path without '..'"}
+		}
+		return nil
+	})
+}
+
+// IsInnerPath checks a path that is to stay within a volume.
+func IsInnerPath(path string) []string {
+	if strings.HasPrefix(path, "/") || climbs(path) || strings.ContainsRune(path, 0) {
+		return []string{"must be a relative path without '..'"}
+	}
+	return nil
+}
+
+func (c *checks) hostPath(path *field.Path, host *corev1.HostPathVolumeSource) {
+	c.absolutePath(path.Child("path"), host.Path)
+	oneOf(c, path.Child("type"), ptr.Deref(host.Type, ""), corev1.HostPathUnset, corev1.HostPathDirectoryOrCreate, corev1.HostPathDirectory,
+		corev1.HostPathFileOrCreate, corev1.HostPathFile, corev1.HostPathSocket, corev1.HostPathCharDev, corev1.HostPathBlockDev)
+}
+
+func (c *checks) volume(path *field.Path, volume corev1.Volume, spec *corev1.PodSpec) {
+	c.matches(path.Child("name"), volume.Name, validation.IsDNS1123Label)
+	exactlyOne(c, path, volume.VolumeSource, "the sources, such as emptyDir or configMap")
+	projected := Projected(volume)
+	switch {
+	case volume.HostPath != nil:
+		c.hostPath(path.Child("hostPath"), volume.HostPath)
+	case volume.PersistentVolumeClaim != nil:
+		c.matches(path.Child("persistentVolumeClaim", "claimName"), volume.PersistentVolumeClaim.ClaimName, validation.IsDNS1123Subdomain)
+	case volume.EmptyDir != nil:
+		oneOf(c, path.Child("emptyDir", "medium"), volume.EmptyDir.Medium, corev1.StorageMediumDefault, corev1.StorageMediumMemory)
+		if limit := volume.EmptyDir.SizeLimit; limit != nil && limit.Sign() < 0 {
+			c.add(field.Invalid(path.Child("emptyDir", "sizeLimit"), limit.String(), "must be 0 or more"))
+		}
+	case projected == nil:
+	case volume.Projected == nil:
+		for name, source := range jsonFields(reflect.ValueOf(volume.VolumeSource)) {
+			if !source.IsNil() {
+				c.mode(path.Child(name, "defaultMode"), projected.DefaultMode)
+			}
+		}
+		c.projection(path, projected.Sources[0], "secretName", spec)
+	default:
+		c.mode(path.Child("projected", "defaultMode"), projected.DefaultMode)
+		for i, source := range projected.Sources {
+			path := path.Child("projected", "sources").Index(i)
+			exactlyOne(c, path, source, "configMap, secret and downwardAPI")
+			c.projection(path, source, "name", spec)
+		}
+	}
+}
+
+func (c *checks) projection(path *field.Path, source corev1.VolumeProjection, secretName string, spec *corev1.PodSpec) {
+	keyed := func(path *field.Path, nameField, name string, items []corev1.KeyToPath) {
+		c.matches(path.Child(nameField), name, validation.IsDNS1123Subdomain)
+		for i, item := range items {
+			c.matches(path.Child("items").Index(i).Child("key"), item.Key, validation.IsConfigMapKey)
+			c.file(path.Child("items").Index(i), item.Path, item.Mode)
+		}
+	}
+	switch {
+	case source.ConfigMap != nil:
+		keyed(path.Child("configMap"), "name", source.ConfigMap.Name, source.ConfigMap.Items)
+	case source.Secret != nil:
+		keyed(path.Child("secret"), secretName, source.Secret.Name, source.Secret.Items)
+	case source.DownwardAPI != nil:
+		for i, item := range source.DownwardAPI.Items {
+			path := path.Child("downwardAPI", "items").Index(i)
+			c.file(path, item.Path, item.Mode)
+			exactlyOne(c, path, corev1.EnvVarSource{FieldRef: item.FieldRef, ResourceFieldRef: item.ResourceFieldRef}, "fieldRef and resourceFieldRef")
+			c.fieldRef(path.Child("fieldRef"), item.FieldRef, "metadata.labels", "metadata.annotations")
+			c.resourceRef(path.Child("resourceFieldRef"), item.ResourceFieldRef, "", spec)
+		}
+	}
+}
+
+func (c *checks) file(path *field.Path, name string, mode *int32) {
+	c.mode(path.Child("mode"), mode)
+	c.matches(path.Child("path"), name, func(name string) []string {
+		// Names with two dots in front are those of the folders by which a volume is updated.
+		if name = strings.TrimLeft(name, "/"); strings.Trim(name, "./") == "" || strings.HasPrefix(strings.TrimPrefix(name, "./"), "..") {
+			return []string{"must name a file, and not begin with '..'"}
+		}
+		return nil
+	})
+	for _, complaint := range IsInnerPath(name) {
+		c.add(field.Invalid(path.Child("path"), name, complaint))
+	}
+}
+
+func (c *checks) mode(path *field.Path, mode *int32) {
+	if mode != nil && (*mode < 0 || *mode > 0o777) {
+		c.add(field.Invalid(path, *mode, "must be from 0 to 0777; a number without a leading 0 is decimal"))
+	}
+}
+
+func (c *checks) mounts(path *field.Path, container *corev1.Container, volumes []corev1.Volume) {
+	targets := sets.New[string]()
+	for i, mount := range container.VolumeMounts {
+		path := path.Index(i)
+		at := slices.IndexFunc(volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })
+		if at < 0 {
+			c.add(field.NotFound(path.Child("name"), mount.Name))
+		}
+		if mount.MountPath == "" {
+			c.add(field.Required(path.Child("mountPath"), ""))
+		}
+		c.passable(path.Child("mountPath"), mount.MountPath)
+		c.unique(path.Child("mountPath"), mount.MountPath, targets)
+		switch {
+		case mount.SubPath != "" && mount.SubPathExpr != "":
+			c.add(field.Forbidden(path.Child("subPathExpr"), "does not go with subPath"))
+		case mount.SubPath != "":
+			c.matches(path.Child("subPath"), mount.SubPath, IsInnerPath)
+		case mount.SubPathExpr != "":
+			c.matches(path.Child("subPathExpr"), mount.SubPathExpr, IsInnerPath)
+		}
+		propagation := ptr.Deref(mount.MountPropagation, corev1.MountPropagationNone)
+		oneOf(c, path.Child("mountPropagation"), propagation,
+			corev1.MountPropagationNone, corev1.MountPropagationHostToContainer, corev1.MountPropagationBidirectional)
+		// What a container had mounted in a folder of berth's would be emptied along with it.
+		if propagation == corev1.MountPropagationBidirectional && (!isPrivileged(container) || at >= 0 && volumes[at].HostPath == nil) {
+			c.add(field.Forbidden(path.Child("mountPropagation"), "Bidirectional needs a privileged container and a hostPath volume"))
+		}
+	}
+}
