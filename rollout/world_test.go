@@ -55,8 +55,10 @@ func (w *world) Get(key specs.Key) (specs.Record, bool) {
 	return record, ok
 }
 
-func (w *world) List(kind *specs.Kind, _ string) []specs.Record {
-	return w.where(func(obj specs.Object) bool { return specs.KindOf(obj) == kind })
+func (w *world) List(kind *specs.Kind, namespace string) []specs.Record {
+	return w.where(func(obj specs.Object) bool {
+		return specs.KindOf(obj) == kind && (namespace == "" || obj.GetNamespace() == namespace)
+	})
 }
 
 func (w *world) Owned(owner types.UID) []specs.Record {
@@ -118,6 +120,15 @@ func (w *world) wait(d time.Duration) {
 		}
 	}
 	w.settle()
+}
+
+func (w *world) read(text string) specs.Manifest {
+	w.t.Helper()
+	var r specs.Reader
+	if r.Read("in", strings.NewReader(text)); r.Err() != nil {
+		w.t.Fatalf("%v", r.Err())
+	}
+	return r.Manifests[0]
 }
 
 // write stores a user's object, without running a pass.

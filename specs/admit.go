@@ -77,6 +77,9 @@ func inherit(next, old Object) {
 		status.Set(part(old, "Status"))
 	}
 	keepBinding(next, old)
+	if service, ok := next.(*corev1.Service); ok && old.GetName() != "" {
+		InheritAddresses(service, old.(*corev1.Service))
+	}
 	if old.GetDeletionTimestamp() != nil {
 		next.SetFinalizers(old.GetFinalizers())
 	}

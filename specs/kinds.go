@@ -74,6 +74,13 @@ var (
 		setDefaults: defaultController, validate: validateController,
 		workload: controllerWorkload, row: controllerRow,
 	})
+	Services = define(Kind{
+		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Service"),
+		Resource:         "services", ShortName: "svc", Columns: serviceColumns, InAll: true,
+	}, rules[*corev1.Service]{
+		setDefaults: defaultService, validate: validateService, validateUpdate: validateServiceUpdate, warnings: serviceWarnings,
+		row: serviceRow, selectable: serviceFields,
+	})
 	Deployments = define(Kind{
 		GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("Deployment"),
 		Resource:         "deployments", ShortName: "deploy", Columns: deploymentColumns, InAll: true,
@@ -130,7 +137,7 @@ var (
 // Kinds lists every kind, in the order that "get all" prints them.
 func Kinds() []*Kind {
 	return []*Kind{
-		Pods, ReplicationControllers, Deployments, ReplicaSets, CloneSets, ControllerRevisions,
+		Pods, ReplicationControllers, Services, Deployments, ReplicaSets, CloneSets, ControllerRevisions,
 		Namespaces, ConfigMaps, Secrets, Claims, Volumes, Events,
 	}
 }

@@ -60,6 +60,9 @@ func mergeThreeWays(current, wanted Object, modified []byte) ([]byte, error) {
 // obj, cannot be told apart by their merge key. The manifest's list is then
 // taken whole. Merged, port 53 over both TCP and UDP would lose one of the two.
 func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage {
+	if s, ok := obj.(*corev1.Service); ok && len(document) > 0 && repeatsKey(s.Spec.Ports, func(p corev1.ServicePort) int32 { return p.Port }) {
+		return editAt(document, []string{"spec"}, func(spec members) { delete(spec, "ports") })
+	}
 	spec, path, _ := PodSpecOf(obj)
 	if spec == nil {
 		return document
@@ -96,7 +99,7 @@ func dropList(podSpec members, container, list string) {
 	}
 }
 
-func repeatsKey[T corev1.ContainerPort | corev1.EnvVar | corev1.HostAlias, K comparable](list []T, key func(T) K) bool {
+func repeatsKey[T corev1.ContainerPort | corev1.ServicePort | corev1.EnvVar | corev1.HostAlias, K comparable](list []T, key func(T) K) bool {
 	keys := map[K]bool{}
 	for _, entry := range list {
 		keys[key(entry)] = true

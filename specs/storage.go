@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -114,8 +113,6 @@ func defaultNamespace(namespace *corev1.Namespace) {
 
 func validateNamespace(namespace *corev1.Namespace) field.ErrorList {
 	var c checks
-	if len(validation.IsDNS1123Subdomain(namespace.Name)) == 0 { // or else it has been refused already
-		c.matches(metadataPath.Child("name"), namespace.Name, validation.IsDNS1123Label)
-	}
+	c.nameIsLabel(namespace.Name)
 	return c.errs
 }

@@ -19,7 +19,6 @@ type kindRule struct {
 var (
 	meaningless   = kindRule{noted, "it has no meaning on one host"}
 	otherWorkload = kindRule{skippable, "berth does not run this kind of workload"}
-	unsupported   = kindRule{skippable, "berth does not support this kind"}
 	noAutoscaling = kindRule{warned, "nothing will scale or resize the workload"}
 	noRouting     = kindRule{warned, "no traffic will be routed by its rules"}
 	noController  = kindRule{warned, "no controller here acts on it"}
@@ -66,7 +65,6 @@ var otherKinds = map[string]kindRule{
 	"Job":                            otherWorkload,
 	"Rollout":                        otherWorkload,
 	"StatefulSet":                    otherWorkload,
-	"Service":                        unsupported,
 }
 
 var retiredVersions = []string{"extensions/v1beta1", "apps/v1beta1", "apps/v1beta2"}

@@ -67,6 +67,10 @@ var supportedFields = map[string]string{
 	"LabelSelector": "matchLabels matchExpressions", "LabelSelectorRequirement": "key operator values",
 	"PersistentVolumeSpec": "capacity accessModes storageClassName claimRef hostPath local", "LocalVolumeSource": "path",
 	"ObjectReference": "apiVersion kind namespace name uid resourceVersion fieldPath", "NamespaceSpec": "finalizers",
+
+	"ServiceSpec": `type selector ports clusterIP clusterIPs ipFamilies ipFamilyPolicy externalIPs loadBalancerSourceRanges
+		allocateLoadBalancerNodePorts sessionAffinity sessionAffinityConfig publishNotReadyAddresses externalTrafficPolicy internalTrafficPolicy`,
+	"ServicePort": "name protocol appProtocol port targetPort nodePort", "SessionAffinityConfig": "clientIP", "ClientIPConfig": "timeoutSeconds",
 }
 
 const (
@@ -84,7 +88,8 @@ var otherFields = []struct {
 }{
 	{`PodSpec.affinity tolerations nodeSelector nodeName topologySpreadConstraints priorityClassName automountServiceAccountToken overhead
 		schedulingGroup Container.resizePolicy SecurityContext.windowsOptions PodSecurityContext.windowsOptions seLinuxChangePolicy
-		PersistentVolumeClaimSpec.volumeAttributesClassName PersistentVolumeSpec.volumeAttributesClassName nodeAffinity LocalVolumeSource.fsType`,
+		PersistentVolumeClaimSpec.volumeAttributesClassName PersistentVolumeSpec.volumeAttributesClassName nodeAffinity LocalVolumeSource.fsType
+		ServiceSpec.trafficDistribution loadBalancerClass`,
 		fieldRule{treatment: noted}},
 	{"PodSpec.serviceAccountName serviceAccount", fieldRule{treatment: noted, passes: []string{"default"}}},
 	{"PodSpec.schedulerName", fieldRule{treatment: noted, passes: []string{corev1.DefaultSchedulerName}}},
@@ -95,6 +100,9 @@ var otherFields = []struct {
 	{"VolumeProjection.serviceAccountToken", fieldRule{warned, "there is no cluster to give a token for, so the file will be missing", nil}},
 	{"PersistentVolumeSpec.persistentVolumeReclaimPolicy", fieldRule{warned, "berth never deletes or empties this folder", []string{"Retain"}}},
 	{"PersistentVolumeSpec.mountOptions", fieldRule{warned, "the folder is used as the host has mounted it", nil}},
+	{"ServiceSpec.externalName", fieldRule{warned, "the Service's name will not resolve in pods; give them the outside name itself", nil}},
+	{"ServiceSpec.loadBalancerIP", fieldRule{warned, "a LoadBalancer answers at the host's own addresses", nil}},
+	{"ServiceSpec.healthCheckNodePort", fieldRule{warned, "nothing will answer health checks on that port", nil}},
 
 	{"Volume.ephemeral " + vendorFields, fieldRule{reason: needsStorage}},
 	{"PersistentVolumeSpec." + vendorFields, fieldRule{reason: needsStorage}},

@@ -68,6 +68,9 @@ func (c *checks) ports(path *field.Path, ports []corev1.ContainerPort, hostNetwo
 		}
 		c.port(path.Child("hostPort"), intstr.FromInt32(port.HostPort))
 		c.unique(path.Child("hostPort"), strings.TrimPrefix(fmt.Sprintf("%s:%d/%s", port.HostIP, port.HostPort, port.Protocol), ":"), hostPorts)
+		if !hostNetwork && port.Protocol == corev1.ProtocolSCTP {
+			c.add(field.Forbidden(path.Child("protocol"), noSCTP))
+		}
 		if hostNetwork && port.HostPort != port.ContainerPort {
 			c.add(field.Invalid(path.Child("hostPort"), port.HostPort, "must equal containerPort on the host's network"))
 		}
