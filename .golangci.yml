@@ -44,6 +44,9 @@ linters:
     rules:
       - path-except: ^rollout/
         linters: [forbidigo]
+      # Kubernetes has deprecated the kind Endpoints, but people and scripts still ask for it.
+      - text: "SA1019: .*v1\\.Endpoint(s|Subset|Address|Port) is deprecated"
+        linters: [staticcheck]
 
 issues:
   max-issues-per-linter: 0

@@ -49,7 +49,7 @@ install: $(if $(shell command -v go),build)
 	sed 's|/usr/bin/berth|$(PREFIX)/bin/berth|' systemd/berth.service >"$(DESTDIR)$(PREFIX)/lib/systemd/system/berth.service"
 
 prerequisites:
-	@scripts/prerequisites.sh containerd runc ip unshare
+	@scripts/prerequisites.sh containerd runc ip unshare nft
 
 clean:
 	rm -rf bin

@@ -6,38 +6,71 @@ import (
 	"context"
 	"sync"
 
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+
 	"berth/agent/pod"
+	"berth/agent/traffic"
+	"berth/specs"
 	"berth/store"
 )
 
 // Parts is what an agent works with.
 type Parts struct {
 	pod.Parts
+	Traffic traffic.Parts
 	Store   *store.Store
 	MaxPods int
+	// ServicesFile is for a copy of the Services. A reboot must void it.
+	ServicesFile string
 }
 
 // Agent makes what runs on the node follow what is in the store.
 type Agent struct {
-	loop *loop
-	pods *pod.Manager
+	loop   *loop
+	pods   *pod.Manager
+	router *traffic.Router
+	// rebuilding says that the store was lost, so that the pods in the kernel's rules are not known yet.
+	rebuilding bool
 }
 
 // New returns an agent that has not been started.
 func New(parts Parts) *Agent {
 	node := newNode(parts.Store, parts.Host.Name)
-	pods := pod.NewManager(node, parts.Parts)
-	return &Agent{pods: pods, loop: newLoop(parts, node, pods)}
+	router := traffic.New(node, parts.Traffic)
+	pods := pod.NewManager(node, router, parts.Parts)
+	rebuilding, err := recoverServices(parts.Store, parts.ServicesFile)
+	if err != nil {
+		parts.Log.Error("cannot recover the Services that were in force", zap.Error(err))
+	}
+	tellRouter(parts.Store, router)
+	return &Agent{pods: pods, router: router, loop: newLoop(parts, node, pods, router), rebuilding: rebuilding}
 }
 
-// Run works until ctx ends. It leaves the pods running.
+// Run works until ctx ends. It leaves the pods running, and their traffic flowing.
 func (a *Agent) Run(ctx context.Context) {
+	for _, record := range a.loop.node.Pods() { // even if the store cannot be written, and before the router's first word
+		a.pods.Sync(ctx, record.Object)
+	}
 	var following sync.WaitGroup
 	following.Go(func() { a.pods.Follow(ctx) })
+	following.Go(func() { a.route(ctx) })
 	following.Go(func() { a.loop.disposeOfClaims(ctx) })
+	following.Go(func() { a.loop.keepServices(ctx) })
 	a.loop.run(ctx)
 	following.Wait()
 	a.pods.Wait()
+}
+
+func (a *Agent) route(ctx context.Context) {
+	if a.rebuilding {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.Surveyed():
+		}
+	}
+	a.router.Run(ctx)
 }
 
 // Surveyed is closed once the agent has accounted for the containers that were there before it.
@@ -45,3 +78,8 @@ func (a *Agent) Surveyed() <-chan struct{} { return a.pods.Surveyed() }
 
 // ImagesChanged tells the pods that wait for an image to look again.
 func (a *Agent) ImagesChanged() { a.pods.ImagesChanged() }
+
+// Obstacles says which of the host's ports a Service would not get, beside some others.
+func (a *Agent) Obstacles(s *corev1.Service, others []specs.Record) []string {
+	return a.router.Obstacles(s, others)
+}

@@ -34,9 +34,7 @@ func (l *loop) disposeOfClaims(ctx context.Context) {
 				})
 			}
 			if err != nil {
-				l.node.post(func() {
-					l.node.events = append(l.node.events, event{claim, corev1.EventTypeWarning, "VolumeFailedDelete", err.Error()})
-				})
+				l.node.Warn(claim, "VolumeFailedDelete", err.Error())
 				retry = time.After(disposalRetry)
 			}
 		}

@@ -15,6 +15,7 @@ import (
 
 	"berth/agent/agenttest"
 	"berth/rollout"
+	"berth/agent/registry"
 	"berth/specs"
 	"berth/specs/kruise"
 )
@@ -145,7 +146,7 @@ func TestInPlaceTheOldContainerRunsUntilTheImageIsThere(t *testing.T) {
 		h.release(inPlaceYAML("v1", 2, 0))
 		running := h.running()
 		h.Runtime.Do(func(w *agenttest.World) {
-			w.Registry = func(context.Context, string) error { return errors.New("manifest unknown") }
+			w.Registry = func(context.Context, string, registry.Keyring) error { return errors.New("manifest unknown") }
 		})
 		h.release(inPlaceYAML("typo", 2, 0))
 		h.pass(time.Minute)

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/pod"
+	"berth/agent/traffic"
 	"berth/rollout"
 	"berth/specs"
 	"berth/store"
@@ -29,8 +30,9 @@ const (
 // loop turns changes into passes of the rules. All its fields belong to one goroutine.
 type loop struct {
 	Parts
-	node *node
-	pods *pod.Manager
+	node   *node
+	pods   *pod.Manager
+	router *traffic.Router
 
 	// seen is the version up to which changes have woken whom they concern.
 	// At 0, the start, everything is woken.
@@ -38,12 +40,15 @@ type loop struct {
 	queue    rollout.Queue
 	rechecks map[specs.Key]time.Duration
 	failing  bool
-	// claimsChanged wakes disposeOfClaims, which alone has a goroutine of its own.
-	claimsChanged chan struct{}
+	// These wake disposeOfClaims and keepServices, which alone have goroutines of their own.
+	claimsChanged, servicesChanged chan struct{}
 }
 
-func newLoop(parts Parts, node *node, pods *pod.Manager) *loop {
-	return &loop{Parts: parts, node: node, pods: pods, rechecks: map[specs.Key]time.Duration{}, claimsChanged: make(chan struct{}, 1)}
+func newLoop(parts Parts, node *node, pods *pod.Manager, router *traffic.Router) *loop {
+	return &loop{
+		Parts: parts, node: node, pods: pods, router: router, rechecks: map[specs.Key]time.Duration{},
+		claimsChanged: make(chan struct{}, 1), servicesChanged: make(chan struct{}, 1),
+	}
 }
 
 func (l *loop) run(ctx context.Context) {
@@ -86,6 +91,9 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 		for _, report := range mail.reports {
 			l.record(tx, report)
 		}
+		for _, report := range mail.services {
+			recordService(tx, report)
+		}
 		recordEvents(tx, append(mail.events, l.settle(tx)...))
 		changed, version = append(changed, tx.Changes()...), tx.Version()
 		return nil
@@ -111,6 +119,17 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 
 // announce tells those who act of changes that have been committed.
 func (l *loop) announce(ctx context.Context, changes []store.Change) {
+	// Services come first: a pod that was applied with one must find its name and its variables.
+	for _, change := range changes {
+		if s, ok := change.After.(*corev1.Service); ok {
+			l.router.SetService(s)
+		} else if change.Key.Kind == specs.Services {
+			l.router.RemoveService(change.Key)
+		} else {
+			continue
+		}
+		nudge(l.servicesChanged)
+	}
 	needed := map[string][]specs.Key{} // by namespace
 	for _, change := range changes {
 		switch obj := cmp.Or(change.After, change.Before).(type) {
@@ -141,6 +160,8 @@ func (l *loop) announce(ctx context.Context, changes []store.Change) {
 func (l *loop) catchUp(tx *store.Tx) []store.Change {
 	changes, _, err := l.Store.Since(l.seen)
 	if err != nil { // there is no telling what changed, so everything gets a look
+		tellRouter(l.Store, l.router)
+		nudge(l.servicesChanged)
 		rollout.Perform(tx, rollout.EnsureNamespace(tx, corev1.NamespaceDefault))
 		for _, kind := range specs.Kinds() {
 			if kind.Diagnostic {

@@ -10,12 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/pod"
+	"berth/agent/traffic"
 	"berth/rollout"
 	"berth/specs"
 	"berth/store"
 )
 
-// node is the agent as pod workers see it. What they report waits here for the
+// node is the agent as pod workers and the router see it. What they report waits here for the
 // loop's next round, so that many pods' news share one commit.
 type node struct {
 	*store.Store
@@ -28,13 +29,18 @@ type node struct {
 
 // inbox is what waits for the loop.
 type inbox struct {
-	reports map[types.UID]pod.Report
-	events  []event
-	waiting []chan struct{} // to be closed after the round
+	reports  map[types.UID]pod.Report
+	services map[types.UID]traffic.Report
+	events   []event
+	waiting  []chan struct{} // to be closed after the round
+}
+
+func newInbox() inbox {
+	return inbox{reports: map[types.UID]pod.Report{}, services: map[types.UID]traffic.Report{}}
 }
 
 func newNode(s *store.Store, name string) *node {
-	return &node{Store: s, name: name, mail: make(chan struct{}, 1), inbox: inbox{reports: map[types.UID]pod.Report{}}}
+	return &node{Store: s, name: name, mail: make(chan struct{}, 1), inbox: newInbox()}
 }
 
 func (n *node) Pods() []specs.Record {
@@ -48,6 +54,14 @@ func (n *node) Report(report pod.Report) {
 
 func (n *node) Event(about *corev1.Pod, eventType, reason, message string) {
 	n.post(func() { n.events = append(n.events, event{about, eventType, reason, message}) })
+}
+
+func (n *node) ReportService(report traffic.Report) {
+	n.post(func() { n.services[report.UID] = report })
+}
+
+func (n *node) Warn(about specs.Object, reason, message string) {
+	n.post(func() { n.events = append(n.events, event{about, corev1.EventTypeWarning, reason, message}) })
 }
 
 func (n *node) post(add func()) {
@@ -69,7 +83,7 @@ func (n *node) collect() inbox {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	taken := n.inbox
-	n.inbox = inbox{reports: map[types.UID]pod.Report{}}
+	n.inbox = newInbox()
 	return taken
 }
 
@@ -78,7 +92,8 @@ func (n *node) putBack(taken inbox) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	maps.Copy(taken.reports, n.reports)
-	n.reports, n.waiting = taken.reports, append(taken.waiting, n.waiting...)
+	maps.Copy(taken.services, n.services)
+	n.reports, n.services, n.waiting = taken.reports, taken.services, append(taken.waiting, n.waiting...)
 }
 
 // Recover returns only when the rules have seen the pod. A set that had planned

@@ -16,6 +16,7 @@ import (
 
 	"berth/agent/agenttest"
 	"berth/agent/pod"
+	"berth/agent/registry"
 	"berth/specs"
 )
 
@@ -47,7 +48,7 @@ func TestCrashesBackOff(t *testing.T) {
 		h.touch(p, exit(1))
 		h.wantPods("v1 Running")
 		h.wantNoLeaks(1)
-		logs, err := filepath.Glob(filepath.Join(string(h.Logs()), "*", "*"))
+		logs, err := filepath.Glob(filepath.Join(string(h.Logs()), "*", "*.log"))
 		h.must(err)
 		equal(h, "log files", len(logs), 2)
 	})
@@ -122,7 +123,9 @@ func TestContainersGetWhatTheSpecSays(t *testing.T) {
 		equal(h, "command", got.Command, []string{"run", "one-$(C)"})
 		equal(h, "args", got.Args, []string{"$(A)", "$(NONE)", "$(A"})
 		equal(h, "env", got.Env, []string{"HOSTNAME=p", "B=one-$(C)", "C=", "A=again\n"})
-		equal(h, "mounts", got.Mounts, []pod.Mount{{Source: data, Target: "/data"}, {Source: data, Target: "/data/inner", ReadOnly: true}})
+		equal(h, "mounts", got.Mounts, []pod.Mount{
+			{Source: data, Target: "/data"}, {Source: got.LogPath + ".message", Target: "/dev/termination-log"}, {Source: data, Target: "/data/inner", ReadOnly: true},
+		})
 		equal(h, "labels", got.Labels, map[string]string{"berth/namespace": "default", "berth/pod": "p", "berth/container": "app"})
 		_, err := os.ReadDir(data)
 		h.must(err)
@@ -141,17 +144,17 @@ func TestAPodWaitsForItsHostPath(t *testing.T) {
 	})
 }
 
-// registry counts pulls, and answers them with the error that it holds.
-type registry struct {
+// slowRegistry counts pulls, and answers them with the error that it holds.
+type slowRegistry struct {
 	pulls  atomic.Int32
 	answer atomic.Pointer[error]
 }
 
-func (h *host) registry(answer error) *registry {
-	r := &registry{}
+func (h *host) slowRegistry(answer error) *slowRegistry {
+	r := &slowRegistry{}
 	r.answer.Store(&answer)
 	h.Runtime.Do(func(w *agenttest.World) {
-		w.Registry = func(ctx context.Context, _ string) error {
+		w.Registry = func(ctx context.Context, _ string, _ registry.Keyring) error {
 			r.pulls.Add(1)
 			select {
 			case <-time.After(time.Second):
@@ -166,7 +169,7 @@ func (h *host) registry(answer error) *registry {
 
 func TestFailedPullsBackOff(t *testing.T) {
 	onHost(t, func(h *host) {
-		r := h.registry(errors.New("manifest unknown"))
+		r := h.slowRegistry(errors.New("manifest unknown"))
 		h.apply(deploymentYAML("web", "v1", 3))
 		h.pass(time.Second)
 		h.wantPods("v1 ErrImagePull", "v1 ErrImagePull", "v1 ErrImagePull")
@@ -202,7 +205,7 @@ func TestPullPolicies(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onHost(t, func(h *host) {
-				r := h.registry(test.answer)
+				r := h.slowRegistry(test.answer)
 				if test.onDisk != nil {
 					h.Runtime.Do(func(w *agenttest.World) { w.Images[test.onDisk.Name] = *test.onDisk })
 				}
@@ -220,7 +223,7 @@ func TestPullPolicies(t *testing.T) {
 
 func TestAnImportStartsThePodsThatWaitForIt(t *testing.T) {
 	onHost(t, func(h *host) {
-		h.registry(errors.New("manifest unknown"))
+		h.slowRegistry(errors.New("manifest unknown"))
 		h.apply(podYAML("never", v1+", imagePullPolicy: Never"), podYAML("backing-off", v1))
 		h.pass(5 * time.Second)
 		_, err := h.api.Import(h.t.Context(), strings.NewReader("example.com/app:v1"))
@@ -232,7 +235,7 @@ func TestAnImportStartsThePodsThatWaitForIt(t *testing.T) {
 func TestASlowPullHoldsUpOnlyItsOwnPod(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.apply(deploymentYAML("web", "v1", 1))
-		h.registry(nil)
+		h.slowRegistry(nil)
 		h.apply(podYAML("slow", "image: example.com/app:v2"), deploymentYAML("web", "v1", 2))
 		h.wantPods("v1 Running", "v1 Running", "v2 ContainerCreating")
 		h.delete(h.pod("slow"))
@@ -244,7 +247,7 @@ func TestAPodsNewImageIsOnDiskBeforeTheOldContainerStops(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.apply(podYAML("p", v1))
 		before, address := h.running(), h.pod("p").Status.PodIP
-		h.registry(nil)
+		h.slowRegistry(nil)
 		h.apply(podYAML("p", "image: example.com/app:v2"))
 		equal(h, "running during the pull", h.running(), before)
 		h.pass(time.Second)

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -29,11 +30,17 @@ type loopbackRegistry struct {
 }
 
 func (h *host) startRegistry() *loopbackRegistry {
+	r := h.newRegistry()
+	r.Start()
+	return r
+}
+
+func (h *host) newRegistry() *loopbackRegistry {
 	base, err := ociimage.Base(filepath.Join(built, "app"))
 	h.must(err)
 	r := &loopbackRegistry{h: h, base: base}
 	handler := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
-	r.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+	r.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		if r.stalling.Load() && request.Method == http.MethodGet && strings.Contains(request.URL.Path, "/blobs/") {
 			r.stalled.Add(1)
 			<-request.Context().Done()
@@ -51,7 +58,7 @@ func (r *loopbackRegistry) push(tag, version string) {
 	r.h.must(err)
 	image, err := ociimage.Variant(r.base, v1.Config{Env: []string{"VERSION=" + version}})
 	r.h.must(err)
-	r.h.must(remote.Write(ref, image))
+	r.h.must(remote.Write(ref, image, remote.WithTransport(r.Client().Transport), remote.WithAuth(&authn.Basic{Username: "me", Password: password})))
 }
 
 func TestPullPolicies(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -128,6 +129,14 @@ var (
 		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("PersistentVolume"),
 		Resource:         "persistentvolumes", ShortName: "pv", Columns: volumeColumns, NodeWide: true,
 	}, rules[*corev1.PersistentVolume]{setDefaults: defaultVolume, validate: validateVolume, validateUpdate: validateVolumeUpdate, row: volumeRow})
+	Endpoints = define(Kind{
+		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Endpoints"),
+		Resource:         "endpoints", ShortName: "ep", Columns: endpointsColumns, Internal: true, Diagnostic: true,
+	}, rules[*corev1.Endpoints]{row: endpointsRow})
+	EndpointSlices = define(Kind{
+		GroupVersionKind: discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"),
+		Resource:         "endpointslices", Columns: sliceColumns, Internal: true, Diagnostic: true,
+	}, rules[*discoveryv1.EndpointSlice]{row: sliceRow})
 	Events = define(Kind{
 		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Event"),
 		Resource:         "events", ShortName: "ev", Columns: eventColumns, Internal: true, Diagnostic: true,
@@ -138,7 +147,7 @@ var (
 func Kinds() []*Kind {
 	return []*Kind{
 		Pods, ReplicationControllers, Services, Deployments, ReplicaSets, CloneSets, ControllerRevisions,
-		Namespaces, ConfigMaps, Secrets, Claims, Volumes, Events,
+		Namespaces, ConfigMaps, Secrets, Claims, Volumes, Endpoints, EndpointSlices, Events,
 	}
 }
 

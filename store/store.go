@@ -55,6 +55,13 @@ func (s *Store) Close() error {
 	return s.db.Close()
 }
 
+// IsNew reports whether no object has ever been stored.
+func (s *Store) IsNew() bool {
+	s.writing <- struct{}{}
+	defer func() { <-s.writing }()
+	return s.meta.Sequence == 0
+}
+
 // Now reads the node's clocks.
 func (s *Store) Now() specs.Now { return s.clock.now() }
 

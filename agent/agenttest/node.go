@@ -3,17 +3,25 @@ package agenttest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"berth/agent"
 	"berth/agent/api"
+	"berth/agent/inputs"
+	"berth/agent/network"
 	"berth/agent/pod"
+	"berth/agent/traffic"
+	"berth/agent/volume"
 	"berth/specs"
 	"berth/store"
 )
@@ -24,19 +32,21 @@ type Node struct {
 	MaxPods   int
 	Runtime   *Runtime
 	Sandboxes *Sandboxes
+	Kernel    *Kernel
 	// Store is that of the agent that was started last.
 	Store *store.Store
 	// Kill ends that agent wherever it is, without waiting. Stop must still be called.
 	Kill context.CancelFunc
 
 	booted  time.Time
+	boots   int
 	server  *http.Server
 	running sync.WaitGroup
 }
 
 // NewNode returns a node that keeps its state in a folder.
 func NewNode(folder string) *Node {
-	return &Node{Folder: folder, MaxPods: specs.DefaultMaxPods, Runtime: NewRuntime(), Sandboxes: &Sandboxes{}, booted: time.Now()}
+	return &Node{Folder: folder, MaxPods: specs.DefaultMaxPods, Runtime: NewRuntime(), Sandboxes: &Sandboxes{}, Kernel: &Kernel{}, booted: time.Now()}
 }
 
 // StorePath is the node's store file.
@@ -45,16 +55,36 @@ func (n *Node) StorePath() string { return filepath.Join(n.Folder, "berth.db") }
 // Logs is the node's folder of logs.
 func (n *Node) Logs() pod.Logs { return pod.Logs(filepath.Join(n.Folder, "logs")) }
 
+// RunDir is the node's folder that a reboot voids.
+func (n *Node) RunDir() string { return filepath.Join(n.Folder, fmt.Sprint("run", n.boots)) }
+
+// Volumes is where the node's pods have their volumes.
+func (n *Node) Volumes() volume.Volumes {
+	return volume.Volumes{
+		Disk: filepath.Join(n.Folder, "volumes"), Memory: filepath.Join(n.RunDir(), "volumes"), Claims: filepath.Join(n.Folder, "claims"), Mounter: mounter{},
+	}
+}
+
 // Start starts an agent that serves on a listener.
 func (n *Node) Start(listener net.Listener) (err error) {
 	if n.Store, err = store.Open(n.StorePath(), store.Boot{ID: n.booted.String(), Uptime: time.Since(n.booted)}); err != nil {
 		return err
 	}
+	run := n.RunDir()
+	if err := os.MkdirAll(run, 0o700); err != nil {
+		return err
+	}
 	a := agent.New(agent.Parts{
-		Store: n.Store, Runtime: n.Runtime, Sandboxes: n.Sandboxes, Logs: n.Logs(), NodeName: "node", MaxPods: n.MaxPods, Log: zap.NewNop(),
+		Store: n.Store, MaxPods: n.MaxPods, ServicesFile: filepath.Join(run, "services.json"),
+		Traffic: traffic.Parts{Kernel: n.Kernel, Hosts: n.Sandboxes, Drain: traffic.DefaultDrain},
+		Parts: pod.Parts{
+			Runtime: n.Runtime, Sandboxes: n.Sandboxes, Logs: n.Logs(), Log: zap.NewNop(), Volumes: n.Volumes(),
+			Host: inputs.Host{Name: "node", Capacity: corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("1Gi")}},
+		},
 	})
 	n.server = &http.Server{Handler: api.New(api.Parts{
 		Store: n.Store, Runtime: n.Runtime, Logs: n.Logs(), MaxPods: n.MaxPods, Version: "test", ImagesChanged: a.ImagesChanged,
+		ServiceRange: network.DefaultServices, Obstacles: a.Obstacles,
 	})}
 	ctx, kill := context.WithCancel(context.Background())
 	n.Kill = kill
@@ -77,7 +107,7 @@ func (n *Node) Stop() error {
 
 // Reboot makes the host, whose agent must be stopped, forget what a reboot does.
 func (n *Node) Reboot() {
-	n.booted, n.Sandboxes = time.Now(), &Sandboxes{}
+	n.booted, n.boots, n.Sandboxes, n.Kernel = time.Now(), n.boots+1, &Sandboxes{}, &Kernel{}
 	n.Runtime.Do(func(w *World) {
 		for _, c := range w.Containers {
 			c.State = pod.Absent

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"berth/agent/pod"
+	"berth/agent/registry"
 )
 
 // Commands that mean something to the fake runtime.
@@ -30,6 +31,8 @@ type Container struct {
 	pod.Container
 	Config  pod.Config
 	Signals []string
+	// Commands are those that have been run in it.
+	Commands []string
 
 	Ready bool
 	// Stubborn makes it ignore every signal but SIGKILL.
@@ -59,7 +62,7 @@ type World struct {
 	// Prepare sets the switches of each new container.
 	Prepare func(*Container)
 	// Registry answers a pull. It may block.
-	Registry func(ctx context.Context, name string) error
+	Registry func(ctx context.Context, name string, keyring registry.Keyring) error
 	// Checkpoint is called before and after each call that changes something.
 	Checkpoint func()
 }
@@ -80,7 +83,7 @@ type watcher struct {
 func NewRuntime() *Runtime {
 	return &Runtime{watchers: map[*watcher]bool{}, world: World{
 		Containers: map[string]*Container{}, Images: map[string]pod.Image{},
-		Prepare: func(*Container) {}, Checkpoint: func() {}, Registry: func(context.Context, string) error { return nil },
+		Prepare: func(*Container) {}, Checkpoint: func() {}, Registry: func(context.Context, string, registry.Keyring) error { return nil },
 	}}
 }
 
@@ -272,22 +275,6 @@ func (r *Runtime) Remove(ctx context.Context, id string) error {
 	})
 }
 
-// Exec implements pod.Runtime.
-func (r *Runtime) Exec(ctx context.Context, id string, command []string) (exitCode int, output string, err error) {
-	err = r.read(ctx, func(w *World) error {
-		switch c, ok := w.Containers[id]; {
-		case !ok || c.State != pod.Running:
-			return pod.ErrNotFound
-		case c.Hung:
-			return pod.ErrAway
-		case command[0] != ReadyCommand || !c.Ready:
-			exitCode, output = 1, "not ready"
-		}
-		return nil
-	})
-	return exitCode, output, err
-}
-
 // Image implements pod.Runtime.
 func (r *Runtime) Image(ctx context.Context, name string) (image pod.Image, err error) {
 	err = r.read(ctx, func(w *World) error {
@@ -301,10 +288,10 @@ func (r *Runtime) Image(ctx context.Context, name string) (image pod.Image, err 
 }
 
 // Pull implements pod.Runtime.
-func (r *Runtime) Pull(ctx context.Context, name string, progress func(done, total int64)) error {
-	var registry func(context.Context, string) error
-	r.Do(func(w *World) { registry = w.Registry })
-	if err := registry(ctx, name); err != nil {
+func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyring, progress func(done, total int64)) error {
+	var answer func(context.Context, string, registry.Keyring) error
+	r.Do(func(w *World) { answer = w.Registry })
+	if err := answer(ctx, name, keyring); err != nil {
 		return err
 	}
 	progress(1, 1)

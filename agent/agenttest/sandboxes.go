@@ -14,9 +14,10 @@ import (
 
 // Sandboxes is a pod.Sandboxes that only hands out addresses. The zero value has none.
 type Sandboxes struct {
-	mu   sync.Mutex
-	made int
-	all  map[types.UID]pod.Sandbox
+	mu    sync.Mutex
+	made  int
+	all   map[types.UID]pod.Sandbox
+	hosts map[types.UID][]string
 }
 
 // Ensure implements pod.Sandboxes.
@@ -24,11 +25,11 @@ func (s *Sandboxes) Ensure(p *corev1.Pod) (pod.Sandbox, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.all == nil {
-		s.all = map[types.UID]pod.Sandbox{}
+		s.all, s.hosts = map[types.UID]pod.Sandbox{}, map[types.UID][]string{}
 	}
 	if _, ok := s.all[p.UID]; !ok {
 		s.made++
-		s.all[p.UID] = pod.Sandbox{IP: fmt.Sprintf("127.1.%d.%d", s.made/250, 1+s.made%250), HostIP: "127.0.0.1", Hostname: p.Name}
+		s.all[p.UID] = pod.Sandbox{ID: pod.RandomID(), IP: fmt.Sprintf("127.1.%d.%d", s.made/250, 1+s.made%250), HostIP: "127.0.0.1", Hostname: p.Name}
 	}
 	return s.all[p.UID], nil
 }
@@ -46,6 +47,7 @@ func (s *Sandboxes) Remove(uid types.UID) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.all, uid)
+	delete(s.hosts, uid)
 	return nil
 }
 
@@ -54,4 +56,32 @@ func (s *Sandboxes) List() ([]types.UID, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Keys(s.all)), nil
+}
+
+// MarkServing implements pod.Sandboxes.
+func (s *Sandboxes) MarkServing(uid types.UID, serving bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if sandbox, ok := s.all[uid]; ok {
+		sandbox.Serving = serving
+		s.all[uid] = sandbox
+	}
+	return nil
+}
+
+// SetHosts implements traffic.Hosts.
+func (s *Sandboxes) SetHosts(uid types.UID, lines []string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, ok := s.all[uid]; ok {
+		s.hosts[uid] = lines
+	}
+	return nil
+}
+
+// Hosts returns the lines that a pod was last given.
+func (s *Sandboxes) Hosts(uid types.UID) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.hosts[uid]
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -42,9 +43,18 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 		}
 	}
 	rollout.StampConfig(tx, next, record.Object)
-	errs, warnings := specs.Admit(next, record.Object, s.MaxPods)
-	if errs = append(errs, rollout.CheckPodsToDelete(tx, next, record.Object)...); len(errs) > 0 {
+	var errs field.ErrorList
+	var warnings []string
+	service, isService := next.(*corev1.Service)
+	if old, _ := record.Object.(*corev1.Service); isService {
+		warnings, errs = rollout.AssignAddresses(tx, service, old, s.ServiceRange)
+	}
+	faults, remarks := specs.Admit(next, record.Object, s.MaxPods)
+	if errs = slices.Concat(errs, faults, rollout.CheckPodsToDelete(tx, next, record.Object)); len(errs) > 0 {
 		return written{}, invalid(key, errs)
+	}
+	if warnings = append(warnings, remarks...); isService {
+		warnings = append(warnings, s.Obstacles(service, tx.List(specs.Services, ""))...)
 	}
 	next = specs.Convert(next, key.Kind.Version)
 	w := written{next, Configured, slices.Concat(warnings, dropMissingOwners(tx, next), s.unknownRuntimeClass(next))}

@@ -9,8 +9,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -41,6 +43,9 @@ type Parts struct {
 	Version string
 	// RuntimeClasses are the names that a pod's runtimeClassName may have.
 	RuntimeClasses []string
+	ServiceRange   netip.Prefix
+	// Obstacles says which of the host's ports a Service would not get, beside some others.
+	Obstacles func(s *corev1.Service, others []specs.Record) []string
 	// ImagesChanged is called after an import or a pull.
 	ImagesChanged func()
 }

@@ -1,11 +1,15 @@
 package daemon
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 
+	"go.uber.org/zap"
+
 	"berth/agent/containerd"
+	"berth/agent/pod"
 	"berth/specs"
 	"berth/store"
 )
@@ -14,6 +18,7 @@ import (
 const (
 	containerdSetting = "containerd"
 	privateChoice     = "private"
+	runDirSetting     = "run-dir"
 )
 
 // situation is what the choice of a containerd depends on.
@@ -34,7 +39,8 @@ func (s situation) choose() (string, error) {
 		if s.stored == privateChoice {
 			where, how = "the agent's private containerd", "without --containerd-address"
 		}
-		return "", fmt.Errorf("this node has pods in %s, so the agent will not switch to %s; start it %s, and delete the workloads first if you mean to switch",
+		return "", fmt.Errorf("this node has pods in %s, so the agent will not switch to %s; start it %s, and delete the workloads first if you mean to switch; "+
+			"if that containerd is gone for good, add --switch-containerd",
 			where, s.given, how)
 	case s.given != "":
 		return s.given, nil
@@ -48,30 +54,46 @@ func (s situation) choose() (string, error) {
 	return privateChoice, nil
 }
 
-// chooseContainerd returns the address to use, and stores the choice.
-func chooseContainerd(objects *store.Store, given string, private containerd.Private) (address string, err error) {
+// chooseContainerd returns the address to use, and the choice to remember.
+func chooseContainerd(objects *store.Store, o Options, private containerd.Private) (address, choice string, err error) {
+	given := o.ContainerdAddress
 	if given != "" {
 		if given, err = filepath.Abs(given); err != nil {
-			return "", err
+			return "", "", err
 		}
 	}
 	pods, _ := objects.List(specs.Pods, "")
+	if before := objects.Setting(runDirSetting); before != "" && before != o.RunDir {
+		if sandboxes, _ := pod.Folders(filepath.Join(before, "pods")); len(sandboxes) > 0 {
+			return "", "", fmt.Errorf("this node's pods have their namespaces in %s; start the agent with --run-dir %[1]s, or reboot to move them", before)
+		}
+	}
+	if o.Switch {
+		pods = nil
+	}
 	_, statErr := os.Stat(private.StateDir)
-	choice, err := situation{
+	choice, err = situation{
 		given: given, stored: objects.Setting(containerdSetting), pods: len(pods), privateExists: statErr == nil,
 		systemAnswers: given == "" && containerd.Answers(containerd.DefaultAddress), underSystemd: os.Getenv("NOTIFY_SOCKET") != "",
 	}.choose()
-	if err != nil {
-		return "", err
+	if choice == privateChoice {
+		return private.Address(), choice, containerd.Installed()
 	}
-	if address = choice; choice == privateChoice {
-		if err := containerd.Installed(); err != nil {
-			return "", err
-		}
-		address = private.Address()
+	return choice, choice, err
+}
+
+// rememberChoice waits until the chosen containerd has answered, so that a mistyped address binds nobody.
+func rememberChoice(ctx context.Context, objects *store.Store, answered <-chan struct{}, choice, runDir string, log *zap.Logger) {
+	select {
+	case <-ctx.Done():
+		return
+	case <-answered:
 	}
-	return address, objects.Update(func(tx *store.Tx) error {
+	if err := objects.Update(func(tx *store.Tx) error {
 		tx.SetSetting(containerdSetting, choice)
+		tx.SetSetting(runDirSetting, runDir)
 		return nil
-	})
+	}); err != nil {
+		log.Error("cannot store the choice of containerd", zap.Error(err))
+	}
 }

@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -21,9 +23,12 @@ import (
 	"berth/agent"
 	"berth/agent/api"
 	"berth/agent/containerd"
+	"berth/agent/inputs"
 	"berth/agent/network"
 	"berth/agent/pod"
 	"berth/agent/sandbox"
+	"berth/agent/traffic"
+	"berth/agent/volume"
 	"berth/specs"
 	"berth/store"
 )
@@ -35,11 +40,18 @@ type Options struct {
 	Socket   string
 	// ContainerdAddress is empty if the agent is to choose.
 	ContainerdAddress string
-	Snapshotter       string
-	CgroupParent      string
-	PodCIDR           netip.Prefix
-	MaxPods           int
-	Version           string
+	// Switch gives up the pods in the containerd that was used before.
+	Switch                 bool
+	Snapshotter            string
+	CgroupParent           string
+	RuntimeClasses         map[string]string
+	DockerConfig, HostsDir string
+	PullTimeout            time.Duration
+	LogSize                int64
+	PodCIDR, ServiceCIDR   netip.Prefix
+	Drain                  time.Duration
+	MaxPods                int
+	Version                string
 }
 
 // surveyPatience is how long an agent with an empty store looks for running pods before it answers.
@@ -65,7 +77,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	defer func() { _ = lock.Close() }()
 
 	private := containerd.Private{StateDir: filepath.Join(o.StateDir, "containerd"), RunDir: filepath.Join(o.RunDir, "containerd")}
-	address, err := chooseContainerd(objects, o.ContainerdAddress, private)
+	address, choice, err := chooseContainerd(objects, o, private)
 	if err != nil {
 		return err
 	}
@@ -74,27 +86,21 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		return err
 	}
 	defer func() { _ = listener.Close() }()
-	podNetwork, err := network.Setup(o.PodCIDR)
+	podNetwork, err := network.OpenWith(network.Options{Pods: o.PodCIDR, Services: o.ServiceCIDR})
 	if err != nil {
 		return err
 	}
-	runtime, err := containerd.New(containerd.Options{
-		Address: address, Snapshotter: o.Snapshotter, CgroupParent: o.CgroupParent, ScratchDir: filepath.Join(o.RunDir, "pipes"),
-	})
+	runtime, err := containerd.New(o.forRuntime(address))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = runtime.Close() }()
-	hostname, err := os.Hostname()
+	parts, err := o.forAgent(objects, runtime, podNetwork, log)
 	if err != nil {
 		return err
 	}
 
-	logs := pod.Logs(filepath.Join(o.StateDir, "logs"))
-	node := agent.New(agent.Parts{
-		Store: objects, Runtime: runtime, Logs: logs, NodeName: strings.ToLower(hostname), MaxPods: o.MaxPods, Log: log,
-		Sandboxes: sandbox.New(filepath.Join(o.RunDir, "pods"), hostname, podNetwork),
-	})
+	node := agent.New(parts)
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, stop := context.WithCancel(ctx)
@@ -103,6 +109,9 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		running.Go(func() { private.Keep(ctx, log) })
 	}
 	running.Go(func() { node.Run(ctx) })
+	running.Go(func() { keepNetwork(ctx, podNetwork, log) })
+	running.Go(func() { capLogs(ctx, o.StateDir, o.LogSize, log) })
+	running.Go(func() { rememberChoice(ctx, objects, node.Surveyed(), choice, o.RunDir, log) })
 
 	// If the store was lost, an apply should find the pods that it can adopt.
 	if pods, _ := objects.List(specs.Pods, ""); len(pods) == 0 {
@@ -114,8 +123,42 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	}
 	log.Info("serving", zap.String("version", o.Version), zap.String("socket", o.Socket), zap.String("containerd", address))
 	return serve(ctx, listener, api.New(api.Parts{
-		Store: objects, Runtime: runtime, Logs: logs, MaxPods: o.MaxPods, Version: o.Version, ImagesChanged: node.ImagesChanged,
+		Store: objects, Runtime: runtime, Logs: parts.Logs, MaxPods: o.MaxPods, Version: o.Version, ImagesChanged: node.ImagesChanged,
+		RuntimeClasses: slices.Collect(maps.Keys(o.RuntimeClasses)), ServiceRange: o.ServiceCIDR, Obstacles: node.Obstacles,
 	}))
+}
+
+func (o *Options) forRuntime(address string) containerd.Options {
+	return containerd.Options{
+		Address: address, Snapshotter: o.Snapshotter, CgroupParent: o.CgroupParent, RuntimeClasses: o.RuntimeClasses,
+		ScratchDir: filepath.Join(o.RunDir, "pipes"), SeccompDir: filepath.Join(o.StateDir, "seccomp"),
+		DockerConfig: o.DockerConfig, HostsDir: o.HostsDir, PullTimeout: o.PullTimeout,
+	}
+}
+
+func (o *Options) forAgent(objects *store.Store, runtime *containerd.Runtime, podNetwork *network.Network, log *zap.Logger) (agent.Parts, error) {
+	hostname, nameErr := os.Hostname()
+	capacity, err := capacityOf(o.StateDir)
+	sandboxes := sandbox.New(filepath.Join(o.RunDir, "pods"), hostname, podNetwork)
+	return agent.Parts{
+		Store: objects, MaxPods: o.MaxPods, ServicesFile: filepath.Join(o.RunDir, "services.json"),
+		Traffic: traffic.Parts{Kernel: podNetwork, Hosts: sandboxes, Drain: o.Drain},
+		Parts: pod.Parts{
+			Runtime: runtime, Sandboxes: sandboxes, Logs: pod.Logs(filepath.Join(o.StateDir, "logs")), Log: log,
+			Host: inputs.Host{Name: strings.ToLower(hostname), Capacity: capacity},
+			Volumes: volume.Volumes{
+				Disk: filepath.Join(o.StateDir, "volumes"), Memory: filepath.Join(o.RunDir, "volumes"), Claims: filepath.Join(o.StateDir, "claims"),
+				Mounter: volume.Kernel{},
+			},
+		},
+	}, errors.Join(nameErr, err)
+}
+
+func keepNetwork(ctx context.Context, podNetwork *network.Network, log *zap.Logger) {
+	for _, problem := range podNetwork.Problems() {
+		log.Warn(problem)
+	}
+	podNetwork.Keep(ctx, func(what string) { log.Warn("the network was changed from outside", zap.String("mended", what)) })
 }
 
 func (o *Options) prepareFolders() (err error) {

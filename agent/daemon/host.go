@@ -9,12 +9,15 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"berth/agent/containerd"
 	"berth/store"
@@ -28,6 +31,20 @@ func currentBoot() (store.Boot, error) {
 	var uptime unix.Timespec
 	err = errors.Join(err, unix.ClockGettime(unix.CLOCK_MONOTONIC, &uptime))
 	return store.Boot{ID: strings.TrimSpace(string(id)), Uptime: time.Duration(uptime.Nano())}, err
+}
+
+func capacityOf(stateDir string) (corev1.ResourceList, error) {
+	var host unix.Sysinfo_t
+	var disk unix.Statfs_t
+	err := errors.Join(unix.Sysinfo(&host), unix.Statfs(stateDir, &disk))
+	amount := func(count, unit uint64) resource.Quantity {
+		return *resource.NewQuantity(int64(count*unit), resource.BinarySI)
+	}
+	return corev1.ResourceList{
+		corev1.ResourceCPU:              *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
+		corev1.ResourceMemory:           amount(uint64(host.Totalram), uint64(host.Unit)), //nolint:unconvert // it has 32 bits on armv7
+		corev1.ResourceEphemeralStorage: amount(disk.Blocks, uint64(disk.Bsize)),
+	}, err
 }
 
 // lockRunDir keeps out an agent with another state folder, which would take this one's pods for strays.

@@ -48,7 +48,7 @@ func (w *worker) advanceAll(ctx context.Context) {
 		case !w.done(s):
 			w.start(ctx, s)
 		}
-		hooking = hooking || s.hooking()
+		hooking = hooking || s.hooking() || s.hooks().PostStart != nil && s.run == nil && s.waiting == nil
 	}
 }
 

@@ -7,13 +7,17 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"berth/agent/containerd"
 	"berth/agent/daemon"
+	"berth/agent/network"
+	"berth/agent/traffic"
 	"berth/specs"
 )
 
@@ -29,6 +33,9 @@ func agentCommand() *cli.Command {
 	setting := func(name, value, usage string) cli.Flag {
 		return &cli.StringFlag{Name: name, Value: value, EnvVars: variableFor(name), Usage: usage}
 	}
+	period := func(name string, value time.Duration, usage string) cli.Flag {
+		return &cli.DurationFlag{Name: name, Value: value, EnvVars: variableFor(name), Usage: usage}
+	}
 	return &cli.Command{
 		Name: "agent", Usage: "Run the node's daemon",
 		UsageText:   "berth agent [options]",
@@ -38,9 +45,20 @@ func agentCommand() *cli.Command {
 			setting("run-dir", "/run/berth", "keep what a reboot voids in `DIR`"),
 			socketFlag(),
 			setting("containerd-address", "", "use the containerd at `SOCKET` (default: "+containerd.DefaultAddress+", or a private one if nothing answers there)"),
+			&cli.BoolFlag{Name: "switch-containerd", EnvVars: variableFor("switch-containerd"), Usage: "start the pods anew, although another containerd had them"},
 			setting("snapshotter", "overlayfs", "unpack images with containerd's snapshotter `NAME`"),
 			setting("cgroup-parent", "/berth", "put containers under the cgroup `PATH`"),
 			setting("pod-cidr", "10.87.0.0/16", "give pods addresses in `RANGE`"),
+			setting("service-cidr", network.DefaultServices.String(), "give Services addresses in `RANGE`"),
+			period("drain", traffic.DefaultDrain, "wait for `TIME` between taking a pod out of its Services and stopping it"),
+			&cli.StringSliceFlag{
+				Name: "runtime-class", EnvVars: variableFor("runtime-class"),
+				Usage: "serve a runtimeClassName, as `NAME=RUNTIME`: gvisor=io.containerd.runsc.v1, or crun=/usr/bin/crun",
+			},
+			setting("docker-config", "/root/.docker/config.json", "take credentials for registries from `FILE`"),
+			setting("hosts-dir", "/etc/containerd/certs.d", "take mirrors and CAs from the hosts.toml files in `DIR`"),
+			period("pull-timeout", time.Minute, "give up a pull when the registry sends nothing for `TIME`"),
+			setting("log-size", "10Mi", "keep `SIZE` bytes of each container's log"),
 			maxPodsFlag("run at most `N` pods"),
 			setting("log-level", "info", "log at `LEVEL` and above: info, warn or error"),
 		},
@@ -49,32 +67,57 @@ func agentCommand() *cli.Command {
 }
 
 func runAgent(c *cli.Context) error {
-	if c.NArg() > 0 {
-		return usageError(c, "the agent takes no arguments")
-	}
-	pods, err := netip.ParsePrefix(c.String("pod-cidr"))
+	options, err := agentOptions(c)
 	if err != nil {
-		return usageError(c, "--pod-cidr must be a range such as 10.87.0.0/16, not %q", c.String("pod-cidr"))
+		return err
 	}
 	level, err := zapcore.ParseLevel(c.String("log-level"))
 	if err != nil {
 		return fmt.Errorf("--log-level: %w", err)
 	}
-	if c.Int("max-pods") < 1 {
-		return usageError(c, "--max-pods must be 1 or more")
+	ctx, stop := signal.NotifyContext(c.Context, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	return daemon.Run(ctx, options, newLogger(level))
+}
+
+func agentOptions(c *cli.Context) (o daemon.Options, err error) {
+	o = daemon.Options{
+		StateDir: c.String("state-dir"), RunDir: c.String("run-dir"), Socket: c.String("socket"), Version: version,
+		ContainerdAddress: c.String("containerd-address"), Switch: c.Bool("switch-containerd"),
+		Snapshotter: c.String("snapshotter"), CgroupParent: c.String("cgroup-parent"), RuntimeClasses: map[string]string{},
+		DockerConfig: c.String("docker-config"), HostsDir: c.String("hosts-dir"), PullTimeout: c.Duration("pull-timeout"),
+		Drain: c.Duration("drain"), MaxPods: c.Int("max-pods"),
+	}
+	logSize, sizeErr := resource.ParseQuantity(c.String("log-size"))
+	switch o.LogSize = logSize.Value(); {
+	case c.NArg() > 0:
+		return o, usageError(c, "the agent takes no arguments")
+	case o.MaxPods < 1:
+		return o, usageError(c, "--max-pods must be 1 or more")
+	case o.Drain < 0:
+		return o, usageError(c, "--drain must be 0 or more")
+	case o.PullTimeout <= 0:
+		return o, usageError(c, "--pull-timeout must be more than 0")
+	case sizeErr != nil || o.LogSize < 64<<10:
+		return o, usageError(c, "--log-size must be a size of 64Ki or more, such as 10Mi, not %q", c.String("log-size"))
 	}
 	for _, name := range []string{"state-dir", "run-dir", "socket", "snapshotter", "cgroup-parent"} {
 		if c.String(name) == "" {
-			return usageError(c, "--%s (%s) is empty", name, variableFor(name)[0])
+			return o, usageError(c, "--%s (%s) is empty", name, variableFor(name)[0])
 		}
 	}
-	ctx, stop := signal.NotifyContext(c.Context, os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	return daemon.Run(ctx, daemon.Options{
-		StateDir: c.String("state-dir"), RunDir: c.String("run-dir"), Socket: c.String("socket"),
-		ContainerdAddress: c.String("containerd-address"), Snapshotter: c.String("snapshotter"), CgroupParent: c.String("cgroup-parent"),
-		PodCIDR: pods, MaxPods: c.Int("max-pods"), Version: version,
-	}, newLogger(level))
+	for name, prefix := range map[string]*netip.Prefix{"pod-cidr": &o.PodCIDR, "service-cidr": &o.ServiceCIDR} {
+		if *prefix, err = netip.ParsePrefix(c.String(name)); err != nil {
+			return o, usageError(c, "--%s must be a range such as 10.87.0.0/16, not %q", name, c.String(name))
+		}
+	}
+	for class := range strings.FieldsFuncSeq(strings.Join(c.StringSlice("runtime-class"), ","), func(r rune) bool { return r == ',' }) {
+		name, runtime, _ := strings.Cut(strings.TrimSpace(class), "=")
+		if o.RuntimeClasses[name] = runtime; name == "" || runtime == "" {
+			return o, usageError(c, "--runtime-class must be NAME=RUNTIME, not %q", class)
+		}
+	}
+	return o, nil
 }
 
 func newLogger(level zapcore.Level) *zap.Logger {

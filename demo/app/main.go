@@ -4,11 +4,19 @@
 //	app exists PATH     succeed if PATH exists
 //	app exit CODE       print a line and exit
 //	app sleep           ignore every signal, but print it
+//	app write PATH TEXT append a line to a file
+//	app cat             copy the input to the output
+//	app size            print the terminal's size for each line of input
+//	app count N         print the numbers up to N, and sleep
+//	app hog             use ever more memory
+//	app load URL        send requests until SIGTERM, and print how many were lost
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -19,28 +27,88 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"berth/internal/load"
 )
 
 func main() {
 	log.SetFlags(0)
-	switch args := append(os.Args[1:], "", ""); args[0] {
+	args := append(os.Args[1:], "", "", "")
+	number, _ := strconv.Atoi(args[1])
+	var err error
+	switch args[0] {
 	case "exists":
-		if _, err := os.Stat(args[1]); err != nil {
-			log.Fatal(err)
-		}
+		_, err = os.Stat(args[1])
 	case "exit":
-		code, _ := strconv.Atoi(args[1])
-		log.Println("exiting with", code)
-		os.Exit(code)
+		log.Println("exiting with", number)
+		os.Exit(number)
 	case "sleep":
-		signals := make(chan os.Signal, 8)
-		signal.Notify(signals, syscall.SIGTERM, syscall.SIGUSR1)
-		log.Println("sleeping")
-		for received := range signals {
-			log.Println("got", received)
+		sleep()
+	case "write":
+		err = appendLine(args[1], args[2])
+	case "cat":
+		_, err = io.Copy(os.Stdout, os.Stdin)
+	case "size":
+		err = printSizes()
+	case "count":
+		for n := range number {
+			fmt.Println(n + 1)
 		}
+		sleep()
+	case "hog":
+		for hoard := []byte{1}; len(hoard) < 1<<30; {
+			hoard = append(hoard, hoard...)
+		}
+	case "load":
+		sendLoad(args[1])
 	default:
 		serve()
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func sleep() {
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGUSR1)
+	log.Println("sleeping")
+	for received := range signals {
+		log.Println("got", received)
+	}
+}
+
+func appendLine(path, line string) error {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(file, line)
+	return errors.Join(err, file.Close())
+}
+
+func printSizes() error {
+	for input := bufio.NewScanner(os.Stdin); input.Scan() && input.Text() != ""; {
+		size, err := unix.IoctlGetWinsize(0, unix.TIOCGWINSZ)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("%dx%d\n", size.Col, size.Row)
+	}
+	return nil
+}
+
+func sendLoad(url string) {
+	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	running := load.Start(url, 2, 5*time.Millisecond)
+	<-stopping.Done()
+	sent, lost := running.Stop()
+	fmt.Printf("%d requests were sent, and %d were lost\n", sent, len(lost))
+	if len(lost) > 0 {
+		log.Fatal(lost[0])
 	}
 }
 
@@ -72,6 +140,13 @@ func serve() {
 	route("/link", os.Readlink)
 	route("/touch", func(path string) (string, error) { return "", os.WriteFile(path, nil, 0o644) })
 	route("/log", func(line string) (string, error) { return "", log.Output(1, line) })
+	route("/open", func(path string) (string, error) {
+		file, err := os.Open(path)
+		if err != nil {
+			return "", err
+		}
+		return "", file.Close()
+	})
 	route("/fetch", fetch)
 
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)

@@ -1,0 +1,202 @@
+package traffic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"berth/agent/network"
+	"berth/agent/pod"
+	"berth/specs"
+)
+
+// member is a pod that has an address, or has reserved its host ports.
+type member struct {
+	owner
+	pod.Endpoint
+	address  netip.Addr
+	services sets.Set[*service]
+	batch    *batch // the last that has a change of its own
+	drained  time.Time
+
+	naming sync.Mutex // held while its hosts file is written
+	named  uint64     // the version of the names in there
+}
+
+// hostPorts yields a pod's host ports, each with the port that it leads to.
+func hostPorts(p *corev1.Pod) (all []port, targets []uint16) {
+	for c := range specs.AllContainers(&p.Spec) {
+		for _, declared := range c.Ports {
+			if declared.HostPort != 0 {
+				all = append(all, portAt(declared.HostIP, declared.Protocol, declared.HostPort))
+				targets = append(targets, uint16(declared.ContainerPort))
+			}
+		}
+	}
+	return all, targets
+}
+
+func (r *Router) member(p *corev1.Pod) *member {
+	m, ok := r.members[p.UID]
+	if !ok {
+		m = &member{owner: owner{object: p}, services: sets.New[*service]()}
+		m.Pod = p
+		m.wants, _ = hostPorts(p)
+		r.members[p.UID] = m
+	}
+	return m
+}
+
+// Reserve implements pod.Traffic. A pod gets all of its ports or none.
+//
+// A Service that selects the pod gives way: it would otherwise keep its own endpoint from starting.
+func (r *Router) Reserve(p *corev1.Pod) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m := r.member(p)
+	if len(m.wants) == 0 {
+		return nil
+	}
+	var yielding []*service
+	for s := range r.selecting(p) {
+		yielding = append(yielding, s)
+	}
+	for _, wanted := range m.wants {
+		if why := r.ports.obstacle(wanted, p, func(o *owner) bool {
+			return slices.ContainsFunc(yielding, func(s *service) bool { return &s.owner == o })
+		}); why != "" {
+			return errors.New(why)
+		}
+	}
+	for _, s := range yielding {
+		r.ports.release(&s.owner)
+	}
+	r.ports.settle(&m.owner)
+	for _, s := range yielding {
+		r.settleService(s)
+	}
+	return nil
+}
+
+// Offer implements pod.Traffic.
+func (r *Router) Offer(e pod.Endpoint) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m := r.member(e.Pod)
+	was := m.Endpoint
+	if m.Endpoint = e; was.IP == e.IP && was.Ready == e.Ready && was.Leaving == e.Leaving && maps.Equal(was.Pod.Labels, e.Pod.Labels) {
+		return
+	}
+	if m.address, _ = netip.ParseAddr(e.IP); was.IP != e.IP && len(m.wants) > 0 {
+		r.ports.settle(&m.owner)
+		r.touchPorts(m)
+	}
+	selecting := r.selecting(e.Pod)
+	for s := range selecting.Union(m.services) {
+		// A pod that an earlier agent ran may be in the table, whatever it says now.
+		wasServing := m.services.Has(s) && s.serves(was) || was.IP == "" && e.Pod.Status.PodIP == e.IP
+		r.enlist(s, m, selecting.Has(s), wasServing)
+	}
+}
+
+func (r *Router) touchPorts(m *member) {
+	m.batch = r.next
+	r.next.members.Insert(m)
+	nudge(r.rulesChanged)
+}
+
+// enlist notes a change between a Service and a pod.
+func (r *Router) enlist(s *service, m *member, selected, wasServing bool) {
+	if selected {
+		s.members.Insert(m)
+		m.services.Insert(s)
+	} else {
+		s.members.Delete(m)
+		m.services.Delete(s)
+	}
+	serving := selected && s.serves(m.Endpoint)
+	if wasServing && !serving {
+		r.next.leavers.Insert(m)
+	}
+	if r.touch(s); serving != wasServing || serving {
+		if m.batch = r.next; s.headless() {
+			r.rename()
+		}
+	}
+}
+
+// Await implements pod.Traffic.
+func (r *Router) Await(ctx context.Context, uid types.UID) (drained time.Time, err error) {
+	r.mu.Lock()
+	m, ok := r.members[uid]
+	if !ok {
+		r.mu.Unlock()
+		return time.Time{}, nil
+	}
+	b := m.batch
+	r.mu.Unlock()
+
+	r.publishNames(m)
+	if b != nil {
+		select {
+		case <-b.done:
+			err = b.err
+		case <-ctx.Done():
+			return time.Time{}, ctx.Err()
+		}
+	}
+	if err != nil {
+		err = fmt.Errorf("the rules of its Services cannot be changed: %w", err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err == nil && m.batch == b {
+		m.batch = nil // lest it keep all that was in there alive
+	}
+	return m.drained, err
+}
+
+// Remove implements pod.Traffic.
+func (r *Router) Remove(uid types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m, ok := r.members[uid]
+	if !ok {
+		return
+	}
+	delete(r.members, uid)
+	for s := range m.services {
+		r.enlist(s, m, false, s.serves(m.Endpoint))
+	}
+	if len(m.wants) > 0 {
+		r.ports.release(&m.owner)
+		m.wants = nil
+		r.touchPorts(m)
+		r.settlePending()
+	}
+}
+
+// forwards lead from a pod's host ports, ready or not. On the host's network it listens there itself.
+func (m *member) forwards() (all []network.Forward) {
+	if len(m.wants) == 0 || !m.address.IsValid() || m.Pod.Spec.HostNetwork {
+		return nil
+	}
+	wanted, targets := hostPorts(m.Pod)
+	for i, p := range wanted {
+		if m.denied[p] == "" {
+			all = append(all, network.Forward{
+				Protocol: p.protocol, Fronts: []network.Front{p.front()}, Endpoints: []netip.AddrPort{netip.AddrPortFrom(m.address, targets[i])},
+			})
+		}
+	}
+	return all
+}

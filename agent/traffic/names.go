@@ -1,0 +1,144 @@
+package traffic
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"berth/specs"
+)
+
+// names is the lines that the Services add to the hosts files.
+type names struct {
+	version uint64
+	lines   map[string][]string // by the namespace of the pods that read them; filled as needed
+}
+
+func (r *Router) rename() {
+	r.names = names{version: r.names.version + 1}
+	nudge(r.namesChanged)
+}
+
+// keepNames has a goroutine of its own, so that no rule waits for a thousand files.
+func (r *Router) keepNames(ctx context.Context) {
+	for {
+		r.mu.Lock()
+		members := slices.Collect(maps.Values(r.members))
+		r.mu.Unlock()
+		for _, m := range members {
+			r.publishNames(m)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.namesChanged:
+		}
+	}
+}
+
+func (r *Router) publishNames(m *member) {
+	m.naming.Lock()
+	defer m.naming.Unlock()
+	r.mu.Lock()
+	p, version := m.Pod, r.names.version
+	due := m.named != version && m.address.IsValid() && seesServices(&p.Spec)
+	var lines []string
+	if due {
+		lines = r.linesFor(p.Namespace)
+	}
+	r.mu.Unlock()
+	if !due {
+		return
+	}
+	if err := r.Hosts.SetHosts(p.UID, lines); err != nil {
+		r.node.Warn(p, "FailedHostsUpdate", err.Error())
+		return
+	}
+	m.named = version
+}
+
+// seesServices reports whether a cluster would give a pod its DNS.
+func seesServices(spec *corev1.PodSpec) bool {
+	return spec.DNSPolicy == corev1.DNSClusterFirstWithHostNet || spec.DNSPolicy == corev1.DNSClusterFirst && !spec.HostNetwork
+}
+
+func (r *Router) linesFor(namespace string) []string {
+	lines, known := r.names.lines[namespace]
+	if known {
+		return lines
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(r.services), specs.Key.Compare) {
+		s := r.services[key]
+		add := func(address, name string) {
+			line := fmt.Sprintf("%s\t%[2]s.svc.cluster.local %[2]s.svc.cluster.local. %[2]s.svc %[2]s", address, name+"."+s.Namespace)
+			if s.Namespace == namespace {
+				line += " " + name
+			}
+			lines = append(lines, line)
+		}
+		if !s.headless() {
+			if s.Spec.ClusterIP != "" {
+				add(s.Spec.ClusterIP, s.Name)
+			}
+			continue
+		}
+		for _, m := range s.sortedMembers() {
+			if !s.serves(m.Endpoint) {
+				continue
+			}
+			if add(m.IP, s.Name); m.Pod.Spec.Hostname != "" && m.Pod.Spec.Subdomain == s.Name {
+				add(m.IP, m.Pod.Spec.Hostname+"."+s.Name)
+			}
+		}
+	}
+	if r.names.lines == nil {
+		r.names.lines = map[string][]string{}
+	}
+	r.names.lines[namespace] = lines
+	return lines
+}
+
+// Variables implements pod.Traffic. They are those of Docker's links, as Kubernetes gives them.
+func (r *Router) Variables(p *corev1.Pod) (all []corev1.EnvVar) {
+	if !ptr.Deref(p.Spec.EnableServiceLinks, true) {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, key := range slices.SortedFunc(maps.Keys(r.services), specs.Key.Compare) {
+		if s := r.services[key]; s.Namespace == p.Namespace && s.Spec.ClusterIP != "" && !s.headless() {
+			all = appendLinks(all, s.Service)
+		}
+	}
+	return all
+}
+
+func appendLinks(all []corev1.EnvVar, s *corev1.Service) []corev1.EnvVar {
+	add := func(name, value string) {
+		all = append(all, corev1.EnvVar{Name: strings.ToUpper(strings.ReplaceAll(s.Name+name, "-", "_")), Value: value})
+	}
+	add("_SERVICE_HOST", s.Spec.ClusterIP)
+	for i, p := range s.Spec.Ports {
+		number, protocol := strconv.Itoa(int(p.Port)), strings.ToLower(string(p.Protocol))
+		url, prefix := protocol+"://"+net.JoinHostPort(s.Spec.ClusterIP, number), "_PORT_"+number+"_"+protocol
+		if i == 0 {
+			add("_SERVICE_PORT", number)
+			add("_PORT", url)
+		}
+		if p.Name != "" {
+			add("_SERVICE_PORT_"+p.Name, number)
+		}
+		add(prefix, url)
+		add(prefix+"_PROTO", protocol)
+		add(prefix+"_PORT", number)
+		add(prefix+"_ADDR", s.Spec.ClusterIP)
+	}
+	return all
+}

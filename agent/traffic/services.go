@@ -1,0 +1,234 @@
+package traffic
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"berth/agent/network"
+	"berth/agent/pod"
+	"berth/specs"
+)
+
+// service is a Service with the pods that it selects, ready or not.
+type service struct {
+	owner
+	*corev1.Service
+	members sets.Set[*member]
+	gone    bool
+}
+
+type label struct{ namespace, key, value string }
+
+// SetService takes in a Service that is new or has changed.
+func (r *Router) SetService(next *corev1.Service) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, known := r.services[specs.KeyOf(next)]
+	if known && s.UID == next.UID && equality.Semantic.DeepEqual(s.Spec, next.Spec) {
+		s.Service = next
+		return
+	}
+	if !known {
+		s = &service{members: sets.New[*member]()}
+		r.services[specs.KeyOf(next)] = s
+	} else {
+		r.unlist(s)
+	}
+	hadPorts := len(s.wants) > 0
+	s.Service, s.object, s.wants = next, next, publishedPorts(next)
+	if l, ok := s.label(); ok {
+		if r.byLabel[l] == nil {
+			r.byLabel[l] = sets.New[*service]()
+		}
+		r.byLabel[l].Insert(s)
+	}
+	for _, m := range r.members {
+		if selected := m.address.IsValid() && s.selects(m.Pod); selected || m.services.Has(s) {
+			r.enlist(s, m, selected, m.services.Has(s))
+		}
+	}
+	r.touch(s)
+	r.rename()
+	if r.settleService(s); hadPorts {
+		r.settlePending()
+	}
+}
+
+// RemoveService succeeds on a Service that is gone.
+func (r *Router) RemoveService(key specs.Key) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, known := r.services[key]
+	if !known {
+		return
+	}
+	delete(r.services, key)
+	r.unlist(s)
+	for m := range s.members {
+		r.enlist(s, m, false, s.serves(m.Endpoint))
+	}
+	s.gone = true
+	r.touch(s)
+	r.rename()
+	r.settlePending()
+}
+
+// Services returns the keys of the Services that the router knows.
+func (r *Router) Services() []specs.Key {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.services))
+}
+
+func (r *Router) unlist(s *service) {
+	r.ports.release(&s.owner)
+	if l, _ := s.label(); r.byLabel[l].Delete(s).Len() == 0 {
+		delete(r.byLabel, l)
+	}
+}
+
+func (r *Router) touch(s *service) {
+	r.next.services.Insert(s)
+	nudge(r.rulesChanged)
+}
+
+func (r *Router) selecting(p *corev1.Pod) sets.Set[*service] {
+	found := sets.New[*service]()
+	for key, value := range p.Labels {
+		for s := range r.byLabel[label{p.Namespace, key, value}] {
+			if s.selects(p) {
+				found.Insert(s)
+			}
+		}
+	}
+	return found
+}
+
+func (s *service) label() (label, bool) {
+	if len(s.Spec.Selector) == 0 || s.Spec.Type == corev1.ServiceTypeExternalName {
+		return label{}, false
+	}
+	key := slices.Min(slices.Collect(maps.Keys(s.Spec.Selector)))
+	return label{s.Namespace, key, s.Spec.Selector[key]}, true
+}
+
+func (s *service) selects(p *corev1.Pod) bool {
+	return p.Namespace == s.Namespace && len(s.Spec.Selector) > 0 && s.Spec.Type != corev1.ServiceTypeExternalName &&
+		labels.ValidatedSetSelector(s.Spec.Selector).Matches(labels.Set(p.Labels))
+}
+
+func (s *service) serves(e pod.Endpoint) bool {
+	return e.IP != "" && !e.Leaving && (e.Ready || s.Spec.PublishNotReadyAddresses)
+}
+
+func (s *service) headless() bool { return s.Spec.ClusterIP == corev1.ClusterIPNone }
+
+func (s *service) sortedMembers() []*member {
+	return slices.SortedFunc(maps.Keys(s.members), func(a, b *member) int {
+		return cmp.Or(a.address.Compare(b.address), cmp.Compare(a.Pod.Name, b.Pod.Name))
+	})
+}
+
+// published returns the places outside the Service range where one port of a Service answers.
+func published(spec *corev1.ServiceSpec, p corev1.ServicePort) (all []port) {
+	if spec.Type == corev1.ServiceTypeLoadBalancer {
+		all = append(all, portAt("", p.Protocol, p.Port))
+	} else if spec.ClusterIP != corev1.ClusterIPNone && spec.Type != corev1.ServiceTypeExternalName {
+		for _, address := range spec.ExternalIPs {
+			if at := portAt(address, p.Protocol, p.Port); at.address.Is4() && !slices.Contains(all, at) {
+				all = append(all, at)
+			}
+		}
+	}
+	if at := portAt("", p.Protocol, p.NodePort); p.NodePort != 0 && !slices.Contains(all, at) {
+		all = append(all, at)
+	}
+	return all
+}
+
+func publishedPorts(s *corev1.Service) (all []port) {
+	for _, p := range s.Spec.Ports {
+		all = append(all, published(&s.Spec, p)...)
+	}
+	return all
+}
+
+// targetOf returns the port of a pod that a Service's port leads to, or 0 if the pod has none of that name.
+func targetOf(p corev1.ServicePort, in *corev1.Pod) uint16 {
+	if p.TargetPort.Type == intstr.Int {
+		return uint16(p.TargetPort.IntVal)
+	}
+	for _, c := range slices.Concat(in.Spec.Containers, in.Spec.InitContainers) {
+		for _, declared := range c.Ports {
+			if declared.Name == p.TargetPort.StrVal && declared.Protocol == p.Protocol {
+				return uint16(declared.ContainerPort)
+			}
+		}
+	}
+	return 0
+}
+
+func (s *service) forwards() (all []network.Forward) {
+	clusterIP, err := netip.ParseAddr(s.Spec.ClusterIP)
+	if err != nil || s.gone {
+		return nil
+	}
+	members, used := s.sortedMembers(), sets.New[port]()
+	for _, p := range s.Spec.Ports {
+		f := network.Forward{Protocol: protocolOf(p.Protocol), Fronts: []network.Front{{Address: clusterIP, Port: uint16(p.Port)}}, Affinity: s.affinity()}
+		for _, at := range published(&s.Spec, p) {
+			if front := at.front(); s.denied[at] == "" && !used.Has(at) {
+				front.Sources = s.sources()
+				f.Fronts = append(f.Fronts, front)
+				used.Insert(at)
+			}
+		}
+		for _, m := range members {
+			if target := targetOf(p, m.Pod); target != 0 && s.serves(m.Endpoint) {
+				f.Endpoints = append(f.Endpoints, netip.AddrPortFrom(m.address, target))
+			}
+		}
+		f.Endpoints = slices.Compact(f.Endpoints) // pods on the host's network share its address
+		all = append(all, f)
+	}
+	return all
+}
+
+func (s *service) affinity() time.Duration {
+	if s.Spec.SessionAffinity != corev1.ServiceAffinityClientIP {
+		return 0
+	}
+	return time.Duration(*s.Spec.SessionAffinityConfig.ClientIP.TimeoutSeconds) * time.Second
+}
+
+// sources limits a LoadBalancer's node ports too: on one host, they are as much in the open as its port.
+func (s *service) sources() (ranges []netip.Prefix) {
+	if s.Spec.Type != corev1.ServiceTypeLoadBalancer || len(s.Spec.LoadBalancerSourceRanges) == 0 {
+		return nil
+	}
+	for _, text := range s.Spec.LoadBalancerSourceRanges {
+		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && prefix.Addr().Is4() {
+			ranges = append(ranges, prefix.Masked())
+		}
+	}
+	if len(ranges) == 0 { // they are all IPv6, so nobody is let in
+		return []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 32)}
+	}
+	return ranges
+}
+
+// keyOf names a forward by its owner's UID, so that a Service which is deleted and made again in one batch keeps the two apart.
+func keyOf(owner specs.Object, f network.Forward) string {
+	return fmt.Sprintf("%s/%s/%s/%s:%d", owner.GetName(), owner.GetUID(), f.Protocol, f.Fronts[0].Address, f.Fronts[0].Port)
+}

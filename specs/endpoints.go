@@ -1,0 +1,62 @@
+package specs
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+)
+
+var (
+	endpointsColumns = columns("Name,Endpoints,Age", "")
+	sliceColumns     = columns("Name,AddressType,Ports,Endpoints,Age", "")
+)
+
+// ReadyEndpoints lists where a Service's traffic goes, as ADDRESS:PORT. keep picks the ports.
+func ReadyEndpoints(e *corev1.Endpoints, keep func(corev1.EndpointPort) bool) (all []string) {
+	for _, subset := range e.Subsets {
+		for _, address := range subset.Addresses {
+			if len(subset.Ports) == 0 {
+				all = append(all, address.IP)
+			}
+			for _, port := range subset.Ports {
+				if keep(port) {
+					all = append(all, fmt.Sprint(address.IP, ":", port.Port))
+				}
+			}
+		}
+	}
+	return all
+}
+
+// EndpointsCell shows the first few of a Service's endpoints.
+func EndpointsCell(e *corev1.Endpoints) string {
+	return firstFew(ReadyEndpoints(e, func(corev1.EndpointPort) bool { return true }))
+}
+
+func firstFew(items []string) string {
+	const shown = 3
+	if len(items) > shown {
+		return fmt.Sprintf("%s + %d more...", strings.Join(items[:shown], ","), len(items)-shown)
+	}
+	return cmp.Or(strings.Join(items, ","), None)
+}
+
+func endpointsRow(e *corev1.Endpoints, now time.Time) []string {
+	return []string{e.Name, EndpointsCell(e), Age(e.CreationTimestamp, now)}
+}
+
+func sliceRow(s *discoveryv1.EndpointSlice, now time.Time) []string {
+	var ports, addresses []string
+	for _, port := range s.Ports {
+		ports = append(ports, strconv.Itoa(int(*port.Port)))
+	}
+	for _, endpoint := range s.Endpoints {
+		addresses = append(addresses, endpoint.Addresses...)
+	}
+	return []string{s.Name, string(s.AddressType), firstFew(ports), firstFew(addresses), Age(s.CreationTimestamp, now)}
+}
