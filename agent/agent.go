@@ -76,6 +76,20 @@ func (a *Agent) route(ctx context.Context) {
 // Surveyed is closed once the agent has accounted for the containers that were there before it.
 func (a *Agent) Surveyed() <-chan struct{} { return a.pods.Surveyed() }
 
+// Ping returns nil when the loop has come round, whether or not it could write the store.
+func (a *Agent) Ping(ctx context.Context) error {
+	select {
+	case a.loop.pings <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// StopPods stops every pod gracefully, for a host that is going down. Their
+// records stay, and only the next agent starts them again. Run must be under way.
+func (a *Agent) StopPods(ctx context.Context) error { return a.pods.Halt(ctx) }
+
 // ImagesChanged tells the pods that wait for an image to look again.
 func (a *Agent) ImagesChanged() { a.pods.ImagesChanged() }
 

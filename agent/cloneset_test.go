@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/agenttest"
-	"berth/rollout"
 	"berth/agent/registry"
+	"berth/rollout"
 	"berth/specs"
 	"berth/specs/kruise"
 )

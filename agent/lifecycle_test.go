@@ -258,3 +258,19 @@ func TestTerminationMessages(t *testing.T) {
 		})
 	}
 }
+
+func TestPodsStopGracefullyBeforeTheHostGoesDown(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(deploymentYAML("web", "v1", 2))
+		began := time.Now()
+		h.must(h.Agent.StopPods(h.t.Context()))
+		equal(h, "seconds taken", time.Since(began)/time.Second, 30)
+		h.pass(time.Minute)
+		equal(h, "running", h.running(), nil)
+		h.must(h.Agent.Ping(h.t.Context()))
+		h.stop()
+		h.Reboot()
+		h.start()
+		h.wantPods("v1 Running", "v1 Running")
+	}, stubborn)
+}

@@ -40,20 +40,26 @@ type loop struct {
 	queue    rollout.Queue
 	rechecks map[specs.Key]time.Duration
 	failing  bool
+	pings    chan struct{}
 	// These wake disposeOfClaims and keepServices, which alone have goroutines of their own.
 	claimsChanged, servicesChanged chan struct{}
 }
 
 func newLoop(parts Parts, node *node, pods *pod.Manager, router *traffic.Router) *loop {
 	return &loop{
-		Parts: parts, node: node, pods: pods, router: router, rechecks: map[specs.Key]time.Duration{},
+		Parts: parts, node: node, pods: pods, router: router, rechecks: map[specs.Key]time.Duration{}, pings: make(chan struct{}),
 		claimsChanged: make(chan struct{}, 1), servicesChanged: make(chan struct{}, 1),
 	}
 }
 
 func (l *loop) run(ctx context.Context) {
 	for ctx.Err() == nil {
-		if !l.round(ctx) {
+		committed := l.round(ctx)
+		select {
+		case <-l.pings:
+		default:
+		}
+		if !committed {
 			select {
 			case <-ctx.Done():
 			case <-time.After(commitRetry):
@@ -67,6 +73,7 @@ func (l *loop) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-more:
+		case <-l.pings:
 		case <-l.node.mail:
 		case <-l.alarm():
 		}

@@ -58,7 +58,7 @@ func TestAPrivateRegistry(t *testing.T) {
 		h.apply(secret("login", password))
 		h.awaitPods("secret Ready")
 
-		h.contains(h.refused("image", "pull", r.name("node")), "401 Unauthorized")
+		h.contains(h.refused("image", "pull", r.name("node")), "authorization failed")
 		h.write("docker.json", login(password))
 		h.berth("image", "pull", r.name("node"))
 

@@ -33,7 +33,8 @@ type Node struct {
 	Runtime   *Runtime
 	Sandboxes *Sandboxes
 	Kernel    *Kernel
-	// Store is that of the agent that was started last.
+	// Agent is the one that was started last.
+	Agent *agent.Agent
 	Store *store.Store
 	// Kill ends that agent wherever it is, without waiting. Stop must still be called.
 	Kill context.CancelFunc
@@ -87,7 +88,7 @@ func (n *Node) Start(listener net.Listener) (err error) {
 		ServiceRange: network.DefaultServices, Obstacles: a.Obstacles,
 	})}
 	ctx, kill := context.WithCancel(context.Background())
-	n.Kill = kill
+	n.Agent, n.Kill = a, kill
 	n.running.Go(func() { a.Run(ctx) })
 	n.running.Go(func() { _ = n.server.Serve(listener) })
 	return nil

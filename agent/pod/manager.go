@@ -2,7 +2,9 @@ package pod
 
 import (
 	"context"
+	"maps"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -61,6 +63,7 @@ type Manager struct {
 	host      inputs.Host
 	log       *zap.Logger
 
+	halting            atomic.Bool // the host is going down
 	away               atomic.Bool // the runtime has stopped answering
 	pulls              pulls
 	starting, stopping limiter
@@ -136,6 +139,25 @@ func (m *Manager) pokeAll() {
 	defer m.mu.Unlock()
 	for _, w := range m.workers {
 		w.poke()
+	}
+}
+
+// Halt stops every pod as a deletion would, and starts none any more. It returns when they have stopped, or ctx has ended.
+func (m *Manager) Halt(ctx context.Context) error {
+	m.halting.Store(true)
+	m.pokeAll()
+	for {
+		m.mu.Lock()
+		busy := slices.ContainsFunc(slices.Collect(maps.Values(m.workers)), func(w *worker) bool { return !w.halted.Load() })
+		m.mu.Unlock()
+		if !busy {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(20 * time.Millisecond):
+		}
 	}
 }
 

@@ -27,6 +27,7 @@ type worker struct {
 	// helpers are its probes, hooks and pulls.
 	helpers sync.WaitGroup
 	news    atomic.Bool // see Manager.Poke
+	halted  atomic.Bool // see Manager.Halt
 
 	hintsMu sync.Mutex
 	hints   []string // container IDs to look at
@@ -172,17 +173,19 @@ func (w *worker) round(ctx context.Context) {
 	if !inTouch {
 		return
 	}
+	halting := w.halting.Load()
 	switch {
 	case specs.IsTerminal(w.pod):
 	case w.pod.DeletionTimestamp != nil:
 		w.stopAll(ctx, seconds(*w.pod.DeletionGracePeriodSeconds))
-	case w.finished():
+	case w.finished() || halting:
 		w.stopAll(ctx, w.gracePeriod())
 	default:
 		w.advanceAll(ctx)
 	}
 	if ctx.Err() == nil {
 		w.report(ctx, !w.stale)
+		w.halted.Store(halting && w.ended())
 		w.cleanUp(ctx)
 	}
 }
