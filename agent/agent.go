@@ -35,7 +35,7 @@ type Agent struct {
 }
 
 // New returns an agent that has not been started.
-func New(parts Parts) *Agent {
+func New(parts Parts) (*Agent, error) {
 	node := newNode(parts.Store, parts.Host.Name)
 	router := traffic.New(node, parts.Traffic)
 	pods := pod.NewManager(node, router, parts.Parts)
@@ -43,8 +43,18 @@ func New(parts Parts) *Agent {
 	if err != nil {
 		parts.Log.Error("cannot recover the Services that were in force", zap.Error(err))
 	}
+	if parts.Store.Setting(store.OriginSetting) != "" {
+		if err := holdWorkloads(parts.Store); err != nil {
+			return nil, err
+		}
+		rebuilding = true
+	}
+	if mishap := parts.Store.Mishap; mishap != "" {
+		parts.Log.Error("the store was lost; no container is stopped", zap.String("cause", mishap))
+		node.Warn(nil, "StoreLost", mishap)
+	}
 	tellRouter(parts.Store, router)
-	return &Agent{pods: pods, router: router, loop: newLoop(parts, node, pods, router), rebuilding: rebuilding}
+	return &Agent{pods: pods, router: router, loop: newLoop(parts, node, pods, router), rebuilding: rebuilding}, nil
 }
 
 // Run works until ctx ends. It leaves the pods running, and their traffic flowing.
@@ -75,6 +85,11 @@ func (a *Agent) route(ctx context.Context) {
 
 // Surveyed is closed once the agent has accounted for the containers that were there before it.
 func (a *Agent) Surveyed() <-chan struct{} { return a.pods.Surveyed() }
+
+// Warn records an event about an object, or for nil about the node.
+func (a *Agent) Warn(about specs.Object, reason, message string) {
+	a.loop.node.Warn(about, reason, message)
+}
 
 // Ping returns nil when the loop has come round, whether or not it could write the store.
 func (a *Agent) Ping(ctx context.Context) error {

@@ -29,6 +29,7 @@ func (l *loop) disposeOfClaims(ctx context.Context) {
 			err := l.Volumes.RemoveClaim(claim)
 			if err == nil {
 				err = l.Store.Update(func(tx *store.Tx) error {
+					tx.UseReserve()
 					tx.Remove(specs.KeyOf(claim))
 					return nil
 				})

@@ -26,10 +26,11 @@ const (
 type event struct {
 	about                      specs.Object
 	eventType, reason, message string
+	node                       string // its name, if the event is about no object
 }
 
 func eventOfStep(about specs.Object, step rollout.Step) event {
-	e := event{about, corev1.EventTypeNormal, step.Event.Reason, step.Event.Message}
+	e := event{about: about, eventType: corev1.EventTypeNormal, reason: step.Event.Reason, message: step.Event.Message}
 	if step.Event.Warning {
 		e.eventType = corev1.EventTypeWarning
 	}
@@ -63,16 +64,17 @@ func recordEvents(tx *store.Tx, events []event) {
 }
 
 func (e event) object(now specs.Now) *corev1.Event {
-	kind, name := specs.KindOf(e.about), e.about.GetName()
+	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.node}
+	if e.about != nil {
+		kind := specs.KindOf(e.about)
+		about = corev1.ObjectReference{APIVersion: kind.APIVersion(), Kind: kind.Kind, Namespace: e.about.GetNamespace(), Name: e.about.GetName(), UID: e.about.GetUID()}
+	}
 	obj := specs.Events.New().(*corev1.Event)
 	obj.Type, obj.Reason = e.eventType, e.reason
 	obj.Message = strings.ToValidUTF8(e.message[:min(len(e.message), maxEventMessage)], "\uFFFD")
-	identity := sha256.Sum256(fmt.Appendf(nil, "%s %s %s", e.about.GetUID(), obj.Reason, obj.Message))
-	obj.Name = fmt.Sprintf("%s.%x", strings.TrimRight(name[:min(len(name), 200)], ".-"), identity[:8])
-	obj.Namespace = cmp.Or(e.about.GetNamespace(), corev1.NamespaceDefault)
-	obj.InvolvedObject = corev1.ObjectReference{
-		APIVersion: kind.APIVersion(), Kind: kind.Kind, Namespace: e.about.GetNamespace(), Name: name, UID: e.about.GetUID(),
-	}
+	identity := sha256.Sum256(fmt.Appendf(nil, "%s %s %s", about.UID, obj.Reason, obj.Message))
+	obj.Name = fmt.Sprintf("%s.%x", strings.TrimRight(about.Name[:min(len(about.Name), 200)], ".-"), identity[:8])
+	obj.Namespace, obj.InvolvedObject = cmp.Or(about.Namespace, corev1.NamespaceDefault), about
 	obj.Source.Component, obj.ReportingController = "berth", "berth"
 	obj.Count, obj.FirstTimestamp, obj.LastTimestamp = 1, now.Timestamp(), now.Timestamp()
 	return obj

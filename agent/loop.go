@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/pod"
@@ -36,11 +37,12 @@ type loop struct {
 
 	// seen is the version up to which changes have woken whom they concern.
 	// At 0, the start, everything is woken.
-	seen     uint64
-	queue    rollout.Queue
-	rechecks map[specs.Key]time.Duration
-	failing  bool
-	pings    chan struct{}
+	seen       uint64
+	queue      rollout.Queue
+	rechecks   map[specs.Key]time.Duration
+	failing    bool
+	pings      chan struct{}
+	prefetches prefetches
 	// These wake disposeOfClaims and keepServices, which alone have goroutines of their own.
 	claimsChanged, servicesChanged chan struct{}
 }
@@ -48,11 +50,13 @@ type loop struct {
 func newLoop(parts Parts, node *node, pods *pod.Manager, router *traffic.Router) *loop {
 	return &loop{
 		Parts: parts, node: node, pods: pods, router: router, rechecks: map[specs.Key]time.Duration{}, pings: make(chan struct{}),
+		prefetches:    prefetches{jobs: map[specs.Key]prefetch{}},
 		claimsChanged: make(chan struct{}, 1), servicesChanged: make(chan struct{}, 1),
 	}
 }
 
 func (l *loop) run(ctx context.Context) {
+	defer l.prefetches.running.Wait()
 	for ctx.Err() == nil {
 		committed := l.round(ctx)
 		select {
@@ -94,6 +98,7 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 	var changed []store.Change
 	var version uint64
 	err := l.Store.Update(func(tx *store.Tx) error {
+		tx.UseReserve() // a deletion is carried on here
 		changed = l.catchUp(tx)
 		for _, report := range mail.reports {
 			l.record(tx, report)
@@ -142,6 +147,8 @@ func (l *loop) announce(ctx context.Context, changes []store.Change) {
 		switch obj := cmp.Or(change.After, change.Before).(type) {
 		case *corev1.Pod:
 			l.pods.Sync(ctx, obj)
+		case *appsv1.Deployment:
+			l.syncPrefetch(ctx, specs.KeyOf(obj))
 		case *corev1.ConfigMap, *corev1.Secret:
 			needed[obj.GetNamespace()] = append(needed[obj.GetNamespace()], specs.KeyOf(obj))
 		case *corev1.PersistentVolumeClaim:

@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"cmp"
-	"context"
 	"maps"
 	"sync"
 
@@ -11,7 +9,6 @@ import (
 
 	"berth/agent/pod"
 	"berth/agent/traffic"
-	"berth/rollout"
 	"berth/specs"
 	"berth/store"
 )
@@ -53,7 +50,7 @@ func (n *node) Report(report pod.Report) {
 }
 
 func (n *node) Event(about *corev1.Pod, eventType, reason, message string) {
-	n.post(func() { n.events = append(n.events, event{about, eventType, reason, message}) })
+	n.post(func() { n.events = append(n.events, event{about, eventType, reason, message, n.name}) })
 }
 
 func (n *node) ReportService(report traffic.Report) {
@@ -61,7 +58,7 @@ func (n *node) ReportService(report traffic.Report) {
 }
 
 func (n *node) Warn(about specs.Object, reason, message string) {
-	n.post(func() { n.events = append(n.events, event{about, corev1.EventTypeWarning, reason, message}) })
+	n.post(func() { n.events = append(n.events, event{about, corev1.EventTypeWarning, reason, message, n.name}) })
 }
 
 func (n *node) post(add func()) {
@@ -94,31 +91,6 @@ func (n *node) putBack(taken inbox) {
 	maps.Copy(taken.reports, n.reports)
 	maps.Copy(taken.services, n.services)
 	n.reports, n.services, n.waiting = taken.reports, taken.services, append(taken.waiting, n.waiting...)
-}
-
-// Recover returns only when the rules have seen the pod. A set that had planned
-// another in its place has then given that one up, before it could be started.
-func (n *node) Recover(ctx context.Context, found *corev1.Pod) error {
-	err := n.Update(func(tx *store.Tx) error {
-		if _, taken := tx.Get(specs.KeyOf(found)); taken { // by a pod that was applied while containerd was away
-			found.Name = tx.FreeName(specs.KeyOf(found), found.Name+"-recovered-")
-		}
-		found.Spec.NodeName = cmp.Or(found.Spec.NodeName, n.name)
-		rollout.Perform(tx, rollout.EnsureNamespace(tx, found.Namespace))
-		tx.Create(specs.Record{Object: found})
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	passed := make(chan struct{})
-	n.post(func() { n.waiting = append(n.waiting, passed) })
-	select {
-	case <-passed:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 func (n *node) Relabel(p *corev1.Pod, edit pod.LabelEdit) error {

@@ -60,7 +60,7 @@ func recoverServices(objects *store.Store, path string) (recovered bool, err err
 		for _, s := range services {
 			rollout.Perform(tx, rollout.EnsureNamespace(tx, s.Namespace))
 			tx.Create(specs.Record{Object: s})
-			recordEvents(tx, []event{{s, corev1.EventTypeWarning, "Recovered", "The store had no record of this Service; it was kept as it was in force"}})
+			recordEvents(tx, []event{{s, corev1.EventTypeWarning, "Recovered", "The store had no record of this Service; it was kept as it was in force", ""}})
 		}
 		return nil
 	})

@@ -48,6 +48,12 @@ func nextForDeployment(view View, record specs.Record, now specs.Now) Plan {
 	stored := record.Object.(*appsv1.Deployment)
 	p := &deploymentPass{view: view, now: now, d: stored.DeepCopy(), marks: record.Marks, found: stored.Status}
 	p.resolveLimits()
+	if p.d.DeletionTimestamp == nil && p.shelter() {
+		return p.Plan
+	}
+	if p.removeCondition(HeldReason); p.marks.RolledBack != p.d.Generation {
+		p.removeCondition(RolledBack)
+	}
 	p.claimSets()
 	event := p.move()
 	p.writeSets()
@@ -78,12 +84,20 @@ func (p *deploymentPass) move() Event {
 	if p.d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
 		strategy = p.recreate
 	}
-	if err := strategy(); err != nil {
+	waiting, err := p.awaitImages()
+	if !waiting {
+		err = strategy()
+	}
+	if err != nil {
 		p.setProgress(progressCreateError, err.Error())
 		return Event{Warning: true, Reason: progressCreateError.reason, Message: err.Error()}
 	}
 	p.countStatus()
-	return p.judgeProgress()
+	p.noteCompletion()
+	if timedOut := p.judgeProgress(); timedOut.Reason != "" {
+		return p.rollBack(timedOut)
+	}
+	return Event{}
 }
 
 // resolveLimits turns percentages into pods. With 3 replicas at 25%, the surge

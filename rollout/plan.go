@@ -101,7 +101,7 @@ func Next(view View, key specs.Key, maxPods int, now specs.Now) Plan {
 		return Plan{}
 	}
 	plan := collect(view, record, now)
-	if len(plan.Steps) > 0 {
+	if len(plan.Steps) > 0 || IsHeld(view, record) {
 		return plan
 	}
 	room := max(maxPods-view.Count(specs.Pods), 0)

@@ -37,13 +37,20 @@ func Progress(obj specs.Object, revision int64) (message string, done bool, err 
 func deploymentProgress(d *appsv1.Deployment, revision int64) (message string, done bool, err error) {
 	waiting := fmt.Sprintf("Waiting for deployment %q rollout to finish: ", d.Name)
 	progress := findCondition(d, appsv1.DeploymentProgressing)
+	pull := findCondition(d, ImagesPulled)
 	switch s := d.Status; {
+	case findCondition(d, HeldReason) != nil && s.ObservedGeneration == d.Generation:
+		return "", false, fmt.Errorf("deployment %q is held. %s", d.Name, heldMessage)
 	case revision > 0 && revision != Revision(d):
 		return "", false, fmt.Errorf("desired revision (%d) is different from the running revision (%d)", revision, Revision(d))
 	case s.ObservedGeneration < d.Generation:
 		return "Waiting for deployment spec update to be observed...", false, nil
+	case findCondition(d, RolledBack) != nil:
+		return "", false, fmt.Errorf("deployment %q exceeded its progress deadline. %s", d.Name, findCondition(d, RolledBack).Message)
 	case progress != nil && progress.Reason == progressTimedOut.reason:
 		return "", false, fmt.Errorf("deployment %q exceeded its progress deadline", d.Name)
+	case pull != nil && pull.Status == corev1.ConditionFalse:
+		return waiting + "the old pods stay until the new images are on disk. " + pull.Message, false, nil
 	case s.UpdatedReplicas < *d.Spec.Replicas:
 		return waiting + fmt.Sprintf("%d out of %d new replicas have been updated...", s.UpdatedReplicas, *d.Spec.Replicas), false, nil
 	case stale(s) > 0:

@@ -60,19 +60,8 @@ func SameTemplate(a, b corev1.PodTemplateSpec) bool {
 }
 
 func (p *deploymentPass) createNewSet(size int64) error {
-	s := &set{ReplicaSet: specs.ReplicaSets.New().(*appsv1.ReplicaSet)}
 	name, hash := p.freeName()
-	s.Spec = appsv1.ReplicaSetSpec{Selector: p.d.Spec.Selector.DeepCopy(), Template: *p.d.Spec.Template.DeepCopy()}
-	s.Spec.Selector.MatchLabels = cloneForEdit(s.Spec.Selector.MatchLabels)
-	s.Spec.Selector.MatchLabels[hashLabel] = hash
-	s.Spec.Template.Labels = cloneForEdit(s.Spec.Template.Labels)
-	s.Spec.Template.Labels[hashLabel] = hash
-	s.ObjectMeta = metav1.ObjectMeta{
-		Name: name, Namespace: p.d.Namespace, Generation: 1, OwnerReferences: controlledBy(p.d),
-		Labels: maps.Clone(s.Spec.Template.Labels), Annotations: map[string]string{},
-	}
-	p.stamp(s, size)
-
+	s := p.makeSet(name, hash, p.d.Spec.Template, size)
 	var err error = specs.ValidateMetadata(s.ReplicaSet).ToAggregate()
 	// A set that its own Deployment would release at once would be made again without end.
 	if err == nil && specs.SelectsOn(p.d.Spec.Selector, hashLabel) {
@@ -87,12 +76,31 @@ func (p *deploymentPass) createNewSet(size int64) error {
 	return nil
 }
 
+func (p *deploymentPass) makeSet(name, hash string, template corev1.PodTemplateSpec, size int64) *set {
+	s := &set{ReplicaSet: specs.ReplicaSets.New().(*appsv1.ReplicaSet)}
+	s.Spec = appsv1.ReplicaSetSpec{Selector: p.d.Spec.Selector.DeepCopy(), Template: *template.DeepCopy()}
+	s.Spec.Selector.MatchLabels = cloneForEdit(s.Spec.Selector.MatchLabels)
+	s.Spec.Selector.MatchLabels[hashLabel] = hash
+	s.Spec.Template.Labels = cloneForEdit(s.Spec.Template.Labels)
+	s.Spec.Template.Labels[hashLabel] = hash
+	s.ObjectMeta = metav1.ObjectMeta{
+		Name: name, Namespace: p.d.Namespace, Generation: 1, OwnerReferences: controlledBy(p.d),
+		Labels: maps.Clone(s.Spec.Template.Labels), Annotations: map[string]string{},
+	}
+	p.stamp(s, size)
+	return s
+}
+
+func (p *deploymentPass) setName(hash string) string {
+	return p.d.Name[:min(len(p.d.Name), validation.DNS1123SubdomainMaxLength-1-len(hash))] + "-" + hash
+}
+
 // freeName names the new set, counting a collision for each name that another set has.
 func (p *deploymentPass) freeName() (name, hash string) {
 	for {
 		collisions := *cmp.Or(p.d.Status.CollisionCount, new(int32(0)))
 		hash = specs.TemplateHash(&p.d.Spec.Template, collisions)
-		name = p.d.Name[:min(len(p.d.Name), validation.DNS1123SubdomainMaxLength-1-len(hash))] + "-" + hash
+		name = p.setName(hash)
 		if _, taken := p.view.Get(specs.Key{Kind: specs.ReplicaSets, Namespace: p.d.Namespace, Name: name}); !taken {
 			return name, hash
 		}

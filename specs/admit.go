@@ -33,7 +33,7 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 		next.SetGeneration(old.GetGeneration() + 1)
 	}
 	// They have been given before. All that can change in a pod's spec is free of them.
-	if !specChanged && next.GetAnnotations()[RollOnConfigAnnotation] == old.GetAnnotations()[RollOnConfigAnnotation] || KindOf(next) == Pods {
+	if !specChanged && !optsDiffer(next, old) || KindOf(next) == Pods {
 		warnings = nil
 	}
 	return errs, warnings

@@ -54,8 +54,8 @@ func (n Now) Timestamp() metav1.Time { return Timestamp(n.Wall) }
 // Timestamp rounds a time down to what survives a trip through JSON.
 func Timestamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
 
-// Marks say when things happened to an object, without the wall clock. They are
-// stored beside the object and never leave the node. Times are values of Now.Elapsed.
+// Marks are what the node notes about an object, above all when things happened to it, without the
+// wall clock. They are stored beside the object and never leave the node. Times are values of Now.Elapsed.
 type Marks struct {
 	Sequence uint64        `json:"sequence"` // lower means created earlier
 	Created  time.Duration `json:"created"`
@@ -64,6 +64,21 @@ type Marks struct {
 	Progressed time.Duration `json:"progressed,omitempty"`
 	// Admitted, on a claim, is the Sequence of the youngest pod that may mount it.
 	Admitted uint64 `json:"admitted,omitempty"`
+
+	// Completed is the last of a Deployment's sets to have completed, and Pulling the one whose images it last asked for.
+	Completed string `json:"completed,omitempty"`
+	Pulling   string `json:"pulling,omitempty"`
+	// RolledBack is the generation of a Deployment that an automatic rollback made.
+	RolledBack int64 `json:"rolledBack,omitempty"`
+
+	// Filed is a digest of the manifest that the manifest folder last had for the object.
+	Filed string `json:"filed,omitempty"`
+	// Followed says that nobody has applied the object by hand since, so that it goes when that manifest does.
+	Followed bool `json:"followed,omitempty"`
+
+	// Recovered marks a pod that was rebuilt from its containers, and Held a workload that waits to be applied again.
+	Recovered bool `json:"recovered,omitempty"`
+	Held      bool `json:"held,omitempty"`
 }
 
 // Record is an object with its marks.

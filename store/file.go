@@ -4,15 +4,19 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"berth/specs"
 )
@@ -36,6 +40,8 @@ var (
 	ErrLocked = errors.New("another process has it open")
 	// ErrNewerFormat is returned by Open for a file that a later release wrote. The file is left untouched.
 	ErrNewerFormat = errors.New("it was written by a later release of berth")
+
+	errDamaged = errors.New("it is damaged")
 )
 
 // versionReserve is how many versions may be handed out, to diagnostic objects,
@@ -55,21 +61,47 @@ type entry struct {
 }
 
 func (s *Store) load(path string) error {
-	// The shortest timeout makes one attempt at the lock; none would wait for ever.
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Nanosecond})
-	if errors.Is(err, bolterrors.ErrTimeout) {
+	var file *os.File
+	err := guarded(func() (err error) {
+		// The shortest timeout makes one attempt at the lock; none would wait for ever.
+		s.db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Nanosecond, OpenFile: func(name string, flag int, mode fs.FileMode) (_ *os.File, err error) {
+			file, err = os.OpenFile(name, flag, mode)
+			return file, err
+		}})
+		if err != nil {
+			return err
+		}
+		return s.db.View(s.read)
+	})
+	errno, fromHost := errors.AsType[syscall.Errno](err)
+	switch {
+	case err == nil:
+		err = syncFolder(filepath.Dir(path))
+	case errors.Is(err, bolterrors.ErrTimeout):
 		err = ErrLocked
+	case !errors.Is(err, ErrNewerFormat) && (!fromHost || errno == syscall.EIO):
+		err = fmt.Errorf("%w: %w", errDamaged, err)
 	}
 	if err == nil {
-		s.db = db
-		if err = errors.Join(db.View(s.read), syncFolder(filepath.Dir(path))); err != nil {
-			_ = db.Close() // nothing was written
+		return nil
+	}
+	if s.db != nil {
+		_ = s.db.Close() // nothing was written
+	} else if file != nil {
+		_ = file.Close() // after a panic, bbolt has not
+	}
+	return fmt.Errorf("opening the store %s: %w", path, err)
+}
+
+// guarded turns what bbolt does on a damaged page, a panic or a fault in its mapping, into an error.
+func guarded(work func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
 		}
-	}
-	if err != nil {
-		return fmt.Errorf("opening the store %s: %w", path, err)
-	}
-	return nil
+	}()
+	return work()
 }
 
 // syncFolder makes a new file's name as durable as its content.
@@ -85,10 +117,12 @@ func (s *Store) read(tx *bbolt.Tx) error {
 	s.meta.VersionCeiling = 1 // to clients, the version 0 means "any"
 	metas := tx.Bucket(metaBucket)
 	if metas == nil {
-		return nil
+		return tx.ForEach(func([]byte, *bbolt.Bucket) error { return errors.New("it has no format") })
 	}
-	if found := string(metas.Get(formatKey)); found != strconv.Itoa(format) {
-		return fmt.Errorf("%w: it has format %q, and this release reads format %d", ErrNewerFormat, found, format)
+	if found, err := strconv.Atoi(string(metas.Get(formatKey))); err != nil || found < format {
+		return errors.New("its format is unreadable")
+	} else if found > format {
+		return fmt.Errorf("%w: it has format %d, and this release reads format %d", ErrNewerFormat, found, format)
 	}
 	if err := json.Unmarshal(metas.Get(stateKey), &s.meta); err != nil {
 		return err
@@ -96,12 +130,17 @@ func (s *Store) read(tx *bbolt.Tx) error {
 	return tx.Bucket(objectsBucket).ForEach(func(key, value []byte) error {
 		resource, _, _ := strings.Cut(string(key), "/")
 		kind, ok := specs.KindNamed(resource)
-		if !ok {
+		if !ok && (!json.Valid(value) || len(validation.IsDNS1123Label(resource)) > 0) {
+			return fmt.Errorf("it holds %q", key)
+		} else if !ok {
 			return fmt.Errorf("%w: it holds %s", ErrNewerFormat, resource)
 		}
 		stored := entry{Object: kind.New()}
 		if err := json.Unmarshal(value, &stored); err != nil {
 			return fmt.Errorf("%s: %w", key, err)
+		}
+		if specs.KeyOf(stored.Object).String() != string(key) {
+			return fmt.Errorf("%q holds another object", key)
 		}
 		s.objects.put(specs.Record{Object: stored.Object, Marks: stored.Marks})
 		return nil

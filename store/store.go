@@ -6,9 +6,13 @@
 package store
 
 import (
+	"errors"
+	"io/fs"
 	"maps"
+	"os"
 	"strconv"
 	"sync"
+	"syscall"
 
 	"go.etcd.io/bbolt"
 
@@ -17,8 +21,12 @@ import (
 
 // Store is the node's objects. It is safe for concurrent use.
 type Store struct {
-	db    *bbolt.DB
-	clock clock
+	// Mishap tells what Open had to do about a file that was damaged or lost, if anything.
+	Mishap string
+
+	desired chan struct{} // wakes KeepCopy
+	db      *bbolt.DB
+	clock   clock
 
 	// writing is held for a whole transaction, the wait for the disk included.
 	// It is a channel so that tests on a fake clock count a waiter as blocked.
@@ -33,9 +41,30 @@ type Store struct {
 	journal journal
 }
 
-// Open opens the store in a file, creating it if need be.
+// Open opens the store in a file, creating it if need be. If the file
+// is damaged or lost, its copy takes over where there is one, and Mishap says so.
 func Open(path string, boot Boot) (*Store, error) {
-	s := &Store{writing: make(chan struct{}, 1), unsaved: map[specs.Key]bool{}, objects: newTable()}
+	var damage error
+	if info, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) && (err != nil || info.Size() > 0) {
+		s, err := open(path, boot)
+		if !errors.Is(err, errDamaged) {
+			return s, err
+		}
+		damage = err
+	}
+	mishap, err := fallBack(path, damage)
+	if err != nil {
+		return nil, errors.Join(damage, err)
+	}
+	s, err := open(path, boot)
+	if err == nil {
+		s.Mishap = mishap
+	}
+	return s, err
+}
+
+func open(path string, boot Boot) (*Store, error) {
+	s := &Store{writing: make(chan struct{}, 1), desired: make(chan struct{}, 1), unsaved: map[specs.Key]bool{}, objects: newTable()}
 	if err := s.load(path); err != nil {
 		return nil, err
 	}
@@ -94,7 +123,11 @@ func (s *Store) Update(work func(*Tx) error) error {
 		return err
 	}
 	if tx.durable || tx.version > s.meta.VersionCeiling {
-		if err := s.save(tx); err != nil {
+		err := s.save(tx)
+		for errors.Is(err, syscall.ENOSPC) && tx.urgent && s.SpendReserve() {
+			err = s.save(tx)
+		}
+		if err != nil {
 			return err
 		}
 	} else {
@@ -104,6 +137,9 @@ func (s *Store) Update(work func(*Tx) error) error {
 	}
 	s.meta.Sequence = tx.sequence
 	s.publish(tx)
+	if tx.desire && len(s.desired) == 0 {
+		s.desired <- struct{}{}
+	}
 	return nil
 }
 

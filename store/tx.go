@@ -24,6 +24,8 @@ type Tx struct {
 	version  uint64
 	sequence uint64
 	durable  bool
+	desire   bool // see isDesire
+	urgent   bool // see UseReserve
 }
 
 func (s *Store) begin() *Tx {
@@ -123,6 +125,7 @@ func (tx *Tx) note(key specs.Key, after specs.Object) {
 	tx.touched[key] = len(tx.changes)
 	tx.changes = append(tx.changes, Change{Key: key, Version: tx.version, Before: before.Object, After: after})
 	tx.durable = tx.durable || !key.Kind.Diagnostic
+	tx.desire = tx.desire || !key.Kind.Diagnostic && isDesire(before.Object, after)
 }
 
 // Changes returns every change so far, in order.
@@ -160,5 +163,5 @@ func (tx *Tx) SetSetting(name, value string) {
 	settings := map[string]string{}
 	maps.Copy(settings, tx.settings)
 	settings[name] = value
-	tx.settings, tx.durable = settings, true
+	tx.settings, tx.durable, tx.desire = settings, true, true
 }

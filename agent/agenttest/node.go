@@ -75,7 +75,7 @@ func (n *Node) Start(listener net.Listener) (err error) {
 	if err := os.MkdirAll(run, 0o700); err != nil {
 		return err
 	}
-	a := agent.New(agent.Parts{
+	a, err := agent.New(agent.Parts{
 		Store: n.Store, MaxPods: n.MaxPods, ServicesFile: filepath.Join(run, "services.json"),
 		Traffic: traffic.Parts{Kernel: n.Kernel, Hosts: n.Sandboxes, Drain: traffic.DefaultDrain},
 		Parts: pod.Parts{
@@ -83,6 +83,9 @@ func (n *Node) Start(listener net.Listener) (err error) {
 			Host: inputs.Host{Name: "node", Capacity: corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("1Gi")}},
 		},
 	})
+	if err != nil {
+		return err
+	}
 	n.server = &http.Server{Handler: api.New(api.Parts{
 		Store: n.Store, Runtime: n.Runtime, Logs: n.Logs(), MaxPods: n.MaxPods, Version: "test", ImagesChanged: a.ImagesChanged,
 		ServiceRange: network.DefaultServices, Obstacles: a.Obstacles,

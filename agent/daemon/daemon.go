@@ -100,7 +100,10 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		return err
 	}
 
-	node := agent.New(parts)
+	node, err := agent.New(parts)
+	if err != nil {
+		return err
+	}
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, stop := context.WithCancel(ctx)

@@ -67,7 +67,7 @@ func (w *worker) imageReady(ctx context.Context, s *slot) bool {
 			i.pulled, justPulled = nil, true
 		default: // an import may still end the wait
 		}
-	} else if keyring, _ := w.keyring(); !slices.Equal(keyring, i.keyring) {
+	} else if keyring, _ := w.keyring(w.pod); !slices.Equal(keyring, i.keyring) {
 		i.failures.reset()
 	}
 	image, err := w.runtime.Image(ctx, named.String())
@@ -123,7 +123,7 @@ func (w *worker) showPullFailure(s *slot) {
 }
 
 func (w *worker) startPull(ctx context.Context, s *slot, name string) {
-	keyring, complaints := w.keyring()
+	keyring, complaints := w.keyring(w.pod)
 	if len(complaints) > 0 {
 		w.warn("FailedToRetrieveImagePullSecret", "Pulling without some of the pod's imagePullSecrets: "+strings.Join(complaints, "; "))
 	}
@@ -138,9 +138,9 @@ func (w *worker) startPull(ctx context.Context, s *slot, name string) {
 }
 
 // keyring reads a pod's imagePullSecrets. The pull is tried without those that are missing or broken.
-func (w *worker) keyring() (keyring registry.Keyring, complaints []string) {
-	for _, key := range specs.PullSecretsOf(w.pod) {
-		record, ok := w.node.Get(key)
+func (m *Manager) keyring(pod *corev1.Pod) (keyring registry.Keyring, complaints []string) {
+	for _, key := range specs.PullSecretsOf(pod) {
+		record, ok := m.node.Get(key)
 		if !ok {
 			complaints = append(complaints, fmt.Sprintf("secret %q not found", key.Name))
 			continue

@@ -25,6 +25,8 @@ type Node interface {
 	Pods() []specs.Record
 	// Recover stores a pod that was rebuilt from its containers.
 	Recover(context.Context, *corev1.Pod) error
+	// Accounted is called once every container has a pod, and before any is started or stopped. exists says which pods have some.
+	Accounted(exists func(types.UID) bool) error
 	// Relabel stores an edit of a pod's labels before it returns.
 	Relabel(*corev1.Pod, LabelEdit) error
 	// Report and Event return at once. A report replaces an earlier one that is still waiting.
@@ -75,6 +77,9 @@ type Manager struct {
 	mu      sync.Mutex
 	workers map[types.UID]*worker
 	found   map[types.UID][]string // container IDs from the last survey
+	// See imageNews.
+	images        context.Context
+	imagesChanged context.CancelFunc
 }
 
 // NewManager returns a manager with no pods.
@@ -130,9 +135,6 @@ func (m *Manager) Poke(uid types.UID) {
 		w.poke()
 	}
 }
-
-// ImagesChanged has the pods that wait for an image look again, as after an import.
-func (m *Manager) ImagesChanged() { m.pokeAll() }
 
 func (m *Manager) pokeAll() {
 	m.mu.Lock()

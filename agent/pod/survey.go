@@ -11,7 +11,6 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 const (
@@ -104,29 +103,33 @@ func (m *Manager) survey(ctx context.Context) error {
 	}
 	m.distribute(found)
 
-	recorded := sets.New[types.UID]()
+	generations := map[types.UID]int64{} // of the pods that have a record
 	for _, record := range m.node.Pods() {
-		recorded.Insert(record.Object.GetUID())
+		generations[record.Object.GetUID()] = record.Object.GetGeneration()
 	}
 	errs := []error{sandboxErr, logsErr, diskErr, memoryErr}
 	for _, c := range containers {
-		if uid := podOfID(c.ID); c.Note != nil && !recorded.Has(uid) {
+		uid := podOfID(c.ID)
+		if generation, recorded := generations[uid]; c.Note != nil && (!recorded || c.Note.Pod.Generation > generation) {
 			recovered, err := m.takeIn(ctx, c.ID)
 			if errors.Is(err, ErrAway) {
 				return err
 			}
 			if errs = append(errs, err); recovered {
-				recorded.Insert(uid)
+				generations[uid] = c.Note.Pod.Generation
 			}
 		}
 	}
 	if !m.isSurveyed() {
+		if err := m.node.Accounted(func(uid types.UID) bool { return len(found[uid]) > 0 }); err != nil {
+			return err
+		}
 		close(m.surveyed)
 		m.distribute(found) // those that looked too early were not allowed to
 	}
 
 	for _, uid := range slices.Concat(sandboxes, logs, onDisk, inMemory) {
-		if !recorded.Has(uid) && len(found[uid]) == 0 {
+		if _, recorded := generations[uid]; !recorded && len(found[uid]) == 0 {
 			errs = append(errs, m.sandboxes.Remove(uid), m.volumes.Remove(uid), m.logs.remove(uid))
 		}
 	}
@@ -142,7 +145,7 @@ func (m *Manager) distribute(found map[types.UID][]string) {
 	}
 }
 
-// takeIn deals with a container whose pod has no record. One that has run is
+// takeIn deals with a container whose pod has no record, or an outdated one. One that has run is
 // never removed: its pod comes back without an owner, for a workload to adopt.
 func (m *Manager) takeIn(ctx context.Context, id string) (recovered bool, err error) {
 	// A record goes only after its containers. So if this one is still there, its pod did not just end.

@@ -1,0 +1,148 @@
+package rollout
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth/specs"
+	"berth/specs/kruise"
+)
+
+// These rules are for a store that knows less than the containers do: one that was lost, or
+// replaced by an earlier state. Its workloads are held, the pods that it lacks are recovered, and then Verify has its say.
+
+// IsHeld reports whether an object, or the workload that controls it, is to be left as it is until it is applied again.
+func IsHeld(view View, record specs.Record) bool {
+	if key, _, owned := specs.OwnerOf(record.Object); owned && !record.Held {
+		record, _ = view.Get(key)
+	}
+	return record.Held && record.Object.GetDeletionTimestamp() == nil
+}
+
+func topWorkloads(view View) (all []specs.Record) {
+	for _, kind := range specs.Kinds() {
+		if kind.IsWorkload() {
+			all = append(all, view.List(kind, "")...)
+		}
+	}
+	return slices.DeleteFunc(all, func(r specs.Record) bool { return metav1.GetControllerOfNoCopy(r.Object) != nil })
+}
+
+func held(record specs.Record, held bool) Step {
+	record.Object, record.Held = specs.Copy(record.Object), held
+	return Step{Verb: Update, Record: record}
+}
+
+// HoldAll plans a hold on every workload.
+func HoldAll(view View) (steps []Step) {
+	for _, record := range topWorkloads(view) {
+		steps = append(steps, held(record, true))
+	}
+	return steps
+}
+
+// Verify squares the held workloads with the pods that exist, and releases them. If cautious, it
+// keeps holding those whose pods show that they have changed since: they have another revision, or are too many.
+// Each step that keeps a hold has an event for its own object.
+func Verify(view View, exists func(pod types.UID) bool, cautious bool) (steps []Step) {
+	for _, record := range topWorkloads(view) {
+		if !record.Held {
+			continue
+		}
+		w, _ := specs.WorkloadOf(record.Object)
+		found := recoveredFor(view, record.Object)
+		owners, count := []specs.Record{record}, len(found)
+		if specs.KindOf(record.Object) == specs.Deployments {
+			owners = view.Owned(record.Object.GetUID())
+		}
+		for _, owner := range owners {
+			living := len(recoveredFor(view, owner.Object))
+			for _, pod := range podsIn(view.Owned(owner.Object.GetUID())) {
+				if !exists(pod.UID) {
+					steps = append(steps, Step{Verb: Remove, Record: specs.Record{Object: pod.Pod}})
+				} else if pod.DeletionTimestamp == nil && !specs.IsTerminal(pod.Pod) {
+					living, count = living+1, count+1
+				}
+			}
+			if s, ok := owner.Object.(*appsv1.ReplicaSet); ok && s != record.Object && int(*s.Spec.Replicas) != living {
+				s = s.DeepCopy()
+				s.Spec.Replicas, s.Generation = new(int32(living)), s.Generation+1
+				steps = append(steps, Step{Verb: Update, Record: specs.Record{Object: s, Marks: owner.Marks}})
+			}
+		}
+		behind := len(found) > 0 && count > int(*w.Replicas) || slices.ContainsFunc(found, func(pod Pod) bool { return !isOfPresentRevision(pod, record.Object) })
+		step := held(record, behind && cautious)
+		if step.Record.Held {
+			step.Event = Event{Warning: true, Reason: HeldReason, Message: heldMessage}
+			showHold(step.Record.Object)
+		}
+		steps = append(steps, step)
+	}
+	return steps
+}
+
+// HeldReason is that of the event on a workload that is held, and the type of a Deployment's condition.
+const HeldReason = "Held"
+
+const heldMessage = "The store's copy is older than its running pods, so they are left as they are; apply it again"
+
+func showHold(obj specs.Object) {
+	if d, ok := obj.(*appsv1.Deployment); ok && findCondition(d, HeldReason) == nil {
+		d.Status.Conditions = append(d.Status.Conditions, appsv1.DeploymentCondition{Type: HeldReason, Status: corev1.ConditionTrue, Reason: "StoreBehind", Message: heldMessage})
+	}
+}
+
+// recoveredFor returns the living pods that were rebuilt from their containers, have no owner yet, and match a workload's selector.
+func recoveredFor(view View, workload specs.Object) []Pod {
+	w, _ := specs.WorkloadOf(workload)
+	return slices.DeleteFunc(podsIn(view.Ownerless(specs.Pods, workload.GetNamespace())), func(pod Pod) bool {
+		return !pod.Recovered || pod.DeletionTimestamp != nil || specs.IsTerminal(pod.Pod) || !w.LabelSelector().Matches(labels.Set(pod.Labels))
+	})
+}
+
+func presentHash(d *appsv1.Deployment) string {
+	var collisions int32
+	if d.Status.CollisionCount != nil {
+		collisions = *d.Status.CollisionCount
+	}
+	return specs.TemplateHash(&d.Spec.Template, collisions)
+}
+
+func isOfPresentRevision(pod Pod, workload specs.Object) bool {
+	switch workload := workload.(type) {
+	case *appsv1.Deployment:
+		return pod.Labels[hashLabel] == presentHash(workload)
+	case *kruise.CloneSet:
+		return pod.Labels[appsv1.ControllerRevisionHashLabelKey] == workload.Status.UpdateRevision
+	}
+	w, _ := specs.WorkloadOf(workload)
+	return slices.EqualFunc(pod.Spec.Containers, w.Template.Spec.Containers, func(a, b corev1.Container) bool { return a.Image == b.Image })
+}
+
+// shelter makes a set for each unknown revision among the recovered pods, and reports whether there
+// was one. They are then rolled over like any old pods, where they would otherwise run on for ever.
+func (p *deploymentPass) shelter() (made bool) {
+	byHash := map[string][]Pod{}
+	for _, pod := range recoveredFor(p.view, p.d) {
+		byHash[pod.Labels[hashLabel]] = append(byHash[pod.Labels[hashLabel]], pod)
+	}
+	for _, hash := range slices.Sorted(maps.Keys(byHash)) {
+		name, sample := p.setName(hash), byHash[hash][0]
+		_, taken := p.view.Get(specs.ReplicaSets.Key(p.d.Namespace, name))
+		if taken || hash == presentHash(p.d) || sample.GenerateName != name+"-" { // the last is another Deployment's, or nobody's
+			continue
+		}
+		template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: sample.Labels, Annotations: sample.Annotations}, Spec: sample.Spec}
+		s := p.makeSet(name, hash, template, int64(len(byHash[hash])))
+		p.add(Create, specs.Record{Object: s.ReplicaSet}, Event{Reason: "Recovered", Message: fmt.Sprintf("Rebuilt replica set %s from its running pods", name)})
+		made = true
+	}
+	return made
+}

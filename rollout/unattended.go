@@ -1,0 +1,115 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/specs"
+)
+
+// These rules are for nodes that nobody watches. Kubernetes has none of them, so a Deployment asks for each by an annotation.
+
+// The conditions that they add to a Deployment.
+const (
+	RolledBack   appsv1.DeploymentConditionType = "RolledBack"
+	ImagesPulled appsv1.DeploymentConditionType = "ImagesPulled"
+)
+
+var (
+	pullBegun  = verdict{corev1.ConditionFalse, "Pulling"}
+	pullFailed = verdict{corev1.ConditionFalse, "ErrImagePull"}
+	pullDone   = verdict{corev1.ConditionTrue, "Pulled"}
+)
+
+// noteCompletion remembers the revision to go back to. One with no replicas has proved nothing.
+func (p *deploymentPass) noteCompletion() {
+	if p.newSet != nil && p.replicas > 0 && p.isComplete(p.d.Status) {
+		p.marks.Completed = p.newSet.Name
+	}
+}
+
+// rollBack answers a deadline that has just passed. It happens once: the revision that it goes to has nowhere to go back to.
+func (p *deploymentPass) rollBack(timedOut Event) Event {
+	i := slices.IndexFunc(p.oldSets(), func(s *set) bool { return s.Name == p.marks.Completed })
+	if p.d.Annotations[specs.AutoRollbackAnnotation] != "true" || i < 0 {
+		return timedOut
+	}
+	good := p.oldSets()[i]
+	undone, err := Undo(p.d, Release{Revision: Revision(good), Template: good.Spec.Template})
+	if err != nil { // only a ConfigMap or a Secret has changed, and those have no history
+		return timedOut
+	}
+	message := fmt.Sprintf("Rolled back to revision %d: %s", Revision(good), timedOut.Message) + p.trouble()
+	p.d.Spec.Template = undone.(*appsv1.Deployment).Spec.Template
+	p.d.Generation++
+	p.marks.RolledBack = p.d.Generation
+	p.setCondition(RolledBack, verdict{corev1.ConditionTrue, progressTimedOut.reason}, message)
+	return Event{Warning: true, Reason: string(RolledBack), Message: message}
+}
+
+// trouble says what is wrong with the new revision, whose pods are about to go.
+func (p *deploymentPass) trouble() string {
+	if c := p.condition(ImagesPulled); c != nil && c.Status == corev1.ConditionFalse {
+		return " " + c.Message
+	}
+	if p.newSet == nil {
+		return ""
+	}
+	for _, pod := range podsIn(p.view.Owned(p.newSet.UID)) {
+		if !specs.IsReady(pod.Pod) {
+			return fmt.Sprintf(" Pod %s is not ready (%s).", pod.Name, specs.PodSummary(pod.Pod))
+		}
+	}
+	return ""
+}
+
+// awaitImages reports whether the old pods must stay because the new images are not known to be on disk.
+// The agent pulls while the condition ImagesPulled is false, and answers with NotePull.
+func (p *deploymentPass) awaitImages() (waiting bool, err error) {
+	if p.d.Annotations[specs.PullFirstAnnotation] != "true" || len(live(p.oldSets())) == 0 {
+		p.removeCondition(ImagesPulled)
+		return false, nil
+	}
+	if p.newSet == nil {
+		if err := p.createNewSet(0); err != nil {
+			return true, err
+		}
+	}
+	if p.marks.Pulling != p.newSet.Name || p.condition(ImagesPulled) == nil {
+		var images []string
+		for c := range specs.AllContainers(&p.d.Spec.Template.Spec) {
+			images = append(images, c.Image)
+		}
+		p.marks.Pulling = p.newSet.Name
+		p.removeCondition(ImagesPulled)
+		p.setCondition(ImagesPulled, pullBegun, "Pulling "+strings.Join(slices.Compact(images), ", "))
+		p.setProgress(progressUpdated, fmt.Sprintf("ReplicaSet %q is progressing.", p.newSet.Name))
+	}
+	return p.condition(ImagesPulled).Status != corev1.ConditionTrue, nil
+}
+
+// AwaitedImages returns the set whose images a Deployment waits for, if there is one.
+func AwaitedImages(record specs.Record) (set specs.Key, waiting bool) {
+	d := record.Object.(*appsv1.Deployment)
+	c := findCondition(d, ImagesPulled)
+	return specs.ReplicaSets.Key(d.Namespace, record.Pulling), c != nil && c.Status == corev1.ConditionFalse
+}
+
+// NotePull plans to tell a Deployment how the pull of a set's images went. Only a success is progress.
+func NotePull(record specs.Record, set specs.Key, failure error, now specs.Now) []Step {
+	if awaited, waiting := AwaitedImages(record); !waiting || awaited != set {
+		return nil
+	}
+	p := &deploymentPass{now: now, d: record.Object.(*appsv1.Deployment).DeepCopy(), marks: record.Marks}
+	if failure == nil {
+		p.setCondition(ImagesPulled, pullDone, "The new images are on disk.")
+		p.setProgress(progressUpdated, fmt.Sprintf("ReplicaSet %q is progressing.", set.Name))
+	} else if p.setCondition(ImagesPulled, pullFailed, failure.Error()) == nil {
+		return nil
+	}
+	return []Step{{Verb: Update, Record: specs.Record{Object: p.d, Marks: p.marks}}}
+}

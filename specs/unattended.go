@@ -1,0 +1,53 @@
+package specs
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Annotations that a Deployment sets to "true".
+const (
+	// AutoRollbackAnnotation has it go back to the last revision that completed when its progress deadline passes.
+	AutoRollbackAnnotation = "berth/auto-rollback"
+	// PullFirstAnnotation keeps its old pods until the new images are on disk.
+	PullFirstAnnotation = "berth/pull-first"
+)
+
+// unattendedWarnings says where those annotations will not do what they promise.
+func unattendedWarnings(obj Object) (warnings []string) {
+	d, isDeployment := obj.(*appsv1.Deployment)
+	w, isWorkload := WorkloadOf(obj)
+	for _, name := range []string{AutoRollbackAnnotation, PullFirstAnnotation} {
+		switch value, given := obj.GetAnnotations()[name]; {
+		case !given && isWorkload && w.Template.Annotations[name] != "":
+			warnings = append(warnings, "the annotation "+name+" has no effect in the template; move it to the Deployment's own metadata")
+		case !given || value == "false":
+		case value != "true":
+			warnings = append(warnings, fmt.Sprintf(`the annotation %s has no effect: it is %q, not "true"`, name, value))
+		case !isDeployment:
+			warnings = append(warnings, "the annotation "+name+" has no effect: it is for Deployments")
+		}
+	}
+	if !isDeployment || d.Annotations[AutoRollbackAnnotation] != "true" {
+		return warnings
+	}
+	if *d.Spec.ProgressDeadlineSeconds == math.MaxInt32 {
+		warnings = append(warnings, "the annotation "+AutoRollbackAnnotation+" has no effect without a progress deadline")
+	}
+	if d.Spec.MinReadySeconds == 0 && !slices.ContainsFunc(d.Spec.Template.Spec.Containers, func(c corev1.Container) bool { return c.ReadinessProbe != nil }) {
+		warnings = append(warnings, "with neither a readiness probe nor minReadySeconds, a release that crashes counts as completed, and "+
+			AutoRollbackAnnotation+" will not undo it")
+	}
+	return warnings
+}
+
+// optsDiffer reports whether two objects differ in the annotations that opt in to what Kubernetes lacks.
+func optsDiffer(a, b Object) bool {
+	return slices.ContainsFunc([]string{RollOnConfigAnnotation, AutoRollbackAnnotation, PullFirstAnnotation}, func(name string) bool {
+		return a.GetAnnotations()[name] != b.GetAnnotations()[name]
+	})
+}
