@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"regexp"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -24,17 +25,31 @@ func (n *Network) Attach(namespace string) (netip.Addr, error) {
 	}
 	defer func() { _ = ns.Close() }()
 
+	n.links.RLock()
+	defer n.links.RUnlock()
 	ip, hostEnd, err := n.addVeth(ns)
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	if err := errors.Join(netlink.LinkSetMasterByIndex(hostEnd, n.bridge), netlink.LinkSetUp(hostEnd)); err != nil {
+	if err := n.plugIn(hostEnd); err != nil {
 		return netip.Addr{}, fmt.Errorf("adding a port to %s: %w", bridgeName, err)
 	}
 	if err := n.configureInside(ns, ip); err != nil {
 		return netip.Addr{}, fmt.Errorf("giving the pod its address: %w", err)
 	}
 	return ip, nil
+}
+
+// plugIn makes a pod's link a port of the bridge. Hairpin mode lets a pod reach itself through a Service.
+func (n *Network) plugIn(hostEnd netlink.Link) error {
+	_, err := enforce(withoutIPv6(hostEnd.Attrs().Name)) // for any time that it has no bridge
+	return errors.Join(err, netlink.LinkSetMasterByIndex(hostEnd, n.bridge), netlink.LinkSetHairpin(hostEnd, true), netlink.LinkSetUp(hostEnd))
+}
+
+var podLinkName = regexp.MustCompile(`^berth[0-9a-f]{8}$`)
+
+func isPodLink(link netlink.Link) bool {
+	return link.Type() == "veth" && podLinkName.MatchString(link.Attrs().Name)
 }
 
 // addVeth takes the next free address. It goes round the range, so that an address rests before it is reused.

@@ -1,8 +1,14 @@
 package network
 
 import (
+	"errors"
+	"fmt"
+	"math"
 	"net/netip"
+	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Protocol is what a Forward carries.
@@ -13,6 +19,8 @@ const (
 	TCP Protocol = "TCP"
 	UDP Protocol = "UDP"
 )
+
+var protocolNumbers = map[Protocol]uint8{TCP: unix.IPPROTO_TCP, UDP: unix.IPPROTO_UDP}
 
 // Front is where clients reach a Forward.
 type Front struct {
@@ -29,4 +37,93 @@ type Forward struct {
 	Fronts    []Front
 	Endpoints []netip.AddrPort // with none, clients are refused at once
 	Affinity  time.Duration    // how long an idle client stays with its endpoint; 0 for no affinity
+}
+
+// door is a front as a packet shows it. Its address is 0.0.0.0 for every address of the host.
+type door struct {
+	protocol uint8
+	at       netip.AddrPort
+}
+
+func (d door) String() string {
+	if d.at.Addr().IsUnspecified() {
+		return fmt.Sprintf("port %d of the host", d.at.Port())
+	}
+	return d.at.String()
+}
+
+// everyAddress stands for the zero Addr in a door.
+var everyAddress = netip.IPv4Unspecified()
+
+func orEveryAddress(address netip.Addr) netip.Addr {
+	if !address.IsValid() || address.Unmap().IsUnspecified() {
+		return everyAddress
+	}
+	return address.Unmap()
+}
+
+// target is what lies behind a door.
+type target struct {
+	endpoints  []netip.AddrPort // sorted
+	affinity   uint32           // in seconds
+	restricted bool             // to sources, of which there may be none
+	sources    []netip.Prefix
+}
+
+func (t target) has(endpoint netip.AddrPort) bool {
+	_, found := slices.BinarySearchFunc(t.endpoints, endpoint, netip.AddrPort.Compare)
+	return found
+}
+
+func (t target) admits(client netip.Addr) bool {
+	return !t.restricted || slices.ContainsFunc(t.sources, func(p netip.Prefix) bool { return p.Contains(client) })
+}
+
+// targets checks a forward and returns its doors. They share no memory with it.
+func (f *Forward) targets() (map[door]target, error) {
+	protocol, known := protocolNumbers[f.Protocol]
+	if !known {
+		return nil, fmt.Errorf("the protocol %q is neither TCP nor UDP", f.Protocol)
+	}
+	if f.Affinity < 0 || f.Affinity > math.MaxInt32*time.Second {
+		return nil, fmt.Errorf("the affinity %s is out of range", f.Affinity)
+	}
+	shared := target{affinity: uint32((f.Affinity + time.Second - 1) / time.Second)}
+	for _, endpoint := range f.Endpoints {
+		// An endpoint on loopback would open it to every client.
+		address := endpoint.Addr().Unmap()
+		if !address.Is4() || address.IsLoopback() || address.IsUnspecified() || endpoint.Port() == 0 {
+			return nil, fmt.Errorf("the endpoint %s needs a port and an IPv4 address that is not loopback", endpoint)
+		}
+		shared.endpoints = append(shared.endpoints, netip.AddrPortFrom(address, endpoint.Port()))
+	}
+	slices.SortFunc(shared.endpoints, netip.AddrPort.Compare)
+	if shared.endpoints = slices.Compact(shared.endpoints); len(shared.endpoints) > maxEndpoints {
+		return nil, fmt.Errorf("it has %d endpoints, and the most is %d", len(shared.endpoints), maxEndpoints)
+	}
+
+	targets := make(map[door]target, len(f.Fronts))
+	for _, front := range f.Fronts {
+		at := netip.AddrPortFrom(orEveryAddress(front.Address), front.Port)
+		if !at.Addr().Is4() || front.Port == 0 {
+			return nil, fmt.Errorf("the front %s needs a port and an IPv4 address", at)
+		}
+		t := shared
+		t.restricted = len(front.Sources) > 0
+		for _, source := range front.Sources {
+			switch {
+			case !source.IsValid():
+				return nil, errors.New("one of its source ranges is not valid")
+			case !source.Addr().Is4(): // no client here is in it
+			case source.Bits() == 0:
+				t.restricted = false
+			default:
+				t.sources = append(t.sources, source.Masked())
+			}
+		}
+		if _, twice := targets[door{protocol, at}]; !twice {
+			targets[door{protocol, at}] = t
+		}
+	}
+	return targets, nil
 }

@@ -1,74 +1,91 @@
 // Package network connects pods: a bridge on the host, a veth pair for each
-// pod, and one nftables table for their traffic to the outside.
+// pod, and one nftables table for Services and for traffic to the outside.
 //
 // All of its state is in the kernel, so it works on while the agent is away.
 package network
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
+	"slices"
 	"sync"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 )
 
-const bridgeName = "berth0"
+// DefaultServices is the range of ClusterIPs unless another is given.
+var DefaultServices = netip.MustParsePrefix("10.88.0.0/16")
 
-// Network is the node's pod network.
+// Options are the node's address ranges. The zero Services means DefaultServices.
+type Options struct{ Pods, Services netip.Prefix }
+
+// Network is the node's pod network. Its methods may be called at the same time.
 type Network struct {
-	pods    netip.Prefix
-	gateway netip.Addr
-	bridge  int // its link index
+	pods     netip.Prefix
+	services netip.Prefix // zero after Setup
+	gateway  netip.Addr
+	table    *table
 
-	mu   sync.Mutex
-	last netip.Addr // the address that was given out last
+	links  sync.RWMutex // held to mend the bridge, and shared to add a port
+	bridge int          // its link index
+
+	mu      sync.Mutex
+	last    netip.Addr // the address that was given out last
+	trouble error      // what Keep could not mend in its last round
 }
 
 // Setup makes the bridge and its rules for a range of pod addresses, or takes over those that are there.
+// It reserves no range for Services.
 func Setup(pods netip.Prefix) (*Network, error) {
-	if !pods.Addr().Is4() || pods.Bits() < 8 || pods.Bits() > 29 || pods != pods.Masked() {
-		return nil, fmt.Errorf("the pod range %s must be an IPv4 network with a prefix from /8 to /29, such as 10.87.0.0/16", pods)
+	if err := checkRange("pod", pods, "10.87.0.0/16"); err != nil {
+		return nil, err
 	}
-	n := &Network{pods: pods, gateway: pods.Addr().Next()}
-	n.last = n.gateway
-	if err := n.setupBridge(); err != nil {
-		return nil, fmt.Errorf("setting up the bridge %s: %w", bridgeName, err)
-	}
-	if err := n.setupRules(); err != nil {
-		return nil, fmt.Errorf("setting up the nftables table %s: %w", tableName, err)
-	}
-	if err := os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0); err != nil {
-		return nil, fmt.Errorf("turning on forwarding: %w", err)
-	}
-	return n, nil
+	return open(Options{Pods: pods})
 }
 
-func (n *Network) setupBridge() error {
-	// Left to itself a bridge takes the MAC of a port, and changes it under the other pods when that one goes.
-	err := netlink.LinkAdd(&netlink.Bridge{LinkAttrs: linkAttrs(bridgeName, macFor(n.gateway))})
-	if err != nil && !errors.Is(err, unix.EEXIST) {
-		return err
+// OpenWith is Setup with a range for Services. The forwards of an earlier run stay in force until the first Replace.
+// It refuses to take a range in which the host has an address or a route.
+func OpenWith(o Options) (*Network, error) {
+	o.Services = cmp.Or(o.Services, DefaultServices)
+	if err := errors.Join(checkRange("pod", o.Pods, "10.87.0.0/16"), checkRange("Service", o.Services, DefaultServices.String())); err != nil {
+		return nil, err
 	}
-	bridge, err := netlink.LinkByName(bridgeName)
-	if err != nil {
-		return err
+	if o.Pods.Overlaps(o.Services) {
+		return nil, fmt.Errorf("the pod range %s overlaps the Service range %s; change --pod-cidr or --service-cidr", o.Pods, o.Services)
 	}
-	n.bridge = bridge.Attrs().Index
-	want := n.withMask(n.gateway)
-	addresses, err := netlink.AddrList(bridge, netlink.FAMILY_V4)
-	if err != nil {
-		return err
-	}
-	for _, have := range addresses {
-		if !have.Equal(*want) {
-			return fmt.Errorf("it has the address %s, from another --pod-cidr than %s; go back to that range, or reboot", have.IPNet, n.pods)
+	found, err := clashes(o)
+	for _, c := range found {
+		if c.fatal {
+			err = errors.Join(err, errors.New(c.text))
 		}
 	}
-	return errors.Join(netlink.AddrReplace(bridge, want), netlink.LinkSetUp(bridge))
+	if err != nil {
+		return nil, err
+	}
+	return open(o)
+}
+
+func checkRange(of string, p netip.Prefix, example string) error {
+	if !p.Addr().Is4() || !p.Addr().IsGlobalUnicast() || p.Bits() < 8 || p.Bits() > 29 || p != p.Masked() {
+		return fmt.Errorf("the %s range %s must be an IPv4 network with a prefix from /8 to /29, such as %s", of, p, example)
+	}
+	return nil
+}
+
+func open(o Options) (*Network, error) {
+	n := &Network{pods: o.Pods, services: o.Services, gateway: o.Pods.Addr().Next()}
+	n.last = n.gateway
+	var err error
+	if n.table, err = readTable(o); err != nil {
+		return nil, fmt.Errorf("reading the nftables table %s: %w", tableName, err)
+	}
+	if _, err := n.mend(true); err != nil {
+		return nil, err
+	}
+	return n, nil
 }
 
 // HostIP is the node's own address: the one on its default route, or else the bridge's.
@@ -77,7 +94,7 @@ func (n *Network) HostIP() netip.Addr {
 	for _, route := range routes {
 		addresses, _ := netlink.AddrList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: route.LinkIndex}}, netlink.FAMILY_V4)
 		for _, address := range addresses {
-			if ip, ok := netip.AddrFromSlice(address.IP.To4()); ok && ip.IsGlobalUnicast() {
+			if ip := addrOf(address.IP); ip.IsGlobalUnicast() {
 				return ip
 			}
 		}
@@ -86,7 +103,43 @@ func (n *Network) HostIP() netip.Addr {
 }
 
 func (n *Network) withMask(ip netip.Addr) *netlink.Addr {
-	return &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(n.pods.Bits(), 32)}}
+	return &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(ip, n.pods.Bits()))}
+}
+
+func ipNet(p netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), 32)}
+}
+
+func addrOf(ip net.IP) netip.Addr {
+	address, _ := netip.AddrFromSlice(ip)
+	return address.Unmap()
+}
+
+// prefixOf reads a route's destination, which is nil for a default route.
+func prefixOf(network *net.IPNet) netip.Prefix {
+	if network == nil {
+		return netip.PrefixFrom(everyAddress, 0)
+	}
+	bits, _ := network.Mask.Size()
+	return netip.PrefixFrom(addrOf(network.IP), bits)
+}
+
+// whole repeats a listing that the kernel cut short because pods came or went meanwhile.
+func whole[T any](list func() ([]T, error)) (items []T, err error) {
+	for range 10 {
+		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	return items, err
+}
+
+// hostAddresses returns a test for the addresses that the host has now.
+func hostAddresses() (func(netip.Addr) bool, error) {
+	addresses, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
+	return func(ip netip.Addr) bool {
+		return ip.IsLoopback() || slices.ContainsFunc(addresses, func(a netlink.Addr) bool { return addrOf(a.IP) == ip })
+	}, err
 }
 
 func linkAttrs(name string, mac net.HardwareAddr) netlink.LinkAttrs {

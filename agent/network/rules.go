@@ -1,65 +1,159 @@
 package network
 
 import (
-	"net"
+	"net/netip"
 	"slices"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 )
 
-const tableName = "berth"
+const (
+	tableName = "berth"
+	// maxEndpoints is a power of two. A bridge has no room for more pods.
+	maxEndpoints = 1024
 
-// setupRules replaces berth's table in one batch, so that no packet sees it half made:
-//
-//	postrouting: ip saddr PODS oifname != berth0 masquerade
-//	forward:     iifname != berth0 oifname berth0 ct state != established,related drop
-func (n *Network) setupRules() error {
-	conn, err := nftables.New()
-	if err != nil {
-		return err
-	}
-	table := &nftables.Table{Family: nftables.TableFamilyIPv4, Name: tableName}
-	conn.AddTable(table) // so that there is one to delete
-	conn.DelTable(table)
-	conn.AddTable(table)
-	add := func(chain *nftables.Chain, parts ...[]expr.Any) {
-		chain.Table = table
-		conn.AddRule(&nftables.Rule{Table: table, Chain: conn.AddChain(chain), Exprs: slices.Concat(parts...)})
-	}
-	add(&nftables.Chain{Name: "postrouting", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityNATSource},
-		n.fromPods(), viaBridge(expr.MetaKeyOIFNAME, expr.CmpOpNeq), []expr.Any{&expr.Masq{}})
-	add(&nftables.Chain{Name: "forward", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookForward, Priority: nftables.ChainPriorityFilter},
-		viaBridge(expr.MetaKeyIIFNAME, expr.CmpOpNeq), viaBridge(expr.MetaKeyOIFNAME, expr.CmpOpEq), unsolicited(),
-		[]expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}})
-	return conn.Flush()
+	servicesChain = "services"
+	refuseChain   = "refuse"
+	transitChain  = "transit"
+	rememberChain = "remember"
+)
+
+var (
+	ownTable = &nftables.Table{Family: nftables.TableFamilyIPv4, Name: tableName}
+	loopback = netip.MustParsePrefix("127.0.0.0/8")
+)
+
+// chain is a chain and its rules.
+type chain struct {
+	nftables.Chain
+	rules []clause
 }
 
-func (n *Network) fromPods() []expr.Any {
-	const sourceOffset = 12
-	return []expr.Any{
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: sourceOffset, Len: 4},
-		mask(net.CIDRMask(n.pods.Bits(), 32)),
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: n.pods.Addr().AsSlice()},
+func newChain(name string) *chain { return &chain{Chain: nftables.Chain{Table: ownTable, Name: name}} }
+
+func hooked(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority) *chain {
+	c := newChain(name)
+	c.Type, c.Hooknum, c.Priority, c.Policy = kind, hook, &priority, new(nftables.ChainPolicyAccept)
+	return c
+}
+
+func (c *chain) add(parts ...clause) *chain {
+	c.rules = append(c.rules, slices.Concat(parts...))
+	return c
+}
+
+// view is one of the two ways in which a packet can match a door: by its address, or as any packet for the host.
+type view struct {
+	name string
+	bits int // of the address that count
+}
+
+var byAddress, byHost = view{"address", 32}, view{"host", 0}
+
+func (v view) door() key { return key{destAddr.first(v.bits), protocol, destPort} }
+
+// chains are the whole table but for rememberChain.
+func chains(o Options, guarded bool) []*chain {
+	all := []*chain{guard(o)}
+	all = append(all, destinationNAT(o)...)
+	all = append(all, sourceNAT(o)...)
+	return append(all, forward(guarded)...)
+}
+
+// guard sees packets as they arrive, before any NAT is done or undone.
+func guard(o Options) *chain {
+	c := hooked("guard", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw)
+	fromPod := inLink.named(is, bridgeName)
+	c.add(fromPod, destAddr.within(loopback), drop)
+	c.add(fromPod, sourceAddr.within(loopback), drop)
+	c.add(fromPod, accept)
+	c.add(inLink.named(is, "lo"), accept)
+	c.add(destAddr.compare(is, o.Pods.Addr().Next().AsSlice()), drop)
+	for _, private := range []netip.Prefix{o.Pods, o.Services} {
+		if private.IsValid() { // a host that later joins a LAN in this range must stay within reach
+			c.add(destAddr.within(private), toHost(isNot), drop)
+		}
 	}
+	return c
 }
 
-func viaBridge(direction expr.MetaKey, op expr.CmpOp) []expr.Any {
-	name := make([]byte, unix.IFNAMSIZ)
-	copy(name, bridgeName)
-	return []expr.Any{&expr.Meta{Key: direction, Register: 1}, &expr.Cmp{Op: op, Register: 1, Data: name}}
-}
+func destinationNAT(o Options) []*chain {
+	prerouting := hooked("prerouting", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, *nftables.ChainPriorityNATDest)
+	prerouting.add(destAddr.within(loopback), accept) // a front on 127.0.0.1 is for the host alone
+	prerouting.add(jump(servicesChain))
+	output := hooked("output", nftables.ChainTypeNAT, nftables.ChainHookOutput, *nftables.ChainPriorityNATDest).add(jump(servicesChain))
 
-func unsolicited() []expr.Any {
-	return []expr.Any{
-		&expr.Ct{Key: expr.CtKeySTATE, Register: 1},
-		mask(binaryutil.NativeEndian.PutUint32(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)),
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: make([]byte, 4)},
+	services := newChain(servicesChain)
+	services.add(byAddress.door().in(frontsSet), jump(byAddress.name))
+	services.add(byHost.door().in(frontsSet), toHost(is), jump(byHost.name))
+	if o.Services.IsValid() {
+		services.add(destAddr.within(o.Services), toHost(isNot), jump(refuseChain))
 	}
+
+	const portUnreachable = 3
+	refuse := newChain(refuseChain)
+	refuse.add(protocol.compare(is, []byte{unix.IPPROTO_TCP}), clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}})
+	refuse.add(clause{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: portUnreachable}})
+	return slices.Concat([]*chain{prerouting, output, services, refuse}, byAddress.pick(), byHost.pick())
 }
 
-func mask(bits []byte) expr.Any {
-	return &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: bits, Xor: make([]byte, 4)}
+// pick chooses the endpoint of a new connection.
+func (v view) pick() []*chain {
+	sources := newChain(v.name + "-sources")
+	for bits := 32; bits > 0; bits-- {
+		sources.add(v.door().and(sourceAddr.first(bits), sourceAddr.last(bits)).in(sourcesSet), goBack)
+	}
+	sources.add(drop)
+
+	c := newChain(v.name)
+	c.add(v.door().in(restrictedSet), jump(sources.Name))
+	c.add(v.door().and(sourceAddr).dnatBy(clientsMap))
+	// N endpoints fill the slots 0 to N-1, and a rule cannot look N up. So it draws until it hits a filled slot: four
+	// times below 1024, four times below 512, and so on down to slot 0. Each draw is fair while the limit is at least N.
+	// With 5 endpoints, 1 connection in 1,000 misses all those draws, and goes to one of the first 4.
+	for limit := uint32(maxEndpoints); limit > 0; limit /= 2 {
+		for range 4 {
+			c.add(v.door().and(randomBelow(limit)).dnatBy(endpointsMap))
+		}
+	}
+	return []*chain{sources, c.add(jump(refuseChain))}
+}
+
+func sourceNAT(o Options) []*chain {
+	// A connection to a hostNetwork pod never passes postrouting.
+	input := hooked("input", nftables.ChainTypeNAT, nftables.ChainHookInput, *nftables.ChainPriorityNATSource)
+	input.add(wasDNATed, jump(rememberChain))
+
+	c := hooked("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource)
+	c.add(wasDNATed, jump(rememberChain))
+	c.add(outLink.named(is, "lo"), accept)
+	toPod := outLink.named(is, bridgeName)
+	c.add(sourceAddr.within(o.Pods), outLink.named(isNot, bridgeName), masquerade)
+	// The answer must come back through the host. It would not from one pod to another, or to 127.0.0.1.
+	c.add(wasDNATed, toPod, sourceAddr.within(o.Pods), masquerade)
+	c.add(wasDNATed, toPod, sourceAddr.within(loopback), masquerade)
+	return []*chain{input, c}
+}
+
+// forward accepts only in the sense that this table has no objection. Other tables still have their say.
+func forward(guarded bool) []*chain {
+	c := hooked("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, *nftables.ChainPriorityFilter)
+	c.add(hasBits(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), accept)
+	c.add(wasDNATed, accept)
+	c.add(inLink.named(isNot, bridgeName), outLink.named(is, bridgeName), drop)
+	// NAT passes over a packet that fits no connection. It would leave with the pod's address, and might draw a reset.
+	c.add(inLink.named(is, bridgeName), outLink.named(isNot, bridgeName), hasBits(expr.CtKeySTATE, expr.CtStateBitINVALID), drop)
+	if guarded {
+		c.add(jump(transitChain))
+	}
+
+	others := newChain(transitChain)
+	others.add(key{inLink}.in(routedSet), accept)
+	others.add(outKind.named(is, "bridge"), key{outLink}.notIn(uplinksSet), accept)
+	// With bridge-nf-call-iptables, frames that merely cross a bridge come by here. They are not addressed to its MAC.
+	ethernet := meta(expr.MetaKeyIIFTYPE).compare(is, native.PutUint16(unix.ARPHRD_ETHER))
+	others.add(inKind.named(is, "bridge"), ethernet, key{destMAC}.notIn(uplinkMACsSet), accept)
+	return []*chain{c, others.add(drop)}
 }

@@ -1,0 +1,113 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	bridgeName = "berth0"
+	// ownRoute marks the routes that berth adds, so that it can remove that of an earlier Service range.
+	ownRoute netlink.RouteProtocol = 0xbe
+)
+
+// mendBridge makes the bridge, its routes and its ports as they should be, and says which were not.
+// It returns the host's links, for it had to list them.
+func (n *Network) mendBridge() (links []netlink.Link, mended []string, err error) {
+	n.links.Lock()
+	defer n.links.Unlock()
+	bridge, changed, err := n.ensureBridge()
+	if err != nil {
+		return nil, nil, err
+	}
+	if changed {
+		mended = append(mended, "the bridge "+bridgeName)
+	}
+	opening := n.bridge == 0
+	n.bridge = bridge.Attrs().Index
+	routes, err := n.ensureRoutes(bridge)
+	if mended = append(mended, routes...); err != nil {
+		return nil, mended, err
+	}
+	if links, err = whole(netlink.LinkList); err != nil {
+		return nil, mended, err
+	}
+	loose := 0
+	for _, link := range links {
+		// An earlier release set no hairpin mode, so at the start every port is set up again.
+		if !isPodLink(link) || !opening && link.Attrs().MasterIndex == n.bridge && isUp(link) {
+			continue
+		}
+		if failure := n.plugIn(link); failure == nil {
+			loose++
+		} else if !errors.Is(failure, unix.ENODEV) { // or its pod has just gone
+			err = errors.Join(err, fmt.Errorf("adding the port %s: %w", link.Attrs().Name, failure))
+		}
+	}
+	if loose > 0 {
+		mended = append(mended, "the pods' links to "+bridgeName)
+	}
+	return links, mended, err
+}
+
+func isUp(link netlink.Link) bool { return link.Attrs().Flags&net.FlagUp != 0 }
+
+func (n *Network) ensureBridge() (bridge netlink.Link, changed bool, err error) {
+	bridge, err = netlink.LinkByName(bridgeName)
+	if errors.As(err, &netlink.LinkNotFoundError{}) {
+		// Left to itself a bridge takes the MAC of a port, and changes it under the other pods when that one goes.
+		bridge = &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName, macFor(n.gateway))}
+		err = netlink.LinkAdd(bridge)
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	want := n.withMask(n.gateway)
+	addresses, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(bridge, netlink.FAMILY_V4) })
+	if err != nil {
+		return nil, false, err
+	}
+	for _, have := range addresses {
+		if !have.Equal(*want) {
+			return nil, false, fmt.Errorf("it has the address %s, from another --pod-cidr than %s; go back to that range, or reboot", have.IPNet, n.pods)
+		}
+	}
+	if len(addresses) > 0 && isUp(bridge) {
+		return bridge, false, nil
+	}
+	_, err = enforce(withoutIPv6(bridgeName))
+	return bridge, true, errors.Join(err, netlink.AddrReplace(bridge, want), netlink.LinkSetUp(bridge))
+}
+
+// ensureRoutes routes both ranges to the bridge. So the host reaches a ClusterIP
+// without a default route, and no packet for one leaves by the uplink, rules or none.
+func (n *Network) ensureRoutes(bridge netlink.Link) (mended []string, err error) {
+	routes, err := whole(func() ([]netlink.Route, error) { return netlink.RouteList(bridge, netlink.FAMILY_V4) })
+	if err != nil {
+		return nil, err
+	}
+	wanted := []netip.Prefix{n.pods, n.services}
+	for _, route := range routes {
+		if route.Protocol == ownRoute && !slices.Contains(wanted, prefixOf(route.Dst)) {
+			route.Flags = 0 // "link down" is the kernel's to say
+			err = errors.Join(err, netlink.RouteDel(&route))
+		}
+	}
+	for _, to := range wanted {
+		if !to.IsValid() || slices.ContainsFunc(routes, func(r netlink.Route) bool { return prefixOf(r.Dst) == to }) {
+			continue
+		}
+		route := &netlink.Route{LinkIndex: n.bridge, Dst: ipNet(to), Src: n.gateway.AsSlice(), Scope: netlink.SCOPE_LINK, Protocol: ownRoute}
+		if failure := netlink.RouteAppend(route); failure != nil {
+			return mended, fmt.Errorf("adding the route to %s: %w", to, failure)
+		}
+		mended = append(mended, "the route to "+to.String())
+	}
+	return mended, err
+}

@@ -1,0 +1,80 @@
+package network
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Problems says what on the host now stands in the way of pods' traffic, and what to do about each.
+// It reads the host's routes and firewalls, so it is for a timer and not for every event.
+func (n *Network) Problems() []string {
+	var problems []string
+	n.mu.Lock()
+	if n.trouble != nil {
+		problems = append(problems, n.trouble.Error())
+	}
+	n.mu.Unlock()
+	found, err := clashes(Options{n.pods, n.services})
+	if err != nil {
+		problems = append(problems, err.Error())
+	}
+	for _, c := range found {
+		problems = append(problems, c.text)
+	}
+	return append(problems, firewalls()...)
+}
+
+// clash is a route of the host that overlaps one of berth's ranges.
+type clash struct {
+	text string
+	// fatal is for a route inside a range that berth does not use yet. A wider route loses only that part, and a
+	// range in use has pods that need their agent.
+	fatal bool
+}
+
+func clashes(o Options) ([]clash, error) {
+	routes, err := whole(func() ([]netlink.Route, error) { // of every table: the local one has the host's addresses
+		return netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("listing the host's routes: %w", err)
+	}
+	bridge := -1
+	if link, err := netlink.LinkByName(bridgeName); err == nil {
+		bridge = link.Attrs().Index
+	}
+	var found []clash
+	for _, r := range []struct {
+		name, flag string
+		prefix     netip.Prefix
+	}{{"pod", "--pod-cidr", o.Pods}, {"Service", "--service-cidr", o.Services}} {
+		inUse := slices.ContainsFunc(routes, func(route netlink.Route) bool { return route.LinkIndex == bridge && prefixOf(route.Dst) == r.prefix })
+		var worst *clash
+		for _, route := range routes {
+			to := prefixOf(route.Dst)
+			if route.LinkIndex == bridge || to.Bits() < 8 || !to.Overlaps(r.prefix) { // a VPN's 0.0.0.0/1 is a default route
+				continue
+			}
+			if fatal := !inUse && to.Bits() >= r.prefix.Bits(); worst == nil || fatal && !worst.fatal {
+				worst = &clash{fatal: fatal, text: fmt.Sprintf("the %s range %s overlaps the host's route to %s%s; give the agent another %s",
+					r.name, r.prefix, to, onLink(route.LinkIndex), r.flag)}
+			}
+		}
+		if worst != nil {
+			found = append(found, *worst)
+		}
+	}
+	return found, nil
+}
+
+func onLink(index int) string {
+	link, err := netlink.LinkByIndex(index)
+	if err != nil {
+		return ""
+	}
+	return " on " + printable(link.Attrs().Name)
+}

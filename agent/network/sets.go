@@ -1,0 +1,159 @@
+package network
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+)
+
+// The rules are the same whatever is forwarded, and forwards are only elements of these hash sets. The kernel checks
+// every chain of a table when a jump is added to it, so a chain for each forward would make a change cost as much as all.
+const (
+	frontsSet     = "fronts"      // door
+	endpointsMap  = "endpoints"   // door . slot : endpoint
+	restrictedSet = "restricted"  // door
+	sourcesSet    = "sources"     // door . first address . last address
+	stickySet     = "sticky"      // door . endpoint, if the door has affinity
+	timeoutsSet   = "timeouts"    // door . seconds of affinity
+	clientsMap    = "clients"     // door . client : endpoint, written by the kernel
+	routedSet     = "routed"      // link name; it has the bridge's if berth turned forwarding on
+	uplinksSet    = "uplinks"     // link name
+	uplinkMACsSet = "uplink-macs" // MAC
+)
+
+// writtenSets are all but clientsMap.
+var writtenSets = []string{frontsSet, endpointsMap, restrictedSet, sourcesSet, stickySet, timeoutsSet, routedSet, uplinksSet, uplinkMACsSet}
+
+// Each part of a key is padded to 4 bytes.
+const doorSize, endpointSize = 12, 8
+
+func set(name string) *nftables.Set {
+	address, port, number := nftables.TypeIPAddr, nftables.TypeInetService, nftables.TypeMark
+	afterDoor := func(rest ...nftables.SetDatatype) nftables.SetDatatype {
+		return nftables.MustConcatSetType(slices.Concat([]nftables.SetDatatype{address, nftables.TypeInetProto, port}, rest)...)
+	}
+	s := &nftables.Set{Table: ownTable, Name: name, ID: uint32(slices.Index(writtenSets, name) + 2)}
+	switch name {
+	case frontsSet, restrictedSet:
+		s.KeyType = afterDoor()
+	case endpointsMap:
+		s.KeyType, s.IsMap, s.DataType = afterDoor(number), true, nftables.MustConcatSetType(address, port)
+	case sourcesSet:
+		s.KeyType = afterDoor(address, address)
+	case stickySet:
+		s.KeyType = afterDoor(address, port)
+	case timeoutsSet:
+		s.KeyType = afterDoor(number)
+	case clientsMap:
+		s.KeyType, s.IsMap, s.DataType = afterDoor(address), true, nftables.MustConcatSetType(address, port)
+		s.Dynamic, s.HasTimeout = true, true
+	case routedSet, uplinksSet:
+		s.KeyType, s.KeyByteOrder = nftables.TypeIFName, native
+	case uplinkMACsSet:
+		s.KeyType = nftables.TypeEtherAddr
+	}
+	return s
+}
+
+// element is one entry of a set, in the kernel's bytes.
+type element struct{ set, key, value string }
+
+type elements map[element]bool
+
+func (e elements) without(others elements) elements {
+	rest := elements{}
+	for one := range e {
+		if !others[one] {
+			rest[one] = true
+		}
+	}
+	return rest
+}
+
+func (e elements) addDoor(d door, t target) {
+	key := packAddr(d.at.Addr()) + string([]byte{d.protocol, 0, 0, 0}) + packPort(d.at.Port())
+	e[element{set: frontsSet, key: key}] = true
+	for slot, endpoint := range t.endpoints {
+		to := packAddr(endpoint.Addr()) + packPort(endpoint.Port())
+		e[element{endpointsMap, key + packNumber(uint32(slot)), to}] = true
+		if t.affinity > 0 {
+			e[element{set: stickySet, key: key + to}] = true
+		}
+	}
+	if t.affinity > 0 {
+		e[element{set: timeoutsSet, key: key + packNumber(t.affinity)}] = true
+	}
+	if t.restricted {
+		e[element{set: restrictedSet, key: key}] = true
+	}
+	for _, source := range t.sources {
+		first := packAddr(source.Addr())
+		last := binary.BigEndian.Uint32([]byte(first)) | ^uint32(0)>>source.Bits()
+		e[element{set: sourcesSet, key: key + first + string(binary.BigEndian.AppendUint32(nil, last))}] = true
+	}
+}
+
+func (e elements) addTransit(t transit) {
+	if !t.guarded {
+		return
+	}
+	for _, name := range append([]string{bridgeName}, t.routed...) {
+		e[element{set: routedSet, key: packName(name)}] = true
+	}
+	for _, u := range t.uplinks {
+		e[element{set: uplinksSet, key: packName(u.name)}] = true
+		e[element{set: uplinkMACsSet, key: u.mac}] = true
+	}
+}
+
+// decode undoes addDoor, and addTransit but for the uplinks.
+func (e elements) decode() (map[door]target, transit) {
+	targets, record := map[door]target{}, transit{}
+	for one := range e {
+		if one.set == routedSet {
+			record.guarded = true
+			if name := strings.TrimRight(one.key, "\x00"); name != bridgeName {
+				record.routed = append(record.routed, name)
+			}
+		}
+		if len(one.key) < doorSize || !e[element{set: frontsSet, key: one.key[:doorSize]}] || len(one.key) != int(set(one.set).KeyType.Bytes) {
+			continue
+		}
+		d, rest := unpackDoor(one.key), []byte(one.key[doorSize:])
+		t := targets[d]
+		switch {
+		case one.set == endpointsMap && len(one.value) == endpointSize:
+			t.endpoints = append(t.endpoints, unpackEndpoint(one.value))
+		case one.set == timeoutsSet:
+			t.affinity = binary.NativeEndian.Uint32(rest)
+		case one.set == restrictedSet:
+			t.restricted = true
+		case one.set == sourcesSet:
+			mask := binary.BigEndian.Uint32(rest) ^ ^binary.BigEndian.Uint32(rest[4:])
+			t.sources = append(t.sources, prefixOf(&net.IPNet{IP: rest[:4], Mask: binary.BigEndian.AppendUint32(nil, mask)}))
+		}
+		targets[d] = t
+	}
+	for _, t := range targets {
+		slices.SortFunc(t.endpoints, netip.AddrPort.Compare)
+	}
+	return targets, record
+}
+
+func packAddr(a netip.Addr) string { return string(a.AsSlice()) }
+func packPort(port uint16) string  { return string([]byte{byte(port >> 8), byte(port), 0, 0}) }
+func packNumber(n uint32) string   { return string(native.PutUint32(n)) }
+func packName(name string) string {
+	return (name + string(make([]byte, unix.IFNAMSIZ)))[:unix.IFNAMSIZ]
+}
+
+func unpackDoor(key string) door { return door{key[4], unpackEndpoint(key[:4] + key[8:doorSize])} }
+
+func unpackEndpoint(packed string) netip.AddrPort {
+	return netip.AddrPortFrom(addrOf([]byte(packed[:4])), binary.BigEndian.Uint16([]byte(packed[4:])))
+}

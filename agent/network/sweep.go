@@ -1,0 +1,95 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// suspect notes what a change of target may have left stale. The kernel picks an endpoint once for a UDP flow,
+// which lasts as long as packets come, and once for a client with affinity.
+func (t *table) suspect(d door, old, now target, cameOrWent bool) {
+	lost := slices.ContainsFunc(old.endpoints, func(e netip.AddrPort) bool { return !now.has(e) })
+	first := len(old.endpoints) == 0 && len(now.endpoints) > 0
+	narrowed := now.restricted && (!old.restricted || !slices.Equal(old.sources, now.sources))
+	if d.protocol == unix.IPPROTO_UDP && (cameOrWent || lost || first || narrowed) {
+		t.staleFlows[d] = true
+	}
+	if old.affinity > 0 && (lost || now.affinity == 0) {
+		t.staleClients = true
+	}
+}
+
+// sweep forgets clients first, or a flow that starts again would follow its client back.
+func (t *table) sweep() error {
+	if t.staleClients {
+		// A client that expires or is picked anew meanwhile may fail the first try.
+		if t.connected(t.forgetClients) != nil {
+			if err := t.connected(t.forgetClients); err != nil {
+				return fmt.Errorf("ending the affinity to removed endpoints: %w", err)
+			}
+		}
+		t.staleClients = false
+	}
+	if len(t.staleFlows) > 0 {
+		isHost, err := hostAddresses()
+		if err == nil {
+			_, err = netlink.ConntrackDeleteFilters(netlink.ConntrackTable, unix.AF_INET, staleFlow{t, isHost})
+		}
+		if err != nil {
+			return fmt.Errorf("clearing stale UDP flows: %w", err)
+		}
+		t.staleFlows = map[door]bool{}
+	}
+	return nil
+}
+
+// forgetClients goes on until it finds none, because the listing of a set that is changing can skip elements.
+func (t *table) forgetClients(nf *netfilter) error {
+	for range 10 {
+		clients, stale := elements{}, elements{}
+		if err := nf.readSet(clientsMap, clients); err != nil {
+			return err
+		}
+		for c := range clients {
+			if to := t.targets[unpackDoor(c.key)]; to.affinity == 0 || !to.has(unpackEndpoint(c.value)) {
+				stale[c] = true
+			}
+		}
+		if len(stale) == 0 {
+			return nil
+		}
+		// Deleting one that has just expired would fail the batch, so each is added first.
+		if err := errors.Join(nf.queueElements(stale, true), nf.queueElements(stale, false), nf.commit()); err != nil {
+			return err
+		}
+	}
+	return errors.New("they keep coming back")
+}
+
+// staleFlow matches the flows through suspect doors that would not go where they do if they began now.
+type staleFlow struct {
+	*table
+	isHost func(netip.Addr) bool
+}
+
+func (s staleFlow) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	asked := netip.AddrPortFrom(addrOf(flow.Forward.DstIP), flow.Forward.DstPort)
+	reached := netip.AddrPortFrom(addrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
+	d := door{flow.Forward.Protocol, asked}
+	suspected := s.staleFlows[d]
+	to, open := s.targets[d]
+	if !open && s.isHost(asked.Addr()) {
+		d.at = netip.AddrPortFrom(everyAddress, asked.Port())
+		suspected = suspected || s.staleFlows[d]
+		to, open = s.targets[d]
+	}
+	if !open {
+		return suspected && reached != asked
+	}
+	return suspected && (!to.has(reached) || !to.admits(addrOf(flow.Forward.SrcIP)))
+}

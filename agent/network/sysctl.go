@@ -1,0 +1,48 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+)
+
+// setting is a file under /proc/sys/net, and the value that it must have.
+type setting struct{ name, value string }
+
+var (
+	forwarding = setting{"ipv4/ip_forward", "1"}
+	// onBridge may be set only while the rules stand: they keep pods from using route_localnet,
+	// which is there for the host's connections to 127.0.0.1.
+	onBridge = append(withoutIPv6(bridgeName),
+		setting{"ipv4/conf/" + bridgeName + "/forwarding", "1"}, setting{"ipv4/conf/" + bridgeName + "/route_localnet", "1"})
+)
+
+// withoutIPv6 keeps the host from heeding a pod's router advertisements, even if IPv6 is turned on for all links later.
+func withoutIPv6(link string) []setting {
+	return []setting{{"ipv6/conf/" + link + "/accept_ra", "0"}, {"ipv6/conf/" + link + "/disable_ipv6", "1"}}
+}
+
+func (s setting) path() string { return "/proc/sys/net/" + s.name }
+
+// holds is also true of a setting that is not there: the kernel has no IPv6, or the link has gone.
+func (s setting) holds() bool {
+	value, err := os.ReadFile(s.path())
+	return errors.Is(err, fs.ErrNotExist) || strings.TrimSpace(string(value)) == s.value
+}
+
+// enforce writes the settings that do not hold, and names them.
+func enforce(settings []setting) (mended []string, err error) {
+	for _, s := range settings {
+		if s.holds() {
+			continue
+		}
+		name := "net." + strings.ReplaceAll(s.name, "/", ".")
+		if err := os.WriteFile(s.path(), []byte(s.value), 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return mended, fmt.Errorf("setting %s to %s: %w", name, s.value, err)
+		}
+		mended = append(mended, "the setting "+name)
+	}
+	return mended, nil
+}

@@ -1,0 +1,181 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/vishvananda/netlink"
+)
+
+// table is what the nftables table should hold, and keeps the kernel's in step with it.
+type table struct {
+	ranges Options
+
+	mu         sync.Mutex
+	claims     claims
+	targets    map[door]target // those of the claims, and until the first Replace those of an earlier run
+	affinities map[uint32]int  // how many doors have each timeout
+	transit    transit
+
+	conn   *netfilter // nil after an error, which may leave answers unread
+	behind bool       // the kernel may hold something else, so the next write is of the whole table
+
+	// What may still be tied to an endpoint that has gone.
+	staleFlows   map[door]bool
+	staleClients bool
+}
+
+// readTable takes over what an earlier run left, and changes nothing.
+func readTable(o Options) (*table, error) {
+	t := &table{
+		ranges: o, claims: claims{map[string]map[door]target{}, map[door][]string{}},
+		affinities: map[uint32]int{}, behind: true, staleFlows: map[door]bool{},
+	}
+	return t, t.connected(func(nf *netfilter) error {
+		_, found, err := nf.contents()
+		t.targets, t.transit = found.decode()
+		for _, to := range t.targets {
+			t.countAffinity(to, 1)
+		}
+		return err
+	})
+}
+
+func (t *table) connected(work func(*netfilter) error) error {
+	if t.conn == nil {
+		conn, err := dialNetfilter()
+		if err != nil {
+			return err
+		}
+		t.conn = conn
+	}
+	err := work(t.conn)
+	if err != nil {
+		t.conn.close()
+		t.conn = nil
+	}
+	return err
+}
+
+func (t *table) countAffinity(to target, by int) {
+	if t.affinities[to.affinity] += by; to.affinity == 0 || t.affinities[to.affinity] == 0 {
+		delete(t.affinities, to.affinity)
+	}
+}
+
+func (t *table) timeouts() []uint32 { return slices.Sorted(maps.Keys(t.affinities)) }
+
+func (t *table) elements() elements {
+	all := elements{}
+	all.addTransit(t.transit)
+	for d, to := range t.targets {
+		all.addDoor(d, to)
+	}
+	return all
+}
+
+// retarget brings some doors in line with the claims.
+func (t *table) retarget(touched map[door]bool) error {
+	before, after, timeouts := elements{}, elements{}, t.timeouts()
+	for d := range touched {
+		old, had := t.targets[d]
+		if had {
+			before.addDoor(d, old)
+			t.countAffinity(old, -1)
+			delete(t.targets, d)
+		}
+		to, has := t.claims.target(d)
+		if has {
+			after.addDoor(d, to)
+			t.countAffinity(to, 1)
+			t.targets[d] = to
+		}
+		t.suspect(d, old, to, had != has)
+	}
+	gone, come := before.without(after), after.without(before)
+	newTimeouts := !slices.Equal(timeouts, t.timeouts())
+	if !t.behind && len(gone)+len(come) > 0 {
+		// If this fails, as it does after a flush, the whole table is written.
+		t.behind = nil != t.connected(func(nf *netfilter) error {
+			if newTimeouts {
+				if err := nf.writeRemember(t.timeouts()); err != nil {
+					return err
+				}
+			}
+			if err := errors.Join(nf.queueElements(gone, false), nf.queueElements(come, true)); err != nil {
+				return err
+			}
+			return nf.commit()
+		})
+	}
+	return t.catchUp()
+}
+
+// catchUp does whatever is still owed to the kernel.
+func (t *table) catchUp() error {
+	if t.behind {
+		all, wanted := chains(t.ranges, t.transit.guarded), t.elements()
+		rewrite := func(afresh bool) error {
+			return t.connected(func(nf *netfilter) error {
+				if err := nf.rewrite(all, wanted, afresh); err != nil {
+					return err
+				}
+				return nf.writeRemember(t.timeouts())
+			})
+		}
+		// The first fails if a set or a chain in the table has one of berth's names and another type.
+		if rewrite(false) != nil {
+			if err := rewrite(true); err != nil {
+				return fmt.Errorf("writing the nftables table %s: %w", tableName, err)
+			}
+		}
+		t.behind, t.staleClients = false, true
+		for d := range t.targets {
+			t.suspect(d, target{}, target{}, true)
+		}
+	}
+	return t.sweep()
+}
+
+// mend writes the table again if it is behind, or someone has changed it.
+func (t *table) mend() (restored bool, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.behind {
+		err := t.connected(func(nf *netfilter) error {
+			if changed, err := nf.othersWrote(); err != nil || !changed {
+				return err
+			}
+			rules, found, err := nf.contents()
+			for _, c := range append(chains(t.ranges, t.transit.guarded), remember(t.timeouts())) {
+				rules -= len(c.rules)
+			}
+			t.behind = rules != 0 || !maps.Equal(found, t.elements())
+			return err
+		})
+		t.behind = t.behind || err != nil
+	}
+	restored = t.behind
+	err = t.catchUp()
+	return restored && !t.behind, err
+}
+
+// observeTransit brings the guard against transit traffic, and the record of it, in line with the host's links.
+func (t *table) observeTransit(links []netlink.Link) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	next, err := t.transit.observe(links)
+	if err != nil {
+		return err
+	}
+	if !next.equal(t.transit) {
+		t.transit, t.behind = next, true
+		if err := t.catchUp(); err != nil {
+			return err
+		}
+	}
+	return next.note(links)
+}
