@@ -1,0 +1,270 @@
+package network
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"berth/agent/network"
+)
+
+func TestChangesLoseNoRequest(t *testing.T) {
+	onHost(t, func(h *host) {
+		pods, lan := []*machine{h.pod("a"), h.pod("b"), h.pod("c")}, h.lan()
+		const fronts = "10.88.0.10:80 :80"
+		h.forward("web", to(fronts, pods[0]))
+		open := []connection{lan.hold("POST", "192.0.2.1:80"), pods[1].hold("POST", "10.88.0.10:80"), h.self.hold("GET", "127.0.0.1:80")}
+
+		var asked atomic.Int32
+		var clients sync.WaitGroup
+		for from, address := range map[*machine]string{lan: "192.0.2.1:80", pods[1]: "10.88.0.10:80", h.self: "127.0.0.1:80"} {
+			clients.Go(func() {
+				for i := range 1000 {
+					if _, err := from.ask(ways[i%2], address, patience); err != nil {
+						h.Errorf("request %d from %s: %v", i, from.name, err)
+					}
+					asked.Add(1)
+				}
+			})
+		}
+		defer clients.Wait()
+		for i := 0; asked.Load() < 3000 || i < 30; i++ {
+			f := to(fronts, pods[1:2+i%2]...)
+			switch i % 10 {
+			case 0:
+				h.open()
+				fallthrough
+			case 5:
+				must(h, h.Replace(both("web", f)))
+			default:
+				h.forward("web", f)
+			}
+			for _, c := range open {
+				c.want(pods[0])
+			}
+		}
+	})
+}
+
+func TestAnEarlierRunsForwardsLastUntilReplace(t *testing.T) {
+	onHost(t, func(h *host) {
+		a, b := h.pod("a"), h.pod("b")
+		h.forward("old", to("10.88.0.10:80", a))
+		flow := b.hold("UDP", "10.88.0.10:80")
+		flow.want(a)
+		h.open()
+		h.forward("new", to("10.88.0.11:80", b))
+		b.reaches("10.88.0.10:80", a)
+		must(h, h.Replace(both("new", to("10.88.0.11:80", b))))
+		b.isRefused("10.88.0.10:80")
+		a.reaches("10.88.0.11:80", b)
+		if got, err := flow.ask(silence); err == nil {
+			h.Errorf("a flow to a forward that is gone got %v", got)
+		}
+	})
+}
+
+func TestUDPFlowsFollowTheEndpoints(t *testing.T) {
+	onHost(t, func(h *host) {
+		a, b, lan := h.pod("a"), h.pod("b"), h.lan()
+		h.self.serve("192.0.2.1:53")
+		early := lan.hold("UDP", "192.0.2.1:53")
+		early.want(h.self) // so the kernel tracks it, with no NAT
+		const fronts = "10.88.0.10:53 :53"
+		h.forward("dns", to(fronts, a))
+		flows := []connection{early, b.hold("UDP", "10.88.0.10:53"), h.self.hold("UDP", "127.0.0.1:53")}
+		want := func(server *machine) {
+			h.Helper()
+			for _, flow := range flows {
+				flow.want(server)
+			}
+		}
+		want(a)
+		for range 5 {
+			h.forward("dns", to(fronts, a, b))
+			want(a)
+			must(h, h.Replace(both("dns", to(fronts, a, b))))
+			want(a)
+			h.forward("dns", to(fronts, a))
+		}
+		h.forward("dns", to(fronts, b))
+		want(b)
+		h.forward("dns", to(fronts))
+		_, err := early.ask(patience)
+		wantError(h, err, "refused")
+		h.forward("dns", to(fronts, a))
+		want(a)
+		must(h, h.Update(map[string]*network.Forward{"dns/UDP": nil}))
+		early.want(h.self)
+	})
+}
+
+func TestAffinity(t *testing.T) {
+	onHost(t, func(h *host) {
+		pods, lan := map[string]*machine{"a": h.pod("a"), "b": h.pod("b"), "c": h.pod("c")}, h.lan()
+		h.self.serve("192.0.2.1:8080")
+		sticky := func(timeout time.Duration, endpoints map[string]*machine) network.Forward {
+			f := to("10.88.0.10:80 :80")
+			f.Affinity = timeout
+			for _, p := range endpoints {
+				f.Endpoints = append(f.Endpoints, to("", p).Endpoints...)
+			}
+			return f
+		}
+		for from, address := range map[*machine]string{lan: "192.0.2.1:80", pods["a"]: "10.88.0.10:80", h.self: "127.0.0.1:80"} {
+			settles := func() string {
+				h.Helper()
+				first := from.server(address)
+				for range 20 {
+					if next := from.server(address); next != first {
+						h.Fatalf("%s went to %s and then to %s", from.name, first, next)
+					}
+				}
+				return first
+			}
+			// It starts on a hostNetwork pod, and keeps to it whatever else changes.
+			h.forward("web", sticky(time.Hour, map[string]*machine{"host": h.self}))
+			settles()
+			left := maps.Clone(pods)
+			left["host"] = h.self
+			for want := "host"; len(left) > 1; want = settles() {
+				if left[want] == nil {
+					h.Fatalf("%s went to %s, which was removed", from.name, want)
+				}
+				h.forward("web", sticky(time.Hour, left))
+				other := to("10.88.0.11:80", pods["a"])
+				other.Affinity = time.Duration(len(left)) * time.Minute
+				h.forward("other", other)
+				h.open()
+				must(h, h.Replace(both("web", sticky(time.Hour, left))))
+				if got := settles(); got != want {
+					h.Fatalf("%s moved from %s to %s", from.name, want, got)
+				}
+				delete(left, want)
+				h.forward("web", sticky(time.Hour, left))
+			}
+		}
+		wantText(h, h.sh("nft list ruleset"), "timeout 1h") // nft crashes on some rules that the kernel takes
+
+		h.forward("web", sticky(0, pods))
+		first := lan.server("192.0.2.1:80")
+		eventually(h, "another endpoint without affinity", func() bool { return lan.server("192.0.2.1:80") != first })
+		h.forward("web", sticky(2*time.Second, pods))
+		remembered := func() bool { return strings.Contains(h.sh("nft list map ip berth clients"), lan.ip) }
+		eventually(h, "the client to be remembered", func() bool { return lan.server("192.0.2.1:80") != "" && remembered() })
+		eventually(h, "the affinity to expire", func() bool { return !remembered() })
+	})
+}
+
+func TestAFrontHasOneOwner(t *testing.T) {
+	onHost(t, func(h *host) {
+		a, b := h.pod("a"), h.pod("b")
+		tcp := func(m *machine) *network.Forward { return new(both("", to(":80", m))["/TCP"]) }
+		want := func(m *machine) {
+			h.Helper()
+			if got := h.self.server("127.0.0.1:80"); got != m.name {
+				h.Errorf("%s answered, want %s", got, m.name)
+			}
+		}
+		odd := "\"; flush ruleset\x00\n" + strings.Repeat("é", 300)
+		must(h, h.Update(map[string]*network.Forward{odd: tcp(a)}))
+		want(a)
+		must(h, h.Update(map[string]*network.Forward{odd: nil, "z": tcp(b), "never there": nil}))
+		want(b)
+		wantError(h, h.Update(map[string]*network.Forward{"a": tcp(a), "z": tcp(b)}), `"a" does not get port 80 of the host, because "z" has it`)
+		want(b)
+		must(h, h.Update(map[string]*network.Forward{"z": nil}))
+		want(a)
+	})
+}
+
+func TestABadForwardIsLeftOut(t *testing.T) {
+	onHost(t, func(h *host) {
+		web := h.pod("web")
+		for text, spoil := range map[string]func(*network.Forward){
+			`"SCTP" is neither`:   func(f *network.Forward) { f.Protocol = "SCTP" },
+			"front 0.0.0.0:0":     func(f *network.Forward) { f.Fronts[0].Port = 0 },
+			"front [::1]:81":      func(f *network.Forward) { f.Fronts[0].Address = netip.IPv6Loopback() },
+			"source ranges":       func(f *network.Forward) { f.Fronts[0].Sources = make([]netip.Prefix, 1) },
+			"endpoint 127.0.0.1":  func(f *network.Forward) { f.Endpoints[0] = netip.MustParseAddrPort("127.0.0.1:22") },
+			"endpoint invalid":    func(f *network.Forward) { f.Endpoints[0] = netip.AddrPort{} },
+			"affinity -1s":        func(f *network.Forward) { f.Affinity = -time.Second },
+			"has 1025 endpoints,": func(f *network.Forward) { f.Endpoints = endpoints(0, 1025) },
+		} {
+			must(h, h.Replace(nil))
+			all := both("good", to(":80", web))
+			bad := both("", to(":81", web))["/TCP"]
+			spoil(&bad)
+			all["bad"] = bad
+			wantError(h, h.Replace(all), `"bad" is not forwarded`, text)
+			h.self.reaches("127.0.0.1:80", web)
+			h.self.isRefused("127.0.0.1:81")
+		}
+	})
+}
+
+func endpoints(first, count int) (all []netip.AddrPort) {
+	for i := first; i < first+count; i++ {
+		all = append(all, netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 87, byte(1 + i/250), byte(1 + i%250)}), 8080))
+	}
+	return all
+}
+
+// many makes forwards with two fronts and five endpoints each.
+func many(count int) map[string]network.Forward {
+	all := map[string]network.Forward{}
+	for i := range count {
+		f := to(fmt.Sprintf("10.88.%d.%d:80 :%d", 1+i/250, 1+i%250, 30000+i))
+		f.Protocol, f.Endpoints = network.TCP, endpoints(5*i, 5)
+		all[fmt.Sprint(i)] = f
+	}
+	return all
+}
+
+func TestAThousandForwards(t *testing.T) {
+	onHost(t, func(h *host) {
+		web, all := h.pod("web"), many(1000)
+		maps.Copy(all, both("web", to("10.88.0.10:80", web)))
+		must(h, h.Replace(all))
+		h.open()
+		h.self.reaches("10.88.0.10:80", web)
+		if got := strings.Count(h.sh("nft list map ip berth endpoints"), ": 10.87."); got != 10002 {
+			h.Errorf("the table has %d endpoints, want 10002", got)
+		}
+		// The kernel numbers each rule that it is given, so this also shows that none was written again.
+		before := h.sh("nft --handle --terse list ruleset")
+		h.forward("web", to("10.88.0.10:80 :80", web, h.self))
+		h.forward("more", to("10.88.0.11:80", web))
+		if h.sh("nft --handle --terse list ruleset") != before {
+			h.Error("an update changed rules, and not only elements")
+		}
+	})
+}
+
+// BenchmarkUpdate adds an endpoint to one forward, or takes it away, among few and many.
+func BenchmarkUpdate(b *testing.B) {
+	if os.Getenv(insideVariable) == "" {
+		output, err := again(b.Context(), "-test.run=^$", "-test.bench=^BenchmarkUpdate$", "-test.benchmem")
+		fmt.Print(output)
+		must(b, err)
+		b.SkipNow() // it has run, on the throwaway host
+	}
+	for _, count := range []int{5, 1000} {
+		b.Run(fmt.Sprint(count, "-forwards"), func(b *testing.B) {
+			h, all := newHost(b), many(count)
+			h.open()
+			must(b, h.Replace(all))
+			f := all["0"]
+			for i := 0; b.Loop(); i++ {
+				f.Endpoints = endpoints(0, 6-i%2)
+				must(b, h.Update(map[string]*network.Forward{"0": &f}))
+			}
+		})
+	}
+}
