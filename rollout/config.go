@@ -41,6 +41,16 @@ func digestOf(view View, keys []specs.Key) string {
 	return specs.Digest(string(content), 13)
 }
 
+// lacksConfig reports whether a workload's new pods could not start. Its rollout waits for the object that
+// is missing, so that deleting several and creating them again one by one, unchanged, rolls nothing.
+func lacksConfig(view View, workload specs.Object) bool {
+	w, _ := specs.WorkloadOf(workload)
+	return slices.ContainsFunc(specs.RequiredConfigOf(workload.GetNamespace(), &w.Template.Spec), func(key specs.Key) bool {
+		_, exists := view.Get(key)
+		return !exists
+	})
+}
+
 // StampConfig puts the digest into a workload that is about to replace old, which may be nil. While
 // it uses the same objects it keeps the same digest, so that the deletion of one never rolls it.
 func StampConfig(view View, next, old specs.Object) {
@@ -61,7 +71,7 @@ func FollowConfig(view View, written specs.Key) []Step {
 	}
 	for _, record := range append(view.List(specs.Deployments, written.Namespace), view.List(specs.CloneSets, written.Namespace)...) {
 		keys, _ := configUsedBy(record.Object)
-		if !slices.Contains(keys, written) {
+		if !slices.Contains(keys, written) || lacksConfig(view, record.Object) {
 			continue
 		}
 		if hash := digestOf(view, keys); hash != configHash(record.Object) {

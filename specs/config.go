@@ -104,6 +104,13 @@ func validateSecret(secret *corev1.Secret) field.ErrorList {
 	return c.errs
 }
 
+func secretWarnings(secret *corev1.Secret) []string {
+	if secret.Type == corev1.SecretTypeServiceAccountToken && len(secret.Data[corev1.ServiceAccountTokenKey]) == 0 {
+		return []string{"no token will be put in it: there is no cluster to give one for"}
+	}
+	return nil
+}
+
 func (c *checks) immutable(was, is *bool, next, old Object) {
 	if ptr.Deref(was, false) && (!ptr.Deref(is, false) || !equality.Semantic.DeepEqual(DataOf(next), DataOf(old))) {
 		c.add(field.Forbidden(dataPath, "field is immutable when `immutable` is set; delete the object and create it again"))

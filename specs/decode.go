@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/xrash/smetrics"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
@@ -21,12 +22,38 @@ type members map[string]json.RawMessage
 // wholeNumber is one that a tool with nothing but floats has written, as in "replicas": 3.0.
 var wholeNumber = regexp.MustCompile(`^(-?\d+)\.0+$`)
 
+// hugeExponent would keep the library of quantities computing for hours.
+var hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9]\d\d`)
+
+const (
+	maxQuantityLength = 64
+	// maxEntries bounds the entries of all lists and maps in an object. One of three
+	// bytes, "{},", becomes a kilobyte of structs and errors, so the limit on bytes is not enough.
+	maxEntries = 20_000
+)
+
+// decoder reads one object.
+type decoder struct {
+	checks
+	entries int
+}
+
+// fits counts a list's or a map's entries, unless they are too many.
+func (c *decoder) fits(path *field.Path, entries int) bool {
+	if c.entries+entries > maxEntries {
+		c.add(field.Forbidden(path, fmt.Sprintf("too large: the lists and maps of one object may have %d entries together", maxEntries)))
+		return false
+	}
+	c.entries += entries
+	return true
+}
+
 // Decode reads an object of this kind from JSON. Unlike a JSON library it goes
 // on after a mistake, and reports each unknown field and each value of the wrong
 // type by its full path. The object holds everything that could be read.
 func (k *Kind) Decode(data []byte) (Object, field.ErrorList) {
 	obj := k.New()
-	var c checks
+	var c decoder
 	c.decode(nil, bytes.TrimSpace(data), reflect.ValueOf(obj).Elem())
 	if got := obj.GetObjectKind().GroupVersionKind(); got.Kind != k.Kind || !k.serves(got.GroupVersion().String()) {
 		c.add(field.Invalid(field.NewPath("kind"), got.GroupVersion().String()+" "+got.Kind, "must be "+k.APIVersion()+" "+k.Kind))
@@ -37,12 +64,14 @@ func (k *Kind) Decode(data []byte) (Object, field.ErrorList) {
 	return obj, c.errs
 }
 
-func (c *checks) decode(path *field.Path, raw json.RawMessage, into reflect.Value) {
+func (c *decoder) decode(path *field.Path, raw json.RawMessage, into reflect.Value) {
 	switch {
 	case string(raw) == "null":
 	case into.Kind() == reflect.Pointer:
 		into.Set(reflect.New(into.Type().Elem()))
 		c.decode(path, raw, into.Elem())
+	case into.Type() == reflect.TypeFor[resource.Quantity]() && (len(raw) > maxQuantityLength || hugeExponent.Match(raw)):
+		c.wrongType(path, raw, "must be a quantity such as 500m or 2Gi")
 	case isScalar(into.Type()):
 		if whole := wholeNumber.FindSubmatch(raw); whole != nil && into.Kind() != reflect.String {
 			raw = whole[1]
@@ -54,6 +83,9 @@ func (c *checks) decode(path *field.Path, raw json.RawMessage, into reflect.Valu
 		var items []json.RawMessage
 		if json.Unmarshal(raw, &items) != nil {
 			c.wrongType(path, raw, "must be a list")
+			return
+		}
+		if !c.fits(path, len(items)) {
 			return
 		}
 		into.Set(reflect.MakeSlice(into.Type(), len(items), len(items)))
@@ -73,7 +105,10 @@ func (c *checks) decode(path *field.Path, raw json.RawMessage, into reflect.Valu
 	}
 }
 
-func (c *checks) decodeMap(path *field.Path, given members, into reflect.Value) {
+func (c *decoder) decodeMap(path *field.Path, given members, into reflect.Value) {
+	if !c.fits(path, len(given)) {
+		return
+	}
 	into.Set(reflect.MakeMapWithSize(into.Type(), len(given)))
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		value := reflect.New(into.Type().Elem()).Elem()
@@ -82,7 +117,7 @@ func (c *checks) decodeMap(path *field.Path, given members, into reflect.Value) 
 	}
 }
 
-func (c *checks) decodeStruct(path *field.Path, given members, into reflect.Value) {
+func (c *decoder) decodeStruct(path *field.Path, given members, into reflect.Value) {
 	var known []string
 	for name, value := range jsonFields(into) {
 		known = append(known, name)
@@ -90,6 +125,9 @@ func (c *checks) decodeStruct(path *field.Path, given members, into reflect.Valu
 			c.decode(path.Child(name), raw, value)
 			delete(given, name)
 		}
+	}
+	if !c.fits(path, len(given)) {
+		return
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		c.add(field.Forbidden(path.Child(name), unknownField+suggest(name, known)))
@@ -118,7 +156,7 @@ func suggest(word string, known []string) string {
 	return fmt.Sprintf("; did you mean %q?", best)
 }
 
-func (c *checks) wrongType(path *field.Path, raw json.RawMessage, want string) {
+func (c *decoder) wrongType(path *field.Path, raw json.RawMessage, want string) {
 	const longest = 60
 	if len(raw) > longest {
 		c.add(field.TypeInvalid(path, field.OmitValueType{}, want))

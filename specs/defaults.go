@@ -100,7 +100,7 @@ func defaultVolumeSource(volume *corev1.Volume) {
 		volume.Secret.DefaultMode = mode(volume.Secret.DefaultMode)
 	case volume.DownwardAPI != nil:
 		volume.DownwardAPI.DefaultMode = mode(volume.DownwardAPI.DefaultMode)
-	case volume.Projected != nil:
+	case volume.Projected != nil && !IsTokenVolume(*volume): // which is not mounted, and is hashed as it was given
 		volume.Projected.DefaultMode = mode(volume.Projected.DefaultMode)
 	}
 	for _, source := range cmp.Or(Projected(*volume), &corev1.ProjectedVolumeSource{}).Sources {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"iter"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -49,12 +50,18 @@ func (s section) values(budget int) ([]json.RawMessage, *Problem) {
 		}
 	}
 	if values, ok := jsonValues(s.text); ok {
+		if slices.ContainsFunc(values, isOversized) {
+			return nil, s.problem(1, tooLarge)
+		}
 		// JSON is YAML but for a few escapes, and those rare files go without this check.
 		var tree yamltree.Node
 		_ = yamltree.Unmarshal(s.text, &tree)
 		return values, s.repetition(&tree)
 	}
 
+	if isOversized(s.text) {
+		return nil, s.problem(1, tooLarge)
+	}
 	// The tree tells what the conversion would not: how far aliases expand, and which keys repeat.
 	var tree, extra yamltree.Node
 	decoder := yamltree.NewDecoder(bytes.NewReader(s.text))
@@ -84,16 +91,33 @@ func (s section) values(budget int) ([]json.RawMessage, *Problem) {
 	return []json.RawMessage{value}, nil
 }
 
+// isOversized spots a file of data before it is parsed, which takes a hundred times its size. Only a List may be that long.
+func isOversized(text json.RawMessage) bool {
+	return len(text) > MaxObjectBytes && !bytes.Contains(text, []byte("items"))
+}
+
 func (s section) problem(line int, message string) *Problem {
 	return &Problem{Line: s.line + max(line, 1) - 1, Message: message}
 }
 
+var (
+	secretKind   = regexp.MustCompile(`kind["']?\s*:\s*["']?Secret`)
+	quotedAnchor = regexp.MustCompile(`anchor '.*'`)
+)
+
+// syntaxError passes on a parser's complaint. In a Secret it leaves out what that quotes, such as a password that begins with *.
 func (s section) syntaxError(err error) *Problem {
 	syntax, ok := errors.AsType[*yamltree.LoadError](err)
-	if !ok {
+	isSecret := secretKind.Match(s.text)
+	if !ok && isSecret {
+		return s.problem(1, "a key or a value of this Secret is not plain text; put it in quotes")
+	} else if !ok {
 		return s.problem(1, strings.TrimPrefix(err.Error(), "yaml: "))
 	}
 	message, line, from := syntax.Message, max(syntax.Mark.Line, 1), syntax.ContextMark.Line
+	if isSecret && quotedAnchor.MatchString(message) {
+		message = "a value that begins with * must be in quotes"
+	}
 	if from > 0 && from < line {
 		message += fmt.Sprintf(", %s that begins on line %d", syntax.ContextMsg, s.line+from-1)
 	}

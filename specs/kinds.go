@@ -119,7 +119,8 @@ var (
 		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Secret"),
 		Resource:         "secrets", Columns: secretColumns,
 	}, rules[*corev1.Secret]{
-		setDefaults: defaultSecret, validate: validateSecret, validateUpdate: validateSecretUpdate, row: secretRow, selectable: secretFields,
+		setDefaults: defaultSecret, validate: validateSecret, validateUpdate: validateSecretUpdate, warnings: secretWarnings,
+		row: secretRow, selectable: secretFields,
 	})
 	Claims = define(Kind{
 		GroupVersionKind: corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"),

@@ -3,13 +3,48 @@ package specs
 import (
 	"maps"
 	"os"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 )
+
+// treatedFields lists, as in "Container.image", each field that treat can come to.
+func treatedFields() []string {
+	found := map[string]bool{}
+	var walk func(reflect.Type)
+	walk = func(t reflect.Type) {
+		switch {
+		case t.Kind() == reflect.Map || isScalar(t):
+		case t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice:
+			walk(t.Elem())
+		default:
+			for name, value := range jsonFields(reflect.New(t).Elem()) {
+				name = t.Name() + "." + name
+				if found[name] = true; fieldRules[name].treatment == supported {
+					walk(value.Type())
+				}
+			}
+		}
+	}
+	walk(reflect.TypeFor[corev1.PodSpec]())
+	for _, kind := range Kinds() {
+		if spec := part(kind.New(), "Spec"); spec.IsValid() && !kind.IsWorkload() {
+			walk(spec.Type())
+		}
+	}
+	return slices.Sorted(maps.Keys(found))
+}
+
+func TestEveryFieldHasATreatment(t *testing.T) {
+	if diff := cmp.Diff(treatedFields(), slices.Sorted(maps.Keys(fieldRules))); diff != "" {
+		t.Errorf("-without a treatment +no such field:\n%s", diff)
+	}
+}
 
 // The manual's tables must say what the tables in this package do.
 func TestTheManualListsEveryTreatment(t *testing.T) {
@@ -31,27 +66,29 @@ func TestTheManualListsEveryTreatment(t *testing.T) {
 	actual := map[string][]string{}
 	for _, kind := range Kinds() {
 		if !kind.Internal {
-			actual["Run"] = append(actual["Run"], kind.Kind)
+			actual["Stored"] = append(actual["Stored"], kind.Kind)
 		}
 	}
 	kindRows := map[treatment]string{noted: "Skipped, with a note", warned: "Skipped, with a warning", skippable: "Refused, unless skipped"}
 	for name, rule := range otherKinds {
 		actual[kindRows[rule.treatment]] = append(actual[kindRows[rule.treatment]], name)
 	}
-	for path, rule := range podFieldRules {
-		row := map[treatment]string{supported: "Pod", noted: "Ignored, with a note", refused: "Default value only"}[rule.treatment]
-		if inner, ok := strings.CutPrefix(path, "containers."); ok && rule.treatment == supported {
-			row, path = "Container", inner
-			if inner, ok := strings.CutPrefix(path, "readinessProbe."); ok {
-				row, path = "Readiness probe", inner
-			}
+	// Of the supported fields, the manual lists the outermost.
+	outermost := map[string]string{"PodSpec": "Pod", "Container": "Container", "Volume": "Volume", "ServiceSpec": "Service"}
+	fieldRows := map[treatment]string{noted: "Note", warned: "Warning", refused: "Refused"}
+	for path, rule := range fieldRules {
+		parent, name, _ := strings.Cut(path, ".")
+		row := fieldRows[rule.treatment]
+		if rule.treatment == supported {
+			row = outermost[parent]
 		}
-		if rule.treatment != opened {
-			actual[row] = append(actual[row], path)
+		if row != "" {
+			actual[row] = append(actual[row], name)
 		}
 	}
+	distinct := func(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
 	for _, row := range slices.Sorted(maps.Keys(actual)) {
-		if diff := cmp.Diff(slices.Sorted(slices.Values(actual[row])), slices.Sorted(slices.Values(documented[row]))); diff != "" {
+		if diff := cmp.Diff(distinct(actual[row]), distinct(documented[row])); diff != "" {
 			t.Errorf("the row %q (-code +manual):\n%s", row, diff)
 		}
 	}

@@ -60,7 +60,7 @@ func mergeThreeWays(current, wanted Object, modified []byte) ([]byte, error) {
 // obj, cannot be told apart by their merge key. The manifest's list is then
 // taken whole. Merged, port 53 over both TCP and UDP would lose one of the two.
 func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage {
-	if s, ok := obj.(*corev1.Service); ok && len(document) > 0 && repeatsKey(s.Spec.Ports, func(p corev1.ServicePort) int32 { return p.Port }) {
+	if s, ok := obj.(*corev1.Service); ok && len(document) > 0 && isAmbiguous(s.Spec.Ports, func(p corev1.ServicePort) int32 { return p.Port }) {
 		return editAt(document, []string{"spec"}, func(spec members) { delete(spec, "ports") })
 	}
 	spec, path, _ := PodSpecOf(obj)
@@ -68,13 +68,19 @@ func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage
 		return document
 	}
 	at := strings.Split(path.String(), ".")
-	if len(document) > 0 && repeatsKey(spec.HostAliases, func(a corev1.HostAlias) string { return a.IP }) {
-		document = editAt(document, at, func(spec members) { delete(spec, "hostAliases") })
+	for list, ambiguous := range map[string]bool{
+		"hostAliases":               isAmbiguous(spec.HostAliases, func(a corev1.HostAlias) string { return a.IP }),
+		"imagePullSecrets":          isAmbiguous(spec.ImagePullSecrets, func(s corev1.LocalObjectReference) string { return s.Name }),
+		"topologySpreadConstraints": isAmbiguous(spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) string { return c.TopologyKey }),
+	} {
+		if ambiguous && len(document) > 0 {
+			document = editAt(document, at, func(spec members) { delete(spec, list) })
+		}
 	}
 	for c := range AllContainers(spec) {
 		for list, ambiguous := range map[string]bool{
-			"ports": repeatsKey(c.Ports, func(p corev1.ContainerPort) int32 { return p.ContainerPort }),
-			"env":   repeatsKey(c.Env, func(v corev1.EnvVar) string { return v.Name }),
+			"ports": isAmbiguous(c.Ports, func(p corev1.ContainerPort) int32 { return p.ContainerPort }),
+			"env":   isAmbiguous(c.Env, func(v corev1.EnvVar) string { return v.Name }),
 		} {
 			if ambiguous && len(document) > 0 {
 				document = editAt(document, at, func(spec members) { dropList(spec, c.Name, list) })
@@ -99,12 +105,14 @@ func dropList(podSpec members, container, list string) {
 	}
 }
 
-func repeatsKey[T corev1.ContainerPort | corev1.ServicePort | corev1.EnvVar | corev1.HostAlias, K comparable](list []T, key func(T) K) bool {
-	keys := map[K]bool{}
+// isAmbiguous reports whether two entries have one key, or one has none, as charts leave a pull secret that is not set.
+func isAmbiguous[T any, K comparable](list []T, key func(T) K) bool {
+	var none K
+	keys := map[K]bool{none: true}
 	for _, entry := range list {
 		keys[key(entry)] = true
 	}
-	return len(keys) < len(list)
+	return len(keys) <= len(list)
 }
 
 // Patchable is a pointer to an API struct, whose tags say how its lists merge.

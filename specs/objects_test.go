@@ -59,30 +59,6 @@ spec: {template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, imag
 	}
 }
 
-func TestFieldTreatments(t *testing.T) {
-	for text, want := range map[string]string{
-		pod("resources: {limits: {}}, securityContext: {privileged: false, capabilities: {}}, lifecycle: {}, stdin: false"): "",
-		pod("securityContext: {allowPrivilegeEscalation: true}", "affinity: {}", "hostUsers: true", "initContainers: []"):   "",
-		pod("ports: [{containerPort: 80, hostPort: 80}]", "hostNetwork: true", "dnsPolicy: ClusterFirstWithHostNet"):        "",
-		pod("ports: [{containerPort: 80, hostPort: 80}]"):                                                                   "spec.containers[0].ports[0].hostPort",
-		pod("securityContext: {allowPrivilegeEscalation: false}"):                                                           "spec.containers[0].securityContext.allowPrivilegeEscalation",
-		pod("resources: {limits: {nvidia.com/gpu: 1}}"):                                                                     "spec.containers[0].resources.limits",
-		pod("env: [{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}]"):                                               "spec.containers[0].env[0].valueFrom",
-		pod("readinessProbe: {grpc: {port: 1}}"):                                                                            "spec.containers[0].readinessProbe.grpc",
-		pod("terminationMessagePath: /mine"):                                                                                "spec.containers[0].terminationMessagePath",
-		pod("", "securityContext: {runAsUser: 0}"):                                                                          "spec.securityContext.runAsUser",
-		pod("", "volumes: [{name: v, emptyDir: {}}]"):                                                                       "spec.volumes[0].emptyDir",
-		pod("", "dnsPolicy: None"):                                                                                          "spec.dnsPolicy",
-	} {
-		r := read(text)
-		var refused []string
-		for _, p := range r.Problems {
-			refused = append(refused, p.Field)
-		}
-		equal(t, text, strings.Join(append(refused, lines(r.Warnings)...), " "), want)
-	}
-}
-
 func TestWhatIsPassedOverIsSaid(t *testing.T) {
 	r := specs.Reader{SkipUnsupported: true}
 	r.ReadPath("testdata/from-a-cluster.yaml")
@@ -117,6 +93,8 @@ func TestTheTemplateHashNeverChanges(t *testing.T) {
 		Overhead:        corev1.ResourceList{"memory": resource.MustParse("1024Mi")},
 	}}
 	equal(t, "hashes", []string{hash(web, 0), hash(web, 1), hash(string(example), 0), specs.TemplateHash(rich, 0)}, []string{"xlfmdzph9z", "lsfd46pw5j", "8stvbtwv2v", "dg5l8qlhcw"})
+	token := "volumes: [{name: kube-api-access-x, projected: {sources: [{serviceAccountToken: {path: token}}]}}]\n      containers:"
+	equal(t, "with a cluster's token volume", hash(webWith("containers:", token), 0), "t6kt6l6nzq")
 	equal(t, "with empty fields and defaults spelt out", hash(webWith("args:", "env: []\n        imagePullPolicy: IfNotPresent\n        args:"), 0), hash(web, 0))
 }
 
@@ -164,4 +142,24 @@ func TestApplyKeepsEntriesThatShareAMergeKey(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestApplyWithAPullSecretThatHasNoName(t *testing.T) {
+	lists := []string{"[]", "[{}]", `[{name: ""}]`, "[{name: a}]", "[{name: a}, {name: null}]"}
+	manifest := func(list string) string { return web + "      imagePullSecrets: " + list + "\n" }
+	for _, from := range lists {
+		for _, to := range lists {
+			got, want := applied(t, applied(t, nil, manifest(from)), manifest(to)), one(t, manifest(to)).Object.(*appsv1.Deployment)
+			equal(t, from+" to "+to, fmt.Sprint(got.Spec.Template.Spec.ImagePullSecrets), fmt.Sprint(want.Spec.Template.Spec.ImagePullSecrets))
+		}
+	}
+}
+
+func TestAPodStoredWithFewerDefaultsCanBeRelabelled(t *testing.T) {
+	stored := one(t, pod("")).Object.(*corev1.Pod)
+	stored.Spec.EnableServiceLinks = nil
+	next := stored.DeepCopy()
+	next.Labels = map[string]string{"a": "b"}
+	errs, _ := specs.Admit(next, stored, 10)
+	must(t, errs.ToAggregate())
 }

@@ -2,10 +2,12 @@ package specs_test
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
@@ -208,6 +210,7 @@ func TestLimits(t *testing.T) {
 		"aliases in a list":        "kind: List\nitems: []\n" + bomb,
 		"one object":               sized(3 << 20),
 		"one object, as JSON":      asJSON(sized(3 << 20)),
+		"entries":                  pod("args: [" + strings.Repeat("a,", 20_000) + "]"),
 		"one apply":                strings.Repeat("#", 32<<20) + "\n" + web,
 		"one apply, once expanded": strings.Repeat(aliased+"---\n", 17),
 	} {
@@ -236,14 +239,24 @@ func FuzzRead(f *testing.F) {
 		text, _ := os.ReadFile(path)
 		f.Add(string(text))
 	}
+	for _, line := range verdictLines(f) {
+		f.Add(manifestFor(line))
+	}
+	for _, text := range mistakenSecrets() {
+		f.Add(text[:min(len(text), 200)])
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, m := range read(text).Manifests {
 			// What was accepted must be accepted again, by the agent, and then apply cleanly onto itself.
 			stored, err := specs.Merge(nil, one(t, string(m.JSON)))
 			must(t, err)
-			specs.Default(stored)
-			_, err = specs.Merge(stored, m)
+			errs, _ := specs.Admit(stored, nil, math.MaxInt32)
+			must(t, errs.ToAggregate())
+			specs.Row(stored, time.Time{})
+			again, err := specs.Merge(stored, m)
 			must(t, err)
+			errs, _ = specs.Admit(again, stored, math.MaxInt32)
+			must(t, errs.ToAggregate())
 		}
 	})
 }

@@ -20,7 +20,7 @@ func AllContainers(spec *corev1.PodSpec) iter.Seq[*corev1.Container] {
 	}
 }
 
-// IsSidecar reports whether an init container runs on beside the regular ones.
+// IsSidecar reports whether an init container runs on beside the regular ones. It says nothing of a regular one.
 func IsSidecar(c *corev1.Container) bool {
 	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
 }
@@ -51,6 +51,14 @@ func Projected(volume corev1.Volume) *corev1.ProjectedVolumeSource {
 type keySet struct {
 	namespace string
 	keys      []Key
+	// requiredOnly leaves out the objects that a pod can start without.
+	requiredOnly bool
+}
+
+func (s *keySet) refer(kind *Kind, name string, optional *bool) {
+	if !s.requiredOnly || optional == nil || !*optional {
+		s.add(kind, name)
+	}
 }
 
 func (s *keySet) add(kind *Kind, name string) { s.keys = append(s.keys, Key{kind, s.namespace, name}) }
@@ -62,20 +70,28 @@ func (s *keySet) sorted() []Key {
 
 // ConfigOf lists the ConfigMaps and Secrets that a pod's variables and volumes come from.
 func ConfigOf(namespace string, spec *corev1.PodSpec) []Key {
-	used := keySet{namespace: namespace}
+	return configOf(keySet{namespace: namespace}, spec)
+}
+
+// RequiredConfigOf is ConfigOf without the references that are optional.
+func RequiredConfigOf(namespace string, spec *corev1.PodSpec) []Key {
+	return configOf(keySet{namespace: namespace, requiredOnly: true}, spec)
+}
+
+func configOf(used keySet, spec *corev1.PodSpec) []Key {
 	for c := range AllContainers(spec) {
 		for _, from := range c.EnvFrom {
 			if from.ConfigMapRef != nil {
-				used.add(ConfigMaps, from.ConfigMapRef.Name)
+				used.refer(ConfigMaps, from.ConfigMapRef.Name, from.ConfigMapRef.Optional)
 			} else if from.SecretRef != nil {
-				used.add(Secrets, from.SecretRef.Name)
+				used.refer(Secrets, from.SecretRef.Name, from.SecretRef.Optional)
 			}
 		}
 		for _, env := range c.Env {
 			if from := env.ValueFrom; from != nil && from.ConfigMapKeyRef != nil {
-				used.add(ConfigMaps, from.ConfigMapKeyRef.Name)
+				used.refer(ConfigMaps, from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional)
 			} else if from != nil && from.SecretKeyRef != nil {
-				used.add(Secrets, from.SecretKeyRef.Name)
+				used.refer(Secrets, from.SecretKeyRef.Name, from.SecretKeyRef.Optional)
 			}
 		}
 	}
@@ -83,9 +99,9 @@ func ConfigOf(namespace string, spec *corev1.PodSpec) []Key {
 		if projected := Projected(volume); projected != nil {
 			for _, source := range projected.Sources {
 				if source.ConfigMap != nil {
-					used.add(ConfigMaps, source.ConfigMap.Name)
+					used.refer(ConfigMaps, source.ConfigMap.Name, source.ConfigMap.Optional)
 				} else if source.Secret != nil {
-					used.add(Secrets, source.Secret.Name)
+					used.refer(Secrets, source.Secret.Name, source.Secret.Optional)
 				}
 			}
 		}

@@ -46,6 +46,9 @@ func traps(obj Object) (warnings []string) {
 			warnings = append(warnings, because+"so both write to the folder of one claim; if they must not, "+remedy)
 		}
 	}
+	if w, ok := WorkloadOf(obj); ok && *w.Replicas > 1 && len(HostPorts(spec)) > 0 {
+		warnings = append(warnings, "only one of its pods can have the host's port; put a Service in front of them instead")
+	}
 	limitsDisk := slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
 		return v.EmptyDir != nil && v.EmptyDir.SizeLimit != nil && v.EmptyDir.Medium != corev1.StorageMediumMemory
 	})

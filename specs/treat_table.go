@@ -56,7 +56,8 @@ var supportedFields = map[string]string{
 		seccompProfile appArmorProfile`,
 	"Capabilities": "add drop", "SeccompProfile": "type localhostProfile", "Sysctl": "name value",
 
-	"Volume":               "name emptyDir hostPath persistentVolumeClaim configMap secret downwardAPI projected",
+	"Volume":                "name emptyDir hostPath persistentVolumeClaim ephemeral configMap secret downwardAPI projected",
+	"EphemeralVolumeSource": "volumeClaimTemplate", "PersistentVolumeClaimTemplate": "spec",
 	"EmptyDirVolumeSource": "medium sizeLimit", "HostPathVolumeSource": "path type", "PersistentVolumeClaimVolumeSource": "claimName readOnly",
 	"ConfigMapVolumeSource": "name items defaultMode optional", "SecretVolumeSource": "secretName items defaultMode optional",
 	"DownwardAPIVolumeSource": "items defaultMode", "DownwardAPIVolumeFile": "path fieldRef resourceFieldRef mode", "KeyToPath": "key path mode",
@@ -89,7 +90,7 @@ var otherFields = []struct {
 	{`PodSpec.affinity tolerations nodeSelector nodeName topologySpreadConstraints priorityClassName automountServiceAccountToken overhead
 		schedulingGroup Container.resizePolicy SecurityContext.windowsOptions PodSecurityContext.windowsOptions seLinuxChangePolicy
 		PersistentVolumeClaimSpec.volumeAttributesClassName PersistentVolumeSpec.volumeAttributesClassName nodeAffinity LocalVolumeSource.fsType
-		ServiceSpec.trafficDistribution loadBalancerClass`,
+		PersistentVolumeClaimTemplate.metadata ServiceSpec.trafficDistribution loadBalancerClass`,
 		fieldRule{treatment: noted}},
 	{"PodSpec.serviceAccountName serviceAccount", fieldRule{treatment: noted, passes: []string{"default"}}},
 	{"PodSpec.schedulerName", fieldRule{treatment: noted, passes: []string{corev1.DefaultSchedulerName}}},
@@ -104,7 +105,7 @@ var otherFields = []struct {
 	{"ServiceSpec.loadBalancerIP", fieldRule{warned, "a LoadBalancer answers at the host's own addresses", nil}},
 	{"ServiceSpec.healthCheckNodePort", fieldRule{warned, "nothing will answer health checks on that port", nil}},
 
-	{"Volume.ephemeral " + vendorFields, fieldRule{reason: needsStorage}},
+	{"Volume." + vendorFields, fieldRule{reason: needsStorage}},
 	{"PersistentVolumeSpec." + vendorFields, fieldRule{reason: needsStorage}},
 	{"PersistentVolumeClaimSpec.dataSource dataSourceRef", fieldRule{reason: "the claim would start out empty"}},
 	{"Container.volumeDevices PersistentVolumeClaimSpec.volumeMode PersistentVolumeSpec.volumeMode",
@@ -115,7 +116,8 @@ var otherFields = []struct {
 	{"LifecycleHandler.tcpSocket", fieldRule{reason: "such a hook always fails, in Kubernetes too"}},
 	{"PodSpec.shareProcessNamespace", fieldRule{reason: "a pod has no pause container to hold that namespace; hostPID is supported"}},
 	{"PodSpec.hostUsers SecurityContext.procMount", fieldRule{reason: "pods have no user namespaces", passes: []string{"true", "Default"}}},
-	{"PodSpec.activeDeadlineSeconds ephemeralContainers", fieldRule{}},
+	{"PodSpec.activeDeadlineSeconds", fieldRule{reason: "no pod is ended for its age; put a timeout in its command"}},
+	{"PodSpec.ephemeralContainers", fieldRule{reason: "a running pod cannot be given more containers; use exec"}},
 	{`PodSpec.resources hostnameOverride Container.restartPolicyRules EnvVarSource.fileKeyRef VolumeMount.bindMountOptions
 		EmptyDirVolumeSource.mode KeyToPath.user DownwardAPIVolumeFile.user
 		ConfigMapVolumeSource.defaultUser SecretVolumeSource.defaultUser DownwardAPIVolumeSource.defaultUser ProjectedVolumeSource.defaultUser`,

@@ -49,10 +49,15 @@ func (c *checks) atLeast(path *field.Path, value, least int64) {
 	}
 }
 
-// matches adds the complaints of one of apimachinery's format checks.
-func (c *checks) matches(path *field.Path, value string, format func(string) []string) {
+func (c *checks) required(path *field.Path, value string) {
 	if value == "" {
 		c.add(field.Required(path, ""))
+	}
+}
+
+// matches adds the complaints of one of apimachinery's format checks.
+func (c *checks) matches(path *field.Path, value string, format func(string) []string) {
+	if c.required(path, value); value == "" {
 		return
 	}
 	for _, complaint := range format(value) {

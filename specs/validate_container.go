@@ -40,9 +40,9 @@ func (c *checks) container(path *field.Path, container *corev1.Container, spec *
 }
 
 // role checks what only some kinds of container may have.
-func (c *checks) role(path *field.Path, container *corev1.Container, isInit bool) {
-	if container.RestartPolicy != nil && (!isInit || !IsSidecar(container)) {
-		c.add(field.Forbidden(path.Child("restartPolicy"), "only an init container can have one, and only Always, which makes it a sidecar"))
+func (c *checks) role(path *field.Path, container *corev1.Container, isInit bool, spec *corev1.PodSpec) {
+	if own := container.RestartPolicy; own != nil && string(*own) != string(spec.RestartPolicy) && (!isInit || !IsSidecar(container)) {
+		c.add(field.Forbidden(path.Child("restartPolicy"), "must be the pod's, or Always in an init container, which makes it a sidecar"))
 	}
 	probed := container.StartupProbe != nil || container.LivenessProbe != nil || container.ReadinessProbe != nil
 	if hooks := container.Lifecycle; isInit && !IsSidecar(container) && (probed || hooks != nil && *hooks != corev1.Lifecycle{}) {

@@ -26,7 +26,9 @@ func validatePod(pod *corev1.Pod) field.ErrorList {
 }
 
 func validatePodUpdate(next, old *corev1.Pod) field.ErrorList {
-	allowed := old.Spec.DeepCopy()
+	old = old.DeepCopy()
+	defaultPod(old) // it may have been stored by a release with fewer defaults
+	allowed := &old.Spec
 	allowed.Tolerations = next.Spec.Tolerations
 	for i := range min(len(allowed.InitContainers), len(next.Spec.InitContainers)) {
 		allowed.InitContainers[i].Image = next.Spec.InitContainers[i].Image
@@ -81,8 +83,12 @@ func (c *checks) podSpec(path *field.Path, spec *corev1.PodSpec) {
 		}
 		c.unique(at.Child("name"), container.Name, names)
 		c.container(at, container, spec)
-		c.role(at, container, isInit)
-		c.ports(at.Child("ports"), container.Ports, spec.HostNetwork, hostPorts)
+		c.role(at, container, isInit, spec)
+		held := hostPorts
+		if isInit && !IsSidecar(container) { // it runs alone
+			held = sets.New[string]()
+		}
+		c.ports(at.Child("ports"), container.Ports, spec.HostNetwork, held)
 	}
 }
 

@@ -1,6 +1,7 @@
 package specs
 
 import (
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -60,7 +61,13 @@ func (c *checks) volume(path *field.Path, volume corev1.Volume, spec *corev1.Pod
 	case volume.HostPath != nil:
 		c.hostPath(path.Child("hostPath"), volume.HostPath)
 	case volume.PersistentVolumeClaim != nil:
-		c.matches(path.Child("persistentVolumeClaim", "claimName"), volume.PersistentVolumeClaim.ClaimName, validation.IsDNS1123Subdomain)
+		c.required(path.Child("persistentVolumeClaim", "claimName"), volume.PersistentVolumeClaim.ClaimName)
+	case volume.Ephemeral != nil:
+		if path, template := path.Child("ephemeral", "volumeClaimTemplate"), volume.Ephemeral.VolumeClaimTemplate; template == nil {
+			c.add(field.Required(path, ""))
+		} else if template.Spec.VolumeName != "" || template.Spec.Selector != nil {
+			c.add(field.Forbidden(path.Child("spec"), "an ephemeral volume is a new folder; to use a PersistentVolume, make a claim"))
+		}
 	case volume.EmptyDir != nil:
 		oneOf(c, path.Child("emptyDir", "medium"), volume.EmptyDir.Medium, corev1.StorageMediumDefault, corev1.StorageMediumMemory)
 		if limit := volume.EmptyDir.SizeLimit; limit != nil && limit.Sign() < 0 {
@@ -78,7 +85,9 @@ func (c *checks) volume(path *field.Path, volume corev1.Volume, spec *corev1.Pod
 		c.mode(path.Child("projected", "defaultMode"), projected.DefaultMode)
 		for i, source := range projected.Sources {
 			path := path.Child("projected", "sources").Index(i)
-			exactlyOne(c, path, source, "configMap, secret and downwardAPI")
+			if source != (corev1.VolumeProjection{}) {
+				exactlyOne(c, path, source, "configMap, secret and downwardAPI")
+			}
 			c.projection(path, source, "name", spec)
 		}
 	}
@@ -86,9 +95,9 @@ func (c *checks) volume(path *field.Path, volume corev1.Volume, spec *corev1.Pod
 
 func (c *checks) projection(path *field.Path, source corev1.VolumeProjection, secretName string, spec *corev1.PodSpec) {
 	keyed := func(path *field.Path, nameField, name string, items []corev1.KeyToPath) {
-		c.matches(path.Child(nameField), name, validation.IsDNS1123Subdomain)
+		c.required(path.Child(nameField), name)
 		for i, item := range items {
-			c.matches(path.Child("items").Index(i).Child("key"), item.Key, validation.IsConfigMapKey)
+			c.required(path.Child("items").Index(i).Child("key"), item.Key)
 			c.file(path.Child("items").Index(i), item.Path, item.Mode)
 		}
 	}
@@ -112,14 +121,11 @@ func (c *checks) file(path *field.Path, name string, mode *int32) {
 	c.mode(path.Child("mode"), mode)
 	c.matches(path.Child("path"), name, func(name string) []string {
 		// Names with two dots in front are those of the folders by which a volume is updated.
-		if name = strings.TrimLeft(name, "/"); strings.Trim(name, "./") == "" || strings.HasPrefix(strings.TrimPrefix(name, "./"), "..") {
+		if clean := filepath.Clean(name); !climbs(name) && (clean == "." || strings.HasPrefix(clean, "..")) {
 			return []string{"must name a file, and not begin with '..'"}
 		}
-		return nil
+		return IsInnerPath(name)
 	})
-	for _, complaint := range IsInnerPath(name) {
-		c.add(field.Invalid(path.Child("path"), name, complaint))
-	}
 }
 
 func (c *checks) mode(path *field.Path, mode *int32) {
@@ -136,9 +142,7 @@ func (c *checks) mounts(path *field.Path, container *corev1.Container, volumes [
 		if at < 0 {
 			c.add(field.NotFound(path.Child("name"), mount.Name))
 		}
-		if mount.MountPath == "" {
-			c.add(field.Required(path.Child("mountPath"), ""))
-		}
+		c.required(path.Child("mountPath"), mount.MountPath)
 		c.passable(path.Child("mountPath"), mount.MountPath)
 		c.unique(path.Child("mountPath"), mount.MountPath, targets)
 		switch {
@@ -153,8 +157,9 @@ func (c *checks) mounts(path *field.Path, container *corev1.Container, volumes [
 		oneOf(c, path.Child("mountPropagation"), propagation,
 			corev1.MountPropagationNone, corev1.MountPropagationHostToContainer, corev1.MountPropagationBidirectional)
 		// What a container had mounted in a folder of berth's would be emptied along with it.
-		if propagation == corev1.MountPropagationBidirectional && (!isPrivileged(container) || at >= 0 && volumes[at].HostPath == nil) {
-			c.add(field.Forbidden(path.Child("mountPropagation"), "Bidirectional needs a privileged container and a hostPath volume"))
+		wholeHostPath := at >= 0 && volumes[at].HostPath != nil && mount.SubPath+mount.SubPathExpr == ""
+		if propagation == corev1.MountPropagationBidirectional && (!isPrivileged(container) || !wholeHostPath) {
+			c.add(field.Forbidden(path.Child("mountPropagation"), "Bidirectional needs a privileged container and a hostPath volume, without a subPath"))
 		}
 	}
 }

@@ -1,10 +1,12 @@
 package inputs
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,8 +19,13 @@ import (
 type Environment struct {
 	names   []string // in the order in which they were last set
 	values  map[string]string
+	size    int // of the values
 	secrets []string
 }
+
+// maxBytes is more than the kernel gives a process for its variables and arguments. Expansion
+// stops there: forty variables that each repeat the one before twice would fill any memory.
+const maxBytes = 8 << 20
 
 // Set gives a variable a value.
 func (e *Environment) Set(name, value string) {
@@ -27,6 +34,7 @@ func (e *Environment) Set(name, value string) {
 	} else if e.values == nil {
 		e.values = map[string]string{}
 	}
+	e.size += len(value) - len(e.values[name])
 	e.names, e.values[name] = append(e.names, name), value
 }
 
@@ -41,12 +49,15 @@ func (e *Environment) List() (list []string) {
 var variableReference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
 
 // Expand replaces $(NAME) and turns $$ into $. A reference to nothing stays as it is, for a shell to see.
-func (e *Environment) Expand(text string) string {
+func (e *Environment) Expand(text string) string { return e.expand(text, new(maxBytes-e.size)) }
+
+func (e *Environment) expand(text string, room *int) string {
 	return variableReference.ReplaceAllStringFunc(text, func(match string) string {
 		if match == "$$" {
 			return "$"
 		}
-		if value, ok := e.values[match[2:len(match)-1]]; ok {
+		if value, ok := e.values[match[2:len(match)-1]]; ok && *room >= 0 {
+			*room -= len(value)
 			return value
 		}
 		return match
@@ -55,27 +66,39 @@ func (e *Environment) Expand(text string) string {
 
 // ExpandAll expands each of some words.
 func (e *Environment) ExpandAll(words []string) (expanded []string) {
+	room := maxBytes
 	for _, word := range words {
-		expanded = append(expanded, e.Expand(word))
+		expanded = append(expanded, e.expand(word, &room))
 	}
 	return expanded
 }
 
-// Redact takes the values that came from Secrets out of a message, which may quote a command or a path.
-func (e *Environment) Redact(message string) string {
-	for _, secret := range e.secrets {
-		message = strings.ReplaceAll(message, secret, "[secret]")
+// ExpandPath expands a subPathExpr. A variable without a value is an error, lest the pod get more of the volume than was meant.
+func (e *Environment) ExpandPath(expression string) (string, error) {
+	for _, match := range variableReference.FindAllString(expression, -1) {
+		if name, ok := strings.CutPrefix(strings.TrimSuffix(match, ")"), "$("); ok && e.values[name] == "" {
+			return "", fmt.Errorf("missing value for %s", name)
+		}
 	}
-	return message
+	return e.Expand(expression), nil
 }
 
-// Literals returns the variables whose values stand in a container's spec, which are all that a probe's command can refer to.
+// Redact takes the values that came from Secrets out of a message, which may quote a command or a path.
+func (e *Environment) Redact(message string) string {
+	var pairs []string
+	// The longest comes first, as one may begin with another.
+	for _, secret := range slices.SortedFunc(slices.Values(e.secrets), func(a, b string) int { return len(b) - len(a) }) {
+		quoted := strconv.Quote(secret)
+		pairs = append(pairs, quoted[1:len(quoted)-1], "[secret]", secret, "[secret]")
+	}
+	return strings.NewReplacer(pairs...).Replace(message)
+}
+
+// Literals returns a container's variables as a probe's command sees them: one whose value does not stand in the spec is empty.
 func Literals(c *corev1.Container) *Environment {
 	var env Environment
 	for _, variable := range c.Env {
-		if variable.ValueFrom == nil {
-			env.Set(variable.Name, env.Expand(variable.Value))
-		}
+		env.Set(variable.Name, env.Expand(variable.Value))
 	}
 	return &env
 }
@@ -114,6 +137,9 @@ func (s Source) Environment(c *corev1.Container, env *Environment) error {
 		if err != nil {
 			return err
 		}
+	}
+	if env.size > maxBytes {
+		return errors.New("the variables are too large for a process; mount large values as files")
 	}
 	for _, name := range env.names {
 		if strings.ContainsRune(env.values[name], 0) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -61,7 +62,8 @@ func (s Source) project(kind *specs.Kind, from corev1.SecretProjection, add func
 		if value, ok := data[item.Key]; ok {
 			add(item.Path, item.Mode, value)
 		} else if !ptr.Deref(from.Optional, false) {
-			return fmt.Errorf("%s %q references non-existent key: %s", kind.Singular(), from.Name, item.Key)
+			return fmt.Errorf("%s %q: the volume references non-existent %s key: %s",
+				kind.Singular(), from.Name, strings.TrimSuffix(kind.Singular(), "map"), item.Key)
 		}
 	}
 	return nil

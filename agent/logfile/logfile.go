@@ -41,6 +41,7 @@ func Trim(path string, limit int64) error {
 type Reader struct {
 	file   *os.File
 	offset int64
+	inLine bool // the last byte that was read is not a newline
 }
 
 // Open opens a log at its oldest line.
@@ -55,7 +56,7 @@ func (r *Reader) Close() error { return r.file.Close() }
 // start returns where the oldest line begins: after the hole, and the zeros that it left in its last block.
 func (r *Reader) start() (int64, error) {
 	start, err := r.file.Seek(0, unix.SEEK_DATA)
-	if start == 0 || err != nil {
+	if err != nil {
 		return 0, ignore(err, unix.ENXIO) // the file is empty
 	}
 	for block := make([]byte, chunk); ; {
@@ -74,7 +75,7 @@ func ignore(err, harmless error) error {
 	return err
 }
 
-// Read implements io.Reader. One that has fallen behind the cap goes on at the oldest line that is left.
+// Read implements io.Reader. One that has fallen behind the cap ends its line and goes on at the oldest that is left.
 func (r *Reader) Read(p []byte) (int, error) {
 	for {
 		n, err := r.file.ReadAt(p, r.offset)
@@ -82,11 +83,16 @@ func (r *Reader) Read(p []byte) (int, error) {
 			if start, err := r.start(); err != nil {
 				return 0, err
 			} else if start > r.offset {
-				r.offset = start
-				continue
+				if r.offset = start; !r.inLine {
+					continue
+				}
+				r.inLine = false
+				return copy(p, "\n"), nil
 			}
 		}
-		r.offset += int64(n)
+		if r.offset += int64(n); n > 0 {
+			r.inLine = p[n-1] != '\n'
+		}
 		return n, err
 	}
 }

@@ -2,6 +2,7 @@
 package registry
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
@@ -17,7 +18,7 @@ import (
 
 // Credential is a login to the registries that its scope covers.
 type Credential struct {
-	// Scope is a host, in which * stands for one label, and perhaps a path below it.
+	// Scope is a host, in which * stands for one label, and perhaps what the repositories there begin with.
 	Scope string
 	// Username is empty if the secret is a token.
 	Username, Secret string
@@ -52,8 +53,8 @@ func Parse(config []byte) (Keyring, error) {
 			c.Username, c.Secret = "", e.IdentityToken
 		} else if e.Auth != "" {
 			login, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(e.Auth, "=\n"))
-			if err != nil {
-				return nil, fmt.Errorf("the auth for %s is not base64", key)
+			if err != nil || !bytes.ContainsRune(login, ':') {
+				return nil, fmt.Errorf("the auth for %s is not USER:PASSWORD in base64", key)
 			}
 			c.Username, c.Secret, _ = strings.Cut(strings.TrimRight(string(login), "\r\n"), ":") // as left by "echo | base64"
 		}
@@ -61,7 +62,8 @@ func Parse(config []byte) (Keyring, error) {
 			keyring = append(keyring, c)
 		}
 	}
-	slices.SortStableFunc(keyring, func(a, b Credential) int { return cmp.Compare(len(b.Scope), len(a.Scope)) })
+	// In reverse order a longer path comes before a shorter one, and a name before a *.
+	slices.SortStableFunc(keyring, func(a, b Credential) int { return cmp.Compare(b.Scope, a.Scope) })
 	return keyring, nil
 }
 
@@ -82,7 +84,10 @@ func scopeOf(key string) string {
 	if version, rest, _ := strings.Cut(below, "/"); version == "v1" || version == "v2" {
 		below = rest
 	}
-	return path.Join(canonical(host), below)
+	if below == "" {
+		return canonical(host)
+	}
+	return canonical(host) + "/" + below
 }
 
 // canonical gives Docker Hub one name of its three.
@@ -95,10 +100,16 @@ func canonical(host string) string {
 
 // For returns the credentials that cover a repository on a host.
 func (k Keyring) For(host, repository string) Keyring {
-	byLabels := strings.NewReplacer(".", "/", ":", "/:").Replace
 	return slices.DeleteFunc(slices.Clone(k), func(c Credential) bool {
 		pattern, below, _ := strings.Cut(c.Scope, "/")
-		matches, _ := path.Match(byLabels(pattern), byLabels(canonical(host)))
-		return !matches && pattern != canonical(host) || below != "" && !strings.HasPrefix(repository+"/", below+"/")
+		return !coversHost(pattern, canonical(host)) || !strings.HasPrefix(repository, below)
 	})
+}
+
+// coversHost matches a host label by label. The port must be the same.
+func coversHost(pattern, host string) bool {
+	patternName, patternPort, _ := strings.Cut(pattern, ":")
+	name, port, _ := strings.Cut(host, ":")
+	matches, _ := path.Match(strings.ReplaceAll(patternName, ".", "/"), strings.ReplaceAll(name, ".", "/"))
+	return pattern == host || matches && patternPort == port // the first is for an IPv6 address
 }

@@ -26,9 +26,13 @@ func (Kernel) Tmpfs(folder string, size int64) error {
 	return pathError("mount", folder, unix.Mount("tmpfs", folder, "tmpfs", 0, options))
 }
 
-// Bind implements Mounter. It leaves out the mounts below the source: detaching copies of shared ones would detach the host's too.
+// Bind implements Mounter. Detaching the copy of a shared mount would detach the host's too. So it leaves
+// out the mounts below the source, and the target is a slave, to which later ones come but from which nothing goes back.
 func (Kernel) Bind(source *os.File, target string) error {
-	return pathError("mount", target, unix.Mount(fmt.Sprint("/proc/self/fd/", source.Fd()), target, "", unix.MS_BIND, ""))
+	if err := unix.Mount(fmt.Sprint("/proc/self/fd/", source.Fd()), target, "", unix.MS_BIND, ""); err != nil {
+		return pathError("mount", target, err)
+	}
+	return pathError("mount", target, unix.Mount("", target, "", unix.MS_SLAVE, ""))
 }
 
 // Unmount implements Mounter.

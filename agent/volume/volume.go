@@ -61,7 +61,9 @@ func (v Volumes) Prepare(from inputs.Source, volume corev1.Volume) (string, erro
 	case volume.PersistentVolumeClaim != nil:
 		return v.claim(from, volume)
 	case volume.EmptyDir != nil:
-		return v.emptyDir(pod, volume)
+		return v.emptyDir(pod, volume.Name, volume.EmptyDir)
+	case volume.Ephemeral != nil: // on one host, a claim that goes with its pod is no different
+		return v.emptyDir(pod, volume.Name, &corev1.EmptyDirVolumeSource{})
 	case specs.Projected(volume) == nil: // a cluster's API token
 		return "", nil
 	}
@@ -84,14 +86,14 @@ func (v Volumes) Refresh(from inputs.Source, volume corev1.Volume) error {
 	return writeAtomically(v.memory(from.Pod.UID, "volumes", volume.Name), files, from.Pod.Spec.SecurityContext.FSGroup)
 }
 
-func (v Volumes) emptyDir(pod *corev1.Pod, volume corev1.Volume) (string, error) {
-	folder := filepath.Join(v.Disk, string(pod.UID), volume.Name)
-	if volume.EmptyDir.Medium == corev1.StorageMediumMemory {
-		folder = v.memory(pod.UID, "volumes", volume.Name)
+func (v Volumes) emptyDir(pod *corev1.Pod, name string, volume *corev1.EmptyDirVolumeSource) (string, error) {
+	folder := filepath.Join(v.Disk, string(pod.UID), name)
+	if volume.Medium == corev1.StorageMediumMemory {
+		folder = v.memory(pod.UID, "volumes", name)
 		if err := v.mountMemory(pod.UID); err != nil {
 			return "", err
 		}
-		if err := errors.Join(makeClosed(folder), v.Mounter.Tmpfs(folder, memoryFor(pod, volume.EmptyDir))); err != nil {
+		if err := errors.Join(makeClosed(folder), v.Mounter.Tmpfs(folder, memoryFor(pod, volume))); err != nil {
 			return "", err
 		}
 	}
