@@ -103,7 +103,7 @@ func containerStatus(p *corev1.Pod, name string) (corev1.ContainerStatus, error)
 			return status, nil
 		}
 	}
-	return corev1.ContainerStatus{Name: name, State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}}}, nil
+	return corev1.ContainerStatus{Name: name}, nil
 }
 
 // runToShow returns the containerID whose log a request means.
@@ -119,7 +119,15 @@ func runToShow(p *corev1.Pod, name string, previous bool) (string, error) {
 	case previous:
 		return last.ContainerID, nil
 	case status.ContainerID == "":
-		return "", fmt.Errorf("container %q in pod %q is waiting to start: %s", name, p.Name, status.State.Waiting.Reason)
+		return "", fmt.Errorf("container %q in pod %q is waiting to start: %s", name, p.Name, reasonOf(status.State))
 	}
 	return status.ContainerID, nil
+}
+
+// reasonOf says why a container does not run.
+func reasonOf(state corev1.ContainerState) string {
+	if state.Terminated != nil {
+		return state.Terminated.Reason
+	}
+	return cmp.Or(state.Waiting, &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}).Reason
 }

@@ -102,7 +102,7 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 		routes[one+"/scale"] = verbs{"GET": s.getScale, "PUT": s.writeScale, "PATCH": s.writeScale}
 	}
 	if kind == specs.Pods {
-		routes[one+"/log"], routes[one+"/exec"] = verbs{"GET": s.logs}, verbs{"GET": s.exec}
+		routes[one+"/log"], routes[one+"/exec"] = verbs{"GET": s.logs}, verbs{"GET": s.exec, "POST": s.exec}
 	}
 	return routes
 }

@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"mime"
 	"net/http"
@@ -144,6 +145,9 @@ func (c call) patcher() (func(specs.Patchable) ([]byte, error), error) {
 	return func(target specs.Patchable) ([]byte, error) {
 		patched, err := specs.Patch(target, patchType, patch)
 		if err != nil {
+			if c.key.Kind == specs.Secrets { // the libraries quote what they stumble on
+				err = errors.New("it is malformed, or does not fit this Secret")
+			}
 			return nil, failure(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, "the patch cannot be applied: "+err.Error())
 		}
 		return patched, nil

@@ -62,6 +62,8 @@ type request struct {
 	body         io.Reader
 }
 
+func (r request) url() string { return "http://berth" + r.path + "?" + r.query.Encode() }
+
 func withJSON[T any](r request, body T) (request, error) {
 	var data bytes.Buffer
 	encoder := json.NewEncoder(&data)
@@ -70,18 +72,27 @@ func withJSON[T any](r request, body T) (request, error) {
 	return r, encoder.Encode(body)
 }
 
-// open makes a request and returns the body of a good answer. A bad one becomes a StatusError.
+// open makes a request and returns the body of a good answer.
 func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	if c.DryRun && r.method != http.MethodGet {
 		r.query = url.Values{"dryRun": {metav1.DryRunAll}}
 	}
-	sent, err := http.NewRequestWithContext(ctx, r.method, "http://berth"+r.path+"?"+r.query.Encode(), r.body)
+	sent, err := http.NewRequestWithContext(ctx, r.method, r.url(), r.body)
 	if err != nil {
 		return nil, err
 	}
 	if r.contentType != "" {
 		sent.Header.Set("Content-Type", r.contentType)
 	}
+	response, err := c.do(sent)
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
+}
+
+// do sends a request. A bad answer becomes a StatusError.
+func (c *Client) do(sent *http.Request) (*http.Response, error) {
 	response, err := c.http.Do(sent)
 	if failure, ok := errors.AsType[*url.Error](err); ok { // its URL would mean nothing to the user
 		if err = failure.Err; utilnet.IsProbableEOF(err) {
@@ -96,7 +107,7 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 		c.Warn(warning.Text)
 	}
 	if response.StatusCode < http.StatusMultipleChoices {
-		return response.Body, nil
+		return response, nil
 	}
 	defer func() { _ = response.Body.Close() }()
 	var status metav1.Status

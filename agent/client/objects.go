@@ -62,6 +62,16 @@ func (c *Client) list(ctx context.Context, q Query) (objects []specs.Object, ver
 	return objects, list.Metadata.ResourceVersion, err
 }
 
+// Create stores a new object.
+func (c *Client) Create(ctx context.Context, obj specs.Object) (specs.Object, error) {
+	kind := specs.KindOf(obj)
+	r, err := withJSON(request{method: http.MethodPost, path: Query{Kind: kind, Namespace: obj.GetNamespace()}.request().path}, obj)
+	if err != nil {
+		return nil, err
+	}
+	return fetch(ctx, c, r, kind.New())
+}
+
 // Edit changes an object: it reads it, has change make the new one and writes
 // that, all over again if somebody else wrote in between. It reports whether anything changed.
 func (c *Client) Edit(ctx context.Context, key specs.Key, change func(specs.Object) (specs.Object, error)) (specs.Object, bool, error) {

@@ -1,0 +1,131 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/coder/websocket"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/remotecommand"
+
+	"berth/agent/pod"
+)
+
+// heartbeat is how often an exec checks that its client is still there.
+const heartbeat = 5 * time.Second
+
+func (s *server) exec(c call) error {
+	process := pod.Process{Command: c.URL.Query()["command"], TTY: c.flag("tty"), Stdout: io.Discard, Stderr: io.Discard}
+	if len(process.Command) == 0 || process.Command[0] == "" {
+		return apierrors.NewBadRequest("you must specify at least one command for the container")
+	}
+	record, ok := s.Store.Get(c.key)
+	if !ok {
+		return c.notFound()
+	}
+	status, err := containerStatus(record.Object.(*corev1.Pod), c.param("container"))
+	if err != nil {
+		return apierrors.NewBadRequest(err.Error())
+	}
+	if status.State.Running == nil {
+		return apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q is not running: %s", status.Name, c.key.Name, reasonOf(status.State)))
+	}
+	return c.upgrade(func(conn *websocket.Conn) { s.runOver(conn, c, pod.IDOf(status.ContainerID), process) },
+		remotecommand.StreamProtocolV5Name, remotecommand.StreamProtocolV4Name)
+}
+
+// runOver runs a process with its streams on a connection. A client that goes away ends it.
+func (s *server) runOver(conn *websocket.Conn, c call, id string, process pod.Process) {
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	ctx, hangUp := context.WithCancel(c.Context())
+	defer hangUp()
+	channels := NewChannels(ctx, conn)
+
+	stdin, typed := io.Pipe()
+	defer context.AfterFunc(ctx, func() { _ = stdin.Close() })()
+	sizes := make(chan pod.Size, 1)
+	if c.flag("stdin") {
+		process.Stdin = stdin
+	} else {
+		_ = stdin.Close()
+	}
+	if c.flag("stdout") {
+		process.Stdout = channels.Writer(Stdout)
+	}
+	if c.flag("stderr") {
+		process.Stderr = channels.Writer(Stderr)
+	}
+	if process.TTY {
+		process.Resize = sizes
+	}
+	helpers.Go(func() {
+		defer hangUp()
+		_ = channels.Receive(func(channel Channel, message io.Reader) error {
+			deliver(channel, message, typed, sizes)
+			return nil
+		})
+	})
+	// While the process leaves its input unread, so is the connection. Only a write then finds that the client has gone.
+	helpers.Go(func() {
+		defer hangUp()
+		for channels.Send(Verdict, nil) == nil {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(heartbeat):
+			}
+		}
+	})
+
+	verdict, _ := json.Marshal(verdictOf(s.Runtime.Exec(ctx, id, process))) // a Status cannot fail
+	_ = stdin.Close()
+	_ = channels.Send(Verdict, verdict)
+	_ = conn.Close(websocket.StatusNormalClosure, "")
+}
+
+// deliver passes a client's message on to its process. Input that the process no longer takes is dropped.
+func deliver(channel Channel, message io.Reader, stdin io.WriteCloser, sizes chan pod.Size) {
+	const longestSize = 1 << 10
+	switch channel {
+	case Stdin:
+		_, _ = io.Copy(stdin, message)
+	case Hangup:
+		if which, _ := io.ReadAll(io.LimitReader(message, 1)); len(which) == 1 && Channel(which[0]) == Stdin {
+			_ = stdin.Close()
+		}
+	case Resize:
+		var size pod.Size
+		if json.NewDecoder(io.LimitReader(message, longestSize)).Decode(&size) != nil {
+			return
+		}
+		select {
+		case <-sizes: // only the newest counts
+		default:
+		}
+		sizes <- size
+	}
+}
+
+func verdictOf(exitCode int, err error) *metav1.Status {
+	switch {
+	case errors.Is(err, pod.ErrNotFound):
+		return StatusOf(apierrors.NewBadRequest("the container is no longer running"))
+	case err != nil:
+		return StatusOf(err)
+	case exitCode == 0:
+		return &metav1.Status{Status: metav1.StatusSuccess}
+	}
+	return &metav1.Status{
+		Status: metav1.StatusFailure, Reason: remotecommand.NonZeroExitCodeReason, Message: fmt.Sprintf("command terminated with exit code %d", exitCode),
+		Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: remotecommand.ExitCodeCauseType, Message: strconv.Itoa(exitCode)}}},
+	}
+}
