@@ -18,7 +18,7 @@ func applyCommand() *cli.Command {
 berth apply -f web.yaml --wait
 helm template chart | berth apply --skip-unsupported -f -`,
 		Flags: objectFlags(
-			filenameFlag(), recursiveFlag(), dryRunFlag(), outputFlag("json, yaml, name or jsonpath=TEMPLATE"),
+			filenameFlag(), recursiveFlag(), dryRunFlag(), objectOutputFlag(),
 			switchFlag("wait", "wait until the workloads have rolled out"), timeoutFlag(),
 			switchFlag("skip-unsupported", "pass over the kinds that berth does not run"),
 			maxPodsFlag("with --dry-run=client, check against a node that runs at most `N` pods"),
@@ -73,7 +73,9 @@ func apply(s *session) error {
 	}
 	var errs failures
 	for _, obj := range objects {
-		errs.add(s.awaitRollout(obj, 0, progress))
+		if _, _, runs := specs.PodSpecOf(obj); runs {
+			errs.add(s.awaitRollout(obj, 0, progress))
+		}
 	}
 	return errs.err()
 }

@@ -68,9 +68,12 @@ func deleteObjects(s *session) error {
 			return err
 		}
 		deleted = append(deleted, obj)
-		if s.IsSet("output") {
+		switch {
+		case s.IsSet("output"):
 			s.say(specs.Ref(obj))
-		} else {
+		case key.Kind.NodeWide:
+			s.done(fmt.Sprintf("%s %q deleted", key.Kind.Qualified(), key.Name))
+		default:
 			s.done(fmt.Sprintf("%s %q deleted from %s namespace", key.Kind.Qualified(), key.Name, key.Namespace))
 		}
 		return nil

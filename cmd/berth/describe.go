@@ -2,8 +2,8 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/urfave/cli/v2"
 	appsv1 "k8s.io/api/apps/v1"
@@ -56,7 +56,17 @@ func (s *session) describe(obj specs.Object) error {
 			page.template(specs.TemplateOf(obj))
 		case *corev1.Event:
 			page.field("Message", obj.Message)
-		default:
+		case *corev1.Namespace:
+			page.field("Status", string(obj.Status.Phase))
+		case *corev1.ConfigMap:
+			page.configMap(obj)
+		case *corev1.Secret:
+			page.secret(obj)
+		case *corev1.PersistentVolumeClaim:
+			page.claim(obj, dependents)
+		case *corev1.PersistentVolume:
+			page.columns(obj)
+		case *appsv1.ReplicaSet, *corev1.ReplicationController:
 			page.set(obj, dependents)
 		}
 		page.events(events)
@@ -64,18 +74,19 @@ func (s *session) describe(obj specs.Object) error {
 	return nil
 }
 
-// dependents returns a Deployment's sets, or another workload's pods.
+// dependents returns a Deployment's sets, another workload's pods, or the pods that use a claim.
 func (s *session) dependents(obj specs.Object) (owned []specs.Object, err error) {
 	kind := specs.Pods
 	switch owner := specs.KindOf(obj); {
-	case !owner.IsWorkload():
+	case !owner.IsWorkload() && owner != specs.Claims:
 		return nil, nil
 	case owner == specs.Deployments:
 		kind = specs.ReplicaSets
 	}
 	all, err := s.agent.List(s.ctx, client.Query{Kind: kind, Namespace: obj.GetNamespace()})
 	for _, candidate := range all {
-		if metav1.IsControlledBy(candidate, obj) {
+		pod, isPod := candidate.(*corev1.Pod)
+		if metav1.IsControlledBy(candidate, obj) || isPod && slices.Contains(specs.ClaimsOf(pod), specs.KeyOf(obj)) {
 			owned = append(owned, candidate)
 		}
 	}
@@ -84,7 +95,7 @@ func (s *session) dependents(obj specs.Object) (owned []specs.Object, err error)
 
 func (p sheet) metadata(obj specs.Object) {
 	p.field("Name", obj.GetName())
-	p.field("Namespace", obj.GetNamespace())
+	p.optional("Namespace", obj.GetNamespace())
 	p.time("CreationTimestamp", obj.GetCreationTimestamp())
 	p.pairs("Labels", "=", obj.GetLabels())
 	p.pairs("Annotations", ": ", obj.GetAnnotations())
@@ -151,14 +162,9 @@ func (p sheet) podCounts(pods []specs.Object) {
 
 func (p sheet) events(events []specs.Object) {
 	var rows [][]string
-	now := time.Now()
 	for _, obj := range events {
 		e := obj.(*corev1.Event)
-		age := specs.Age(e.LastTimestamp, now)
-		if e.Count > 1 {
-			age += fmt.Sprintf(" (x%d over %s)", e.Count, specs.Age(e.FirstTimestamp, now))
-		}
-		rows = append(rows, []string{e.Type, e.Reason, age, e.Source.Component, e.Message})
+		rows = append(rows, []string{e.Type, e.Reason, lastSeen(e), e.Source.Component, e.Message})
 	}
 	p.table("Events", []string{"Type", "Reason", "Age", "From", "Message"}, rows)
 }

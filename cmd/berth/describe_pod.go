@@ -2,10 +2,14 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"berth/specs"
 )
 
 func (p sheet) pod(pod *corev1.Pod) {
@@ -15,8 +19,10 @@ func (p sheet) pod(pod *corev1.Pod) {
 		status = fmt.Sprintf("Terminating (%s, with a grace period of %ds)", status, *grace)
 	}
 	p.field("Status", status)
+	p.optional("Reason", pod.Status.Reason)
+	p.optional("Message", pod.Status.Message)
 	p.field("IP", pod.Status.PodIP)
-	p.podSpec(&pod.Spec, pod.Status.ContainerStatuses)
+	p.podSpec(&pod.Spec, specs.AllStatuses(pod))
 	var conditions [][]string
 	for _, c := range pod.Status.Conditions {
 		conditions = append(conditions, []string{string(c.Type), string(c.Status)})
@@ -35,61 +41,120 @@ func (p sheet) template(template *corev1.PodTemplateSpec) {
 }
 
 func (p sheet) podSpec(spec *corev1.PodSpec, statuses []corev1.ContainerStatus) {
-	containers := p.section("Containers")
-	for _, c := range spec.Containers {
-		inner := containers.section(c.Name)
-		inner.container(c)
+	p.optional("Runtime Class Name", ptr.Deref(spec.RuntimeClassName, ""))
+	if len(spec.InitContainers) > 0 {
+		p.section("Init Containers").containers(spec.InitContainers, statuses)
+	}
+	p.section("Containers").containers(spec.Containers, statuses)
+	p.podVolumes(spec.Volumes)
+}
+
+func (p sheet) containers(containers []corev1.Container, statuses []corev1.ContainerStatus) {
+	for _, c := range containers {
+		inner := p.section(c.Name)
+		inner.process(c)
 		if i := slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == c.Name }); i >= 0 {
 			inner.containerStatus(statuses[i])
 		}
+		inner.resources("Limits", c.Resources.Limits)
+		inner.resources("Requests", c.Resources.Requests)
+		inner.optional("Liveness", describeProbe(c.LivenessProbe))
+		inner.optional("Readiness", describeProbe(c.ReadinessProbe))
+		inner.optional("Startup", describeProbe(c.StartupProbe))
+		inner.environment(c)
+		inner.mounts(c.VolumeMounts)
 	}
-	var volumes []string
-	for _, volume := range spec.Volumes {
-		if host := volume.HostPath; host != nil {
-			volumes = append(volumes, strings.TrimSpace(fmt.Sprintf("%s: HostPath %s %s", volume.Name, host.Path, *host.Type)))
-		}
-	}
-	p.list("Volumes", volumes)
 }
 
-func (p sheet) container(c corev1.Container) {
+func (p sheet) process(c corev1.Container) {
 	p.field("Image", c.Image)
-	var ports, env, mounts []string
+	var ports, hostPorts []string
 	for _, port := range c.Ports {
 		ports = append(ports, strings.TrimSuffix(fmt.Sprintf("%d/%s (%s)", port.ContainerPort, port.Protocol, port.Name), " ()"))
+		if port.HostPort != 0 {
+			hostPorts = append(hostPorts, fmt.Sprintf("%d/%s", port.HostPort, port.Protocol))
+		}
 	}
 	p.field("Ports", strings.Join(ports, ", "))
+	p.optional("Host Ports", strings.Join(hostPorts, ", "))
 	if len(c.Command) > 0 {
 		p.list("Command", c.Command)
 	}
 	if len(c.Args) > 0 {
 		p.list("Args", c.Args)
 	}
-	if c.ReadinessProbe != nil {
-		p.field("Readiness", describeProbe(c.ReadinessProbe))
+	p.optional("Restart Policy", string(ptr.Deref(c.RestartPolicy, "")))
+}
+
+func (p sheet) resources(name string, amounts corev1.ResourceList) {
+	if len(amounts) == 0 {
+		return
+	}
+	inner := p.section(name)
+	for _, resource := range slices.Sorted(maps.Keys(amounts)) {
+		inner.field(string(resource), new(amounts[resource]).String())
+	}
+}
+
+// environment says where each variable comes from. It looks none up, so it cannot show a Secret's value.
+func (p sheet) environment(c corev1.Container) {
+	var sources, variables []string
+	for _, from := range c.EnvFrom {
+		var source string
+		if ref := from.ConfigMapRef; ref != nil {
+			source = "ConfigMap " + ref.Name + ifOptional(ref.Optional)
+		} else if ref := from.SecretRef; ref != nil {
+			source = "Secret " + ref.Name + ifOptional(ref.Optional)
+		}
+		if from.Prefix != "" {
+			source += " with the prefix " + from.Prefix
+		}
+		sources = append(sources, source)
+	}
+	if len(sources) > 0 {
+		p.list("Environment Variables from", sources)
 	}
 	for _, variable := range c.Env {
-		env = append(env, variable.Name+": "+variable.Value)
+		variables = append(variables, variable.Name+": "+describeValue(variable))
 	}
-	p.list("Environment", env)
-	for _, mount := range c.VolumeMounts {
-		access := "rw"
-		if mount.ReadOnly {
-			access = "ro"
-		}
-		mounts = append(mounts, fmt.Sprintf("%s from %s (%s)", mount.MountPath, mount.Name, access))
+	p.list("Environment", variables)
+}
+
+func describeValue(variable corev1.EnvVar) string {
+	switch from := ptr.Deref(variable.ValueFrom, corev1.EnvVarSource{}); {
+	case from.ConfigMapKeyRef != nil:
+		ref := from.ConfigMapKeyRef
+		return fmt.Sprintf("<key %s of ConfigMap %s>%s", ref.Key, ref.Name, ifOptional(ref.Optional))
+	case from.SecretKeyRef != nil:
+		ref := from.SecretKeyRef
+		return fmt.Sprintf("<key %s of Secret %s>%s", ref.Key, ref.Name, ifOptional(ref.Optional))
+	case from.FieldRef != nil:
+		return "<" + from.FieldRef.FieldPath + ">"
+	case from.ResourceFieldRef != nil:
+		return "<" + from.ResourceFieldRef.Resource + ">"
 	}
-	p.list("Mounts", mounts)
+	return variable.Value
+}
+
+func ifOptional(optional *bool) string {
+	if ptr.Deref(optional, false) {
+		return " (optional)"
+	}
+	return ""
 }
 
 func describeProbe(probe *corev1.Probe) string {
 	var how string
 	switch {
+	case probe == nil:
+		return ""
 	case probe.Exec != nil:
 		how = fmt.Sprintf("exec %v", probe.Exec.Command)
 	case probe.HTTPGet != nil:
 		get := probe.HTTPGet
 		how = fmt.Sprintf("http-get %s://%s:%s%s", strings.ToLower(string(get.Scheme)), get.Host, &get.Port, get.Path)
+	case probe.GRPC != nil:
+		how = strings.TrimSpace(fmt.Sprintf("grpc <pod>:%d %s", probe.GRPC.Port, ptr.Deref(probe.GRPC.Service, "")))
 	case probe.TCPSocket != nil:
 		how = fmt.Sprintf("tcp-socket %s:%s", probe.TCPSocket.Host, &probe.TCPSocket.Port)
 	}

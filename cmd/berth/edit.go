@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -24,8 +25,8 @@ func scaleCommand() *cli.Command {
 }
 
 func scale(s *session) error {
-	if s.Int64("replicas") < 0 {
-		return usageError(s.Context, "--replicas is required, and must be 0 or more")
+	if n := s.Int64("replicas"); n < 0 || n > math.MaxInt32 {
+		return usageError(s.Context, "--replicas is required, and must be from 0 to %d", math.MaxInt32)
 	}
 	return s.each(s.Args().Slice(), true, func(obj specs.Object) error {
 		if !specs.KindOf(obj).IsWorkload() {
@@ -45,7 +46,7 @@ func setCommand() *cli.Command {
 		Subcommands: []*cli.Command{{
 			Name: "image", Usage: "Change containers' images",
 			UsageText:   "berth set image TYPE/NAME... CONTAINER=IMAGE... [options]",
-			Description: "The container * means all of them.\n\nberth set image deployment/web app=example.com/web:v2",
+			Description: "The container * means all of them, init containers too.\n\nberth set image deployment/web app=example.com/web:v2",
 			Flags:       targetFlags(allFlag(), dryRunFlag()),
 			Action:      action(setImage),
 		}},
@@ -86,9 +87,9 @@ func replaceImages(obj specs.Object, changes []string) error {
 	for _, change := range changes {
 		name, image, _ := strings.Cut(change, "=")
 		var names []string
-		for i, container := range spec.Containers {
+		for container := range specs.AllContainers(spec) {
 			if names = append(names, container.Name); name == "*" || name == container.Name {
-				spec.Containers[i].Image = image
+				container.Image = image
 			}
 		}
 		if name != "*" && !slices.Contains(names, name) {
@@ -112,6 +113,11 @@ func label(s *session) error {
 	words, changes, err := s.splitAt(func(word string) bool { return strings.Contains(word, "=") || strings.HasSuffix(word, "-") }, "tier=front")
 	if err != nil {
 		return err
+	}
+	for _, change := range changes {
+		if key, _, isSet := strings.Cut(change, "="); isSet && slices.Contains(changes, key+"-") {
+			return fmt.Errorf("the label %q cannot be both set and removed in one command", key)
+		}
 	}
 	return s.each(words, true, func(obj specs.Object) error {
 		outcome := ""

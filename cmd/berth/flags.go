@@ -46,6 +46,17 @@ func switchFlag(name, usage string, aliases ...string) cli.Flag {
 	return &cli.BoolFlag{Name: name, Aliases: aliases, Usage: usage, DisableDefaultText: true}
 }
 
+func containerFlag() cli.Flag {
+	return &cli.StringFlag{Name: "container", Aliases: []string{"c"}, Usage: "choose the container `NAME`"}
+}
+
+func watchFlag() cli.Flag { return switchFlag("watch", "go on to print each change", "w") }
+
+func noHeadersFlag() cli.Flag { return switchFlag("no-headers", "leave out the table's header") }
+
+// objectOutputFlag is -o for a command that has no wide table.
+func objectOutputFlag() cli.Flag { return outputFlag("json, yaml, name or jsonpath=TEMPLATE") }
+
 func timeoutFlag() cli.Flag {
 	return &cli.DurationFlag{Name: "timeout", Usage: "give up waiting after `DURATION`, such as 90s", DefaultText: "never"}
 }
@@ -74,6 +85,8 @@ func flagsFirst(app *cli.App, line []string) ([]string, error) {
 		word := rest[0]
 		rest = rest[1:]
 		switch {
+		case word == "--" && path[len(path)-1] == "exec": // it tells the pod from the command
+			arguments, rest = slices.Concat(arguments, []string{word}, rest), nil
 		case word == "--":
 			arguments, rest = append(arguments, rest...), nil
 		case len(word) > 1 && word[0] == '-':
@@ -115,6 +128,7 @@ func readFlag(known []cli.Flag, word string, rest []string) (string, []string, e
 	}
 	i := slices.IndexFunc(known, func(f cli.Flag) bool { return slices.Contains(f.Names(), name) })
 	if i < 0 {
+		word, _, _ = strings.Cut(word, "=") // the value may be a password
 		return "", nil, fmt.Errorf("unknown flag %s", word)
 	}
 	name = known[i].Names()[0]

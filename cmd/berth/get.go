@@ -23,8 +23,7 @@ func getCommand() *cli.Command {
 berth get deployment/web -o jsonpath='{.status.availableReplicas}'`,
 		Flags: targetFlags(
 			outputFlag("wide, json, yaml, name or jsonpath=TEMPLATE"), allNamespacesFlag(), fieldSelectorFlag(),
-			switchFlag("watch", "go on to print each change", "w"),
-			switchFlag("no-headers", "leave out the table's header"),
+			watchFlag(), noHeadersFlag(),
 			switchFlag("show-labels", "add a column of labels"),
 			ignoreNotFoundFlag(),
 			&cli.StringFlag{Name: "sort-by", Usage: "sort by the field at `PATH`, such as .metadata.creationTimestamp"},
@@ -64,7 +63,7 @@ func get(s *session) error {
 	case !f.isTable():
 		err = f.print(s, objects, len(t.keys) == 1)
 	case len(objects) == 0:
-		s.nothingFound()
+		s.nothingFound(t.kinds()...)
 	default:
 		s.printTables(objects, f, len(t.kinds()) > 1)
 	}
@@ -107,10 +106,11 @@ func (s *session) printTables(objects []specs.Object, f format, withKind bool) {
 
 // rows lays out one or more objects of one kind.
 func (s *session) rows(objects []specs.Object, f format, withHeader, withKind bool) (rows [][]string) {
-	columns := specs.KindOf(objects[0]).Columns
+	kind := specs.KindOf(objects[0])
+	columns := kind.Columns
 	add := func(namespace string, cell func(int) string, labels string) {
 		var row []string
-		if s.namespace() == "" {
+		if s.namespace() == "" && !kind.NodeWide {
 			row = append(row, namespace)
 		}
 		for i, column := range columns {
@@ -148,18 +148,21 @@ func (s *session) watch(t targets, f format) error {
 		}
 		t.queries = append(t.queries, client.Named(t.keys[0]))
 	}
+	return s.printChanges(t.queries[0], f, objectsIn,
+		func(objects []specs.Object, withHeader bool) [][]string { return s.rows(objects, f, withHeader, false) })
+}
+
+// printChanges prints what a query selects and then each change to it, as far as pick lets them through.
+func (s *session) printChanges(q client.Query, f format, pick func([]client.Change) []specs.Object, rows func([]specs.Object, bool) [][]string) error {
 	var columns table
 	printed := false
-	for changes, err := range s.agent.Follow(s.ctx, t.queries[0]) {
+	for changes, err := range s.agent.Follow(s.ctx, q) {
 		if err := cmp.Or(err, s.writeErr); err != nil {
 			return err
 		}
-		var objects []specs.Object
-		for _, change := range changes {
-			objects = append(objects, change.Object)
-		}
+		objects := pick(changes)
 		if f.isTable() && len(objects) > 0 {
-			columns.print(s, s.rows(objects, f, !printed && !s.Bool("no-headers"), false))
+			columns.print(s, rows(objects, !printed && !s.Bool("no-headers")))
 			printed = true
 			continue
 		}
@@ -174,4 +177,11 @@ func (s *session) watch(t targets, f format) error {
 		}
 	}
 	return nil
+}
+
+func objectsIn(changes []client.Change) (objects []specs.Object) {
+	for _, change := range changes {
+		objects = append(objects, change.Object)
+	}
+	return objects
 }

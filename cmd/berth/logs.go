@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"sync"
 
@@ -17,8 +16,6 @@ import (
 	"berth/specs"
 )
 
-const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
-
 func logsCommand() *cli.Command {
 	return &cli.Command{
 		Name: "logs", Usage: "Print a container's output",
@@ -26,8 +23,9 @@ func logsCommand() *cli.Command {
 		Description: `berth logs -f deployment/web
 berth logs web-x2v9k --previous`,
 		Flags: objectFlags(
-			selectorFlag(),
-			&cli.StringFlag{Name: "container", Aliases: []string{"c"}, Usage: "show the container `NAME`"},
+			selectorFlag(), containerFlag(),
+			switchFlag("all-containers", "show every container, init containers first"),
+			switchFlag("prefix", "begin each line with its pod and container"),
 			switchFlag("follow", "go on printing until the container exits", "f"),
 			switchFlag("previous", "show the run before the last restart", "p"),
 			&cli.Int64Flag{Name: "tail", Value: -1, Usage: "begin with the last `N` lines", DefaultText: "all, or 10 with a selector"},
@@ -36,7 +34,20 @@ berth logs web-x2v9k --previous`,
 	}
 }
 
+// logStream is one container's log, and what goes before each of its lines.
+type logStream struct {
+	io.Reader
+	prefix string
+}
+
 func logs(s *session) error {
+	named := cmp.Or(s.String("container"), s.Args().Get(1))
+	switch {
+	case s.IsSet("container") && s.NArg() > 1 || named != "" && s.Bool("all-containers"):
+		return usageError(s.Context, "give only one of CONTAINER, --container and --all-containers")
+	case s.Int64("tail") < -1:
+		return usageError(s.Context, "--tail must be 0 or more, or -1 for all")
+	}
 	pods, err := s.podsToShow()
 	if err != nil {
 		return err
@@ -45,27 +56,37 @@ func logs(s *session) error {
 	if s.IsSet("selector") && !s.IsSet("tail") {
 		options.Tail = 10
 	}
-	var streams []io.Reader
+	var streams []logStream
 	var errs failures
 	for _, pod := range pods {
-		options.Container = s.containerToShow(pod)
-		log, err := s.agent.Logs(s.ctx, specs.KeyOf(pod), options)
-		if errs.add(err); err == nil {
+		names := containerNames(pod)
+		if !s.Bool("all-containers") {
+			names = []string{s.containerMeant(pod, named)}
+		}
+		for _, options.Container = range names {
+			log, err := s.agent.Logs(s.ctx, specs.KeyOf(pod), options)
+			if errs.add(err); err != nil {
+				continue
+			}
 			defer func() { _ = log.Close() }()
-			streams = append(streams, log)
+			stream := logStream{Reader: log}
+			if s.Bool("prefix") {
+				stream.prefix = fmt.Sprintf("[%s/%s] ", specs.Ref(pod), options.Container)
+			}
+			streams = append(streams, stream)
 		}
 	}
-	if options.Follow && len(streams) > 1 {
-		errs.add(s.interleave(streams))
-	} else {
-		_, err := io.Copy(s, io.MultiReader(streams...))
-		errs.add(err)
-	}
+	errs.add(s.printLogs(streams, options.Follow))
 	return errs.err()
 }
 
-// interleave prints several streams at once, a whole line at a time.
-func (s *session) interleave(streams []io.Reader) (failed error) {
+// printLogs prints streams in turn or all at once. Where there are several, no line runs into another.
+func (s *session) printLogs(streams []logStream, atOnce bool) error {
+	if len(streams) == 1 && streams[0].prefix == "" {
+		_, err := io.Copy(s, streams[0])
+		return err
+	}
+	var failed error
 	var printing sync.Mutex
 	var reading sync.WaitGroup
 	for _, stream := range streams {
@@ -75,12 +96,18 @@ func (s *session) interleave(streams []io.Reader) (failed error) {
 				var line string
 				line, err = lines.ReadString('\n')
 				printing.Lock()
-				if s.print(line); !errors.Is(err, io.EOF) {
+				if line != "" {
+					s.print(stream.prefix + strings.TrimSuffix(line, "\n") + "\n")
+				}
+				if !errors.Is(err, io.EOF) {
 					failed = cmp.Or(failed, err)
 				}
 				printing.Unlock()
 			}
 		})
+		if !atOnce {
+			reading.Wait()
+		}
 	}
 	reading.Wait()
 	return failed
@@ -88,74 +115,15 @@ func (s *session) interleave(streams []io.Reader) (failed error) {
 
 func (s *session) podsToShow() ([]*corev1.Pod, error) {
 	switch {
-	case s.IsSet("selector") && s.NArg() == 0:
+	case s.String("selector") != "" && s.NArg() == 0:
 		pods, err := s.podsMatching(s.namespace(), s.String("selector"))
 		if len(pods) == 0 && err == nil {
-			s.nothingFound()
+			s.nothingFound(specs.Pods)
 		}
 		return pods, err
-	case s.NArg() == 0 || s.NArg() > 2:
+	case s.IsSet("selector") || s.NArg() == 0 || s.NArg() > 2:
 		return nil, usageError(s.Context, "give one pod, one workload or a selector")
 	}
-	ref := s.Args().First()
-	if !strings.Contains(ref, "/") {
-		ref = "pod/" + ref
-	}
-	var pods []*corev1.Pod
-	err := s.each([]string{ref}, false, func(obj specs.Object) error {
-		pod, err := s.podOf(obj)
-		pods = append(pods, pod)
-		return err
-	})
-	return pods, err
-}
-
-func (s *session) podsMatching(namespace, selector string) (pods []*corev1.Pod, err error) {
-	objects, err := s.agent.List(s.ctx, client.Query{Kind: specs.Pods, Namespace: namespace, Labels: selector})
-	for _, obj := range objects {
-		pods = append(pods, obj.(*corev1.Pod))
-	}
-	return pods, err
-}
-
-// podOf picks a workload's pod that is likeliest to have something to show.
-func (s *session) podOf(obj specs.Object) (*corev1.Pod, error) {
-	if pod, ok := obj.(*corev1.Pod); ok {
-		return pod, nil
-	}
-	w, ok := specs.WorkloadOf(obj)
-	if !ok {
-		return nil, fmt.Errorf("%s has no logs", specs.Ref(obj))
-	}
-	pods, err := s.podsMatching(obj.GetNamespace(), w.LabelSelector().String())
-	if err != nil || len(pods) == 0 {
-		return nil, cmp.Or(err, fmt.Errorf("%s has no pods", specs.Ref(obj)))
-	}
-	merit := func(pod *corev1.Pod) (n int) {
-		for _, good := range []bool{pod.Status.Phase == corev1.PodRunning, pod.DeletionTimestamp == nil, specs.IsReady(pod)} {
-			if n *= 2; good {
-				n++
-			}
-		}
-		return n
-	}
-	best := slices.MaxFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(merit(a), merit(b)) })
-	if len(pods) > 1 {
-		s.aside(fmt.Sprintf("Found %d pods, using %s", len(pods), specs.Ref(best)))
-	}
-	return best, nil
-}
-
-func (s *session) containerToShow(pod *corev1.Pod) string {
-	if name := cmp.Or(s.String("container"), s.Args().Get(1), pod.Annotations[defaultContainerAnnotation]); name != "" {
-		return name
-	}
-	var names []string
-	for _, container := range pod.Spec.Containers {
-		names = append(names, container.Name)
-	}
-	if len(names) > 1 {
-		s.aside(fmt.Sprintf("Defaulted container %q out of: %s", names[0], strings.Join(names, ", ")))
-	}
-	return names[0]
+	pod, err := s.podMeant(s.Args().First())
+	return []*corev1.Pod{pod}, err
 }

@@ -23,6 +23,10 @@ func main() {
 	if err == nil {
 		err = app.RunContext(context.Background(), args)
 	}
+	if code, ok := errors.AsType[exitCode](err); ok {
+		_, _ = fmt.Fprintln(os.Stderr, code)
+		os.Exit(int(code))
+	}
 	if err != nil {
 		printError(os.Stderr, err)
 		os.Exit(1)
@@ -36,9 +40,9 @@ func newApp() *cli.App {
 		Writer: os.Stdout, ErrWriter: os.Stderr, Reader: os.Stdin,
 		ExitErrHandler: func(*cli.Context, error) {}, // main prints errors
 		Commands: []*cli.Command{
-			applyCommand(), getCommand(), describeCommand(), deleteCommand(),
+			applyCommand(), createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
 			scaleCommand(), setCommand(), labelCommand(), rolloutCommand(),
-			logsCommand(), imageCommand(), agentCommand(), versionCommand(),
+			logsCommand(), execCommand(), imageCommand(), agentCommand(), versionCommand(),
 		},
 	}
 	explainUsageErrors(app.Commands)

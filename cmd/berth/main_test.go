@@ -12,6 +12,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/urfave/cli/v2"
+	"k8s.io/client-go/util/cert"
 
 	"berth/agent/agenttest"
 )
@@ -20,10 +21,11 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"berth": main})
 }
 
-// TestScripts runs the commands in testdata as they would be typed. A script has two more of its own:
+// TestScripts runs the commands in testdata as they would be typed. A script has three more of its own:
 //
 //	agent [stop]              start, or stop, an agent on a fake runtime
 //	eventually REGEXP ARG...  run berth until its output matches
+//	keypair NAME              write a certificate and its key to NAME.crt and NAME.key
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata", RequireExplicitExec: true,
@@ -43,7 +45,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			return os.CopyFS(env.WorkDir, os.DirFS("testdata/manifests"))
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"agent": controlAgent, "eventually": eventually},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"agent": controlAgent, "eventually": eventually, "keypair": keypair},
 	})
 }
 
@@ -67,6 +69,11 @@ func eventually(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
+func keypair(ts *testscript.TestScript, _ bool, args []string) {
+	certificate, key, err := cert.GenerateSelfSignedCertKey(args[0], nil, nil)
+	ts.Check(errors.Join(err, os.WriteFile(ts.MkAbs(args[0]+".crt"), certificate, 0o600), os.WriteFile(ts.MkAbs(args[0]+".key"), key, 0o600)))
+}
+
 func TestFlagsWorkAnywhere(t *testing.T) {
 	for line, want := range map[string]string{
 		"get pods -o json":                    "get --output=json -- pods",
@@ -76,6 +83,7 @@ func TestFlagsWorkAnywhere(t *testing.T) {
 		"apply --dry-run -f - -f=b":           "apply --dry-run=client --filename=- --filename=b --",
 		"logs -f p --tail -1":                 "logs --follow=true --tail=-1 -- p",
 		"label po p -- -a a-":                 "label -- po p -a a-",
+		"exec -it p -- sh -c x":               "exec --stdin=true --tty=true -- p -- sh -c x",
 		"image import -":                      "image import -- -",
 		"get pods help":                       "get -- pods help",
 		"help set image":                      "set image --help",

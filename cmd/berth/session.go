@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -94,6 +95,11 @@ func (s *session) namespace() string {
 	return cmp.Or(s.String("namespace"), "default")
 }
 
+// nodeWide reports whether no namespace has any of some kinds.
+func nodeWide(kinds []*specs.Kind) bool {
+	return !slices.ContainsFunc(kinds, func(kind *specs.Kind) bool { return !kind.NodeWide })
+}
+
 // readManifests reads what -f names into a reader.
 func (s *session) readManifests(reader *specs.Reader) {
 	reader.Namespace, reader.Recursive = s.String("namespace"), s.Bool("recursive")
@@ -109,8 +115,8 @@ func (s *session) readManifests(reader *specs.Reader) {
 	}
 }
 
-func (s *session) nothingFound() {
-	if s.namespace() == "" {
+func (s *session) nothingFound(among ...*specs.Kind) {
+	if s.namespace() == "" || nodeWide(among) {
 		s.aside("No resources found")
 	} else {
 		s.aside("No resources found in " + s.namespace() + " namespace.")

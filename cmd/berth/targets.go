@@ -22,6 +22,8 @@ type targets struct {
 func (s *session) targets(words []string) (t targets, err error) {
 	files := len(s.StringSlice("filename")) > 0
 	switch {
+	case s.Bool("all") && (s.IsSet("selector") || s.IsSet("field-selector")):
+		return t, usageError(s.Context, "--all does not go with a selector")
 	case files && (len(words) > 0 || s.IsSet("selector")):
 		return t, usageError(s.Context, "-f does not go with a type, a name or a selector")
 	case files:
@@ -37,7 +39,7 @@ func (s *session) targets(words []string) (t targets, err error) {
 	case err != nil || len(t.keys) == 0:
 	case s.IsSet("selector") || s.IsSet("field-selector") || s.Bool("all"):
 		err = errors.New("name cannot be provided when a selector or --all is specified")
-	case s.namespace() == "":
+	case s.namespace() == "" && !nodeWide(t.kinds()):
 		err = errors.New("a resource cannot be retrieved by name across all namespaces")
 	case slices.ContainsFunc(t.keys, func(k specs.Key) bool {
 		return k.Name == "" || k.Name == "." || k.Name == ".." || strings.Contains(k.Name, "/")
@@ -68,7 +70,7 @@ func (s *session) targetsByRef(refs []string) (t targets, err error) {
 		if err != nil {
 			return t, err
 		}
-		t.keys = append(t.keys, specs.Key{Kind: kind, Namespace: s.namespace(), Name: name})
+		t.keys = append(t.keys, kind.Key(s.namespace(), name))
 	}
 	return t, nil
 }
@@ -88,7 +90,7 @@ func (s *session) targetsByType(types string, names []string) (t targets, err er
 	}
 	for _, kind := range kinds {
 		for _, name := range names {
-			t.keys = append(t.keys, specs.Key{Kind: kind, Namespace: s.namespace(), Name: name})
+			t.keys = append(t.keys, kind.Key(s.namespace(), name))
 		}
 		if len(names) == 0 {
 			t.queries = append(t.queries, client.Query{Kind: kind, Namespace: s.namespace(), Labels: s.String("selector"), Fields: s.String("field-selector")})
@@ -149,7 +151,7 @@ func (s *session) fetch(t targets) ([]specs.Object, error) {
 }
 
 // each does something to the objects that words mean, going on after a failure.
-// A command that changes things takes a whole kind only with --all or a selector.
+// A command that changes things takes a whole kind only with --all or a selector, and comes to namespaces last.
 func (s *session) each(words []string, changes bool, do func(specs.Object) error) error {
 	t, err := s.targets(words)
 	if err != nil {
@@ -161,11 +163,16 @@ func (s *session) each(words []string, changes bool, do func(specs.Object) error
 	var errs failures
 	objects, err := s.fetch(t)
 	errs.add(err)
+	if changes { // a namespace that is deleted takes its contents along, and is refused while it has claims
+		isNamespace := func(obj specs.Object) bool { return specs.KindOf(obj) == specs.Namespaces }
+		namespaces := slices.DeleteFunc(slices.Clone(objects), func(obj specs.Object) bool { return !isNamespace(obj) })
+		objects = append(slices.DeleteFunc(objects, isNamespace), namespaces...)
+	}
 	for _, obj := range objects {
 		errs.add(do(obj))
 	}
 	if len(objects) == 0 && err == nil && len(t.queries) > 0 {
-		s.nothingFound()
+		s.nothingFound(t.kinds()...)
 	}
 	return errs.err()
 }

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// entries is the data of a ConfigMap or a Secret. No error or warning about it quotes a value, or text that may be one.
+type entries map[string][]byte
+
+func entryFlags() []cli.Flag {
+	several := func(name, usage string) cli.Flag {
+		return &cli.StringSliceFlag{Name: name, KeepSpace: true, Usage: usage}
+	}
+	return []cli.Flag{
+		several("from-literal", "add the entry `KEY=VALUE`"),
+		several("from-file", "add the file, or each file of the folder, at `[KEY=]PATH`"),
+		several("from-env-file", "add each KEY=VALUE line of the file at `PATH`"),
+	}
+}
+
+// entries gathers what the entryFlags name.
+func (s *session) entries() (entries, error) {
+	e := entries{}
+	var errs failures
+	for i, literal := range s.StringSlice("from-literal") {
+		if err := e.addPair(strings.Cut(literal, "=")); err != nil {
+			errs.add(fmt.Errorf("--from-literal number %d: %w", i+1, err))
+		}
+	}
+	for _, source := range s.StringSlice("from-file") {
+		errs.add(e.addPath(source, s.warn))
+	}
+	for _, path := range s.StringSlice("from-env-file") {
+		errs.add(e.addEnvFile(path, s.warn))
+	}
+	return e, errs.err()
+}
+
+func (e entries) addPair(key, value string, paired bool) error {
+	_, taken := e[key]
+	switch {
+	case !paired || len(validation.IsConfigMapKey(key)) > 0:
+		return errors.New("expected KEY=VALUE, where a key has only letters, digits, '-', '_' and '.'")
+	case taken:
+		return fmt.Errorf("the key %q was given before", key)
+	}
+	e[key] = []byte(value)
+	return nil
+}
+
+func (e entries) addPath(source string, warn func(string)) error {
+	key, path, named := strings.Cut(source, "=")
+	if !named {
+		key, path = filepath.Base(source), source
+	}
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return e.addFile(key, path)
+	}
+	if named {
+		return fmt.Errorf("%s is a folder, so it cannot be given one key", path)
+	}
+	files, err := os.ReadDir(path)
+	var errs failures
+	errs.add(err)
+	for _, file := range files {
+		if inner := filepath.Join(path, file.Name()); file.Type().IsRegular() {
+			errs.add(e.addFile(file.Name(), inner))
+		} else {
+			warn(inner + " is left out: it is not a regular file")
+		}
+	}
+	return errs.err()
+}
+
+func (e entries) addFile(key, path string) error {
+	if complaints := validation.IsConfigMapKey(key); len(complaints) > 0 {
+		return fmt.Errorf("%s: %q cannot be a key, which has only letters, digits, '-', '_' and '.'; give one with --from-file=KEY=PATH", path, key)
+	}
+	value, err := readValue(path)
+	if err != nil {
+		return err
+	}
+	if err := e.addPair(key, string(value), true); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+// readValue reads a file that is small enough to be stored.
+func readValue(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }() // opened for reading only
+	value, err := io.ReadAll(io.LimitReader(file, corev1.MaxSecretSize+1))
+	if len(value) > corev1.MaxSecretSize {
+		return nil, fmt.Errorf("%s is too large: the values may have at most 1 MiB together", path)
+	}
+	return value, err
+}
+
+var (
+	lineEnd = regexp.MustCompile(`\r\n|\r|\n`)
+	// envLine has what a shell script or a hand puts around the key: "export", and spaces on both sides of the equals sign.
+	envLine = regexp.MustCompile(`^(?:export[ \t]+)?([^=\s]*)(?:[ \t]+=[ \t]*|=)(.*)$`)
+	// shellSyntax is a value that a shell, or Compose, would not take as it stands.
+	shellSyntax = regexp.MustCompile(`^["']|\s#|\s$`)
+)
+
+// addEnvFile reads lines of KEY=VALUE. As in kubectl, a value is all the rest of its line, and a key alone takes its value from the environment.
+func (e entries) addEnvFile(path string, warn func(string)) error {
+	text, err := readValue(path)
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	}
+	if err != nil {
+		return err
+	}
+	for i, line := range lineEnd.Split(string(text), -1) {
+		place := fmt.Sprintf("%s: line %d: ", path, i+1)
+		if line = strings.TrimLeft(line, " \t\ufeff"); line == "" || line[0] == '#' {
+			continue
+		}
+		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
+			return errors.New(place + "this is not UTF-8 text; save the file as UTF-8")
+		}
+		key := strings.TrimSpace(line)
+		value, paired := os.LookupEnv(key)
+		if parts := envLine.FindStringSubmatch(line); parts != nil {
+			if key, value, paired = parts[1], parts[2], true; shellSyntax.MatchString(value) {
+				warn(place + "quotes, a # and spaces at the end are kept as part of the value, as kubectl keeps them")
+			}
+		} else if !paired && len(validation.IsCIdentifier(key)) == 0 {
+			return errors.New(place + "there is no =, and no variable of this name is set")
+		}
+		if err := e.addPair(key, value, paired); err != nil {
+			return fmt.Errorf("%s%w", place, err)
+		}
+	}
+	return nil
+}
