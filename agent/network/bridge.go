@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -29,7 +30,6 @@ func (n *Network) mendBridge() (links []netlink.Link, mended []string, err error
 	if changed {
 		mended = append(mended, "the bridge "+bridgeName)
 	}
-	opening := n.bridge == 0
 	n.bridge = bridge.Attrs().Index
 	routes, err := n.ensureRoutes(bridge)
 	if mended = append(mended, routes...); err != nil {
@@ -38,10 +38,13 @@ func (n *Network) mendBridge() (links []netlink.Link, mended []string, err error
 	if links, err = whole(netlink.LinkList); err != nil {
 		return nil, mended, err
 	}
+	hairpins, err := whole(hairpinPorts)
+	if err != nil {
+		return nil, mended, err
+	}
 	loose := 0
 	for _, link := range links {
-		// An earlier release set no hairpin mode, so at the start every port is set up again.
-		if !isPodLink(link) || !opening && link.Attrs().MasterIndex == n.bridge && isUp(link) {
+		if !isPodLink(link) || link.Attrs().MasterIndex == n.bridge && isUp(link) && slices.Contains(hairpins, link.Attrs().Index) {
 			continue
 		}
 		if failure := n.plugIn(link); failure == nil {
@@ -54,6 +57,20 @@ func (n *Network) mendBridge() (links []netlink.Link, mended []string, err error
 		mended = append(mended, "the pods' links to "+bridgeName)
 	}
 	return links, mended, err
+}
+
+// hairpinPorts lists the links in hairpin mode. The library would list all ports once for each.
+func hairpinPorts() (indexes []int, err error) {
+	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_DUMP)
+	request.AddData(nl.NewIfInfomsg(unix.AF_BRIDGE))
+	answers, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
+	for _, answer := range answers {
+		port, err := netlink.LinkDeserialize(&unix.NlMsghdr{Type: unix.RTM_NEWLINK}, answer)
+		if err == nil && port.Attrs().Protinfo != nil && port.Attrs().Protinfo.Hairpin {
+			indexes = append(indexes, port.Attrs().Index)
+		}
+	}
+	return indexes, err
 }
 
 func isUp(link netlink.Link) bool { return link.Attrs().Flags&net.FlagUp != 0 }

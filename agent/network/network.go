@@ -69,7 +69,7 @@ func OpenWith(o Options) (*Network, error) {
 }
 
 func checkRange(of string, p netip.Prefix, example string) error {
-	if !p.Addr().Is4() || !p.Addr().IsGlobalUnicast() || p.Bits() < 8 || p.Bits() > 29 || p != p.Masked() {
+	if !p.Addr().Is4() || p.Addr().IsLoopback() || p.Addr().IsMulticast() || p.Bits() < 8 || p.Bits() > 29 || p != p.Masked() {
 		return fmt.Errorf("the %s range %s must be an IPv4 network with a prefix from /8 to /29, such as %s", of, p, example)
 	}
 	return nil
