@@ -4,6 +4,7 @@ package network
 
 import (
 	"context"
+	"flag"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -24,6 +25,11 @@ var (
 	ranges    = network.Options{Pods: netip.MustParsePrefix("10.87.0.0/16"), Services: network.DefaultServices}
 	protocols = []network.Protocol{network.TCP, network.UDP}
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "12") // they mostly wait; the command line is read after this
+	os.Exit(m.Run())
+}
 
 // host is a throwaway host. It has no default route.
 type host struct {
