@@ -17,7 +17,7 @@ import (
 )
 
 // DefaultServices is the range of ClusterIPs unless another is given.
-var DefaultServices = netip.MustParsePrefix("10.88.0.0/16")
+var DefaultServices = netip.MustParsePrefix("10.86.0.0/16")
 
 // Options are the node's address ranges. The zero Services means DefaultServices.
 type Options struct{ Pods, Services netip.Prefix }

@@ -17,13 +17,13 @@ import (
 func TestChangesLoseNoRequest(t *testing.T) {
 	onHost(t, func(h *host) {
 		pods, lan := []*machine{h.pod("a"), h.pod("b"), h.pod("c")}, h.lan()
-		const fronts = "10.88.0.10:80 :80"
+		const fronts = "10.86.0.10:80 :80"
 		h.forward("web", to(fronts, pods[0]))
-		open := []connection{lan.hold("POST", "192.0.2.1:80"), pods[1].hold("POST", "10.88.0.10:80"), h.self.hold("GET", "127.0.0.1:80")}
+		open := []connection{lan.hold("POST", "192.0.2.1:80"), pods[1].hold("POST", "10.86.0.10:80"), h.self.hold("GET", "127.0.0.1:80")}
 
 		var asked atomic.Int32
 		var clients sync.WaitGroup
-		for from, address := range map[*machine]string{lan: "192.0.2.1:80", pods[1]: "10.88.0.10:80", h.self: "127.0.0.1:80"} {
+		for from, address := range map[*machine]string{lan: "192.0.2.1:80", pods[1]: "10.86.0.10:80", h.self: "127.0.0.1:80"} {
 			clients.Go(func() {
 				for i := range 1000 {
 					if _, err := from.ask(ways[i%2], address, patience); err != nil {
@@ -55,15 +55,15 @@ func TestChangesLoseNoRequest(t *testing.T) {
 func TestAnEarlierRunsForwardsLastUntilReplace(t *testing.T) {
 	onHost(t, func(h *host) {
 		a, b := h.pod("a"), h.pod("b")
-		h.forward("old", to("10.88.0.10:80", a))
-		flow := b.hold("UDP", "10.88.0.10:80")
+		h.forward("old", to("10.86.0.10:80", a))
+		flow := b.hold("UDP", "10.86.0.10:80")
 		flow.want(a)
 		h.open()
-		h.forward("new", to("10.88.0.11:80", b))
-		b.reaches("10.88.0.10:80", a)
-		must(h, h.Replace(both("new", to("10.88.0.11:80", b))))
-		b.isRefused("10.88.0.10:80")
-		a.reaches("10.88.0.11:80", b)
+		h.forward("new", to("10.86.0.11:80", b))
+		b.reaches("10.86.0.10:80", a)
+		must(h, h.Replace(both("new", to("10.86.0.11:80", b))))
+		b.isRefused("10.86.0.10:80")
+		a.reaches("10.86.0.11:80", b)
 		if got, err := flow.ask(silence); err == nil {
 			h.Errorf("a flow to a forward that is gone got %v", got)
 		}
@@ -76,9 +76,9 @@ func TestUDPFlowsFollowTheEndpoints(t *testing.T) {
 		h.self.serve("192.0.2.1:53")
 		early := lan.hold("UDP", "192.0.2.1:53")
 		early.want(h.self) // so the kernel tracks it, with no NAT
-		const fronts = "10.88.0.10:53 :53"
+		const fronts = "10.86.0.10:53 :53"
 		h.forward("dns", to(fronts, a))
-		flows := []connection{early, b.hold("UDP", "10.88.0.10:53"), h.self.hold("UDP", "127.0.0.1:53")}
+		flows := []connection{early, b.hold("UDP", "10.86.0.10:53"), h.self.hold("UDP", "127.0.0.1:53")}
 		want := func(server *machine) {
 			h.Helper()
 			for _, flow := range flows {
@@ -110,14 +110,14 @@ func TestAffinity(t *testing.T) {
 		pods, lan := map[string]*machine{"a": h.pod("a"), "b": h.pod("b"), "c": h.pod("c")}, h.lan()
 		h.self.serve("192.0.2.1:8080")
 		sticky := func(timeout time.Duration, endpoints map[string]*machine) network.Forward {
-			f := to("10.88.0.10:80 :80")
+			f := to("10.86.0.10:80 :80")
 			f.Affinity = timeout
 			for _, p := range endpoints {
 				f.Endpoints = append(f.Endpoints, to("", p).Endpoints...)
 			}
 			return f
 		}
-		for from, address := range map[*machine]string{lan: "192.0.2.1:80", pods["a"]: "10.88.0.10:80", h.self: "127.0.0.1:80"} {
+		for from, address := range map[*machine]string{lan: "192.0.2.1:80", pods["a"]: "10.86.0.10:80", h.self: "127.0.0.1:80"} {
 			settles := func() string {
 				h.Helper()
 				first := from.server(address)
@@ -138,7 +138,7 @@ func TestAffinity(t *testing.T) {
 					h.Fatalf("%s went to %s, which was removed", from.name, want)
 				}
 				h.forward("web", sticky(time.Hour, left))
-				other := to("10.88.0.11:80", pods["a"])
+				other := to("10.86.0.11:80", pods["a"])
 				other.Affinity = time.Duration(len(left)) * time.Minute
 				h.forward("other", other)
 				h.open()
@@ -220,7 +220,7 @@ func endpoints(first, count int) (all []netip.AddrPort) {
 func many(count int) map[string]network.Forward {
 	all := map[string]network.Forward{}
 	for i := range count {
-		f := to(fmt.Sprintf("10.88.%d.%d:80 :%d", 1+i/250, 1+i%250, 30000+i))
+		f := to(fmt.Sprintf("10.86.%d.%d:80 :%d", 1+i/250, 1+i%250, 30000+i))
 		f.Protocol, f.Endpoints = network.TCP, endpoints(5*i, 5)
 		all[fmt.Sprint(i)] = f
 	}
@@ -230,17 +230,17 @@ func many(count int) map[string]network.Forward {
 func TestAThousandForwards(t *testing.T) {
 	onHost(t, func(h *host) {
 		web, all := h.pod("web"), many(1000)
-		maps.Copy(all, both("web", to("10.88.0.10:80", web)))
+		maps.Copy(all, both("web", to("10.86.0.10:80", web)))
 		must(h, h.Replace(all))
 		h.open()
-		h.self.reaches("10.88.0.10:80", web)
+		h.self.reaches("10.86.0.10:80", web)
 		if got := strings.Count(h.sh("nft list map ip berth endpoints"), ": 10.87."); got != 10002 {
 			h.Errorf("the table has %d endpoints, want 10002", got)
 		}
 		// The kernel numbers each rule that it is given, so this also shows that none was written again.
 		before := h.sh("nft --handle --terse list ruleset")
-		h.forward("web", to("10.88.0.10:80 :80", web, h.self))
-		h.forward("more", to("10.88.0.11:80", web))
+		h.forward("web", to("10.86.0.10:80 :80", web, h.self))
+		h.forward("more", to("10.86.0.11:80", web))
 		if h.sh("nft --handle --terse list ruleset") != before {
 			h.Error("an update changed rules, and not only elements")
 		}

@@ -21,13 +21,13 @@ func TestWhatIsNotPublishedIsOutOfReach(t *testing.T) {
 		web, lan := h.pod("web"), h.lan()
 		h.self.serve("127.0.0.1:9000")
 		h.self.serve("10.87.0.1:9000")
-		h.forward("web", to("10.88.0.10:80 :30080 127.0.0.1:82", web))
+		h.forward("web", to("10.86.0.10:80 :30080 127.0.0.1:82", web))
 		lan.sendLoopbackAway("192.0.2.1")
 		web.sendLoopbackAway("10.87.0.1")
 		lan.reaches("192.0.2.1:30080", web)
 
 		lan.isCutOff(web.ip+":8080", web)
-		lan.isCutOff("10.88.0.10:80", web)
+		lan.isCutOff("10.86.0.10:80", web)
 		lan.isCutOff("10.87.0.1:9000", h.self)
 		for _, from := range []*machine{lan, web} {
 			from.isCutOff("127.0.0.1:9000", h.self)

@@ -29,7 +29,7 @@ func TestHolder(t *testing.T) {
 		}
 		must(h, os.WriteFile("/proc/self/comm", []byte("ssh\x1bd"), 0))
 		for text, want := range map[string]bool{
-			"TCP :22": true, "UDP :22": true, "TCP 192.0.2.1:22": true, "TCP 127.0.0.1:22": true, "TCP 10.88.0.1:22": false,
+			"TCP :22": true, "UDP :22": true, "TCP 192.0.2.1:22": true, "TCP 127.0.0.1:22": true, "TCP 10.86.0.1:22": false,
 			"UDP :53": true, "UDP 127.0.0.53:53": true, "UDP 192.0.2.1:53": false,
 			"TCP :443": true, "TCP 192.0.2.1:443": true, "UDP :443": false, "TCP :444": false,
 			"UDP :123": true, "TCP :123": false, "UDP :124": false,
@@ -56,9 +56,9 @@ func TestRanges(t *testing.T) {
 			return err
 		}
 		wantError(h, open("10.87.0.0/16", "10.87.5.0/24"), "overlaps the Service range")
-		wantError(h, open("10.87.0.0/16", "10.88.0.1/16"), "the Service range 10.88.0.1/16 must be")
+		wantError(h, open("10.87.0.0/16", "10.86.0.1/16"), "the Service range 10.86.0.1/16 must be")
 		wantError(h, open("127.0.0.0/16", "fd00::/16"), "the pod range 127.0.0.0/16 must be", "the Service range fd00::/16 must be")
-		wantError(h, open("192.0.0.0/16", "10.88.0.0/16"), "the pod range 192.0.0.0/16 overlaps the host's route to 192.0.2.0/24 on lan", "--pod-cidr")
+		wantError(h, open("192.0.0.0/16", "10.86.0.0/16"), "the pod range 192.0.0.0/16 overlaps the host's route to 192.0.2.0/24 on lan", "--pod-cidr")
 		wantError(h, open("10.87.0.0/16", "192.0.2.0/29"), "route to 192.0.2.1/32 on lan", "--service-cidr")
 		if left := h.sh("nft list ruleset; ip link show type bridge"); left != "" {
 			h.Errorf("a refused start left:\n%s", left)
@@ -70,14 +70,14 @@ func TestRanges(t *testing.T) {
 		if routes := h.sh("ip route"); strings.Contains(routes, "10.99.") || len(h.Problems()) > 0 {
 			h.Errorf("problems %q, with the routes:\n%s", h.Problems(), routes)
 		}
-		wantError(h, open("10.86.0.0/16", "10.88.0.0/16"), "from another --pod-cidr")
+		wantError(h, open("10.86.0.0/16", "10.86.0.0/16"), "from another --pod-cidr")
 
 		// A clash that comes later stops neither the agent nor the way to the host.
-		h.sh("ip addr add 10.88.7.1/24 dev lan && ip route add 10.0.0.0/8 via " + lan.ip)
+		h.sh("ip addr add 10.86.7.1/24 dev lan && ip route add 10.0.0.0/8 via " + lan.ip)
 		h.open()
-		wantText(h, strings.Join(h.Problems(), "\n"), "pod range 10.87.0.0/16 overlaps the host's route to 10.0.0.0/8", "Service range 10.88.0.0/16 overlaps")
-		h.self.serve("10.88.7.1:22")
-		lan.reaches("10.88.7.1:22", h.self)
+		wantText(h, strings.Join(h.Problems(), "\n"), "pod range 10.87.0.0/16 overlaps the host's route to 10.0.0.0/8", "Service range 10.86.0.0/16 overlaps")
+		h.self.serve("10.86.7.1:22")
+		lan.reaches("10.86.7.1:22", h.self)
 	})
 }
 
@@ -91,8 +91,8 @@ func TestPodsOfAnEarlierReleaseGetServices(t *testing.T) {
 		h.sh("ip link set berth0a570002 type bridge_slave hairpin off && nft 'flush ruleset; add table ip berth;" +
 			"add chain ip berth postrouting { type nat hook postrouting priority 100; }; add chain ip berth forward { type filter hook forward priority 0; }'")
 		h.open()
-		h.forward("web", to("10.88.0.10:80", web))
-		web.reaches("10.88.0.10:80", web)
+		h.forward("web", to("10.86.0.10:80", web))
+		web.reaches("10.86.0.10:80", web)
 	})
 }
 

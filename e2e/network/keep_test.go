@@ -22,14 +22,14 @@ func TestKeepMends(t *testing.T) {
 		"bridge":     {"ip link del berth0", "the pods' links to berth0"},
 		"down":       {"ip link set berth0 down", "the bridge berth0"},
 		"address":    {"ip addr flush dev berth0", "the bridge berth0"},
-		"routes":     {"ip route flush dev berth0", "the route to 10.88.0.0/16"},
+		"routes":     {"ip route flush dev berth0", "the route to 10.86.0.0/16"},
 		"forwarding": {"echo 0 >/proc/sys/net/ipv4/ip_forward", "the setting net.ipv4.ip_forward"},
 		"localnet":   {"echo 0 >/proc/sys/net/ipv4/conf/berth0/route_localnet", "the setting net.ipv4.conf.berth0.route_localnet"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onHost(t, func(h *host) {
 				web, lan, other := h.pod("web"), h.lan(), h.neighbour("other", "198.51.100", "")
-				h.forward("web", to("10.88.0.10:80 :80", web))
+				h.forward("web", to("10.86.0.10:80 :80", web))
 				h.open() // so it restores even what it only took over
 				h.sh("ip link set berth0 down")
 				mended := h.keep()
@@ -38,7 +38,7 @@ func TestKeepMends(t *testing.T) {
 				h.sh(c.damage)
 				eventually(h, c.mended, func() bool { return slices.Contains(mended()[first:], c.mended) })
 				h.self.soonReaches("127.0.0.1:80", web)
-				web.soonReaches("10.88.0.10:80", web)
+				web.soonReaches("10.86.0.10:80", web)
 				lan.reaches("192.0.2.1:80", web)
 				lan.isCutOff(other.ip+":8080", other)
 				h.self.reaches(h.pod("late").ip+":8080", &machine{name: "late"})
@@ -53,7 +53,7 @@ func TestKeepWritesNothingThatIsWhole(t *testing.T) {
 		theirs := h.sh("nft --handle list table ip theirs")
 		h.open()
 		web := h.pod("web")
-		f := to("10.88.0.10:80", web)
+		f := to("10.86.0.10:80", web)
 		f.Affinity = patience
 		must(h, h.Replace(both("web", f)))
 		if now := h.sh("nft --handle list table ip theirs"); now != theirs {
@@ -64,7 +64,7 @@ func TestKeepWritesNothingThatIsWhole(t *testing.T) {
 		const setting = "the setting net.ipv6.conf.berth0.accept_ra"
 		for round := 1; round <= 2; round++ { // a harmless fault shows that a round has passed
 			h.sh(theirTable)
-			h.pod("pod"+string(rune('0'+round))).reaches("10.88.0.10:80", web)
+			h.pod("pod"+string(rune('0'+round))).reaches("10.86.0.10:80", web)
 			h.self.set("ipv6/conf/berth0/accept_ra", "1")
 			eventually(h, "a round", func() bool { return len(mended()) >= round })
 		}

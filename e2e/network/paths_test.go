@@ -29,12 +29,12 @@ func TestEveryPath(t *testing.T) {
 	withEitherBridgeSetting(t, func(h *host) {
 		h.self.set("ipv4/conf/all/rp_filter", "1")
 		web, client := h.pod("web"), h.pod("client")
-		const fronts = "10.88.0.10:80 :30080 203.0.113.9:80 192.0.2.1:81 127.0.0.1:82"
+		const fronts = "10.86.0.10:80 :30080 203.0.113.9:80 192.0.2.1:81 127.0.0.1:82"
 		h.forward("web", to(fronts, web))
 
 		// The host has no link but loopback and the bridge so far.
-		h.self.reaches("10.88.0.10:80", web)
-		client.reaches("10.88.0.10:80", web)
+		h.self.reaches("10.86.0.10:80", web)
+		client.reaches("10.86.0.10:80", web)
 		if seen := client.reaches(web.ip+":8080", web); seen != client.ip {
 			h.Errorf("one pod saw another as %s", seen)
 		}
@@ -42,9 +42,9 @@ func TestEveryPath(t *testing.T) {
 		lan := h.lan()
 		h.self.serve("192.0.2.1:8080")
 		paths := map[*machine][]string{
-			h.self: {"10.88.0.10:80", "127.0.0.1:30080", "192.0.2.1:30080", "10.87.0.1:30080", "192.0.2.1:81", "127.0.0.1:82"},
-			client: {"10.88.0.10:80", "192.0.2.1:30080", "10.87.0.1:30080", "203.0.113.9:80", "192.0.2.1:81"},
-			web:    {"10.88.0.10:80", "192.0.2.1:30080", "203.0.113.9:80"},
+			h.self: {"10.86.0.10:80", "127.0.0.1:30080", "192.0.2.1:30080", "10.87.0.1:30080", "192.0.2.1:81", "127.0.0.1:82"},
+			client: {"10.86.0.10:80", "192.0.2.1:30080", "10.87.0.1:30080", "203.0.113.9:80", "192.0.2.1:81"},
+			web:    {"10.86.0.10:80", "192.0.2.1:30080", "203.0.113.9:80"},
 			lan:    {"192.0.2.1:30080", "203.0.113.9:80", "192.0.2.1:81"},
 		}
 		for _, endpoint := range []*machine{web, h.self} { // the second is a hostNetwork pod
@@ -87,17 +87,17 @@ func TestTheRestOfTheServiceRangeIsRefused(t *testing.T) {
 	withEitherBridgeSetting(t, func(h *host) {
 		lan := h.lan()
 		h.sh("ip route add default via " + lan.ip)
-		lan.sh("ip addr add 10.88.0.99/32 dev eth0") // it would answer a packet that left
-		h.self.isRefused("10.88.0.99:8080")          // while the bridge has no port
+		lan.sh("ip addr add 10.86.0.99/32 dev eth0") // it would answer a packet that left
+		h.self.isRefused("10.86.0.99:8080")          // while the bridge has no port
 		web := h.pod("web")
-		h.forward("web", to("10.88.0.10:80 :8080", web))
+		h.forward("web", to("10.86.0.10:80 :8080", web))
 		for _, from := range []*machine{h.self, web} {
-			from.isRefused("10.88.0.99:8080")
-			from.isRefused("10.88.0.10:81")
+			from.isRefused("10.86.0.99:8080")
+			from.isRefused("10.86.0.10:81")
 		}
 		h.sh("nft flush ruleset")
-		h.self.isCutOff("10.88.0.99:8080", lan)
-		web.isCutOff("10.88.0.99:8080", lan)
+		h.self.isCutOff("10.86.0.99:8080", lan)
+		web.isCutOff("10.86.0.99:8080", lan)
 	})
 }
 
@@ -139,10 +139,10 @@ func TestSourceRanges(t *testing.T) {
 func TestEndpointsShareConnections(t *testing.T) {
 	onHost(t, func(h *host) {
 		pods := []*machine{h.pod("a"), h.pod("b"), h.pod("c"), h.pod("d"), h.pod("e")}
-		h.forward("web", to("10.88.0.10:80", append(pods, pods[0])...))
+		h.forward("web", to("10.86.0.10:80", append(pods, pods[0])...))
 		counts := map[string]int{}
 		for range 2000 {
-			counts[h.self.server("10.88.0.10:80")]++
+			counts[h.self.server("10.86.0.10:80")]++
 		}
 		for _, p := range pods {
 			if n := counts[p.name]; n < 290 || n > 510 { // 400, give or take six standard deviations
