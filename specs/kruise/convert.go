@@ -49,7 +49,7 @@ func (s *CloneSet) DeepCopyObject() runtime.Object { return s.DeepCopy() }
 // DeepCopy returns a copy that shares nothing with s but the fields that are read only to be refused.
 func (s *CloneSet) DeepCopy() *CloneSet {
 	c := *s
-	s.ObjectMeta.DeepCopyInto(&c.ObjectMeta)
+	s.DeepCopyInto(&c.ObjectMeta)
 	spec := &c.Spec
 	s.Spec.Template.DeepCopyInto(&spec.Template)
 	spec.Selector = spec.Selector.DeepCopy()
