@@ -69,24 +69,37 @@ func (r *Reader) readFolder(folder string) {
 		r.unreadable(folder, err)
 	}
 	for _, entry := range entries {
-		name, extension := entry.Name(), strings.ToLower(filepath.Ext(entry.Name()))
-		switch {
-		case strings.HasPrefix(name, "."): // .git, editors' locks, macOS's ._ files
+		switch name := entry.Name(); {
+		case IsHidden(name):
 		case entry.IsDir():
 			if r.Recursive {
 				r.readFolder(filepath.Join(folder, name))
 			}
-		case slices.Contains([]string{".yaml", ".yml", ".json"}, extension) && !strings.EqualFold(name, "kustomization"+extension):
+		case IsManifestName(name):
 			r.ReadPath(filepath.Join(folder, name))
 		}
 	}
 }
 
+// IsHidden reports whether an entry of a folder is passed over, as .git, editors' locks and macOS's ._ files are.
+func IsHidden(name string) bool { return strings.HasPrefix(name, ".") }
+
+// IsManifestName reports whether a file in a folder is read. Editors' backups have other endings.
+func IsManifestName(name string) bool {
+	extension := strings.ToLower(filepath.Ext(name))
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, extension) && !strings.EqualFold(name, "kustomization"+extension)
+}
+
 func (r *Reader) unreadable(source string, err error) {
+	r.Problems = append(r.Problems, Unreadable(source, err))
+}
+
+// Unreadable is the problem of a file or folder that could not be read.
+func Unreadable(source string, err error) Problem {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
-	r.Problems = append(r.Problems, Problem{Source: source, Message: err.Error()})
+	return Problem{Source: source, Message: err.Error()}
 }
 
 // Read reads YAML or JSON documents. source names them in problems.

@@ -61,10 +61,12 @@ func (k *Kernel) Update(changed map[string]*network.Forward) error {
 	})
 }
 
-// Holder implements traffic.Kernel.
-func (k *Kernel) Holder(_ network.Protocol, _ netip.Addr, port uint16) (who string, held bool) {
-	k.Do(func(r *Rules) { who, held = r.Listeners[port] })
-	return who, held
+// Census implements traffic.Kernel.
+func (k *Kernel) Census() network.Holder {
+	return func(_ network.Protocol, _ netip.Addr, port uint16) (who string, held bool) {
+		k.Do(func(r *Rules) { who, held = r.Listeners[port] })
+		return who, held
+	}
 }
 
 // HostIP implements traffic.Kernel.

@@ -302,7 +302,7 @@ func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyrin
 }
 
 func imageNamed(name string) pod.Image {
-	return pod.Image{Name: name, Digest: "sha256:" + strings.Repeat("ab", 32), Size: 1_500_000}
+	return pod.Image{Name: name, Digest: "sha256:" + strings.Repeat("ab", 32), Size: 1_500_000, Updated: time.Now()}
 }
 
 // Version implements api.Runtime.
@@ -319,6 +319,26 @@ func (r *Runtime) Images(ctx context.Context) (images []pod.Image, err error) {
 		return nil
 	})
 	return images, err
+}
+
+// RemoveImage implements images.Runtime.
+func (r *Runtime) RemoveImage(ctx context.Context, name string) error {
+	return r.read(ctx, func(w *World) error {
+		if _, ok := w.Images[name]; !ok {
+			return pod.ErrNotFound
+		}
+		delete(w.Images, name)
+		return nil
+	})
+}
+
+// DiskUse implements images.Runtime. Each image takes a tenth of the disk.
+func (r *Runtime) DiskUse(ctx context.Context) (use float64, err error) {
+	err = r.read(ctx, func(w *World) error {
+		use = float64(len(w.Images)) / 10
+		return nil
+	})
+	return use, err
 }
 
 // Import implements api.Runtime. Its archive is a list of image names.

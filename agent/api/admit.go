@@ -3,6 +3,7 @@ package api
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -72,6 +73,9 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 	case specs.Equal(next, record.Object):
 		w.outcome = Unchanged
 	default:
+		if next.GetAnnotations()[specs.LastAppliedAnnotation] != record.Object.GetAnnotations()[specs.LastAppliedAnnotation] { // kubectl has applied it
+			record.Held, record.Followed = false, false
+		}
 		record.Object = next
 		tx.Put(record)
 	}
@@ -126,6 +130,12 @@ func dropMissingOwners(tx *store.Tx, obj specs.Object) (warnings []string) {
 
 // transact runs a write, or only rehearses it if the request asks for a dry run.
 func (s *server) transact(c call, dryRun []string, work func(*store.Tx) error) error {
+	if given := work; c.Method == http.MethodDelete {
+		work = func(tx *store.Tx) error {
+			tx.UseReserve()
+			return given(tx)
+		}
+	}
 	dryRun = append(c.URL.Query()["dryRun"], dryRun...)
 	switch {
 	case len(dryRun) == 0:

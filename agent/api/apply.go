@@ -74,6 +74,15 @@ func (s *server) apply(c call) error {
 	return nil
 }
 
+// Apply does with one manifest what ApplyPath does. If there are problems, the transaction must be given up.
+func (p Parts) Apply(tx *store.Tx, manifest specs.Manifest) (warnings, problems specs.Problems) {
+	w, err := (&server{Parts: p}).applyOne(tx, manifest)
+	for _, warning := range w.warnings {
+		warnings = append(warnings, manifest.Place.Says("", warning))
+	}
+	return warnings, problemsIn(manifest.Place, err)
+}
+
 func (s *server) applyOne(tx *store.Tx, manifest specs.Manifest) (written, error) {
 	key := specs.KeyOf(manifest.Object)
 	current, _ := tx.Get(key)
@@ -82,6 +91,10 @@ func (s *server) applyOne(tx *store.Tx, manifest specs.Manifest) (written, error
 		return written{}, err
 	}
 	w, err := s.admit(tx, next)
+	if record, _ := tx.Get(key); err == nil && (record.Held || record.Followed) { // even if nothing else changes
+		record.Object, record.Held, record.Followed = specs.Copy(record.Object), false, false
+		tx.Put(record)
+	}
 	if next.GetDeletionTimestamp() != nil {
 		w.warnings = append(w.warnings, "it is being deleted; apply it again once it has gone")
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/containerd/v2/pkg/archive/compression"
 	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
@@ -20,7 +21,9 @@ import (
 const importedLabel = "berth/imported"
 
 func summarize(image client.Image) pod.Image {
-	return pod.Image{Name: image.Name(), Digest: image.Target().Digest.String(), Imported: image.Labels()[importedLabel] != ""}
+	return pod.Image{
+		Name: image.Name(), Digest: image.Target().Digest.String(), Imported: image.Labels()[importedLabel] != "", Updated: image.Metadata().UpdatedAt,
+	}
 }
 
 // Image implements pod.Runtime.
@@ -41,17 +44,24 @@ func (r *Runtime) Image(ctx context.Context, name string) (pod.Image, error) {
 func (r *Runtime) Images(ctx context.Context) ([]pod.Image, error) {
 	ctx, cancel := context.WithTimeout(ctx, slowCall)
 	defer cancel()
-	images, err := r.client.ListImages(ctx)
+	listed, err := r.client.ListImages(ctx)
 	if err != nil {
 		return nil, translate(err)
 	}
-	all := make([]pod.Image, len(images))
-	for i, image := range images {
+	all := make([]pod.Image, len(listed))
+	for i, image := range listed {
 		all[i] = summarize(image)
 		all[i].Size, _ = image.Size(ctx) // an image with parts missing is listed all the same
 	}
 	slices.SortFunc(all, func(a, b pod.Image) int { return cmp.Compare(a.Name, b.Name) })
 	return all, nil
+}
+
+// RemoveImage implements images.Runtime.
+func (r *Runtime) RemoveImage(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	defer cancel()
+	return translate(r.client.ImageService().Delete(ctx, name, images.SynchronousDelete()))
 }
 
 // Import reads a Docker or OCI archive, compressed or not, and unpacks its images.

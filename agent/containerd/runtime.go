@@ -63,10 +63,12 @@ type Runtime struct {
 // New returns a runtime without waiting for containerd.
 func New(options Options) (*Runtime, error) {
 	_ = log.SetLevel("fatal") // the client logs what it also returns
+	r := &Runtime{options: options, cgroups: findCgroups(options.CgroupParent)}
 	c, err := client.New(options.Address,
 		client.WithDefaultNamespace(namespace), client.WithDefaultRuntime(runtimeName),
 		client.WithDialOpts([]grpc.DialOption{
 			grpc.WithTransportCredentials(insecure.NewCredentials()),
+			grpc.WithChainUnaryInterceptor(r.syncBeforeCommit),
 			// containerd's own dialer waits for a missing socket. This one fails at once, and so do calls.
 			grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 				return (&net.Dialer{}).DialContext(ctx, "unix", options.Address)
@@ -79,7 +81,8 @@ func New(options Options) (*Runtime, error) {
 	if err != nil {
 		return nil, fmt.Errorf("containerd at %s: %w", options.Address, err)
 	}
-	return &Runtime{client: c, options: options, cgroups: findCgroups(options.CgroupParent)}, clearScratch(options.ScratchDir)
+	r.client = c
+	return r, clearScratch(options.ScratchDir)
 }
 
 // Close drops the connection. Containers run on.

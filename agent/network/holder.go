@@ -2,6 +2,7 @@ package network
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 
 	"github.com/mdlayher/netlink"
@@ -16,32 +18,63 @@ import (
 )
 
 // Holder names a process of the host, such as "sshd (pid 812)", whose clients a front there would take.
-// The zero address means any of the host's. It only reads the kernel's list of sockets.
-func (n *Network) Holder(p Protocol, address netip.Addr, port uint16) (who string, held bool) {
-	address = orEveryAddress(address)
-	number, known := protocolNumbers[p]
-	if !known {
-		return "", false
+// The zero address means any of the host's.
+type Holder func(p Protocol, address netip.Addr, port uint16) (who string, held bool)
+
+// Census returns a Holder that asks the kernel for its sockets once, when it is first called. It disturbs none.
+func (n *Network) Census() Holder {
+	addresses := sync.OnceValues(hostAddresses)
+	sockets := map[Protocol]func() ([]listener, error){}
+	for p, number := range protocolNumbers {
+		sockets[p] = sync.OnceValues(func() ([]listener, error) {
+			v4, v4Err := listeners(unix.AF_INET, number)
+			v6, v6Err := listeners(unix.AF_INET6, number)
+			return append(v4, v6...), errors.Join(v4Err, v6Err)
+		})
 	}
-	isHost, err := hostAddresses()
-	if err == nil && address != everyAddress && !isHost(address) {
-		return "", false
-	}
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		var found []listener
-		if err == nil {
-			found, err = listeners(family, number)
+	return func(p Protocol, address netip.Addr, port uint16) (who string, held bool) {
+		if address = orEveryAddress(address); sockets[p] == nil {
+			return "", false
 		}
+		if address != everyAddress {
+			if isHost, err := addresses(); err == nil && !isHost(address) {
+				return "", false
+			}
+		}
+		found, err := sockets[p]()
 		if err != nil { // better a Service that waits than one that takes sshd's port
 			return fmt.Sprintf("perhaps a process (listing the host's %s sockets: %v)", p, err), true
 		}
 		for _, l := range found {
 			if l.at.Port() == port && (address == everyAddress || l.at.Addr() == everyAddress || l.at.Addr() == address) {
-				return l.owner(), true
+				return n.owners.of(l), true
 			}
 		}
+		return "", false
 	}
-	return "", false
+}
+
+// owners remembers who has the last socket that was found on a port, because that takes a search of every process.
+type owners struct {
+	mu     sync.Mutex
+	byPort map[netip.AddrPort]owned
+}
+
+type owned struct {
+	inode uint32
+	by    string
+}
+
+func (o *owners) of(l listener) string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.byPort == nil {
+		o.byPort = map[netip.AddrPort]owned{}
+	}
+	if known, ok := o.byPort[l.at]; !ok || known.inode != l.inode {
+		o.byPort[l.at] = owned{l.inode, l.owner()}
+	}
+	return o.byPort[l.at].by
 }
 
 // listener is a socket that waits for IPv4 clients.

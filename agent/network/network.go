@@ -24,6 +24,8 @@ type Options struct{ Pods, Services netip.Prefix }
 
 // Network is the node's pod network. Its methods may be called at the same time.
 type Network struct {
+	owners owners
+
 	pods     netip.Prefix
 	services netip.Prefix // zero after Setup
 	gateway  netip.Addr

@@ -46,7 +46,7 @@ func (w *worker) configure(s *slot, folders map[string]string) (config Config, r
 		Command: env.ExpandAll(s.spec.Command), Args: env.ExpandAll(s.spec.Args), Env: withHostname(env.List(), w.sandbox.Hostname),
 		WorkingDir: s.spec.WorkingDir, Stdin: s.spec.Stdin, TTY: s.spec.TTY, RuntimeClass: ptr.Deref(spec.RuntimeClassName, ""),
 		Namespaces: w.sandbox.Namespaces, HostPID: spec.HostPID, Sysctls: map[string]string{},
-		Resources: s.spec.Resources, OOMScore: oomScore(spec, s.spec, w.host.Capacity.Memory().Value()),
+		Resources: s.spec.Resources, OOMScore: oomScore(spec, s, w.host.Capacity.Memory().Value()),
 		Note: Note{
 			Pod: keepsake(w.pod), Container: s.spec.Name, Image: s.spec.Image, ImageID: s.image.repository + "@" + image.Digest,
 			StopSignal: cmp.Or(string(ptr.Deref(s.hooks().StopSignal, "")), image.StopSignal),
@@ -107,15 +107,15 @@ func checkNonRoot(s corev1.SecurityContext, imageUser string) error {
 
 // oomScore says how soon the kernel should kill a container when the host runs out of memory.
 // Between the two extremes, the more of the host's memory it has asked for, the later.
-func oomScore(pod *corev1.PodSpec, c *corev1.Container, capacity int64) int {
+func oomScore(pod *corev1.PodSpec, s *slot, capacity int64) int {
 	switch specs.QOSClass(pod) {
 	case corev1.PodQOSGuaranteed:
 		return -997
 	case corev1.PodQOSBestEffort:
 		return 1000
 	}
-	request := c.Resources.Requests.Memory().Value()
-	if specs.IsSidecar(c) { // it should not go before the containers that it serves
+	request := s.spec.Resources.Requests.Memory().Value()
+	if s.role == sidecar { // it should not go before the containers that it serves
 		smallest := slices.MinFunc(pod.Containers, func(a, b corev1.Container) int {
 			return a.Resources.Requests.Memory().Cmp(*b.Resources.Requests.Memory())
 		})

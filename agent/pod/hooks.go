@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"berth/agent/probe"
 )
@@ -62,7 +63,7 @@ func (w *worker) action(s *slot, handler *corev1.LifecycleHandler) probe.Check {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(seconds(handler.Sleep.Seconds)):
+		case <-time.After(seconds(ptr.Deref(handler.Sleep, corev1.SleepAction{}).Seconds)):
 			return nil
 		}
 	}

@@ -80,13 +80,15 @@ func (w *worker) mounts(c *corev1.Container, folders map[string]string, env *inp
 		}
 		v := w.pod.Spec.Volumes[slices.IndexFunc(w.pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == wanted.Name })]
 		m := mountOf(v, wanted, folders[v.Name])
-		if subPath := cmp.Or(wanted.SubPath, env.Expand(wanted.SubPathExpr)); wanted.SubPathExpr != "" && (subPath == "" || strings.Contains(subPath, "$(")) {
-			return nil, fmt.Errorf("the subPathExpr %q refers to a variable that has no value", wanted.SubPathExpr)
-		} else if subPath != "" {
-			var err error
-			if m.Source, err = w.volumes.SubPath(w.uid, c.Name, i, m.Source, subPath); err != nil {
-				return nil, fmt.Errorf("volume %q: %w", v.Name, err)
-			}
+		subPath, err := wanted.SubPath, error(nil)
+		if wanted.SubPathExpr != "" {
+			subPath, err = env.ExpandPath(wanted.SubPathExpr)
+		}
+		if err == nil && subPath != "" {
+			m.Source, err = w.volumes.SubPath(w.uid, c.Name, i, m.Source, subPath)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("volume %q: %w", v.Name, err)
 		}
 		projected[m.Source] = specs.Projected(v) != nil
 		all = append(slices.DeleteFunc(all, func(other Mount) bool {

@@ -41,7 +41,7 @@ func (w *worker) syncProbe(ctx context.Context, s *slot, kind *probeKind, spec *
 		cancel()
 		delete(r.probes, kind)
 	}
-	if running || !wanted || spec == nil {
+	if running || !wanted || !isSet(spec) {
 		return
 	}
 	if r.probes == nil {

@@ -164,10 +164,11 @@ type Namespaces struct{ Network, IPC, UTS string }
 
 // Image is an image on the node.
 type Image struct {
-	Name       string `json:"name"`
-	Digest     string `json:"digest"`
-	Size       int64  `json:"size,omitempty"`
-	Imported   bool   `json:"imported,omitempty"`
-	StopSignal string `json:"-"`
-	User       string `json:"-"`
+	Name       string    `json:"name"`
+	Digest     string    `json:"digest"`
+	Size       int64     `json:"size,omitempty"`
+	Imported   bool      `json:"imported,omitempty"`
+	Updated    time.Time `json:"-"`
+	StopSignal string    `json:"-"`
+	User       string    `json:"-"`
 }

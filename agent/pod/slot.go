@@ -142,7 +142,7 @@ func (s *slot) hooking() bool {
 
 // started reports whether the latest run is alive, and past its postStart hook and its startup probe.
 func (s *slot) started() bool {
-	return s.run.mayBeAlive() && !s.hooking() && (s.spec.StartupProbe == nil || s.run.startedUp.Load())
+	return s.run.mayBeAlive() && !s.hooking() && (!isSet(s.spec.StartupProbe) || s.run.startedUp.Load())
 }
 
 func (s *slot) ready() bool {
@@ -150,6 +150,11 @@ func (s *slot) ready() bool {
 		return s.run.succeeded()
 	}
 	return s.started() && !s.run.unknown && s.run.fault.Load() == nil && (s.spec.ReadinessProbe == nil || s.run.ready.Load())
+}
+
+// isSet is false for an empty probe too, which a pod that an earlier release stored may have.
+func isSet(probe *corev1.Probe) bool {
+	return probe != nil && probe.ProbeHandler != corev1.ProbeHandler{}
 }
 
 func (s *slot) hooks() corev1.Lifecycle { return ptr.Deref(s.spec.Lifecycle, corev1.Lifecycle{}) }

@@ -60,7 +60,7 @@ func (r *Router) member(p *corev1.Pod) *member {
 //
 // A Service that selects the pod gives way: it would otherwise keep its own endpoint from starting.
 func (r *Router) Reserve(p *corev1.Pod) error {
-	r.mu.Lock()
+	r.lockPorts()
 	defer r.mu.Unlock()
 	m := r.member(p)
 	if len(m.wants) == 0 {
@@ -89,7 +89,7 @@ func (r *Router) Reserve(p *corev1.Pod) error {
 
 // Offer implements pod.Traffic.
 func (r *Router) Offer(e pod.Endpoint) {
-	r.mu.Lock()
+	r.lockPorts()
 	defer r.mu.Unlock()
 	m := r.member(e.Pod)
 	was := m.Endpoint
@@ -167,7 +167,7 @@ func (r *Router) Await(ctx context.Context, uid types.UID) (drained time.Time, e
 
 // Remove implements pod.Traffic.
 func (r *Router) Remove(uid types.UID) {
-	r.mu.Lock()
+	r.lockPorts()
 	defer r.mu.Unlock()
 	m, ok := r.members[uid]
 	if !ok {

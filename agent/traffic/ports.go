@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -57,7 +58,8 @@ type claim struct {
 
 // ports knows who has which of the host's ports. The first to come keeps one, but gives way to any process of the host's.
 type ports struct {
-	kernel Kernel
+	// holder is renewed by each call of the router that asks it.
+	holder network.Holder
 	taken  map[number][]claim
 }
 
@@ -71,7 +73,7 @@ func (ps *ports) obstacle(p port, claimant specs.Object, yields func(*owner) boo
 	if pod, ok := claimant.(*corev1.Pod); ok && pod.Spec.HostNetwork { // the process is its own, or else it will fail to listen
 		return ""
 	}
-	if who, held := ps.kernel.Holder(p.protocol, p.address, p.port); held {
+	if who, held := ps.holder(p.protocol, p.address, p.port); held {
 		return p.heldBy(who)
 	}
 	return ""
@@ -103,6 +105,15 @@ func (ps *ports) settle(o *owner) bool {
 
 func (o *owner) complaints() []string { return slices.Compact(slices.Sorted(maps.Values(o.denied))) }
 
+// lockPorts takes the lock, for work that may hand out ports.
+func (r *Router) lockPorts() {
+	r.mu.Lock()
+	census := sync.OnceValue(r.Kernel.Census)
+	r.ports.holder = func(p network.Protocol, address netip.Addr, port uint16) (string, bool) {
+		return census()(p, address, port)
+	}
+}
+
 func (r *Router) settle(o *owner) (changed bool) {
 	if changed = r.ports.settle(o); changed {
 		for _, why := range o.complaints() {
@@ -127,7 +138,7 @@ func (r *Router) settlePending() {
 }
 
 func (r *Router) reviewPorts() {
-	r.mu.Lock()
+	r.lockPorts()
 	defer r.mu.Unlock()
 	for _, m := range r.members {
 		if len(m.wants) > 0 && m.address.IsValid() && r.settle(&m.owner) {
@@ -144,7 +155,7 @@ func (r *Router) reviewPorts() {
 // Obstacles says which ports a Service would not get. others are the Services
 // that are stored before it, of which the router may not have heard yet.
 func (r *Router) Obstacles(next *corev1.Service, others []specs.Record) (whys []string) {
-	r.mu.Lock()
+	r.lockPorts()
 	defer r.mu.Unlock()
 	for _, p := range publishedPorts(next) {
 		why := r.ports.obstacle(p, next, nil)

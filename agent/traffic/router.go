@@ -29,7 +29,7 @@ const (
 type Kernel interface {
 	Replace(map[string]network.Forward) error
 	Update(map[string]*network.Forward) error
-	Holder(protocol network.Protocol, address netip.Addr, port uint16) (who string, held bool)
+	Census() network.Holder
 	HostIP() netip.Addr
 }
 
@@ -87,7 +87,7 @@ func New(node Node, parts Parts) *Router {
 	return &Router{
 		Parts: parts, node: node, rulesChanged: make(chan struct{}, 1), namesChanged: make(chan struct{}, 1),
 		services: map[specs.Key]*service{}, members: map[types.UID]*member{}, byLabel: map[label]sets.Set[*service]{},
-		ports: ports{kernel: parts.Kernel, taken: map[number][]claim{}}, names: names{version: 1}, next: newBatch(),
+		ports: ports{taken: map[number][]claim{}}, names: names{version: 1}, next: newBatch(),
 	}
 }
 

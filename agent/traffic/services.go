@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,10 +31,10 @@ type label struct{ namespace, key, value string }
 
 // SetService takes in a Service that is new or has changed.
 func (r *Router) SetService(next *corev1.Service) {
-	r.mu.Lock()
+	r.lockPorts()
 	defer r.mu.Unlock()
 	s, known := r.services[specs.KeyOf(next)]
-	if known && s.UID == next.UID && equality.Semantic.DeepEqual(s.Spec, next.Spec) {
+	if known && s.UID == next.UID && equality.Semantic.DeepEqual(s.Spec, next.Spec) && maps.Equal(s.Annotations, next.Annotations) {
 		s.Service = next
 		return
 	}
@@ -67,7 +66,7 @@ func (r *Router) SetService(next *corev1.Service) {
 
 // RemoveService succeeds on a Service that is gone.
 func (r *Router) RemoveService(key specs.Key) {
-	r.mu.Lock()
+	r.lockPorts()
 	defer r.mu.Unlock()
 	s, known := r.services[key]
 	if !known {
@@ -132,7 +131,7 @@ func (s *service) serves(e pod.Endpoint) bool {
 	return e.IP != "" && !e.Leaving && (e.Ready || s.Spec.PublishNotReadyAddresses)
 }
 
-func (s *service) headless() bool { return s.Spec.ClusterIP == corev1.ClusterIPNone }
+func (s *service) headless() bool { return specs.IsHeadless(s.Service) }
 
 func (s *service) sortedMembers() []*member {
 	return slices.SortedFunc(maps.Keys(s.members), func(a, b *member) int {
@@ -214,14 +213,10 @@ func (s *service) affinity() time.Duration {
 
 // sources limits a LoadBalancer's node ports too: on one host, they are as much in the open as its port.
 func (s *service) sources() (ranges []netip.Prefix) {
-	if s.Spec.Type != corev1.ServiceTypeLoadBalancer || len(s.Spec.LoadBalancerSourceRanges) == 0 {
+	if ranges = specs.SourceRanges(s.Service); s.Spec.Type != corev1.ServiceTypeLoadBalancer || len(ranges) == 0 {
 		return nil
 	}
-	for _, text := range s.Spec.LoadBalancerSourceRanges {
-		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && prefix.Addr().Is4() {
-			ranges = append(ranges, prefix.Masked())
-		}
-	}
+	ranges = slices.DeleteFunc(ranges, func(prefix netip.Prefix) bool { return !prefix.Addr().Is4() })
 	if len(ranges) == 0 { // they are all IPv6, so nobody is let in
 		return []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 32)}
 	}

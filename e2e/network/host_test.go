@@ -39,7 +39,7 @@ func TestHolder(t *testing.T) {
 		} {
 			protocol, at, _ := strings.Cut(text, " ")
 			front := to(at).Fronts[0]
-			who, held := h.Holder(network.Protocol(protocol), front.Address, front.Port)
+			who, held := h.Census()(network.Protocol(protocol), front.Address, front.Port)
 			if held != want || held && who != fmt.Sprintf("ssh?d (pid %d)", os.Getpid()) {
 				h.Errorf("%s: got %q, %v; want %v", text, who, held, want)
 			}

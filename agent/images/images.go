@@ -1,0 +1,149 @@
+// Package images removes the images that the node has no use for: when asked to, and when the disk fills.
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/distribution/reference"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/pod"
+	"berth/specs"
+	"berth/store"
+)
+
+const (
+	checkPeriod = time.Minute
+	// Collection begins when so much of the disk is in use, and ends at the second share.
+	highWater, lowWater = 0.85, 0.80
+)
+
+// ErrInUse is wrapped by the refusal to remove an image.
+var ErrInUse = errors.New("it is in use")
+
+// Runtime is what a collector needs of containerd.
+type Runtime interface {
+	Images(context.Context) ([]pod.Image, error)
+	// RemoveImage returns when the image's room is free.
+	RemoveImage(ctx context.Context, name string) error
+	// DiskUse is the share that is in use of the disk with the images.
+	DiskUse(context.Context) (float64, error)
+}
+
+// Collector removes images.
+type Collector struct {
+	Store   *store.Store
+	Runtime Runtime
+}
+
+// users names, for each image that is needed, an object that needs it: a pod, a workload or a kept revision.
+func (c Collector) users() map[string]string {
+	users := map[string]string{}
+	for _, kind := range specs.Kinds() {
+		records, _ := c.Store.List(kind, "")
+		for _, record := range records {
+			for _, image := range imagesOf(record.Object) {
+				if named, err := reference.ParseDockerRef(image); err == nil && users[named.String()] == "" {
+					users[named.String()] = specs.Ref(record.Object) + " in the namespace " + record.Object.GetNamespace()
+				}
+			}
+		}
+	}
+	return users
+}
+
+func imagesOf(obj specs.Object) (images []string) {
+	spec, _, _ := specs.PodSpecOf(obj)
+	switch obj := obj.(type) {
+	case *appsv1.ControllerRevision:
+		spec = &specs.TemplateOf(obj).Spec
+	case *corev1.Pod:
+		for _, status := range specs.AllStatuses(obj) { // it may still run the image that it had before
+			images = append(images, status.Image)
+		}
+	}
+	if spec != nil {
+		for container := range specs.AllContainers(spec) {
+			images = append(images, container.Image)
+		}
+	}
+	return images
+}
+
+// Remove removes an image by its full name, unless something needs it.
+func (c Collector) Remove(ctx context.Context, name string) error {
+	if user := c.users()[name]; user != "" {
+		return fmt.Errorf("%w by %s", ErrInUse, user)
+	}
+	err := c.Runtime.RemoveImage(ctx, name)
+	for isDiskFull(err) && c.Store.SpendReserve() { // containerd must write to delete
+		err = c.Runtime.RemoveImage(ctx, name)
+	}
+	return err
+}
+
+// Prune removes the images that nothing needs, oldest first. No registry can bring back an imported one, so those go only if asked for.
+func (c Collector) Prune(ctx context.Context, imported bool) ([]pod.Image, error) {
+	return c.prune(ctx, imported, func() bool { return false })
+}
+
+func (c Collector) prune(ctx context.Context, imported bool, enough func() bool) (removed []pod.Image, err error) {
+	all, err := c.Runtime.Images(ctx)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortStableFunc(all, func(a, b pod.Image) int { return a.Updated.Compare(b.Updated) })
+	for _, image := range all {
+		if image.Imported && !imported {
+			continue
+		}
+		if enough() {
+			break
+		}
+		if err := c.Remove(ctx, image.Name); err == nil {
+			removed = append(removed, image)
+		} else if !errors.Is(err, ErrInUse) && !errors.Is(err, pod.ErrNotFound) {
+			return removed, fmt.Errorf("removing %s: %w", image.Name, err)
+		}
+	}
+	return removed, nil
+}
+
+// Keep collects images whenever their disk is filling, until ctx ends. It must not
+// run before the node's pods are known. It tells what it has done, and what it could not do.
+func (c Collector) Keep(ctx context.Context, warn func(reason, message string)) {
+	above := func(mark float64) bool {
+		use, err := c.Runtime.DiskUse(ctx)
+		return err == nil && use > mark
+	}
+	for {
+		if above(highWater) {
+			removed, err := c.prune(ctx, false, func() bool { return !above(lowWater) })
+			for _, image := range removed {
+				warn("ImageCollected", fmt.Sprintf("Removed the unused image %s, because the disk is filling", image.Name))
+			}
+			if err != nil {
+				warn("ImageGCFailed", err.Error())
+			} else if above(highWater) {
+				warn("DiskPressure", fmt.Sprintf("The disk with the images is over %.0f%% full, and all that are left are in use or imported", 100*highWater))
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(checkPeriod):
+		}
+	}
+}
+
+// isDiskFull goes by the text, which is all that is left of an error of containerd's.
+func isDiskFull(err error) bool {
+	return err != nil && strings.Contains(err.Error(), syscall.ENOSPC.Error())
+}

@@ -1,0 +1,112 @@
+package metrics
+
+import (
+	"cmp"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth/specs"
+	"berth/specs/kruise"
+)
+
+func (s series) object(record specs.Record) {
+	switch obj := record.Object.(type) {
+	case *appsv1.Deployment:
+		s.deployment(obj)
+	case *appsv1.ReplicaSet:
+		s.owner("kube_replicaset_owner", obj)
+		s.counts("kube_replicaset_", map[string]int32{
+			"spec_replicas": *obj.Spec.Replicas, "status_replicas": obj.Status.Replicas, "status_ready_replicas": obj.Status.ReadyReplicas,
+		})
+	case *corev1.ReplicationController:
+		s.counts("kube_replicationcontroller_", map[string]int32{
+			"spec_replicas": *obj.Spec.Replicas, "status_replicas": obj.Status.Replicas, "status_ready_replicas": obj.Status.ReadyReplicas,
+		})
+	case *kruise.CloneSet:
+		s.counts("kruise_cloneset_", map[string]int32{
+			"spec_replicas": *obj.Spec.Replicas, "status_replicas": obj.Status.Replicas, "status_replicas_ready": obj.Status.ReadyReplicas,
+			"status_replicas_available": obj.Status.AvailableReplicas, "status_replicas_updated": obj.Status.UpdatedReplicas,
+		})
+	case *corev1.Pod:
+		s.with("uid", string(obj.UID)).pod(obj)
+	case *corev1.Service:
+		s.with("cluster_ip", obj.Spec.ClusterIP).send("kube_service_info", 1)
+		s.flag("berth_service_pending", len(obj.Status.Conditions) > 0)
+	case *corev1.PersistentVolumeClaim:
+		s.oneOf("kube_persistentvolumeclaim_status_phase", "phase", string(obj.Status.Phase), "Bound", "Lost", "Pending")
+	}
+}
+
+func (s series) counts(prefix string, counts map[string]int32) {
+	for name, count := range counts {
+		s.send(prefix+name, float64(count))
+	}
+}
+
+func (s series) owner(name string, obj specs.Object) {
+	ref := metav1.GetControllerOfNoCopy(obj)
+	controlled := strconv.FormatBool(ref != nil)
+	ref = cmp.Or(ref, &metav1.OwnerReference{})
+	s.with("owner_kind", ref.Kind).with("owner_name", ref.Name).with("owner_is_controller", controlled).send(name, 1)
+}
+
+func (s series) deployment(d *appsv1.Deployment) {
+	s.counts("kube_deployment_", map[string]int32{
+		"spec_replicas": *d.Spec.Replicas, "status_replicas": d.Status.Replicas, "status_replicas_ready": d.Status.ReadyReplicas,
+		"status_replicas_available": d.Status.AvailableReplicas, "status_replicas_unavailable": d.Status.UnavailableReplicas,
+		"status_replicas_updated": d.Status.UpdatedReplicas,
+	})
+	s.flag("kube_deployment_spec_paused", d.Spec.Paused)
+	s.send("kube_deployment_created", float64(d.CreationTimestamp.Unix()))
+	s.send("kube_deployment_metadata_generation", float64(d.Generation))
+	s.send("kube_deployment_status_observed_generation", float64(d.Status.ObservedGeneration))
+	for _, c := range d.Status.Conditions {
+		s.with("condition", string(c.Type)).with("reason", c.Reason).condition("kube_deployment_status_condition", "status", c.Status)
+	}
+}
+
+func (s series) pod(p *corev1.Pod) {
+	s.with("node", p.Spec.NodeName).with("pod_ip", p.Status.PodIP).with("host_ip", p.Status.HostIP).send("kube_pod_info", 1)
+	s.owner("kube_pod_owner", p)
+	s.send("kube_pod_created", float64(p.CreationTimestamp.Unix()))
+	s.oneOf("kube_pod_status_phase", "phase", string(p.Status.Phase), "Pending", "Running", "Succeeded", "Failed", "Unknown")
+	s.condition("kube_pod_status_ready", "condition", statusOf(specs.IsReady(p)))
+	for _, status := range p.Status.InitContainerStatuses {
+		s.container("kube_pod_init_container_", status)
+	}
+	for _, status := range p.Status.ContainerStatuses {
+		s.container("kube_pod_container_", status)
+	}
+	for _, c := range p.Spec.Containers {
+		for side, amounts := range map[string]corev1.ResourceList{"requests": c.Resources.Requests, "limits": c.Resources.Limits} {
+			for name, unit := range map[corev1.ResourceName]string{corev1.ResourceCPU: "core", corev1.ResourceMemory: "byte"} {
+				if amount, given := amounts[name]; given {
+					s.with("container", c.Name).with("node", p.Spec.NodeName).with("resource", string(name)).with("unit", unit).
+						send("kube_pod_container_resource_"+side, amount.AsApproximateFloat64())
+				}
+			}
+		}
+	}
+}
+
+func (s series) container(prefix string, status corev1.ContainerStatus) {
+	s = s.with("container", status.Name)
+	s.with("image", status.Image).with("image_id", status.ImageID).send(prefix+"info", 1)
+	s.send(prefix+"status_restarts_total", float64(status.RestartCount))
+	s.flag(prefix+"status_ready", status.Ready)
+	s.flag(prefix+"status_running", status.State.Running != nil)
+	s.flag(prefix+"status_waiting", status.State.Waiting != nil)
+	s.flag(prefix+"status_terminated", status.State.Terminated != nil)
+	if state := status.State.Waiting; state != nil {
+		s.with("reason", state.Reason).send(prefix+"status_waiting_reason", 1)
+	}
+	if state := status.State.Terminated; state != nil {
+		s.with("reason", state.Reason).send(prefix+"status_terminated_reason", 1)
+	}
+	if state := status.LastTerminationState.Terminated; state != nil {
+		s.with("reason", state.Reason).send(prefix+"status_last_terminated_reason", 1)
+	}
+}
