@@ -163,7 +163,8 @@ func TestBadRequestsGetAStatus(t *testing.T) {
 		s.want("POST", pods, plain, web, 400)
 		s.want("POST", pods, plain, ``, 400)
 		s.want("POST", pods, plain, `null`, 422)
-		s.want("POST", pods, "application/vnd.kubernetes.protobuf", bare, 415)
+		s.want("POST", pods, "application/yaml", bare, 415)
+		s.want("POST", pods, "application/vnd.kubernetes.protobuf", bare, 400, "not the protobuf")
 		s.want("POST", pods, plain, strings.Repeat(" ", specs.MaxObjectBytes+1), 413)
 		s.want("POST", pods+"?dryRun=true", plain, bare, 400)
 		s.want("PATCH", pods+"/p", merge, `{"spec": {"hostname": "h"}}`, 422, "only the images")
@@ -214,7 +215,9 @@ func TestWatch(t *testing.T) {
 		for query, want := range map[string]string{
 			"resourceVersion=" + version: "MODIFIED/0 DELETED/0 ADDED/0 ",
 			"":                           "ADDED/0 ",
-			"resourceVersion=999999999":  "ERROR/410 ",
+			"sendInitialEvents=false":    "",
+			"sendInitialEvents=true&allowWatchBookmarks=true&resourceVersion=" + version: "ADDED/0 BOOKMARK/0 BOOKMARK/0 ",
+			"resourceVersion=999999999": "ERROR/410 ",
 		} {
 			if got := types(query); got != want {
 				t.Errorf("%q: got %q, want %q", query, got, want)

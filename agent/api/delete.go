@@ -19,7 +19,7 @@ import (
 // deleteOptions may come in the body or in the query.
 func (c call) deleteOptions() (metav1.DeleteOptions, error) {
 	var options metav1.DeleteOptions
-	data, err := c.body(specs.MaxObjectBytes)
+	data, err := c.jsonBody(&metav1.DeleteOptions{})
 	if err != nil {
 		return options, err
 	}
@@ -75,7 +75,7 @@ func (s *server) delete(c call) error {
 		return c.answer(http.StatusOK, left, err)
 	}
 	send(c, http.StatusOK, metav1.Status{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusSuccess,
+		TypeMeta: coreType("Status"), Status: metav1.StatusSuccess,
 		Details: &metav1.StatusDetails{Name: c.key.Name, Group: c.key.Kind.Group, Kind: c.key.Kind.Resource, UID: record.Object.GetUID()},
 	})
 	return nil

@@ -51,6 +51,7 @@ func (s *server) listImages(c call) error {
 
 func (s *server) importImages(c call) error {
 	defer s.ImagesChanged()
+	_ = c.control().SetReadDeadline(time.Time{}) // "docker save" may be silent for minutes
 	images, err := s.Runtime.Import(c.Context(), c.Body)
 	switch {
 	case errors.Is(err, pod.ErrAway):

@@ -30,7 +30,10 @@ type filter struct {
 	fields fields.Selector
 }
 
-func (c call) filter() (f filter, err error) {
+func (c call) filter() (filter, error) { return c.filterOn(specs.Selectable(c.key.Kind.New())) }
+
+// filterOn reads the selectors of a request for objects that have some known fields.
+func (c call) filterOn(known fields.Set) (f filter, err error) {
 	f.key = c.key
 	if f.labels, err = labels.Parse(c.param("labelSelector")); err != nil {
 		return f, apierrors.NewBadRequest("labelSelector: " + err.Error())
@@ -38,7 +41,6 @@ func (c call) filter() (f filter, err error) {
 	if f.fields, err = fields.ParseSelector(c.param("fieldSelector")); err != nil {
 		return f, apierrors.NewBadRequest("fieldSelector: " + err.Error())
 	}
-	known := specs.Selectable(c.key.Kind.New())
 	for _, requirement := range f.fields.Requirements() {
 		if !known.Has(requirement.Field) {
 			return f, apierrors.NewBadRequest(fmt.Sprintf("field label not supported: %s", requirement.Field))
@@ -121,12 +123,15 @@ type row struct {
 
 func (c call) wantsTable() bool { return strings.Contains(c.Request.Header.Get("Accept"), "as=Table") }
 
-func (c call) table(version string, objects ...specs.Object) table {
-	meta := metav1.SchemeGroupVersion.String()
-	t := table{
-		TypeMeta: metav1.TypeMeta{APIVersion: meta, Kind: "Table"}, Metadata: metav1.ListMeta{ResourceVersion: version},
-		Columns: c.key.Kind.Columns, Rows: []row{},
+func newTable(version string, columns []metav1.TableColumnDefinition) table {
+	return table{
+		TypeMeta: metav1.TypeMeta{APIVersion: metav1.SchemeGroupVersion.String(), Kind: "Table"}, Metadata: metav1.ListMeta{ResourceVersion: version},
+		Columns: columns, Rows: []row{},
 	}
+}
+
+func (c call) table(version string, objects ...specs.Object) table {
+	t := newTable(version, c.key.Kind.Columns)
 	include := metav1.IncludeObjectPolicy(c.param("includeObject"))
 	for _, obj := range objects {
 		r := row{Cells: specs.Row(obj, time.Now())}
@@ -136,7 +141,7 @@ func (c call) table(version string, objects ...specs.Object) table {
 			r.Object = c.versioned(obj)
 		default:
 			r.Object = &metav1.PartialObjectMetadata{
-				TypeMeta:   metav1.TypeMeta{APIVersion: meta, Kind: "PartialObjectMetadata"},
+				TypeMeta:   metav1.TypeMeta{APIVersion: t.APIVersion, Kind: "PartialObjectMetadata"},
 				ObjectMeta: *obj.(metav1.ObjectMetaAccessor).GetObjectMeta().(*metav1.ObjectMeta),
 			}
 		}

@@ -65,6 +65,6 @@ func (c call) wantedScale() (func(specs.Patchable) ([]byte, error), error) {
 	if c.Method == http.MethodPatch {
 		return c.patcher()
 	}
-	data, err := c.body(specs.MaxObjectBytes)
+	data, err := c.jsonBody(&autoscalingv1.Scale{})
 	return func(specs.Patchable) ([]byte, error) { return data, nil }, err
 }

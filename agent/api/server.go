@@ -4,10 +4,9 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
+	"berth/agent/access"
 	"berth/agent/pod"
 	"berth/agent/registry"
 	"berth/specs"
@@ -39,8 +39,13 @@ type Parts struct {
 	Store   *store.Store
 	Runtime Runtime
 	Logs    pod.Logs
-	MaxPods int
-	Version string
+	// Without Ports there is no port-forward, and without Access there are no kubeconfigs.
+	Ports  Ports
+	Access *access.Authority
+	// NodeName is the name that pods have in spec.nodeName.
+	NodeName string
+	MaxPods  int
+	Version  string
 	// RuntimeClasses are the names that a pod's runtimeClassName may have.
 	RuntimeClasses []string
 	ServiceRange   netip.Prefix
@@ -70,26 +75,37 @@ func New(parts Parts) http.Handler {
 	for _, kind := range specs.Kinds() {
 		for _, version := range kind.Versions() {
 			for path, handlers := range s.routesOf(kind) {
-				mux.Handle(rootOf(kind, version)+path, handlers.on(kind, version))
+				mux.Handle(rootOf(schema.GroupVersion{Group: kind.Group, Version: version})+path, handlers.on(kind, version))
 			}
 		}
 	}
-	for path, handlers := range map[string]verbs{
+	others := s.discoveryRoutes()
+	maps.Copy(others, map[string]verbs{
+		nodesPath: {"GET": s.getNodes}, nodesPath + "/{name}": {"GET": s.getNodes},
 		ApplyPath: {"POST": s.apply}, VersionPath: {"GET": s.version}, "/": nil,
 		ImagesPath: {"GET": s.listImages}, ImportPath: {"POST": s.importImages}, PullPath: {"POST": s.pullImage},
-	} {
+	})
+	if s.Access != nil {
+		others[KubeconfigsPath] = verbs{"GET": onSocket(s.listGrants), "POST": onSocket(s.grant), "DELETE": onSocket(s.revoke)}
+		others[KubeconfigsPath+"/{name}"] = verbs{"DELETE": onSocket(s.revoke)}
+	}
+	for path, handlers := range others {
 		mux.Handle(path, handlers.on(nil, ""))
 	}
 	return mux
 }
 
+// pathsOf returns the patterns, below a kind's root, for all its objects and for one.
+func pathsOf(kind *specs.Kind) (all, one string) {
+	if all = "/" + kind.Resource; !kind.NodeWide {
+		all = "/namespaces/{namespace}" + all
+	}
+	return all, all + "/{name}"
+}
+
 // routesOf returns a kind's paths, below its root.
 func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
-	all := "/namespaces/{namespace}/" + kind.Resource
-	if kind.NodeWide {
-		all = "/" + kind.Resource
-	}
-	one := all + "/{name}"
+	all, one := pathsOf(kind)
 	routes := map[string]verbs{"/" + kind.Resource: {"GET": s.list}, all: {"GET": s.list}, one: {"GET": s.get}}
 	if !kind.Diagnostic {
 		routes[all]["DELETE"], routes[one]["DELETE"] = s.deleteAll, s.delete
@@ -103,6 +119,9 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 	}
 	if kind == specs.Pods {
 		routes[one+"/log"], routes[one+"/exec"] = verbs{"GET": s.logs}, verbs{"GET": s.exec, "POST": s.exec}
+		if s.Ports != nil {
+			routes[one+"/portforward"] = verbs{"GET": s.portForward, "POST": s.portForward}
+		}
 	}
 	return routes
 }
@@ -110,6 +129,7 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 func (v verbs) on(kind *specs.Kind, version string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		c := call{w, r, specs.Key{Kind: kind, Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}, version}
+		c.awaitBody() // one that no handler reads is waited for too, before the answer
 		if err := v.serve(c); err != nil {
 			status := StatusOf(err)
 			send(c, int(status.Code), status)
@@ -128,13 +148,13 @@ func (v verbs) serve(c call) error {
 }
 
 // Root is the path under which a kind's group and version are served.
-func Root(kind *specs.Kind) string { return rootOf(kind, kind.Version) }
+func Root(kind *specs.Kind) string { return rootOf(kind.GroupVersion()) }
 
-func rootOf(kind *specs.Kind, version string) string {
-	if kind.Group == "" {
-		return "/api/" + version
+func rootOf(gv schema.GroupVersion) string {
+	if gv.Group == "" {
+		return "/api/" + gv.Version
 	}
-	return "/apis/" + kind.Group + "/" + version
+	return "/apis/" + gv.String()
 }
 
 // versioned returns an object in the version of the request's path.
@@ -159,43 +179,15 @@ func StatusOf(err error) *metav1.Status {
 		known = failure(http.StatusInternalServerError, metav1.StatusReasonInternalError, err.Error())
 	}
 	status := known.Status()
-	status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
+	status.TypeMeta = coreType("Status")
 	return &status
 }
-
-// send writes the whole answer. If the client has gone, there is nobody to tell.
-func send[T any](c call, code int, body T) {
-	c.ResponseWriter.Header().Set("Content-Type", "application/json")
-	c.WriteHeader(code)
-	_ = json.NewEncoder(c.ResponseWriter).Encode(body)
-}
-
-// stream writes one of a series of answers, at once.
-func stream[T any](c call, body T) error {
-	if err := json.NewEncoder(c.ResponseWriter).Encode(body); err != nil {
-		return err
-	}
-	return c.flush()
-}
-
-func (c call) flush() error { return http.NewResponseController(c.ResponseWriter).Flush() }
 
 func (c call) param(name string) string { return c.URL.Query().Get(name) }
 
 func (c call) flag(name string) bool {
 	value := c.param(name)
 	return value != "" && value != "0" && !strings.EqualFold(value, "false")
-}
-
-func (c call) body(limit int64) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(c.Body, limit+1))
-	if err != nil {
-		return nil, apierrors.NewBadRequest("reading the request: " + err.Error())
-	}
-	if int64(len(data)) > limit {
-		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes", limit))
-	}
-	return data, nil
 }
 
 func (c call) warn(warnings ...string) {

@@ -21,9 +21,6 @@ type WatchEvent[T any] struct {
 }
 
 func (s *server) watch(c call, f filter) error {
-	if c.flag("sendInitialEvents") {
-		return apierrors.NewBadRequest("sendInitialEvents is not supported; list, then watch from the list's resourceVersion")
-	}
 	version, err := c.number("resourceVersion")
 	if err != nil {
 		return err
@@ -39,15 +36,17 @@ func (s *server) watch(c call, f filter) error {
 		defer cancel()
 	}
 
-	var changes []store.Change
-	if version == 0 { // begin with what there is
+	c.ResponseWriter.Header().Set("Content-Type", "application/json")
+	// A client may say whether to begin with what there is. Otherwise that goes by whether it knows a version.
+	initial := c.flag("sendInitialEvents") || version == 0 && c.param("sendInitialEvents") == ""
+	if initial || version == 0 {
 		var records []specs.Record
 		records, version = s.Store.List(c.key.Kind, c.key.Namespace)
-		for _, obj := range f.pick(records) {
-			changes = append(changes, store.Change{Version: version, After: obj})
+		if initial && c.sendInitial(f, records, version) != nil {
+			return nil // the client has gone
 		}
 	}
-	c.ResponseWriter.Header().Set("Content-Type", "application/json")
+	var changes []store.Change
 	var more <-chan struct{}
 	for {
 		for _, change := range changes {
@@ -67,9 +66,35 @@ func (s *server) watch(c call, f filter) error {
 		select {
 		case <-more:
 		case <-ctx.Done():
+			if len(changes) == 0 { // so that the next watch need not begin at a version that has expired meanwhile
+				_ = c.sendBookmark(version, nil)
+			}
 			return nil
 		}
 	}
+}
+
+func (c call) sendInitial(f filter, records []specs.Record, version uint64) error {
+	for _, obj := range f.pick(records) {
+		if err := c.sendChange(f, store.Change{Version: version, After: obj}); err != nil {
+			return err
+		}
+	}
+	if !c.flag("sendInitialEvents") {
+		return nil
+	}
+	return c.sendBookmark(version, map[string]string{metav1.InitialEventsAnnotationKey: "true"})
+}
+
+// sendBookmark tells a client that asked for it how far its watch has come.
+func (c call) sendBookmark(version uint64, annotations map[string]string) error {
+	if !c.flag("allowWatchBookmarks") || c.wantsTable() {
+		return nil
+	}
+	return stream(c, WatchEvent[metav1.PartialObjectMetadata]{watch.Bookmark, metav1.PartialObjectMetadata{
+		TypeMeta:   metav1.TypeMeta{APIVersion: c.apiVersion(), Kind: c.key.Kind.Kind},
+		ObjectMeta: metav1.ObjectMeta{ResourceVersion: store.FormatVersion(version), Annotations: annotations},
+	}})
 }
 
 // sendChange tells a change as the filter sees it: an object that stops matching is deleted.

@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -49,10 +50,10 @@ func (c call) decode(data []byte) (specs.Object, error) {
 }
 
 func (c call) object() (specs.Object, error) {
-	if media := c.mediaType(); media != "" && media != "application/json" {
-		return nil, unsupportedMedia(media, "application/json")
+	if accepted := []string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf}; c.mediaType() != "" && !slices.Contains(accepted, c.mediaType()) {
+		return nil, unsupportedMedia(c.mediaType(), accepted...)
 	}
-	data, err := c.body(specs.MaxObjectBytes)
+	data, err := c.jsonBody(c.key.Kind.New())
 	if err != nil {
 		return nil, err
 	}
@@ -138,6 +139,9 @@ func (s *server) patch(c call) error {
 // patcher reads a request's patch, which is done before a transaction so that a slow client holds up none.
 func (c call) patcher() (func(specs.Patchable) ([]byte, error), error) {
 	patchType := types.PatchType(c.mediaType())
+	if patchType == types.ApplyYAMLPatchType {
+		return nil, failure(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "berth has no server-side apply; leave out --server-side")
+	}
 	if !slices.Contains(specs.PatchTypes, patchType) {
 		return nil, unsupportedMedia(c.mediaType(), specs.PatchTypes...)
 	}

@@ -1,0 +1,167 @@
+// Package access decides who reaches the API over the network. It keeps the node's
+// certificate authority and the list of client certificates that count, and does the mutual TLS.
+//
+// The clock has no say, since a node may boot in 1970. No certificate expires: one counts until it is revoked.
+package access
+
+import (
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"berth/store"
+)
+
+// Errors that an Authority wraps.
+var (
+	ErrNotListening = errors.New("the agent is not listening on the network; start it with --listen, as in --listen :6443")
+	ErrBadName      = errors.New("a kubeconfig's name has at most 63 lower-case letters, digits and '-'")
+	ErrTaken        = errors.New("this name is taken; revoke its kubeconfig, or choose another")
+	ErrUnknown      = errors.New("no kubeconfig has this name; list them with 'berth kubeconfig --list'")
+)
+
+// setting is the name under which the store keeps the state.
+const setting = "access"
+
+// state is stored as JSON, so its fields are a stored format.
+type state struct {
+	Authority *pair   `json:"authority"` // nil until the first Listen
+	Grants    []Grant `json:"grants"`
+}
+
+// Grant is a client certificate that counts.
+type Grant struct {
+	Name   string    `json:"name"`
+	Serial string    `json:"serial"`
+	Issued time.Time `json:"issued"`
+}
+
+// Credentials is all that a client needs. The node keeps no copy of the key.
+type Credentials struct {
+	Name string `json:"name"`
+	Node string `json:"node"`
+	// Address is where the agent listens. Its host is empty if that is everywhere.
+	Address string `json:"address"`
+	// ServerName is the name in the node's certificate, which is the same at any address.
+	ServerName string `json:"serverName"`
+	// These three are PEM.
+	Authority   []byte `json:"authority"`
+	Certificate []byte `json:"certificate"`
+	Key         []byte `json:"key"`
+}
+
+// Authority is a node's. It is safe for concurrent use.
+type Authority struct {
+	store *store.Store
+
+	mu      sync.Mutex
+	state   state
+	address string
+	serials map[net.Conn]string // of the clients that are connected
+}
+
+// Open reads the authority in a store. It writes nothing.
+func Open(objects *store.Store) (*Authority, error) {
+	a := &Authority{store: objects, serials: map[net.Conn]string{}}
+	if stored := objects.Setting(setting); stored != "" {
+		if err := json.Unmarshal([]byte(stored), &a.state); err != nil {
+			return nil, fmt.Errorf("reading the node's certificate authority: %w", err)
+		}
+	}
+	return a, nil
+}
+
+// save makes a state count, once it is on disk.
+func (a *Authority) save(next state) error {
+	data, err := json.Marshal(next)
+	if err != nil {
+		return err
+	}
+	err = a.store.Update(func(tx *store.Tx) error {
+		tx.SetSetting(setting, string(data))
+		return nil
+	})
+	if err == nil {
+		a.state = next
+	}
+	return err
+}
+
+// Grants lists the certificates that count, oldest first.
+func (a *Authority) Grants() []Grant {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return append([]Grant{}, a.state.Grants...)
+}
+
+// Issue hands out a new certificate. Without a name it makes one up.
+func (a *Authority) Issue(name string) (Credentials, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if name == "" {
+		name = "kubectl-" + strings.ToLower(rand.Text()[:6])
+	}
+	switch {
+	case a.address == "":
+		return Credentials{}, ErrNotListening
+	case len(validation.IsDNS1123Label(name)) > 0:
+		return Credentials{}, fmt.Errorf("%q: %w", name, ErrBadName)
+	case slices.ContainsFunc(a.state.Grants, func(g Grant) bool { return g.Name == name }):
+		return Credentials{}, fmt.Errorf("%q: %w", name, ErrTaken)
+	}
+	client, err := a.state.Authority.issue(name, x509.ExtKeyUsageClientAuth)
+	if err != nil {
+		return Credentials{}, err
+	}
+	parsed, err := client.parse()
+	if err != nil {
+		return Credentials{}, err
+	}
+	grant := Grant{Name: name, Serial: serialOf(parsed.Leaf), Issued: time.Now().Truncate(time.Second)}
+	if err := a.save(state{a.state.Authority, append(slices.Clone(a.state.Grants), grant)}); err != nil {
+		return Credentials{}, err
+	}
+	return Credentials{
+		Name: name, Address: a.address, ServerName: serverName,
+		Authority: a.state.Authority.Certificate, Certificate: client.Certificate, Key: client.Key,
+	}, nil
+}
+
+// Revoke ends a grant, or all of them if the name is empty, and cuts the connections that were made with it.
+func (a *Authority) Revoke(name string) ([]Grant, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	revoked, next := []Grant{}, state{Authority: a.state.Authority}
+	for _, grant := range a.state.Grants {
+		if name == "" || grant.Name == name {
+			revoked = append(revoked, grant)
+		} else {
+			next.Grants = append(next.Grants, grant)
+		}
+	}
+	if name != "" && len(revoked) == 0 {
+		return nil, fmt.Errorf("%q: %w", name, ErrUnknown)
+	}
+	if err := a.save(next); err != nil {
+		return nil, err
+	}
+	for conn, serial := range a.serials {
+		if !a.counts(serial) {
+			_ = conn.Close()
+		}
+	}
+	return revoked, nil
+}
+
+func (a *Authority) counts(serial string) bool {
+	return slices.ContainsFunc(a.state.Grants, func(g Grant) bool { return g.Serial == serial })
+}

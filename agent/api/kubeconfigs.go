@@ -1,0 +1,58 @@
+package api
+
+import (
+	"errors"
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth/agent/access"
+)
+
+// KubeconfigsPath lists the access.Grants, and takes ?name= to hand out access.Credentials. Deleting it, or a name below it, revokes.
+const KubeconfigsPath = "/berth/v1/kubeconfigs"
+
+// onSocket keeps a client that came over TLS from making itself a second key, or taking away the others'.
+func onSocket(handle func(call) error) func(call) error {
+	return func(c call) error {
+		if c.TLS != nil {
+			return failure(http.StatusForbidden, metav1.StatusReasonForbidden, "kubeconfigs are managed on the node, with 'berth kubeconfig'")
+		}
+		if c.param("dryRun") != "" {
+			return apierrors.NewBadRequest("kubeconfigs have no dry run")
+		}
+		switch err := handle(c); {
+		case errors.Is(err, access.ErrUnknown):
+			return failure(http.StatusNotFound, metav1.StatusReasonNotFound, err.Error())
+		case errors.Is(err, access.ErrTaken):
+			return failure(http.StatusConflict, metav1.StatusReasonAlreadyExists, err.Error())
+		case errors.Is(err, access.ErrBadName) || errors.Is(err, access.ErrNotListening):
+			return apierrors.NewBadRequest(err.Error())
+		default:
+			return err
+		}
+	}
+}
+
+func (s *server) listGrants(c call) error {
+	send(c, http.StatusOK, s.Access.Grants())
+	return nil
+}
+
+func (s *server) grant(c call) error {
+	credentials, err := s.Access.Issue(c.param("name"))
+	if err == nil {
+		credentials.Node = s.NodeName
+		send(c, http.StatusCreated, credentials)
+	}
+	return err
+}
+
+func (s *server) revoke(c call) error {
+	revoked, err := s.Access.Revoke(c.key.Name)
+	if err == nil {
+		send(c, http.StatusOK, revoked)
+	}
+	return err
+}

@@ -1,0 +1,30 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"berth/agent/access"
+	"berth/agent/api"
+)
+
+// Grant has the node hand out a client certificate. Without a name the node makes one up.
+func (c *Client) Grant(ctx context.Context, name string) (access.Credentials, error) {
+	return fetch(ctx, c, request{method: http.MethodPost, path: api.KubeconfigsPath, query: url.Values{"name": {name}}}, access.Credentials{})
+}
+
+// Grants lists the client certificates that count.
+func (c *Client) Grants(ctx context.Context) ([]access.Grant, error) {
+	return fetch(ctx, c, request{method: http.MethodGet, path: api.KubeconfigsPath}, []access.Grant{})
+}
+
+// Revoke revokes one client certificate.
+func (c *Client) Revoke(ctx context.Context, name string) ([]access.Grant, error) {
+	return fetch(ctx, c, request{method: http.MethodDelete, path: api.KubeconfigsPath + "/" + url.PathEscape(name)}, []access.Grant{})
+}
+
+// RevokeAll revokes every client certificate.
+func (c *Client) RevokeAll(ctx context.Context) ([]access.Grant, error) {
+	return fetch(ctx, c, request{method: http.MethodDelete, path: api.KubeconfigsPath}, []access.Grant{})
+}
