@@ -47,12 +47,14 @@ func TestExecPassesOnTheExitCode(t *testing.T) {
 	}
 }
 
-func TestExecFollowsTheTerminalAndRestoresIt(t *testing.T) {
-	berth := withPod(t)
+func TestExecFollowsTheTerminalAndRestoresIt(t *testing.T) { execOnATerminal(t, withPod(t)) }
+
+func execOnATerminal(t *testing.T, program func(line string) *exec.Cmd) {
 	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
 	must(t, err)
 	defer func() { _ = screen.Close() }()
 	fd := int(screen.Fd())
+	must(t, errors.Join(unix.SetNonblock(fd, true), screen.SetReadDeadline(time.Now().Add(time.Minute)))) // Fd made it block
 	must(t, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
 	must(t, err)
@@ -67,13 +69,10 @@ func TestExecFollowsTheTerminalAndRestoresIt(t *testing.T) {
 
 	for _, killed := range []bool{false, true} {
 		must(t, unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: 80, Row: 24}))
-		command := berth("exec -it deploy/web -- size 2")
-		command.Stdin, command.SysProcAttr = terminal, &syscall.SysProcAttr{Setsid: true, Setctty: true}
-		out, err := command.StdoutPipe()
-		must(t, err)
+		command := program("exec -it deploy/web -- size 2")
+		command.Stdin, command.Stdout, command.SysProcAttr = terminal, terminal, &syscall.SysProcAttr{Setsid: true, Setctty: true}
 		must(t, command.Start())
-		defer time.AfterFunc(time.Minute, func() { _ = command.Process.Kill() }).Stop()
-		lines := bufio.NewScanner(out)
+		lines := bufio.NewScanner(screen)
 		if !lines.Scan() || lines.Text() != "80x24" || echoes() {
 			t.Fatalf("got the size %q, and echo is %v", lines.Text(), echoes())
 		}

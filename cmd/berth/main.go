@@ -42,7 +42,7 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			applyCommand(), createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
 			scaleCommand(), setCommand(), labelCommand(), rolloutCommand(),
-			logsCommand(), execCommand(), imageCommand(), agentCommand(), versionCommand(),
+			logsCommand(), execCommand(), imageCommand(), kubeconfigCommand(), agentCommand(), versionCommand(),
 		},
 	}
 	explainUsageErrors(app.Commands)

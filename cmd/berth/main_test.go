@@ -26,9 +26,11 @@ func TestMain(m *testing.M) {
 //	agent [stop]              start, or stop, an agent on a fake runtime
 //	eventually REGEXP ARG...  run berth until its output matches
 //	keypair NAME              write a certificate and its key to NAME.crt and NAME.key
-func TestScripts(t *testing.T) {
-	testscript.Run(t, testscript.Params{
-		Dir: "testdata", RequireExplicitExec: true,
+func TestScripts(t *testing.T) { testscript.Run(t, scriptsIn(t, "testdata")) }
+
+func scriptsIn(t *testing.T, folder string) testscript.Params {
+	return testscript.Params{
+		Dir: folder, RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			folder, err := os.MkdirTemp("", "berth") // short enough for a socket's path
 			if err != nil {
@@ -46,7 +48,7 @@ func TestScripts(t *testing.T) {
 			return os.CopyFS(env.WorkDir, os.DirFS("testdata/manifests"))
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"agent": controlAgent, "eventually": eventually, "keypair": keypair},
-	})
+	}
 }
 
 func controlAgent(ts *testscript.TestScript, _ bool, args []string) {

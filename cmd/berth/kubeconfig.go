@@ -1,0 +1,103 @@
+package main
+
+import (
+	"cmp"
+	"net"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	config "k8s.io/client-go/tools/clientcmd/api/v1"
+	"sigs.k8s.io/yaml"
+
+	"berth/agent/access"
+	"berth/specs"
+)
+
+func kubeconfigCommand() *cli.Command {
+	return &cli.Command{
+		Name: "kubeconfig", Usage: "Print a config with which kubectl can drive this node, or revoke one",
+		UsageText: "berth kubeconfig [options]",
+		Description: `The agent has to run with --listen. Whoever has the config is as good as root on the node.
+
+berth kubeconfig --name laptop --server https://192.0.2.7:6443 >laptop.yaml
+berth kubeconfig --revoke laptop`,
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "name", Usage: "call the config `NAME`, to revoke it by", DefaultText: "a random one"},
+			&cli.StringFlag{Name: "server", Usage: "have kubectl reach the node at `URL`", DefaultText: "where the agent listens"},
+			switchFlag("list", "list the configs that count"),
+			&cli.StringFlag{Name: "revoke", Usage: "revoke the config `NAME`"},
+			switchFlag("revoke-all", "revoke every config"),
+			socketFlag(),
+		},
+		Action: action(kubeconfig),
+	}
+}
+
+func kubeconfig(s *session) error {
+	jobs := []bool{s.IsSet("name") || s.IsSet("server"), s.Bool("list"), s.IsSet("revoke"), s.Bool("revoke-all")}
+	switch {
+	case s.NArg() > 0 || len(slices.DeleteFunc(jobs, func(asked bool) bool { return !asked })) > 1:
+		return usageError(s.Context, "give no arguments, and ask for one thing: a new config, --list, --revoke or --revoke-all")
+	case s.Bool("list"):
+		return s.listGrants()
+	case s.Bool("revoke-all"):
+		return s.tellRevoked(s.agent.RevokeAll(s.ctx))
+	case s.IsSet("revoke") && len(validation.IsDNS1123Label(s.String("revoke"))) > 0:
+		return access.ErrBadName
+	case s.IsSet("revoke"):
+		return s.tellRevoked(s.agent.Revoke(s.ctx, s.String("revoke")))
+	}
+	if server, err := url.Parse(s.String("server")); s.IsSet("server") && (err != nil || server.Scheme != "https" || server.Hostname() == "") {
+		return usageError(s.Context, "--server must be a URL such as https://192.0.2.7:6443")
+	}
+	credentials, err := s.agent.Grant(s.ctx, s.String("name"))
+	if err != nil {
+		return err
+	}
+	text, err := yaml.Marshal(configFor(credentials, s.String("server")))
+	s.print(string(text))
+	return err
+}
+
+// configFor names each part after the node, so that the configs of several nodes can be merged.
+func configFor(c access.Credentials, server string) config.Config {
+	host, port, _ := net.SplitHostPort(c.Address)
+	listening := url.URL{Scheme: "https", Host: net.JoinHostPort(cmp.Or(host, c.Node), port)}
+	user := c.Name + "@" + c.Node
+	return config.Config{
+		APIVersion: "v1", Kind: "Config", CurrentContext: c.Node,
+		Clusters: []config.NamedCluster{{Name: c.Node, Cluster: config.Cluster{
+			Server: cmp.Or(server, listening.String()), TLSServerName: c.ServerName, CertificateAuthorityData: c.Authority,
+		}}},
+		AuthInfos: []config.NamedAuthInfo{{Name: user, AuthInfo: config.AuthInfo{ClientCertificateData: c.Certificate, ClientKeyData: c.Key}}},
+		Contexts:  []config.NamedContext{{Name: c.Node, Context: config.Context{Cluster: c.Node, AuthInfo: user}}},
+	}
+}
+
+func (s *session) listGrants() error {
+	grants, err := s.agent.Grants(s.ctx)
+	if err != nil {
+		return err
+	}
+	if len(grants) == 0 {
+		s.aside("No kubeconfigs found")
+		return nil
+	}
+	rows := [][]string{{"NAME", "AGE"}}
+	for _, grant := range grants {
+		rows = append(rows, []string{grant.Name, specs.Age(metav1.NewTime(grant.Issued), time.Now())})
+	}
+	new(table).print(s, rows)
+	return nil
+}
+
+func (s *session) tellRevoked(grants []access.Grant, err error) error {
+	for _, grant := range grants {
+		s.say("kubeconfig " + grant.Name + " revoked")
+	}
+	return err
+}
