@@ -30,7 +30,7 @@ func TestAnInformerSyncsAndResumes(t *testing.T) {
 		s.must(err)
 		resource := client.Resource(corev1.SchemeGroupVersion.WithResource("configmaps"))
 		var syncs atomic.Int32
-		watches, mayWatch := make(chan watch.Interface, 1), make(chan struct{}, 1)
+		mayWatch := make(chan struct{}, 1)
 		informer := cache.NewSharedInformer(&cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 				syncs.Add(1)
@@ -41,9 +41,8 @@ func TestAnInformerSyncsAndResumes(t *testing.T) {
 				if options.SendInitialEvents != nil {
 					syncs.Add(1)
 				}
-				w, err := resource.Watch(ctx, options)
-				watches <- w
-				return w, err
+				options.TimeoutSeconds = new(int64(60))
+				return resource.Watch(ctx, options)
 			},
 		}, &unstructured.Unstructured{}, 0)
 		has := func(want string) {
@@ -59,7 +58,7 @@ func TestAnInformerSyncsAndResumes(t *testing.T) {
 		mayWatch <- struct{}{}
 		go informer.RunWithContext(s.t.Context())
 		has("default/a")
-		(<-watches).Stop()
+		time.Sleep(time.Minute) // the watch ends, and the next is held back
 		s.want("DELETE", configMaps+"/a", "", "", 200)
 		s.want("POST", configMaps, plain, `{"metadata": {"name": "b"}}`, 201)
 		has("default/a")
