@@ -11,7 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-var serviceColumns = columns("Name,Type,Cluster-IP,External-IP,Port(s),Age", "Selector")
+var serviceColumns = columns("Name,Type,Cluster-IP,External-IP,Port(s),Age,Endpoints", "Selector")
+
+// EndpointsColumn is the cell of a Service's row that only the caller can fill. It comes after kubectl's, which scripts count.
+const EndpointsColumn = 6
 
 func serviceRow(s *corev1.Service, now time.Time) []string {
 	var ports []string
@@ -24,7 +27,7 @@ func serviceRow(s *corev1.Service, now time.Time) []string {
 	}
 	return []string{
 		s.Name, string(s.Spec.Type), cmp.Or(s.Spec.ClusterIP, None), externalCell(s), cmp.Or(strings.Join(ports, ","), None),
-		Age(s.CreationTimestamp, now), labels.FormatLabels(s.Spec.Selector),
+		Age(s.CreationTimestamp, now), None, labels.FormatLabels(s.Spec.Selector),
 	}
 }
 

@@ -33,8 +33,11 @@ type Node struct {
 	Runtime   *Runtime
 	Sandboxes *Sandboxes
 	Kernel    *Kernel
+	// Beside, if set, runs beside each agent, as the daemon's chores do.
+	Beside func(context.Context)
 	// Agent is the one that was started last.
 	Agent *agent.Agent
+	API   api.Parts
 	Store *store.Store
 	// Kill ends that agent wherever it is, without waiting. Stop must still be called.
 	Kill context.CancelFunc
@@ -86,13 +89,17 @@ func (n *Node) Start(listener net.Listener) (err error) {
 	if err != nil {
 		return err
 	}
-	n.server = &http.Server{Handler: api.New(api.Parts{
-		Store: n.Store, Runtime: n.Runtime, Logs: n.Logs(), MaxPods: n.MaxPods, Version: "test", ImagesChanged: a.ImagesChanged,
-		ServiceRange: network.DefaultServices, Obstacles: a.Obstacles,
-	})}
+	n.API = api.Parts{
+		Store: n.Store, Runtime: n.Runtime, Logs: n.Logs(), NodeName: "node", MaxPods: n.MaxPods, Version: "test",
+		ImagesChanged: a.ImagesChanged, ServiceRange: network.DefaultServices, Obstacles: a.Obstacles,
+	}
+	n.server = &http.Server{Handler: api.New(n.API)}
 	ctx, kill := context.WithCancel(context.Background())
 	n.Agent, n.Kill = a, kill
 	n.running.Go(func() { a.Run(ctx) })
+	if n.Beside != nil {
+		n.running.Go(func() { n.Beside(ctx) })
+	}
 	n.running.Go(func() { _ = n.server.Serve(listener) })
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -56,7 +57,11 @@ func TestAnInformerSyncsAndResumes(t *testing.T) {
 
 		s.want("POST", configMaps, plain, `{"metadata": {"name": "a"}}`, 201)
 		mayWatch <- struct{}{}
-		go informer.RunWithContext(s.t.Context())
+		ctx, stop := context.WithCancel(s.t.Context())
+		var running sync.WaitGroup
+		running.Go(func() { informer.RunWithContext(ctx) })
+		defer running.Wait() // before the server goes, or it would try again
+		defer stop()
 		has("default/a")
 		time.Sleep(time.Minute) // the watch ends, and the next is held back
 		s.want("DELETE", configMaps+"/a", "", "", 200)

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth/agent/images"
 	"berth/agent/pod"
 )
 
@@ -18,6 +19,7 @@ const (
 	ImagesPath  = "/berth/v1/images"
 	ImportPath  = ImagesPath + "/import" // the body is an archive
 	PullPath    = ImagesPath + "/pull"   // with ?name=; the answer is a series of PullProgress
+	PrunePath   = ImagesPath + "/prune"  // with ?imported=true for those too
 	VersionPath = "/berth/v1/version"
 )
 
@@ -42,9 +44,9 @@ func (s *server) version(c call) error {
 }
 
 func (s *server) listImages(c call) error {
-	images, err := s.Runtime.Images(c.Context())
+	all, err := s.Runtime.Images(c.Context())
 	if err == nil {
-		send(c, http.StatusOK, images)
+		send(c, http.StatusOK, all)
 	}
 	return err
 }
@@ -52,21 +54,58 @@ func (s *server) listImages(c call) error {
 func (s *server) importImages(c call) error {
 	defer s.ImagesChanged()
 	_ = c.control().SetReadDeadline(time.Time{}) // "docker save" may be silent for minutes
-	images, err := s.Runtime.Import(c.Context(), c.Body)
+	all, err := s.Runtime.Import(c.Context(), c.Body)
 	switch {
 	case errors.Is(err, pod.ErrAway):
 		return err
 	case err != nil:
 		return apierrors.NewBadRequest(err.Error())
 	}
-	send(c, http.StatusOK, images)
+	send(c, http.StatusOK, all)
 	return nil
 }
 
-func (s *server) pullImage(c call) error {
+func (c call) imageName() (reference.Named, error) {
 	named, err := reference.ParseDockerRef(c.param("name"))
 	if err != nil {
-		return apierrors.NewBadRequest(fmt.Sprintf("%q is not an image name: %v", c.param("name"), err))
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("%q is not an image name: %v", c.param("name"), err))
+	}
+	return named, nil
+}
+
+func (s *server) collector() images.Collector {
+	return images.Collector{Store: s.Store, Runtime: s.Runtime}
+}
+
+func (s *server) removeImage(c call) error {
+	named, err := c.imageName()
+	if err != nil {
+		return err
+	}
+	switch err := s.collector().Remove(c.Context(), named.String()); {
+	case errors.Is(err, images.ErrInUse):
+		return failure(http.StatusConflict, metav1.StatusReasonConflict, fmt.Sprintf("the image %s stays: %v", named, err))
+	case errors.Is(err, pod.ErrNotFound):
+		return failure(http.StatusNotFound, metav1.StatusReasonNotFound, fmt.Sprintf("image %q not found", named))
+	case err != nil:
+		return err
+	}
+	send(c, http.StatusOK, []pod.Image{{Name: named.String()}})
+	return nil
+}
+
+func (s *server) pruneImages(c call) error {
+	removed, err := s.collector().Prune(c.Context(), c.flag("imported"))
+	if err == nil {
+		send(c, http.StatusOK, append([]pod.Image{}, removed...))
+	}
+	return err
+}
+
+func (s *server) pullImage(c call) error {
+	named, err := c.imageName()
+	if err != nil {
+		return err
 	}
 	defer s.ImagesChanged()
 	c.ResponseWriter.Header().Set("Content-Type", "application/json")

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -135,6 +136,9 @@ func (c call) table(version string, objects ...specs.Object) table {
 	include := metav1.IncludeObjectPolicy(c.param("includeObject"))
 	for _, obj := range objects {
 		r := row{Cells: specs.Row(obj, time.Now())}
+		if endpoints, ok := c.objects.Get(specs.Endpoints.Key(obj.GetNamespace(), obj.GetName())); ok && c.key.Kind == specs.Services {
+			r.Cells[specs.EndpointsColumn] = specs.EndpointsCell(endpoints.Object.(*corev1.Endpoints))
+		}
 		switch include {
 		case metav1.IncludeNone:
 		case metav1.IncludeObject:

@@ -18,6 +18,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"berth/agent/access"
+	"berth/agent/images"
 	"berth/agent/pod"
 	"berth/agent/registry"
 	"berth/specs"
@@ -26,9 +27,9 @@ import (
 
 // Runtime is what the API needs of containerd.
 type Runtime interface {
+	images.Runtime
 	Version(context.Context) (string, error)
 	Image(ctx context.Context, name string) (pod.Image, error)
-	Images(context.Context) ([]pod.Image, error)
 	Import(ctx context.Context, archive io.Reader) ([]pod.Image, error)
 	Pull(ctx context.Context, name string, keyring registry.Keyring, progress func(done, total int64)) error
 	Exec(ctx context.Context, id string, process pod.Process) (exitCode int, err error)
@@ -64,6 +65,7 @@ type call struct {
 	key specs.Key
 	// version is the one in which objects are read and sent.
 	version string
+	objects *store.Store
 }
 
 // verbs maps a path's methods to their handlers. A handler that returns an error has sent nothing.
@@ -75,7 +77,7 @@ func New(parts Parts) http.Handler {
 	for _, kind := range specs.Kinds() {
 		for _, version := range kind.Versions() {
 			for path, handlers := range s.routesOf(kind) {
-				mux.Handle(rootOf(schema.GroupVersion{Group: kind.Group, Version: version})+path, handlers.on(kind, version))
+				mux.Handle(rootOf(schema.GroupVersion{Group: kind.Group, Version: version})+path, handlers.on(s.Store, kind, version))
 			}
 		}
 	}
@@ -83,14 +85,15 @@ func New(parts Parts) http.Handler {
 	maps.Copy(others, map[string]verbs{
 		nodesPath: {"GET": s.getNodes}, nodesPath + "/{name}": {"GET": s.getNodes},
 		ApplyPath: {"POST": s.apply}, VersionPath: {"GET": s.version}, "/": nil,
-		ImagesPath: {"GET": s.listImages}, ImportPath: {"POST": s.importImages}, PullPath: {"POST": s.pullImage},
+		BackupPath: {"GET": s.backup}, PrunePath: {"POST": s.pruneImages},
+		ImagesPath: {"GET": s.listImages, "DELETE": s.removeImage}, ImportPath: {"POST": s.importImages}, PullPath: {"POST": s.pullImage},
 	})
 	if s.Access != nil {
 		others[KubeconfigsPath] = verbs{"GET": onSocket(s.listGrants), "POST": onSocket(s.grant), "DELETE": onSocket(s.revoke)}
 		others[KubeconfigsPath+"/{name}"] = verbs{"DELETE": onSocket(s.revoke)}
 	}
 	for path, handlers := range others {
-		mux.Handle(path, handlers.on(nil, ""))
+		mux.Handle(path, handlers.on(s.Store, nil, ""))
 	}
 	return mux
 }
@@ -126,9 +129,9 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 	return routes
 }
 
-func (v verbs) on(kind *specs.Kind, version string) http.HandlerFunc {
+func (v verbs) on(objects *store.Store, kind *specs.Kind, version string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := call{w, r, specs.Key{Kind: kind, Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}, version}
+		c := call{w, r, specs.Key{Kind: kind, Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}, version, objects}
 		c.awaitBody() // one that no handler reads is waited for too, before the answer
 		if err := v.serve(c); err != nil {
 			status := StatusOf(err)

@@ -16,6 +16,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"berth/agent/api"
 )
 
 // ErrNoAgent is wrapped by the error of a call that found nobody listening.
@@ -129,4 +131,9 @@ func fetch[T any](ctx context.Context, c *Client, r request, into T) (T, error) 
 		err = json.Unmarshal(data, &into)
 	}
 	return into, err
+}
+
+// Backup returns the node's store, as one file.
+func (c *Client) Backup(ctx context.Context) (io.ReadCloser, error) {
+	return c.open(ctx, request{method: http.MethodGet, path: api.BackupPath})
 }

@@ -28,6 +28,16 @@ func (c *Client) Import(ctx context.Context, archive io.Reader) ([]pod.Image, er
 	return fetch(ctx, c, request{method: http.MethodPost, path: api.ImportPath, contentType: "application/x-tar", body: archive}, []pod.Image{})
 }
 
+// RemoveImage removes an image that nothing needs, and returns it under its full name.
+func (c *Client) RemoveImage(ctx context.Context, name string) ([]pod.Image, error) {
+	return fetch(ctx, c, request{method: http.MethodDelete, path: api.ImagesPath, query: url.Values{"name": {name}}}, []pod.Image{})
+}
+
+// PruneImages removes all images that nothing needs, and returns them. Imported ones stay unless asked for.
+func (c *Client) PruneImages(ctx context.Context, imported bool) ([]pod.Image, error) {
+	return fetch(ctx, c, request{method: http.MethodPost, path: api.PrunePath, query: url.Values{"imported": {fmt.Sprint(imported)}}}, []pod.Image{})
+}
+
 // Pull has the node pull an image, and tells progress how many bytes have come.
 func (c *Client) Pull(ctx context.Context, name string, progress func(done, total int64)) (pod.Image, error) {
 	body, err := c.open(ctx, request{method: http.MethodPost, path: api.PullPath, query: url.Values{"name": {name}}})

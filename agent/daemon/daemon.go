@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
-	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -17,10 +15,10 @@ import (
 	"sync"
 	"time"
 
-	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"go.uber.org/zap"
 
 	"berth/agent"
+	"berth/agent/access"
 	"berth/agent/api"
 	"berth/agent/containerd"
 	"berth/agent/inputs"
@@ -38,6 +36,8 @@ type Options struct {
 	StateDir string
 	RunDir   string
 	Socket   string
+	// These three are off if empty.
+	ManifestDir, Listen, MetricsAddress string
 	// ContainerdAddress is empty if the agent is to choose.
 	ContainerdAddress string
 	// Switch gives up the pods in the containerd that was used before.
@@ -95,15 +95,37 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		return err
 	}
 	defer func() { _ = runtime.Close() }()
-	parts, err := o.forAgent(objects, runtime, podNetwork, log)
+	hostname, err := os.Hostname()
 	if err != nil {
 		return err
 	}
-
+	sandboxes := sandbox.New(filepath.Join(o.RunDir, "pods"), hostname, podNetwork)
+	parts, err := o.forAgent(objects, runtime, podNetwork, sandboxes, log)
+	if err != nil {
+		return err
+	}
+	parts.Host.Name = strings.ToLower(hostname)
 	node, err := agent.New(parts)
 	if err != nil {
 		return err
 	}
+	authority, err := access.Open(objects)
+	if err != nil {
+		return err
+	}
+	apiParts := api.Parts{
+		Store: objects, Runtime: runtime, Logs: parts.Logs, Ports: sandboxes, Access: authority, NodeName: parts.Host.Name,
+		MaxPods: o.MaxPods, Version: o.Version, RuntimeClasses: slices.Collect(maps.Keys(o.RuntimeClasses)), ServiceRange: o.ServiceCIDR,
+		ImagesChanged: node.ImagesChanged, Obstacles: node.Obstacles,
+	}
+	doors, err := o.openDoors(listener, apiParts)
+	for _, d := range doors {
+		defer func() { _ = d.Close() }()
+	}
+	if err != nil {
+		return err
+	}
+
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, stop := context.WithCancel(ctx)
@@ -112,12 +134,11 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		running.Go(func() { private.Keep(ctx, log) })
 	}
 	running.Go(func() { node.Run(ctx) })
-	running.Go(func() { keepNetwork(ctx, podNetwork, log) })
-	running.Go(func() { capLogs(ctx, o.StateDir, o.LogSize, log) })
+	running.Go(func() { chores{o, node, apiParts, podNetwork, log}.run(ctx) })
 	running.Go(func() { rememberChoice(ctx, objects, node.Surveyed(), choice, o.RunDir, log) })
 
 	// If the store was lost, an apply should find the pods that it can adopt.
-	if pods, _ := objects.List(specs.Pods, ""); len(pods) == 0 {
+	if pods, _ := objects.List(specs.Pods, ""); len(pods) == 0 || objects.Setting(store.OriginSetting) != "" {
 		select {
 		case <-node.Surveyed():
 		case <-time.After(surveyPatience):
@@ -125,10 +146,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		}
 	}
 	log.Info("serving", zap.String("version", o.Version), zap.String("socket", o.Socket), zap.String("containerd", address))
-	return serve(ctx, listener, api.New(api.Parts{
-		Store: objects, Runtime: runtime, Logs: parts.Logs, MaxPods: o.MaxPods, Version: o.Version, ImagesChanged: node.ImagesChanged,
-		RuntimeClasses: slices.Collect(maps.Keys(o.RuntimeClasses)), ServiceRange: o.ServiceCIDR, Obstacles: node.Obstacles,
-	}))
+	return serve(ctx, doors, log)
 }
 
 func (o *Options) forRuntime(address string) containerd.Options {
@@ -139,29 +157,20 @@ func (o *Options) forRuntime(address string) containerd.Options {
 	}
 }
 
-func (o *Options) forAgent(objects *store.Store, runtime *containerd.Runtime, podNetwork *network.Network, log *zap.Logger) (agent.Parts, error) {
-	hostname, nameErr := os.Hostname()
+func (o *Options) forAgent(objects *store.Store, runtime *containerd.Runtime, podNetwork *network.Network, sandboxes *sandbox.Sandboxes, log *zap.Logger) (agent.Parts, error) {
 	capacity, err := capacityOf(o.StateDir)
-	sandboxes := sandbox.New(filepath.Join(o.RunDir, "pods"), hostname, podNetwork)
 	return agent.Parts{
 		Store: objects, MaxPods: o.MaxPods, ServicesFile: filepath.Join(o.RunDir, "services.json"),
 		Traffic: traffic.Parts{Kernel: podNetwork, Hosts: sandboxes, Drain: o.Drain},
 		Parts: pod.Parts{
 			Runtime: runtime, Sandboxes: sandboxes, Logs: pod.Logs(filepath.Join(o.StateDir, "logs")), Log: log,
-			Host: inputs.Host{Name: strings.ToLower(hostname), Capacity: capacity},
+			Host: inputs.Host{Capacity: capacity},
 			Volumes: volume.Volumes{
 				Disk: filepath.Join(o.StateDir, "volumes"), Memory: filepath.Join(o.RunDir, "volumes"), Claims: filepath.Join(o.StateDir, "claims"),
 				Mounter: volume.Kernel{},
 			},
 		},
-	}, errors.Join(nameErr, err)
-}
-
-func keepNetwork(ctx context.Context, podNetwork *network.Network, log *zap.Logger) {
-	for _, problem := range podNetwork.Problems() {
-		log.Warn(problem)
-	}
-	podNetwork.Keep(ctx, func(what string) { log.Warn("the network was changed from outside", zap.String("mended", what)) })
+	}, err
 }
 
 func (o *Options) prepareFolders() (err error) {
@@ -173,36 +182,17 @@ func (o *Options) prepareFolders() (err error) {
 	return errors.Join(os.MkdirAll(o.StateDir, 0o700), os.MkdirAll(o.RunDir, 0o755), os.MkdirAll(filepath.Dir(o.Socket), 0o755))
 }
 
+// StorePath returns the store's file in a state folder.
+func StorePath(stateDir string) string { return filepath.Join(stateDir, "berth.db") }
+
 func openStore(stateDir string) (*store.Store, error) {
 	boot, err := currentBoot()
 	if err != nil {
 		return nil, err
 	}
-	objects, err := store.Open(filepath.Join(stateDir, "berth.db"), boot)
+	objects, err := store.Open(StorePath(stateDir), boot)
 	if errors.Is(err, store.ErrLocked) {
 		return nil, fmt.Errorf("another agent is already running on %s; stop it first", stateDir)
 	}
 	return objects, err
-}
-
-// serve answers requests until ctx ends, and then lets those that are under way finish. Watches end with ctx.
-func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
-	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: 10 * time.Second,
-		BaseContext: func(net.Listener) context.Context { return ctx },
-	}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	_, _ = systemd.SdNotify(true, systemd.SdNotifyReady) // fails only where nobody asked
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-	}
-	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-	defer cancel()
-	if server.Shutdown(patience) != nil {
-		return server.Close()
-	}
-	return nil
 }

@@ -33,7 +33,7 @@ func makeNamespaces(paths pod.Namespaces, hostname string) error {
 }
 
 // Dial connects to a port on a pod's own loopback. A pod on the host's network has the host's.
-func (s *Sandboxes) Dial(ctx context.Context, uid types.UID, port int) (conn net.Conn, err error) {
+func (s *Sandboxes) Dial(ctx context.Context, uid types.UID, port uint16) (conn net.Conn, err error) {
 	err = onOwnThread(func(t *thread) error {
 		if !isNamespace(s.path(uid, ipcFile)) {
 			return errors.New("the pod is not running")
@@ -41,7 +41,7 @@ func (s *Sandboxes) Dial(ctx context.Context, uid types.UID, port int) (conn net
 		if err := t.join("net", s.path(uid, netFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		conn, err = (&net.Dialer{}).DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
+		conn, err = (&net.Dialer{}).DialContext(ctx, "tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(int(port))))
 		return err
 	})
 	return conn, err

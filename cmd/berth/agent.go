@@ -44,6 +44,9 @@ func agentCommand() *cli.Command {
 			setting("state-dir", "/var/lib/berth", "keep the store and the logs in `DIR`"),
 			setting("run-dir", "/run/berth", "keep what a reboot voids in `DIR`"),
 			socketFlag(),
+			setting("manifest-dir", "", "follow the manifests in `DIR`"),
+			setting("listen", "", "serve kubectl over mutual TLS at `ADDRESS`, such as :6443"),
+			setting("metrics-address", "", "serve Prometheus metrics, to anybody, at `ADDRESS`, such as 127.0.0.1:9100"),
 			setting("containerd-address", "", "use the containerd at `SOCKET` (default: "+containerd.DefaultAddress+", or a private one if nothing answers there)"),
 			&cli.BoolFlag{Name: "switch-containerd", EnvVars: variableFor("switch-containerd"), Usage: "start the pods anew, although another containerd had them"},
 			setting("snapshotter", "overlayfs", "unpack images with containerd's snapshotter `NAME`"),
@@ -86,6 +89,7 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 		ContainerdAddress: c.String("containerd-address"), Switch: c.Bool("switch-containerd"),
 		Snapshotter: c.String("snapshotter"), CgroupParent: c.String("cgroup-parent"), RuntimeClasses: map[string]string{},
 		DockerConfig: c.String("docker-config"), HostsDir: c.String("hosts-dir"), PullTimeout: c.Duration("pull-timeout"),
+		ManifestDir: c.String("manifest-dir"), Listen: c.String("listen"), MetricsAddress: c.String("metrics-address"),
 		Drain: c.Duration("drain"), MaxPods: c.Int("max-pods"),
 	}
 	logSize, sizeErr := resource.ParseQuantity(c.String("log-size"))

@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth/agent/client"
@@ -64,7 +65,9 @@ func (s *session) describe(obj specs.Object) error {
 			page.secret(obj)
 		case *corev1.PersistentVolumeClaim:
 			page.claim(obj, dependents)
-		case *corev1.PersistentVolume:
+		case *corev1.Service:
+			page.service(obj, dependents)
+		case *corev1.PersistentVolume, *corev1.Endpoints, *discoveryv1.EndpointSlice:
 			page.columns(obj)
 		case *appsv1.ReplicaSet, *corev1.ReplicationController:
 			page.set(obj, dependents)
@@ -74,10 +77,12 @@ func (s *session) describe(obj specs.Object) error {
 	return nil
 }
 
-// dependents returns a Deployment's sets, another workload's pods, or the pods that use a claim.
+// dependents returns a Deployment's sets, another workload's pods, a Service's Endpoints, or the pods that use a claim.
 func (s *session) dependents(obj specs.Object) (owned []specs.Object, err error) {
 	kind := specs.Pods
 	switch owner := specs.KindOf(obj); {
+	case owner == specs.Services:
+		kind = specs.Endpoints
 	case !owner.IsWorkload() && owner != specs.Claims:
 		return nil, nil
 	case owner == specs.Deployments:

@@ -12,12 +12,13 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"berth/agent/pod"
 	"berth/specs"
 )
 
 func imageCommand() *cli.Command {
 	return &cli.Command{
-		Name: "image", Usage: "Import, list or pull the node's images",
+		Name: "image", Usage: "Import, list, pull or remove the node's images",
 		Subcommands: []*cli.Command{{
 			Name: "import", Usage: "Load images from a Docker or OCI archive",
 			UsageText:   "berth image import FILE... [options]",
@@ -31,6 +32,21 @@ func imageCommand() *cli.Command {
 			Name: "pull", Usage: "Fetch images from their registries",
 			UsageText: "berth image pull IMAGE... [options]", Description: "berth image pull nginx:1.27",
 			Flags: []cli.Flag{socketFlag()}, Action: action(forEachArgument("an image", pullImage)),
+		}, {
+			Name: "rm", Usage: "Remove images that no pod, workload or kept revision needs",
+			UsageText: "berth image rm IMAGE... [options]", Description: "berth image rm nginx:1.26",
+			Flags: []cli.Flag{socketFlag()}, Action: action(forEachArgument("an image", func(s *session, name string) error {
+				return s.tellRemoved(s.agent.RemoveImage(s.ctx, name))
+			})),
+		}, {
+			Name: "prune", Usage: "Remove every pulled image that no pod, workload or kept revision needs",
+			UsageText: "berth image prune [options]", Description: "berth image prune --all",
+			Flags: []cli.Flag{switchFlag("all", "remove imported ones too"), socketFlag()}, Action: action(func(s *session) error {
+				if s.NArg() > 0 {
+					return usageError(s.Context, "prune takes no arguments; to remove one image, use 'berth image rm'")
+				}
+				return s.tellRemoved(s.agent.PruneImages(s.ctx, s.Bool("all")))
+			}),
 		}},
 	}
 }
@@ -101,6 +117,16 @@ func pullImage(s *session, name string) error {
 	}
 	s.say(fmt.Sprintf("%s pulled (%s)", image.Name, image.Digest))
 	return nil
+}
+
+func (s *session) tellRemoved(images []pod.Image, err error) error {
+	for _, image := range images {
+		s.say(image.Name + " removed")
+	}
+	if len(images) == 0 && err == nil {
+		s.aside("No unused images found")
+	}
+	return err
 }
 
 func listImages(s *session) error {

@@ -24,6 +24,7 @@ import (
 	"berth/agent/access"
 	"berth/agent/agenttest"
 	"berth/agent/api"
+	"berth/agent/network"
 	"berth/agent/pod"
 )
 
@@ -100,6 +101,7 @@ func listen(node *agenttest.Node, socket string) (stop func(), err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	server := api.NewServer(ctx, api.New(api.Parts{
 		Store: node.Store, Runtime: runtime, Ports: runtime, Access: authority, Logs: node.Logs(), NodeName: "node", MaxPods: node.MaxPods,
+		ServiceRange: network.DefaultServices, Obstacles: node.Agent.Obstacles,
 	}))
 	go runtime.serve()
 	go func() { _ = server.Serve(remote) }()

@@ -42,7 +42,7 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			applyCommand(), createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
 			scaleCommand(), setCommand(), labelCommand(), rolloutCommand(),
-			logsCommand(), execCommand(), imageCommand(), kubeconfigCommand(), agentCommand(), versionCommand(),
+			logsCommand(), execCommand(), imageCommand(), backupCommand(), restoreCommand(), kubeconfigCommand(), agentCommand(), versionCommand(),
 		},
 	}
 	explainUsageErrors(app.Commands)

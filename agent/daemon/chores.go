@@ -1,0 +1,94 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"berth/agent"
+	"berth/agent/api"
+	"berth/agent/folder"
+	"berth/agent/images"
+	"berth/agent/logfile"
+	"berth/agent/network"
+)
+
+const (
+	trimPeriod = 2 * time.Second
+	// checkPeriod is for what seldom changes: the reserve, and the host's firewall and routes.
+	checkPeriod = time.Minute
+)
+
+// chores is the work beside running pods that keeps a node going with nobody there.
+type chores struct {
+	Options
+	node    *agent.Agent
+	api     api.Parts
+	network *network.Network
+	log     *zap.Logger
+}
+
+func (c chores) warn(reason, message string) { c.node.Warn(nil, reason, message) }
+
+// run works until ctx ends.
+func (c chores) run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { c.capLogs(ctx) })
+	running.Go(func() { c.checkHost(ctx) })
+	running.Go(func() {
+		c.network.Keep(ctx, func(what string) { c.warn("NetworkMended", "Something else had changed "+what) })
+	})
+	running.Go(func() {
+		c.api.Store.KeepCopy(ctx, func(err error) { c.warn("FailedCopy", "Cannot refresh the store's copy: "+err.Error()) })
+	})
+	select { // the rest must know of every pod
+	case <-ctx.Done():
+		return
+	case <-c.node.Surveyed():
+	}
+	running.Go(func() { images.Collector{Store: c.api.Store, Runtime: c.api.Runtime}.Keep(ctx, c.warn) })
+	if c.ManifestDir != "" {
+		(&folder.Follower{Path: c.ManifestDir, Store: c.api.Store, Apply: c.api.Apply, Warn: c.warn, Log: c.log}).Run(ctx)
+	}
+}
+
+func every(ctx context.Context, period time.Duration, work func()) {
+	for {
+		work()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(period):
+		}
+	}
+}
+
+func (c chores) checkHost(ctx context.Context) {
+	every(ctx, checkPeriod, func() {
+		for _, problem := range c.network.Problems() {
+			c.warn("NetworkProblem", problem)
+		}
+		if err := c.api.Store.FillReserve(); err != nil {
+			c.warn("NoReserve", "Cannot set room aside for a full disk: "+err.Error())
+		}
+	})
+}
+
+// capLogs keeps each container's log, and a private containerd's, within its size.
+func (c chores) capLogs(ctx context.Context) {
+	every(ctx, trimPeriod, func() {
+		names, _ := fs.Glob(os.DirFS(c.StateDir), "logs/*/*.log") // the pattern is sound
+		for _, name := range append(names, "containerd/containerd.log") {
+			if err := logfile.Trim(filepath.Join(c.StateDir, name), c.LogSize); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				c.warn("FailedLogCap", "Cannot cap "+name+", so it may fill the disk: "+err.Error())
+			}
+		}
+	})
+}
