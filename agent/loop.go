@@ -40,6 +40,7 @@ type loop struct {
 	seen       uint64
 	queue      rollout.Queue
 	rechecks   map[specs.Key]time.Duration
+	held       []specs.Key // those whose pass was due while they were held
 	failing    bool
 	pings      chan struct{}
 	prefetches prefetches
@@ -207,6 +208,10 @@ func (l *loop) wake(tx *store.Tx, changes []store.Change) {
 				l.queue.Add(key)
 			}
 		}
+		if change.Key.Kind.IsWorkload() { // it may have been released
+			l.queue.Add(l.held...)
+			l.held = nil
+		}
 		if change.After == nil {
 			delete(l.rechecks, change.Key)
 		}
@@ -250,6 +255,9 @@ func (l *loop) settle(tx *store.Tx) (events []event) {
 			return events
 		}
 		subject, _ := tx.Get(key)
+		if subject.Object != nil && rollout.IsHeld(tx, subject) && !slices.Contains(l.held, key) {
+			l.held = append(l.held, key)
+		}
 		plan := rollout.Next(tx, key, l.MaxPods, tx.Now)
 		if delete(l.rechecks, key); plan.Recheck != 0 {
 			l.rechecks[key] = plan.Recheck

@@ -124,10 +124,6 @@ func (h *host) watchOrder(address string, least int) {
 }
 
 func TestAPodLeavesItsServicesAndDrainsBeforeItIsStopped(t *testing.T) {
-	inPlace := func(version string) string {
-		return strings.NewReplacer("apps/v1", "apps.kruise.io/v1alpha1", "Deployment", "CloneSet").Replace(
-			deploymentYAML("web", version, 4, "updateStrategy: {type: InPlaceOnly, maxUnavailable: 1}"))
-	}
 	for name, test := range map[string]struct {
 		workload string
 		change   func(*host)
@@ -136,7 +132,7 @@ func TestAPodLeavesItsServicesAndDrainsBeforeItIsStopped(t *testing.T) {
 		"rolling update":  {deploymentYAML("web", "v1", 4), func(h *host) { h.apply(deploymentYAML("web", "v2", 4)) }, 8},
 		"scale-down":      {deploymentYAML("web", "v1", 4), func(h *host) { h.apply(deploymentYAML("web", "v1", 3)) }, 4},
 		"delete":          {deploymentYAML("web", "v1", 4), func(h *host) { h.delete(h.pods()[0]) }, 5},
-		"update in place": {inPlace("v1"), func(h *host) { h.apply(inPlace("v2")) }, 8},
+		"update in place": {cloneSetInPlace("v1", 4), func(h *host) { h.apply(cloneSetInPlace("v2", 4)) }, 8},
 		"a pod's image": {deploymentYAML("web", "v1", 4), func(h *host) {
 			h.edit(h.pods()[0], func(obj specs.Object) { obj.(*corev1.Pod).Spec.Containers[0].Image = "example.com/app:v2" })
 		}, 5},

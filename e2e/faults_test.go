@@ -75,7 +75,7 @@ func TestALostStoreStopsNothing(t *testing.T) {
 		h.deploy(deployment("web", "v1", 2))
 		before, p := h.running(), h.pods()[0]
 		h.kill(h.agent)
-		h.must(os.Remove(filepath.Join(os.Getenv("BERTH_STATE_DIR"), "berth.db")))
+		h.run("rm", "-f", statePath("berth.db"), statePath("berth.db.copy"))
 		h.startAgent()
 		h.awaitPods("v1 Ready", "v1 Ready")
 		equal(h, "address", h.pod(p.Name).Status.PodIP, p.Status.PodIP)
@@ -84,26 +84,40 @@ func TestALostStoreStopsNothing(t *testing.T) {
 	})
 }
 
-func TestAFullDiskRefusesAppliesAndLosesNothing(t *testing.T) {
+func TestAFullDiskRefusesAppliesAndCanBeCleared(t *testing.T) {
 	onBareHost(t, func(h *host) {
-		state := os.Getenv("BERTH_STATE_DIR")
-		h.must(os.Mkdir(state, 0o700))
-		h.run("mount", "-t", "tmpfs", "-o", "size=4m", "small", state)
+		for _, folder := range []string{statePath(""), filepath.Join(h.folder, "containerd")} {
+			h.must(os.Mkdir(folder, 0o700))
+		}
+		h.run("mount", "-t", "tmpfs", "-o", "size=128m", "small", statePath(""))
+		h.must(os.Mkdir(statePath("shared"), 0o700))
+		h.run("mount", "--bind", statePath("shared"), filepath.Join(h.folder, "containerd"))
 		h.startContainerd()
 		h.startAgent()
 		h.importImages()
-		h.deploy(deployment("web", "v1", 1))
-		before := h.running()
+		h.deploy(deployment("web", "v1", 2), deployment("spare", "v2", 1), service("web", nodePort))
+		h.stopAgent() // so that no copy of the store is under way, whose end would make room
+		h.startAgent()
 
-		filler := filepath.Join(state, "filler")
-		h.contains(fmt.Sprint(os.WriteFile(filler, make([]byte, 4<<20), 0o600)), "no space")
-		large := strings.Replace(deployment("large", "v2", 1), "{name: large}", "{name: large, annotations: {a: "+strings.Repeat("x", 200_000)+"}}", 1)
+		fill := func(name string) {
+			h.contains(fmt.Sprint(os.WriteFile(statePath(name), make([]byte, 128<<20), 0o600)), "no space")
+		}
+		fill("filler")
+		large := strings.Replace(deployment("large", "v1", 1), "{name: large}", "{name: large, annotations: {a: "+strings.Repeat("x", 200_000)+"}}", 1)
 		_, err := try(large, berthPath(), "apply", "-f", "-")
 		h.contains(fmt.Sprint(err), "no space left on device")
 		h.contains(h.refused("get", "deployment", "large"), "not found")
-		equal(h, "containers", h.running(), before)
 
-		h.must(os.Remove(filler))
+		pods := h.pods("-l", "app=web")
+		h.ask(pods[0], "/touch?/dev/shm/unready")
+		eventually(h, "traffic leaves a pod that is not ready", func() bool {
+			return !slices.ContainsFunc(make([]int, 30), func(int) bool { return strings.Contains(h.get("127.0.0.1:30080"), pods[0].Name) })
+		}, true)
+		h.berth("delete", "deployment", "spare", "--cascade=foreground", "--timeout", patience.String())
+		fill("more filler")
+		h.contains(h.berth("image", "prune", "--all"), "localhost/demo:v2 removed")
+
+		h.must(os.Remove(statePath("filler")))
 		h.deploy(large)
 	})
 }
@@ -115,8 +129,7 @@ func TestAPrivateContainerdOutlivesTheAgent(t *testing.T) {
 		h.importImages()
 		h.deploy(deployment("web", "v1", 1))
 		before := h.running()
-		h.must(h.agent.Process.Signal(syscall.SIGTERM))
-		h.must(h.agent.Wait())
+		h.stopAgent()
 		h.contains(h.refused("get", "pods"), "no agent is running at /run/berth/berth.sock; start one with")
 		equal(h, "containers with no agent", h.running(), before)
 

@@ -18,7 +18,7 @@ func (h *host) processFields(pod string, names ...string) (values []string) {
 	h.Helper()
 	status := h.ask(h.pod(pod), "/read?/proc/self/status")
 	for _, name := range names {
-		values = append(values, strings.Join(strings.Fields(regexp.MustCompile(`(?m)^`+name+`:(.*)`).FindStringSubmatch(status)[1]), " "))
+		values = append(values, strings.Join(strings.Fields(regexp.MustCompile(`(?m)^` + name + `:(.*)`).FindStringSubmatch(status)[1]), " "))
 	}
 	return values
 }

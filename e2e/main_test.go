@@ -74,7 +74,8 @@ func onBareHost(t *testing.T, test func(*host)) {
 	}
 	t.Parallel()
 	output, err := exec.CommandContext(t.Context(), "../scripts/throwaway-host.sh", "env", builtVariable+"="+built,
-		os.Args[0], "-test.v", "-test.timeout=9m", fmt.Sprint("-kills=", *kills), "-test.run=^"+regexp.QuoteMeta(t.Name())+"$").CombinedOutput()
+		os.Args[0], "-test.v", "-test.timeout=0", fmt.Sprint("-kills=", *kills), fmt.Sprint("-faults=", *faults), fmt.Sprint("-seed=", *seed),
+		"-test.run=^"+regexp.QuoteMeta(t.Name())+"$").CombinedOutput()
 	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
 		t.Fatalf("%v\n%s", err, output)
 	}

@@ -27,9 +27,18 @@ var (
 
 // noteCompletion remembers the revision to go back to. One with no replicas has proved nothing.
 func (p *deploymentPass) noteCompletion() {
-	if p.newSet != nil && p.replicas > 0 && p.isComplete(p.d.Status) {
+	switch {
+	case p.newSet == nil || p.replicas == 0:
+	case p.isComplete(p.d.Status):
 		p.marks.Completed = p.newSet.Name
+	case p.d.Annotations[specs.AutoRollbackAnnotation] == "true" && p.marks.Completed != p.newSet.Name && p.progressIs(progressComplete):
+		// Kubernetes starts no deadline when Recreate returns to a set that exists.
+		p.noteProgress(p.newSet.Name)
 	}
+}
+
+func (p *deploymentPass) noteProgress(set string) {
+	p.setProgress(progressUpdated, fmt.Sprintf("ReplicaSet %q is progressing.", set))
 }
 
 // rollBack answers a deadline that has just passed. It happens once: the revision that it goes to has nowhere to go back to.
@@ -87,7 +96,7 @@ func (p *deploymentPass) awaitImages() (waiting bool, err error) {
 		p.marks.Pulling = p.newSet.Name
 		p.removeCondition(ImagesPulled)
 		p.setCondition(ImagesPulled, pullBegun, "Pulling "+strings.Join(slices.Compact(images), ", "))
-		p.setProgress(progressUpdated, fmt.Sprintf("ReplicaSet %q is progressing.", p.newSet.Name))
+		p.noteProgress(p.newSet.Name)
 	}
 	return p.condition(ImagesPulled).Status != corev1.ConditionTrue, nil
 }
@@ -107,7 +116,7 @@ func NotePull(record specs.Record, set specs.Key, failure error, now specs.Now) 
 	p := &deploymentPass{now: now, d: record.Object.(*appsv1.Deployment).DeepCopy(), marks: record.Marks}
 	if failure == nil {
 		p.setCondition(ImagesPulled, pullDone, "The new images are on disk.")
-		p.setProgress(progressUpdated, fmt.Sprintf("ReplicaSet %q is progressing.", set.Name))
+		p.noteProgress(set.Name)
 	} else if p.setCondition(ImagesPulled, pullFailed, failure.Error()) == nil {
 		return nil
 	}

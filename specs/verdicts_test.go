@@ -187,7 +187,7 @@ func TestAServicesColumnsAndSourceRanges(t *testing.T) {
 		metadata: {name: dns, annotations: {service.beta.kubernetes.io/load-balancer-source-ranges: "192.0.2.7/24, 10.0.0.0/8"}},
 		spec: {type: LoadBalancer, selector: {a: b}, ports: [{name: a, port: 53, protocol: UDP, nodePort: 30053}, {name: b, port: 80}]}}`).Object.(*corev1.Service)
 	equal(t, "ranges", fmt.Sprint(specs.SourceRanges(s)), "[192.0.2.0/24 10.0.0.0/8]")
-	equal(t, "row", specs.Row(s, time.Time{}), []string{"dns", "LoadBalancer", "<none>", "<pending>", "53:30053/UDP,80/TCP", "<unknown>", "a=b"})
+	equal(t, "row", specs.Row(s, time.Time{}), []string{"dns", "LoadBalancer", "<none>", "<pending>", "53:30053/UDP,80/TCP", "<unknown>", "<none>", "a=b"})
 	s.Status.LoadBalancer.Ingress, s.Spec.ExternalIPs = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}, []string{"192.0.2.2"}
 	equal(t, "addresses", specs.Row(s, time.Time{})[3], "192.0.2.1,192.0.2.2")
 }

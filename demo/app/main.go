@@ -1,6 +1,6 @@
 // App is the program in the demo's and the tests' images, which have nothing else in them.
 //
-//	app                 serve HTTP on $PORT or 8080; /ready fails if $BROKEN is set or /tmp/unready exists
+//	app                 serve HTTP on $PORT or 8080; /ready fails if $BROKEN is set or /tmp or /dev/shm has "unready"
 //	app exists PATH     succeed if PATH exists
 //	app exit CODE       print a line and exit
 //	app sleep           ignore every signal, but print it
@@ -71,6 +71,11 @@ func main() {
 	}
 }
 
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
 func sleep() {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGUSR1)
@@ -127,7 +132,7 @@ func serve() {
 	}
 	route("/", func(string) (string, error) { return version + " " + host + "\n", nil })
 	route("/ready", func(string) (string, error) {
-		if _, err := os.Stat("/tmp/unready"); err == nil || os.Getenv("BROKEN") != "" {
+		if exists("/tmp/unready") || exists("/dev/shm/unready") || os.Getenv("BROKEN") != "" {
 			return "", fmt.Errorf("%s is not ready", version)
 		}
 		return "ok\n", nil

@@ -1,0 +1,114 @@
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"berth/specs"
+)
+
+var (
+	faults = flag.Int("faults", 12, "how many faults TestChaos causes")
+	seed   = flag.Uint64("seed", 1, "the seed of TestChaos")
+)
+
+type wish struct {
+	version  string
+	replicas int
+}
+
+// chaos changes workloads and breaks things at random. wishes is what the agent has answered for.
+type chaos struct {
+	*host
+	*rand.Rand
+	wishes map[string]wish
+}
+
+func pick[T any](c chaos, from []T) T { return from[c.IntN(len(from))] }
+
+func (c chaos) change() {
+	name := pick(c, []string{"a", "b"})
+	w := c.wishes[name]
+	switch roll, pods := c.IntN(4), c.pods("-l", "app="+name); {
+	case roll == 0:
+		w.replicas = 1 + c.IntN(3)
+		c.berth("scale", "deployment/"+name, "--replicas", fmt.Sprint(w.replicas))
+	case roll == 1 && len(pods) > 0: // it may have gone by now
+		_, _ = try("", berthPath(), "label", "pod", pick(c, pods).Name, "app=released", "--overwrite")
+	default:
+		w.version = pick(c, []string{"v1", "v2", "v3"})
+		c.apply(c.manifest(name, w))
+	}
+	c.wishes[name] = w
+}
+
+func (c chaos) manifest(name string, w wish) string {
+	return deployment(name, w.version, w.replicas, map[string]string{"b": "strategy: {type: Recreate}"}[name])
+}
+
+func (c chaos) fault() {
+	pids := slices.Sorted(maps.Values(c.running()))
+	switch roll := c.IntN(4); {
+	case roll == 0:
+		c.kill(c.containerd)
+		c.startContainerd()
+	case roll == 1 || len(pids) == 0:
+		c.kill(c.agent)
+		c.startAgent()
+	default:
+		pid := pick(c, pids)
+		if stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); roll == 2 && len(stat) > 0 {
+			pid, _ = strconv.Atoi(strings.Fields(string(stat))[3]) // its shim
+		}
+		if pid > 1 {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+	}
+}
+
+func (c chaos) converge() {
+	var want []string
+	for _, w := range c.wishes {
+		want = append(want, slices.Repeat([]string{w.version + " Ready"}, w.replicas)...)
+	}
+	slices.Sort(want)
+	eventually(c.host, "pods", func() []string {
+		for _, p := range c.pods() { // a back-off is right, but is not worth waiting for
+			if p.Labels["app"] == "released" || specs.PodSummary(&p) == "CrashLoopBackOff" {
+				c.berth("delete", "pod", p.Name, "--wait=false", "--ignore-not-found")
+			}
+		}
+		if summaries := c.summaries(); len(c.running()) == len(want) {
+			return summaries
+		}
+		return nil
+	}, want)
+	c.awaitNoLeaks(len(want))
+	eventually(c.host, "programs", func() int { return processes("app") }, len(want))
+	c.awaitPods(want...)
+}
+
+func TestChaos(t *testing.T) {
+	onHost(t, func(h *host) {
+		c := chaos{h, rand.New(rand.NewPCG(*seed, 0)), map[string]wish{"a": {"v1", 2}, "b": {"v1", 2}}}
+		h.deploy(c.manifest("a", c.wishes["a"]), c.manifest("b", c.wishes["b"]))
+		for caused := 0; caused < *faults; c.converge() {
+			for range min(1+c.IntN(3), *faults-caused) {
+				c.change()
+				time.Sleep(time.Duration(c.IntN(300)) * time.Millisecond)
+				c.fault()
+				caused++
+			}
+			h.Logf("seed %d: %d faults so far", *seed, caused)
+		}
+	})
+}
