@@ -37,6 +37,12 @@ say "Apply an ordinary Kubernetes manifest."
 run berth apply -f specs/examples/web.yaml --wait
 pods
 
+say "Keep requests flowing to its Service from here on, each on a new connection."
+echo '$ demo-app load http://127.0.0.1:30080/ &'
+demo-app load http://127.0.0.1:30080/ &
+declare -i load=$!
+run berth get services
+
 say "Roll to v2. An old pod stops only when a new one is ready."
 run berth set image deployment/web app=localhost/demo:v2
 run berth rollout status deployment/web
@@ -56,5 +62,9 @@ run berth rollout undo deployment/web
 run berth rollout status deployment/web
 pods
 run berth get deployments -o wide
+
+say "Count the requests."
+kill "$load"
+wait "$load"
 
 say "That is all. The host is thrown away now, with everything on it."

@@ -59,7 +59,7 @@ func contract(h *host, r runtime, archive io.Reader) {
 	<-subscribed
 
 	config := pod.Config{
-		ID: "c", Image: "localhost/demo:v1", LogPath: filepath.Join(h.TempDir(), "log"), Command: []string{agenttest.MissingCommand},
+		ID: "c", Image: "localhost/demo:v1", LogPath: h.write("100% odd/log", ""), Command: []string{agenttest.MissingCommand},
 		Labels: map[string]string{"kept": "1", "gone": "1"}, Note: pod.Note{Pod: &corev1.Pod{}, Container: "app"},
 	}
 	_, err := r.Image(ctx, config.Image)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -92,8 +93,7 @@ func TestExitsAndRestarts(t *testing.T) {
 		)
 		h.awaitPods("v1 CrashLoopBackOff", "v2 Completed", "v3 StartError")
 		equal(h, "exit code", h.pod("crashing").Status.ContainerStatuses[0].LastTerminationState.Terminated.ExitCode, 3)
-		equal(h, "log", h.berth("logs", "crashing", "--previous"), "exiting with 3\n")
-		equal(h, "log", h.berth("logs", "done"), "exiting with 0\n")
+		eventually(h, "log", func() string { return h.berth("logs", "crashing", "--previous") }, "exiting with 3\n")
 		h.berth("delete", "pods", "--all")
 		h.awaitNoLeaks(0)
 	})
@@ -146,5 +146,20 @@ func TestPodsReachOutAndNobodyReachesIn(t *testing.T) {
 		h.run("ip", "-n", "lan", "route", "add", "default", "via", "192.0.2.1")
 		_, err := tryGet("192.0.2.2:8080/fetch?" + a.Status.PodIP + ":8080")
 		h.contains(fmt.Sprint(err), "Timeout")
+	})
+}
+
+func TestTheLastWordsOfAProgramAreNeverLost(t *testing.T) {
+	onHost(t, func(h *host) {
+		var pods []string
+		for i := range 20 {
+			pods = append(pods, barePod(fmt.Sprint("p", i), `image: "localhost/demo:v1", args: [exit, "0"]`, "restartPolicy: Never"))
+		}
+		h.deploy(pods...)
+		h.awaitPods(slices.Repeat([]string{"v1 Completed"}, 20)...)
+		eventually(h, "containers", func() string { return h.ctr("containers", "ls", "-q") }, "")
+		for i := range 20 {
+			equal(h, "log", h.berth("logs", fmt.Sprint("p", i)), "exiting with 0\n")
+		}
 	})
 }

@@ -61,7 +61,8 @@ func TestServicesByNameAndByPort(t *testing.T) {
 		warning, _ := try(service("ssh", "type: LoadBalancer, ports: [{port: 22, targetPort: 8080}]"), "sh", "-c", berthPath()+" apply -f - 2>&1")
 		h.contains(warning, "22/TCP is held by e2e.test")
 		eventually(h, "the event", func() bool { return strings.Contains(h.berth("get", "events"), "22/TCP is held by e2e.test") }, true)
-		h.contains(h.berth("get", "services"), "<pending>", server.Status.PodIP+":8080")
+		eventually(h, "Services with endpoints", func() int { return strings.Count(h.berth("get", "services"), server.Status.PodIP) }, 3)
+		h.contains(h.berth("get", "services"), "<pending>")
 		h.contains(h.berth("describe", "service", "web"), server.Status.PodIP+":8080")
 
 		answer := "v1 " + server.Name + "\n"

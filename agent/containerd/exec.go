@@ -15,6 +15,7 @@ import (
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/pkg/cio"
+	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"berth/agent/pod"
 )
@@ -83,6 +84,7 @@ func (r *Runtime) prepareExec(ctx context.Context, id string, s *streams) (clien
 	options := []cio.Opt{cio.WithStreams(input, output{s, s.Stdout}, output{s, s.Stderr}), cio.WithFIFODir(r.options.ScratchDir)}
 	if spec.Process.Args, spec.Process.Terminal = s.Command, s.TTY; s.TTY {
 		options = append(options, cio.WithTerminal)
+		spec.Process.ConsoleSize = s.firstSize()
 		if !slices.ContainsFunc(spec.Process.Env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") }) {
 			spec.Process.Env = append(spec.Process.Env, "TERM=xterm")
 		}
@@ -106,6 +108,19 @@ func (s *streams) Read(p []byte) (int, error) {
 		s.endInput.Do(func() { close(s.inputEnded) })
 	}
 	return n, err
+}
+
+// firstSize waits a little for the size that a client sends first, since many programs look only once.
+func (s *streams) firstSize() *specs.Box {
+	if s.Resize == nil {
+		return nil
+	}
+	select {
+	case size := <-s.Resize:
+		return &specs.Box{Width: uint(size.Width), Height: uint(size.Height)}
+	case <-time.After(time.Second):
+		return nil
+	}
 }
 
 // output goes on reading when nobody listens any more, lest the shim block on a full pipe.

@@ -23,21 +23,17 @@ const (
 //
 // When its client dies in the middle of creating or deleting a task, containerd
 // abandons the call, and can leave the shim running, runc's child waiting and
-// the cgroups in place. It offers no way to find these again but the container's ID.
+// the cgroups in place. If its state is wiped, the whole container runs on. It offers no way to find these again but the container's ID.
 func (r *Runtime) removeStrays(id string) error {
 	cgroup := r.cgroups.folder(id)
 	processes, err := filepath.Glob("/proc/[0-9]*")
 	for _, process := range processes {
 		command, _ := os.ReadFile(process + "/cmdline") // one that has just exited has none
 		program, arguments, _ := strings.Cut(string(command), "\x00")
-		stray := false
-		switch filepath.Base(program) {
-		case "containerd-shim-runc-v2":
-			stray = strings.HasPrefix(arguments, "-namespace\x00"+namespace+"\x00") && strings.Contains(arguments, "\x00-id\x00"+id+"\x00")
-		case "runc":
-			groups, _ := os.ReadFile(process + "/cgroup")
-			stray = strings.Contains(string(groups), cgroup+"\n")
-		}
+		groups, _ := os.ReadFile(process + "/cgroup")
+		stray := strings.Contains(string(groups), cgroup+"\n") || strings.Contains(string(groups), cgroup+"/") ||
+			filepath.Base(program) == "containerd-shim-runc-v2" &&
+				strings.HasPrefix(arguments, "-namespace\x00"+namespace+"\x00") && strings.Contains(arguments, "\x00-id\x00"+id+"\x00")
 		if pid, _ := strconv.Atoi(filepath.Base(process)); stray {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // it fails only if the process has gone
 		}

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"github.com/containerd/containerd/api/services/tasks/v1"
 	"github.com/containerd/containerd/api/types/task"
 	"github.com/containerd/containerd/v2/core/mount"
-	"github.com/containerd/containerd/v2/pkg/cio"
 	"github.com/moby/sys/signal"
 
 	"berth/agent/pod"
@@ -18,13 +18,16 @@ import (
 
 // createTask has the shim write the log straight to a file, so that no line depends on the agent.
 func (r *Runtime) createTask(ctx context.Context, config pod.Config, rootfs []mount.Mount) error {
-	log, err := cio.LogURIGenerator("file", config.LogPath, nil)
-	if err != nil {
+	// The two streams reach the file by different names. Given the same, the shim opens it once and closes it when
+	// the first stream ends, which loses the last words of a program that dies complaining. It also reads the first name as a URL.
+	alias := filepath.Join(r.options.ScratchDir, config.ID)
+	if err := os.Symlink(config.LogPath, alias); err != nil {
 		return err
 	}
-	request := &tasks.CreateTaskRequest{ContainerID: config.ID, Rootfs: mount.ToProto(rootfs), Stdout: log.String(), Stderr: log.String()}
-	if config.TTY { // for a terminal, the shim takes only a plain path
-		request.Terminal, request.Stdout, request.Stderr = true, config.LogPath, ""
+	defer func() { _ = os.Remove(alias) }() // or else the next agent does
+	request := &tasks.CreateTaskRequest{ContainerID: config.ID, Rootfs: mount.ToProto(rootfs), Stdout: alias, Stderr: config.LogPath}
+	if request.Terminal = config.TTY; config.TTY {
+		request.Stderr = ""
 	}
 	if config.Stdin { // the shim holds both ends open
 		request.Stdin = config.LogPath + ".stdin"
@@ -32,7 +35,7 @@ func (r *Runtime) createTask(ctx context.Context, config pod.Config, rootfs []mo
 			return os.NewSyscallError("mkfifo", err)
 		}
 	}
-	_, err = r.client.TaskService().Create(ctx, request)
+	_, err := r.client.TaskService().Create(ctx, request)
 	return cannotRun(ctx, err)
 }
 
@@ -94,6 +97,9 @@ func (r *Runtime) Signal(ctx context.Context, id, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, quickCall)
 	defer cancel()
 	_, err = r.client.TaskService().Kill(ctx, &tasks.KillRequest{ContainerID: id, Signal: uint32(number), All: number == syscall.SIGKILL})
+	if c := (pod.Container{ID: id}); err != nil && number == syscall.SIGKILL && r.readState(ctx, &c) && c.State == pod.Absent {
+		return r.removeStrays(id)
+	}
 	return ignoreNotFound(err)
 }
 

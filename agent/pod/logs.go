@@ -56,7 +56,7 @@ func (l Logs) prune(pod types.UID, slots []*slot) {
 	}
 	entries, _ := os.ReadDir(l.folder(pod))
 	for _, entry := range entries {
-		if id, _, _ := strings.Cut(entry.Name(), ".log"); !slices.Contains(keep, id) {
+		if !slices.ContainsFunc(keep, func(id string) bool { return strings.HasPrefix(entry.Name(), id) }) {
 			_ = os.Remove(filepath.Join(l.folder(pod), entry.Name()))
 		}
 	}

@@ -76,9 +76,11 @@ func (w *worker) observeSlot(ctx context.Context, s *slot) {
 		}
 		r.end(c.ExitCode, reason, w.logs.lastWords(r.id, s.spec.TerminationMessagePolicy, c.ExitCode != 0), c.ExitedAt)
 	case Absent:
-		cause := "its shim was killed, or it ended while containerd was down"
+		cause := "its shim was killed, containerd lost its state, or it ended while containerd was down"
 		if w.sandbox == nil {
 			cause = "the host was rebooted"
+		} else if r.unknown = !w.signal(ctx, s, killSignal); r.unknown { // it may run on unseen, and must not run twice
+			return
 		}
 		r.end(255, "Unknown", "containerd has no record of how the process ended: "+cause, time.Now())
 	}

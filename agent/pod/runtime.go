@@ -40,7 +40,7 @@ type Runtime interface {
 	Start(ctx context.Context, id string) error
 	// Annotate replaces a container's note and edits its labels, in one update.
 	Annotate(ctx context.Context, id string, note Note, edit LabelEdit) error
-	// Signal succeeds on a container that has exited.
+	// Signal succeeds on a container that has exited. SIGKILL also ends what is left of one that the runtime has lost.
 	Signal(ctx context.Context, id, signal string) error
 	// Remove kills and removes all there is of a container. It succeeds on one that is gone.
 	Remove(ctx context.Context, id string) error
