@@ -41,14 +41,22 @@ func (c *Client) Exec(ctx context.Context, key specs.Key, container string, proc
 	}
 	defer func() { _ = conn.CloseNow() }()
 	channels := api.NewChannels(ctx, conn)
-	go sendSizes(ctx, channels, process.Resize)
-	if process.Stdin != nil {
-		go func() {
-			if err := sendInput(channels, process.Stdin); err != nil {
-				cancel(err)
-			}
-		}()
-	}
+	go func() {
+		// A terminal's size goes first, so that the command has it from its start.
+		if process.Resize != nil && sendSize(ctx, channels, process.Resize) {
+			go func() {
+				for more := true; more; {
+					more = sendSize(ctx, channels, process.Resize)
+				}
+			}()
+		}
+		if process.Stdin == nil {
+			return
+		}
+		if err := sendInput(channels, process.Stdin); err != nil {
+			cancel(err)
+		}
+	}()
 
 	var verdict []byte
 	err = channels.Receive(func(channel api.Channel, message io.Reader) (err error) {
@@ -92,16 +100,13 @@ func sendInput(channels api.Channels, input io.Reader) error {
 	}
 }
 
-func sendSizes(ctx context.Context, channels api.Channels, sizes <-chan pod.Size) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case size, open := <-sizes:
-			if !open || json.NewEncoder(channels.Writer(api.Resize)).Encode(size) != nil {
-				return
-			}
-		}
+// sendSize waits for the next size, and reports whether there may be more.
+func sendSize(ctx context.Context, channels api.Channels, sizes <-chan pod.Size) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case size, open := <-sizes:
+		return open && json.NewEncoder(channels.Writer(api.Resize)).Encode(size) == nil
 	}
 }
 
