@@ -20,7 +20,7 @@ linters:
             - pkg: go.etcd.io/bbolt
               desc: go through package store
         containerd:
-          files: ["!**/agent/containerd/*.go"]
+          files: ["!**/agent/containerd/*.go", "!**/bench/*.go"] # the benchmark's floor is containerd without berth
           deny:
             - pkg: github.com/containerd
               desc: go through package agent/containerd

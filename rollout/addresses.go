@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth/specs"
@@ -22,7 +23,9 @@ var clusterIPPath = field.NewPath("spec", "clusterIP")
 func AssignAddresses(view View, next, old *corev1.Service, serviceRange netip.Prefix) (warnings []string, errs field.ErrorList) {
 	specs.Default(next)
 	if old != nil {
-		specs.InheritAddresses(next, old)
+		if specs.InheritAddresses(next, old); equality.Semantic.DeepEqual(next.Spec, old.Spec) {
+			return nil, nil
+		}
 	}
 	var others []*corev1.Service
 	for _, record := range view.List(specs.Services, "") {

@@ -69,9 +69,10 @@ type World struct {
 
 // Runtime is a pod.Runtime with no processes.
 type Runtime struct {
-	mu       sync.Mutex
-	world    World
-	watchers map[*watcher]bool
+	mu          sync.Mutex
+	world       World
+	watchers    map[*watcher]bool
+	lastStarted map[string]string // IDs, by pod and name
 }
 
 type watcher struct {
@@ -81,7 +82,7 @@ type watcher struct {
 
 // NewRuntime returns a runtime with no containers, whose registry has every image.
 func NewRuntime() *Runtime {
-	return &Runtime{watchers: map[*watcher]bool{}, world: World{
+	return &Runtime{lastStarted: map[string]string{}, watchers: map[*watcher]bool{}, world: World{
 		Containers: map[string]*Container{}, Images: map[string]pod.Image{},
 		Prepare: func(*Container) {}, Checkpoint: func() {}, Registry: func(context.Context, string, registry.Keyring) error { return nil },
 	}}
@@ -228,11 +229,11 @@ func (r *Runtime) Start(ctx context.Context, id string) error {
 		if c.State != pod.Created {
 			return nil
 		}
-		for _, other := range w.Containers {
-			if other.State == pod.Running && other.Note != nil && other.Note.Pod.UID == c.Note.Pod.UID && other.Note.Container == c.Note.Container {
-				w.Twins++
-			}
+		slot := string(c.Note.Pod.UID) + c.Note.Container
+		if last := w.Containers[r.lastStarted[slot]]; last != nil && last.State == pod.Running {
+			w.Twins++
 		}
+		r.lastStarted[slot] = id
 		c.State = pod.Running
 		w.Starts++
 		return os.WriteFile(c.Config.LogPath, fmt.Appendf(nil, "%s started\nattempt %d\n", c.Config.Image, c.Note.Attempt), 0o600)

@@ -21,6 +21,27 @@ type Environment struct {
 	values  map[string]string
 	size    int // of the values
 	secrets []string
+	under   *Shared
+}
+
+// Shared is variables that many containers have beneath their own. It is never changed.
+type Shared struct {
+	list   []string
+	values map[string]string
+}
+
+// Share returns the variables as they are now.
+func (e *Environment) Share() *Shared { return &Shared{e.List(), maps.Clone(e.values)} }
+
+// Over returns an environment that begins with some shared variables, which may be nil.
+func Over(shared *Shared) *Environment { return &Environment{under: shared} }
+
+func (e *Environment) lookup(name string) (string, bool) {
+	value, ok := e.values[name]
+	if !ok && e.under != nil {
+		value, ok = e.under.values[name]
+	}
+	return value, ok
 }
 
 // maxBytes is more than the kernel gives a process for its variables and arguments. Expansion
@@ -40,7 +61,13 @@ func (e *Environment) Set(name, value string) {
 
 // List returns the variables as NAME=VALUE.
 func (e *Environment) List() (list []string) {
+	if e.under != nil {
+		list = slices.Clone(e.under.list)
+	}
 	for _, name := range e.names {
+		if e.under != nil && e.under.values[name] != "" {
+			list = slices.DeleteFunc(list, func(shared string) bool { return strings.HasPrefix(shared, name+"=") })
+		}
 		list = append(list, name+"="+e.values[name])
 	}
 	return list
@@ -56,7 +83,7 @@ func (e *Environment) expand(text string, room *int) string {
 		if match == "$$" {
 			return "$"
 		}
-		if value, ok := e.values[match[2:len(match)-1]]; ok && *room >= 0 {
+		if value, ok := e.lookup(match[2 : len(match)-1]); ok && *room >= 0 {
 			*room -= len(value)
 			return value
 		}
@@ -76,7 +103,8 @@ func (e *Environment) ExpandAll(words []string) (expanded []string) {
 // ExpandPath expands a subPathExpr. A variable without a value is an error, lest the pod get more of the volume than was meant.
 func (e *Environment) ExpandPath(expression string) (string, error) {
 	for _, match := range variableReference.FindAllString(expression, -1) {
-		if name, ok := strings.CutPrefix(strings.TrimSuffix(match, ")"), "$("); ok && e.values[name] == "" {
+		name, ok := strings.CutPrefix(strings.TrimSuffix(match, ")"), "$(")
+		if value, _ := e.lookup(name); ok && value == "" {
 			return "", fmt.Errorf("missing value for %s", name)
 		}
 	}

@@ -25,10 +25,7 @@ func (w *worker) source() inputs.Source {
 
 // environment returns a container's variables, or after a failure those up to it.
 func (w *worker) environment(c *corev1.Container) (*inputs.Environment, error) {
-	env := &inputs.Environment{}
-	for _, variable := range w.traffic.Variables(w.pod) {
-		env.Set(variable.Name, variable.Value)
-	}
+	env := inputs.Over(w.traffic.Variables(w.pod))
 	return env, w.source().Environment(c, env)
 }
 

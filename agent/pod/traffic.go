@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"berth/agent/inputs"
 )
 
 // Traffic is what workers need of the Services.
@@ -20,7 +22,7 @@ type Traffic interface {
 	Await(context.Context, types.UID) (drained time.Time, err error)
 	Remove(types.UID)
 	// Variables are those by which a pod finds the Services.
-	Variables(*corev1.Pod) []corev1.EnvVar
+	Variables(*corev1.Pod) *inputs.Shared
 }
 
 // Endpoint is a pod as the Services see it.

@@ -12,17 +12,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"berth/agent/inputs"
 	"berth/specs"
 )
 
-// names is the lines that the Services add to the hosts files.
+// names is what pods find the Services by: lines of their hosts files, and variables.
 type names struct {
 	version uint64
-	lines   map[string][]string // by the namespace of the pods that read them; filled as needed
+	// These are by the namespace of the pods that get them, and are filled as needed.
+	lines     map[string][]string
+	variables map[string]*inputs.Shared
 }
 
 func (r *Router) rename() {
-	r.names = names{version: r.names.version + 1}
+	r.names = names{r.names.version + 1, map[string][]string{}, map[string]*inputs.Shared{}}
 	nudge(r.namesChanged)
 }
 
@@ -98,32 +101,31 @@ func (r *Router) linesFor(namespace string) []string {
 			}
 		}
 	}
-	if r.names.lines == nil {
-		r.names.lines = map[string][]string{}
-	}
 	r.names.lines[namespace] = lines
 	return lines
 }
 
 // Variables implements pod.Traffic. They are those of Docker's links, as Kubernetes gives them.
-func (r *Router) Variables(p *corev1.Pod) (all []corev1.EnvVar) {
+func (r *Router) Variables(p *corev1.Pod) *inputs.Shared {
 	if !ptr.Deref(p.Spec.EnableServiceLinks, true) {
 		return nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, key := range slices.SortedFunc(maps.Keys(r.services), specs.Key.Compare) {
-		if s := r.services[key]; s.Namespace == p.Namespace && s.Spec.ClusterIP != "" && !s.headless() {
-			all = appendLinks(all, s.Service)
+	if r.names.variables[p.Namespace] == nil {
+		var env inputs.Environment
+		for _, key := range slices.SortedFunc(maps.Keys(r.services), specs.Key.Compare) {
+			if s := r.services[key]; s.Namespace == p.Namespace && s.Spec.ClusterIP != "" && !s.headless() {
+				setLinks(&env, s.Service)
+			}
 		}
+		r.names.variables[p.Namespace] = env.Share()
 	}
-	return all
+	return r.names.variables[p.Namespace]
 }
 
-func appendLinks(all []corev1.EnvVar, s *corev1.Service) []corev1.EnvVar {
-	add := func(name, value string) {
-		all = append(all, corev1.EnvVar{Name: strings.ToUpper(strings.ReplaceAll(s.Name+name, "-", "_")), Value: value})
-	}
+func setLinks(env *inputs.Environment, s *corev1.Service) {
+	add := func(name, value string) { env.Set(strings.ToUpper(strings.ReplaceAll(s.Name+name, "-", "_")), value) }
 	add("_SERVICE_HOST", s.Spec.ClusterIP)
 	for i, p := range s.Spec.Ports {
 		number, protocol := strconv.Itoa(int(p.Port)), strings.ToLower(string(p.Protocol))
@@ -140,5 +142,4 @@ func appendLinks(all []corev1.EnvVar, s *corev1.Service) []corev1.EnvVar {
 		add(prefix+"_PORT", number)
 		add(prefix+"_ADDR", s.Spec.ClusterIP)
 	}
-	return all
 }

@@ -84,11 +84,13 @@ func newBatch() *batch {
 
 // New returns a router that leaves the host as it is until Run.
 func New(node Node, parts Parts) *Router {
-	return &Router{
+	r := &Router{
 		Parts: parts, node: node, rulesChanged: make(chan struct{}, 1), namesChanged: make(chan struct{}, 1),
 		services: map[specs.Key]*service{}, members: map[types.UID]*member{}, byLabel: map[label]sets.Set[*service]{},
-		ports: ports{taken: map[number][]claim{}}, names: names{version: 1}, next: newBatch(),
+		ports: ports{taken: map[number][]claim{}}, next: newBatch(),
 	}
+	r.rename()
+	return r
 }
 
 func nudge(wake chan<- struct{}) {

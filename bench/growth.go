@@ -1,0 +1,150 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/agenttest"
+	"berth/agent/client"
+	"berth/agent/pod"
+	"berth/specs"
+)
+
+const (
+	podsEach = 5
+	small    = 20
+	// settling lets the work that an operation leaves behind end before the next is timed.
+	settling = 200 * time.Millisecond
+)
+
+func (n node) growTo(pods int) {
+	var workloads []workload
+	for i := range pods / podsEach {
+		workloads = append(workloads, workload{name: fmt.Sprint("w", i), version: "v1", replicas: podsEach})
+	}
+	n.deploy(workloads...)
+	time.Sleep(5 * time.Second)
+}
+
+// costs is the median time of each kind of work.
+type costs struct{ event, apply, endpoint time.Duration }
+
+func (n node) measure() costs {
+	var events, applies, changes []time.Duration
+	pods := n.pods("")
+	for i, p := range pods[len(pods)-small:] { // each crashes once, so none backs off
+		time.Sleep(settling)
+		events = append(events, timed(func() {
+			n.crash(idOf(p))
+			n.awaitRestart(p)
+		}))
+		w := workload{p.Labels["app"], "v1", podsEach, len(pods) + i}
+		manifests := read(w)
+		time.Sleep(settling)
+		applies = append(applies, timed(func() {
+			got(n.Apply(n.ctx, manifests))
+			n.awaitRollout(w)
+		}))
+		for _, serve := range []string{"no", "yes"} {
+			time.Sleep(settling)
+			changes = append(changes, timed(func() { n.setServing(p, serve) }))
+		}
+	}
+	return costs{median(events), median(applies), median(changes)}
+}
+
+func idOf(p *corev1.Pod) string { return pod.IDOf(p.Status.ContainerStatuses[0].ContainerID) }
+
+// setServing takes a pod into or out of its Service by a label. The Endpoints follow only when the kernel has.
+func (n node) setServing(p *corev1.Pod, serve string) {
+	_, _, err := n.Edit(n.ctx, specs.KeyOf(p), func(obj specs.Object) (specs.Object, error) {
+		obj.GetLabels()["serve"] = serve
+		return obj, nil
+	})
+	must(err)
+	await("the endpoints", func() bool {
+		subsets := got(n.Get(n.ctx, specs.Endpoints.Key(p.Namespace, p.Labels["app"]))).(*corev1.Endpoints).Subsets
+		return len(subsets[0].Addresses) == podsEach == (serve == "yes")
+	})
+}
+
+func compare(title string, pods int, few, many costs) {
+	fmt.Printf("| %s | %d pods | %d pods | Ratio |\n|---|---|---|---|\n", title, small, pods)
+	row := func(name string, few, many time.Duration) {
+		fmt.Printf("| %s | %.1f ms | %.1f ms | %.2f |\n", name, few.Seconds()*1000, many.Seconds()*1000, many.Seconds()/few.Seconds())
+	}
+	row("a killed container, until it is ready again", few.event, many.event)
+	row("an apply, until it is observed", few.apply, many.apply)
+	row("an endpoint change", few.endpoint, many.endpoint)
+}
+
+func growth(ctx context.Context) {
+	const large = 500
+	n := startRealNode(ctx)
+	defer n.kill()
+	n.growTo(small)
+	few, lean := n.measure(), n.memory()
+	n.growTo(large)
+	many, full := n.measure(), n.memory()
+	compare("Real containers", large, few, many)
+	fmt.Printf("\nThe agent has %.0f MiB with %d pods and %.0f MiB with %d: %.0f KiB a pod.\n", lean/1024, small, full/1024, large, (full-lean)/(large-small))
+
+	var restarts []time.Duration
+	for _, victim := range n.pods("app=w50")[:3] {
+		n.kill()
+		n.crash(idOf(victim))
+		restarts = append(restarts, timed(func() {
+			n.start()
+			n.awaitRestart(victim)
+		}))
+		time.Sleep(5 * time.Second)
+	}
+	fmt.Printf("After a restart with %d pods, it has replaced a container that died meanwhile in %.2f s.\n", large, median(restarts).Seconds())
+	n.clear()
+}
+
+func fakeGrowth(ctx context.Context) {
+	const large = 5000
+	fake := agenttest.NewNode(got(os.MkdirTemp("", "")))
+	fake.MaxPods = large
+	fake.Beside = func(ctx context.Context) { fake.Store.KeepCopy(ctx, must) }
+	socket := filepath.Join(fake.Folder, "socket")
+	must(fake.Start(got(net.Listen("unix", socket))))
+	defer func() { must(fake.Stop()) }()
+	n := node{Client: client.AtSocket(socket), ctx: ctx, crash: func(id string) {
+		fake.Runtime.Change(id, func(c *agenttest.Container) { c.Exit(1) })
+	}}
+	n.growTo(small)
+	few := n.measure()
+	n.growTo(large)
+	compare("Fake runtime", large, few, n.measure())
+}
+
+// churn begins with enough rollouts to fill the history and the events.
+func churn(ctx context.Context) {
+	n := startRealNode(ctx)
+	defer n.kill()
+	fmt.Println("| After rollouts | Memory | Goroutines | Descriptors | Store |\n|---|---|---|---|---|")
+	for rollouts := 1; rollouts <= 300; rollouts++ {
+		n.deploy(workload{name: "web", version: fmt.Sprint("v", 1+rollouts%2), replicas: 3})
+		if rollouts%100 != 0 {
+			continue
+		}
+		time.Sleep(5 * time.Second)
+		memory, response := n.memory(), got(http.Get("http://"+metricsAddress+"/metrics"))
+		metrics, err := io.ReadAll(response.Body)
+		must(errors.Join(err, response.Body.Close()))
+		size := got(os.Stat(filepath.Join(os.Getenv("BERTH_STATE_DIR"), "berth.db"))).Size()
+		fmt.Printf("| %d | %.1f MiB | %.0f | %.0f | %d KiB |\n", rollouts, memory/1024, figure(metrics, "go_goroutines"), figure(metrics, "process_open_fds"), size>>10)
+	}
+	n.clear()
+}
