@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -102,12 +103,15 @@ func TestNoSecretShowsInAStatusOrAnEvent(t *testing.T) {
 		env := ", envFrom: [{secretRef: {name: s}}]"
 		h.apply(coreYAML("Secret", "s", "stringData: {PROGRAM: missing, PLACE: ../hunter2}"),
 			podYAML("command", v1+env+`, command: ["$(PROGRAM)"]`),
+			podYAML("probe", v1+", volumeMounts: [{name: s, mountPath: /s}], readinessProbe: {exec: {command: [ready]}, periodSeconds: 1}",
+				"volumes: [{name: s, secret: {secretName: s}}]"),
 			podYAML("path", v1+env+`, volumeMounts: [{name: e, mountPath: /e, subPathExpr: "$(PLACE)"}]`, "volumes: [{name: e}]"))
-		h.pass(time.Second)
-		h.wantPods("v1 CrashLoopBackOff", "v1 CreateContainerConfigError")
+		h.pass(5 * time.Second)
+		h.wantPods("v1 Running", "v1 CrashLoopBackOff", "v1 CreateContainerConfigError")
 		seen, err := json.Marshal([]any{h.pods(), all[specs.Object](h, specs.Events)})
 		h.must(err)
-		if text := string(seen); strings.Contains(text, "missing") || strings.Contains(text, "hunter2") || !strings.Contains(text, "[secret]") {
+		if text := string(seen); strings.Contains(text, "missing") || strings.Contains(text, "hunter2") || !strings.Contains(text, "[secret]") ||
+			strings.Contains(text, "not ready") || !strings.Contains(text, "withheld") {
 			t.Error(text)
 		}
 	})
@@ -175,4 +179,29 @@ func TestAnImportEndsTheWaitForAPull(t *testing.T) {
 		h.must(err)
 		h.wantPods("v1 Running")
 	})
+}
+
+func TestAChangedConfigMapReachesAnInPlaceCloneSet(t *testing.T) {
+	for name, test := range map[string]struct {
+		inits   string
+		samePod bool
+	}{"at once, though it is backing off": {"[]", true}, "and its init container": {"[{name: init, " + v1 + ", envFrom: [{configMapRef: {name: c}}]}]", false}} {
+		t.Run(name, func(t *testing.T) {
+			onHost(t, func(h *host) {
+				set := strings.Replace(cloneSetInPlace("v1", 1), "InPlaceOnly", "InPlaceIfPossible", 1)
+				set = strings.Replace(set, "app:v1\n", "app:v1\n        envFrom: [{configMapRef: {name: c}}]\n      initContainers: "+test.inits+"\n", 1)
+				h.apply(coreYAML("ConfigMap", "c", "data: {A: one}"), annotated(set, specs.RollOnConfigAnnotation))
+				old := h.pods()[0]
+				if test.samePod {
+					h.touch(old, exit(1))
+					h.touch(old, exit(1))
+				}
+				h.apply(coreYAML("ConfigMap", "c", "data: {A: two}"))
+				h.pass(time.Second)
+				var env []string
+				h.Runtime.Do(func(w *agenttest.World) { env = w.Containers[slices.Collect(maps.Keys(w.Containers))[0]].Config.Env })
+				equal(h, "the same pod, and its variable", []any{h.pods()[0].UID == old.UID, env[1]}, []any{test.samePod, "A=two"})
+			})
+		})
+	}
 }

@@ -274,3 +274,13 @@ func TestPodsStopGracefullyBeforeTheHostGoesDown(t *testing.T) {
 		h.wantPods("v1 Running", "v1 Running")
 	}, stubborn)
 }
+
+func TestAProbeThatCannotBeTriedRestartsNothing(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(podYAML("p", v1+", livenessProbe: {exec: {command: [missing]}}"), podYAML("q", v1+", startupProbe: {httpGet: {port: none}}"))
+		h.pass(10 * time.Minute)
+		equal(h, "starts", h.starts(), 2)
+		h.wantEvent(h.pod("p"), "Unhealthy")
+		h.wantEvent(h.pod("q"), "Unhealthy")
+	})
+}

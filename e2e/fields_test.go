@@ -45,6 +45,7 @@ func TestSecurityAndResources(t *testing.T) {
 				securityContext: {runAsGroup: 7, readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}}`,
 				`securityContext: {runAsUser: 5, fsGroup: 8, supplementalGroups: [9], seccompProfile: {type: RuntimeDefault},
 					sysctls: [{name: net.core.somaxconn, value: "77"}, {name: kernel.shm_rmid_forced, value: "1"}]}`),
+			barePod("volume", "image: 'localhost/demo:volume', securityContext: {readOnlyRootFilesystem: true}, "+httpProbe),
 			barePod("open", served+", securityContext: {privileged: true}", "hostPID: true, hostIPC: true"),
 			barePod("special", served+", securityContext: {seccompProfile: {type: Localhost, localhostProfile: no-readlink.json}}",
 				`runtimeClassName: wrapped, hostname: h, subdomain: s, setHostnameAsFQDN: true, hostAliases: [{ip: 192.0.2.1, hostnames: [a, b]}],
@@ -54,6 +55,9 @@ func TestSecurityAndResources(t *testing.T) {
 		equal(h, "plain", h.processFields("plain", fields...)[:4], []string{"0 0 0 0", "0 0 0 0", "0", "00000000a80425fb"})
 		equal(h, "locked", h.processFields("locked", append(fields, "Seccomp")...), []string{"5 5 5 5", "7 7 7 7", "7 8 9", "0000000000000400", "1", "2"})
 		h.denied("locked", "/touch?/tmp/x", "read-only file system")
+		h.denied("volume", "/touch?/bin/x", "read-only file system")
+		h.ask(h.pod("volume"), "/touch?/tmp/x")
+		h.ask(h.pod("volume"), "/touch?/new/data/x")
 		h.denied("plain", "/open?/dev/d", "operation not permitted")
 		h.denied("special", "/link?/proc/self/exe", "operation not permitted")
 

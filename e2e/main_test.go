@@ -55,6 +55,7 @@ func build() (err error) {
 	}
 	images := map[string]v1.Config{
 		"localhost/demo:broken": {Env: []string{"VERSION=broken", "BROKEN=1"}},
+		"localhost/demo:volume": {Volumes: map[string]struct{}{"/tmp": {}, "/new/data": {}}},
 		"localhost/demo:custom": {Env: []string{"VERSION=custom"}, User: "app", StopSignal: "SIGUSR1", Cmd: []string{"sleep"}},
 	}
 	for _, version := range []string{"v1", "v2", "v3"} {

@@ -62,7 +62,16 @@ func (p *clonePass) mark(pod Pod) {
 
 func (p *clonePass) fitsInPlace(pod Pod) bool {
 	own := p.revision(pod.Labels[kruise.RevisionLabel])
-	return own != nil && specs.DifferOnlyInImages(&specs.TemplateOf(own).Spec, &p.set.Spec.Template.Spec)
+	if own == nil {
+		return false
+	}
+	was, is := specs.TemplateOf(own), &p.set.Spec.Template
+	// An init container would not run again, to read its ConfigMaps and Secrets anew.
+	stale := was.Annotations[specs.ConfigHashAnnotation] != is.Annotations[specs.ConfigHashAnnotation] &&
+		slices.ContainsFunc(is.Spec.InitContainers, func(c corev1.Container) bool {
+			return !specs.IsSidecar(&c) && len(specs.ConfigOfContainer(p.set.Namespace, &is.Spec, &c)) > 0
+		})
+	return !stale && specs.DifferOnlyInImages(&was.Spec, &is.Spec)
 }
 
 // An update in place has three steps. Each is one write to the pod's record, so

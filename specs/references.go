@@ -109,6 +109,13 @@ func configOf(used keySet, spec *corev1.PodSpec) []Key {
 	return used.sorted()
 }
 
+// ConfigOfContainer is ConfigOf for one of a pod's containers, with the volumes that it mounts.
+func ConfigOfContainer(namespace string, spec *corev1.PodSpec, c *corev1.Container) []Key {
+	return ConfigOf(namespace, &corev1.PodSpec{Containers: []corev1.Container{*c}, Volumes: slices.DeleteFunc(slices.Clone(spec.Volumes), func(v corev1.Volume) bool {
+		return !slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name })
+	})})
+}
+
 // ClaimsOf lists the claims among a pod's volumes.
 func ClaimsOf(pod *corev1.Pod) []Key {
 	used := keySet{namespace: pod.Namespace}

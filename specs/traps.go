@@ -37,14 +37,14 @@ func traps(obj Object) (warnings []string) {
 	} else if kind := KindOf(obj); RollsOnConfig(obj) && kind != Deployments && kind != CloneSets {
 		warnings = append(warnings, "the annotation "+RollOnConfigAnnotation+" has no effect: only Deployments and CloneSets roll out")
 	}
-	if remedy := surgeRemedy(obj); remedy != "" {
-		const because = "a rollout starts a new pod beside an old one, "
-		if spec.HostNetwork || len(HostPorts(spec)) > 0 {
-			warnings = append(warnings, because+"which still holds the host's port, so the new one may never get ready; "+remedy)
-		}
-		if slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil && !v.PersistentVolumeClaim.ReadOnly }) {
-			warnings = append(warnings, because+"so both write to the folder of one claim; if they must not, "+remedy)
-		}
+	const because = "a rollout starts a new pod beside an old one, "
+	if remedy := surgeRemedy(obj); remedy != "" && (spec.HostNetwork || len(HostPorts(spec)) > 0) {
+		warnings = append(warnings, because+"which still holds the host's port, so the new one may never get ready; "+remedy)
+	}
+	if remedy := overlapRemedy(obj); remedy != "" && slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && !v.PersistentVolumeClaim.ReadOnly
+	}) {
+		warnings = append(warnings, because+"so both write to the folder of one claim; if they must not, "+remedy)
 	}
 	if w, ok := WorkloadOf(obj); ok && *w.Replicas > 1 && len(HostPorts(spec)) > 0 {
 		warnings = append(warnings, "only one of its pods can have the host's port; put a Service in front of them instead")
@@ -84,6 +84,22 @@ func surgeRemedy(obj Object) string {
 	case *kruise.CloneSet:
 		if _, pace := obj.Rolling(); pace != nil && surges(pace.MaxSurge) {
 			return "use a maxSurge of 0"
+		}
+	}
+	return ""
+}
+
+// overlapRemedy says how to keep a workload's old and new pods from running at once, if they may.
+// A maxSurge of 0 does not do that: a pod that is stopping counts for nothing.
+func overlapRemedy(obj Object) string {
+	switch obj := obj.(type) {
+	case *appsv1.Deployment:
+		if obj.Spec.Strategy.Type == appsv1.RollingUpdateDeploymentStrategyType {
+			return "use the strategy Recreate"
+		}
+	case *kruise.CloneSet:
+		if policy, _ := obj.Rolling(); policy != kruise.InPlaceOnly {
+			return "use the policy InPlaceOnly, or a claim of the mode ReadWriteOncePod"
 		}
 	}
 	return ""

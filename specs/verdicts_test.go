@@ -172,7 +172,7 @@ func TestTheTrapsOfOneHost(t *testing.T) {
 		{"strategy: {rollingUpdate: {maxSurge: 100%}}", claim, "both write to the folder of one claim"},
 		{"", strings.Replace(claim, "c}", "c, readOnly: true}", 1), ""},
 		{noSurge, hostPort, ""},
-		{noSurge, claim, ""},
+		{noSurge, claim, "use the strategy Recreate"},
 		{"strategy: {type: Recreate}", "hostNetwork: true\n      " + claim, ""},
 		{noSurge + "\n  replicas: 2", hostPort, "only one of its pods can have the host's port"},
 	} {

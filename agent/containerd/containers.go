@@ -140,7 +140,7 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 	}
 
 	// The spec comes after the snapshot, in which the image's user is looked up.
-	if record.Spec, err = r.spec(ctx, &record, image, config); err != nil {
+	if record.Spec, err = r.spec(ctx, &record, image, rootfs, config); err != nil {
 		return translate(err)
 	}
 	if _, err := r.client.ContainerService().Update(ctx, record, "spec"); err != nil {

@@ -4,13 +4,19 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"os"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/containerd/v2/pkg/oci"
+	continuity "github.com/containerd/continuity/fs"
 	"github.com/containerd/typeurl/v2"
 	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -23,10 +29,16 @@ import (
 const ociVersion = "1.0.2"
 
 // spec makes a container's OCI spec: containerd's default, changed to what a pod gets under Kubernetes.
-func (r *Runtime) spec(ctx context.Context, record *containers.Container, image client.Image, config pod.Config) (typeurl.Any, error) {
+func (r *Runtime) spec(ctx context.Context, record *containers.Container, image client.Image, rootfs []mount.Mount, config pod.Config) (typeurl.Any, error) {
 	described, err := image.Spec(ctx)
 	if err != nil {
 		return nil, err
+	}
+	var writable []specs.Mount
+	if isSet(config.Security.ReadOnlyRootFilesystem) && len(described.Config.Volumes) > 0 {
+		if writable, err = imageVolumes(ctx, rootfs, slices.Sorted(maps.Keys(described.Config.Volumes))); err != nil {
+			return nil, fmt.Errorf("preparing the image's volumes: %w", err)
+		}
 	}
 	options := slices.Concat(process(described.Config, config), r.isolation(config), mounts(config.Mounts), r.security(described.Config.User, config))
 	spec, err := oci.GenerateSpec(namespaces.WithNamespace(ctx, namespace), r.client, record, options...)
@@ -39,6 +51,7 @@ func (r *Runtime) spec(ctx context.Context, record *containers.Container, image 
 	spec.Version = ociVersion
 	spec.Process.Rlimits = nil                  // the default allows just 1,024 open files
 	spec.Process.OOMScoreAdj = &config.OOMScore // unset, it would inherit containerd's protection
+	spec.Mounts = append(writable, spec.Mounts...)
 	spec.Linux.Sysctl = config.Sysctls
 	r.cgroups.limit(spec.Linux.Resources, config.Resources)
 	return typeurl.MarshalAny(spec)
@@ -83,6 +96,29 @@ func join(kind specs.LinuxNamespaceType, path string) oci.SpecOpts {
 		return oci.WithHostNamespace(kind)
 	}
 	return oci.WithLinuxNamespace(specs.LinuxNamespace{Type: kind, Path: path})
+}
+
+// imageVolumes keeps some folders of a read-only root writable, by binding each onto itself before runc locks the root.
+// Their symlinks are resolved here and within the image: runc would follow them on the host.
+func imageVolumes(ctx context.Context, rootfs []mount.Mount, folders []string) (binds []specs.Mount, err error) {
+	err = mount.WithTempMount(ctx, rootfs, func(root string) error {
+		for _, folder := range folders {
+			resolved, err := continuity.RootPath(root, folder)
+			if err != nil {
+				return err
+			}
+			if _, err := os.Lstat(resolved); err != nil {
+				if err := os.MkdirAll(resolved, 0o755); err != nil {
+					return err
+				}
+			}
+			if within := strings.TrimPrefix(resolved, root); within != "" {
+				binds = append(binds, specs.Mount{Destination: within, Type: "bind", Source: "rootfs" + within, Options: []string{"bind", "rw"}})
+			}
+		}
+		return nil
+	})
+	return binds, err
 }
 
 var propagations = map[corev1.MountPropagationMode]string{corev1.MountPropagationHostToContainer: "rslave", corev1.MountPropagationBidirectional: "rshared"}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -172,6 +173,9 @@ func (s Source) Environment(c *corev1.Container, env *Environment) error {
 	for _, name := range env.names {
 		if strings.ContainsRune(env.values[name], 0) {
 			return fmt.Errorf("the value of the variable %s contains a NUL byte; mount it as a file", name)
+		}
+		if !utf8.ValidString(env.values[name]) { // containerd would change it
+			return fmt.Errorf("the value of the variable %s is not UTF-8; mount it as a file", name)
 		}
 	}
 	return nil

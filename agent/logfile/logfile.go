@@ -15,7 +15,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const chunk = 32 << 10
+const (
+	chunk = 32 << 10
+	// leeway is how many times its limit a log may take while somebody reads it, who may be behind.
+	leeway = 8
+)
 
 // Trim frees the oldest lines of a log that takes more than limit bytes on disk, down to three quarters of that.
 func Trim(path string, limit int64) error {
@@ -28,6 +32,11 @@ func Trim(path string, limit int64) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
+	if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
+		if limit *= leeway; info.Sys().(*syscall.Stat_t).Blocks*512 <= limit || info.Size() <= limit {
+			return nil
+		}
+	}
 	cut, next := info.Size()-limit*3/4, make([]byte, min(chunk, limit/4))
 	n, err := file.ReadAt(next, cut)
 	if err != nil {
@@ -47,6 +56,9 @@ type Reader struct {
 // Open opens a log at its oldest line.
 func Open(path string) (*Reader, error) {
 	file, err := os.Open(path)
+	if err == nil {
+		_ = unix.Flock(int(file.Fd()), unix.LOCK_SH) // for Trim to see; without it there is just no leeway
+	}
 	return &Reader{file: file}, err
 }
 

@@ -92,8 +92,8 @@ func (w *worker) mounts(c *corev1.Container, folders map[string]string, env *inp
 		}
 		projected[m.Source] = specs.Projected(v) != nil
 		all = append(slices.DeleteFunc(all, func(other Mount) bool {
-			// runc would make the mount point for the message in the host's own folder.
-			return other.Target == m.Target || other == message && v.HostPath != nil && isBelow(message, m)
+			// runc could not make the mount point for the message there, or would make it among the host's devices.
+			return other.Target == m.Target || other == message && isBelow(message, m) && v.HostPath != nil && (m.ReadOnly || m.Target == "/dev")
 		}), m)
 	}
 	slices.SortStableFunc(all, func(a, b Mount) int { return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/")) })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"berth/agent/inputs"
 	"berth/agent/probe"
+	"berth/specs"
 )
 
 // maxOutput is how much of a command's output is kept, to say why it failed.
@@ -83,8 +85,8 @@ func (w *worker) check(s *slot, spec *corev1.Probe) probe.Check {
 }
 
 func (w *worker) execCheck(s *slot, command []string) probe.Check {
-	id, env := s.run.id, &inputs.Environment{}
-	_ = w.source().Environment(s.spec, env) // for the secrets that the command may print
+	// A secret cannot be found again in what a command prints: it may be cut, encoded, or no longer in the store.
+	id, discreet := s.run.id, slices.ContainsFunc(specs.ConfigOfContainer(w.pod.Namespace, &w.pod.Spec, s.spec), func(key specs.Key) bool { return key.Kind == specs.Secrets })
 	return func(ctx context.Context) error {
 		var output head
 		code, err := w.runtime.Exec(ctx, id, Process{Command: command, Stdout: &output, Stderr: &output})
@@ -94,11 +96,13 @@ func (w *worker) execCheck(s *slot, command []string) probe.Check {
 		case errors.Is(err, context.DeadlineExceeded):
 			return fmt.Errorf("command %q timed out", strings.Join(command, " "))
 		case err != nil:
-			return err
-		case code != 0:
-			return errors.New(strings.TrimSpace(fmt.Sprintf("exit code %d\n%s", code, env.Redact(output.String()))))
+			return fmt.Errorf("%w: %w", probe.ErrUnfit, err)
+		case code == 0:
+			return nil
+		case discreet:
+			return fmt.Errorf("exit code %d; its output is withheld, because the container has Secrets", code)
 		}
-		return nil
+		return errors.New(strings.TrimSpace(fmt.Sprintf("exit code %d\n%s", code, &output)))
 	}
 }
 

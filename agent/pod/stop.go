@@ -51,7 +51,7 @@ func (w *worker) stop(ctx context.Context, s *slot, grace time.Duration, outOfTu
 			return
 		}
 		r.stop.preStop.abandon()
-		if !w.signal(ctx, s, cmp.Or(r.stopSignal, defaultStopSignal)) {
+		if !w.signal(ctx, s, cmp.Or(r.stopSignal, defaultStopSignal)) && time.Now().Before(deadline) {
 			return
 		}
 		r.stop.signalled = time.Now()

@@ -5,6 +5,9 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"berth/agent/inputs"
+	"berth/specs/kruise"
 )
 
 // stableAfter is how long a container must run for its earlier crashes to be forgotten.
@@ -37,8 +40,8 @@ func (w *worker) restartDue(s *slot) bool {
 	if r == nil {
 		return true
 	}
-	if s.outdated() {
-		s.crashes, r.judged = 0, true
+	if c, seen := w.containers[r.id]; s.outdated() || seen && kruise.IsUpdating(w.pod) && c.Note.Metadata != inputs.MetadataUsed(w.pod, s.spec) {
+		s.crashes, s.restartAt, r.judged = 0, time.Time{}, true
 		return true
 	}
 	if !r.judged {

@@ -13,6 +13,10 @@ import (
 // containerd is away. It says nothing about the container, so it changes nothing.
 var ErrInconclusive = errors.New("the probe could not be run")
 
+// ErrUnfit is wrapped by a check that does not suit its container, as with a command that the image lacks.
+// As under the kubelet it is reported, but changes nothing.
+var ErrUnfit = errors.New("it cannot be tried")
+
 // Check tries a container once. It returns nil if the container passes.
 type Check func(context.Context) error
 
@@ -55,7 +59,7 @@ func (p Prober) Run(ctx context.Context) {
 		switch passed := err == nil; {
 		case ctx.Err() != nil:
 			return
-		case errors.Is(err, ErrInconclusive):
+		case errors.Is(err, ErrInconclusive), errors.Is(err, ErrUnfit):
 		case passed == p.Ready:
 			streak = 0
 		default:
@@ -89,7 +93,9 @@ func (p Prober) AwaitStartup(ctx context.Context) (passed bool) {
 		done()
 	}
 	p.Failed = func(err error) {
-		failed(err)
+		if failed(err); errors.Is(err, ErrUnfit) {
+			return
+		}
 		if left--; left == 0 {
 			done()
 		}
