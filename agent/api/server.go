@@ -28,6 +28,7 @@ import (
 // Runtime is what the API needs of containerd.
 type Runtime interface {
 	images.Runtime
+	Gauges
 	Version(context.Context) (string, error)
 	Image(ctx context.Context, name string) (pod.Image, error)
 	Import(ctx context.Context, archive io.Reader) ([]pod.Image, error)
@@ -85,6 +86,7 @@ func New(parts Parts) http.Handler {
 	maps.Copy(others, map[string]verbs{
 		nodesPath: {"GET": s.getNodes}, nodesPath + "/{name}": {"GET": s.getNodes},
 		ApplyPath: {"POST": s.apply}, VersionPath: {"GET": s.version}, "/": nil,
+		DiffPath: {"POST": s.diff}, UsagePath: {"GET": s.usage}, PullsPath: {"GET": s.listPulls},
 		BackupPath: {"GET": s.backup}, PrunePath: {"POST": s.pruneImages},
 		ImagesPath: {"GET": s.listImages, "DELETE": s.removeImage}, ImportPath: {"POST": s.importImages}, PullPath: {"POST": s.pullImage},
 	})

@@ -37,6 +37,12 @@ func (m *meter) add(done, total int64) {
 	}
 }
 
+func (m *meter) read() (done, total int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.done, max(m.done, m.total)
+}
+
 // stop ends the reports, and returns the bytes received.
 func (m *meter) stop() int64 {
 	m.mu.Lock()

@@ -35,15 +35,15 @@ func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyrin
 		return err
 	}
 	keyring = slices.Concat(keyring, own)
-	leave, err := r.pulling.take(ctx, name)
+	meter := &meter{report: progress, patience: r.options.PullTimeout}
+	leave, err := r.pulling.take(ctx, name, meter)
 	if err != nil {
 		return err
 	}
 	defer leave()
 	return translate(r.withPullLease(ctx, name, func(ctx context.Context) (worthKeeping bool, err error) {
-		ctx, abort := context.WithCancelCause(ctx)
-		defer abort(nil)
-		meter := &meter{report: progress, patience: r.options.PullTimeout, abort: abort}
+		ctx, meter.abort = context.WithCancelCause(ctx)
+		defer meter.abort(nil)
 		for try := range max(len(keyring.For(reference.Domain(named), reference.Path(named))), 1) {
 			resolver := r.resolver(ctx, meter, func(host string) (c registry.Credential) {
 				if fitting := keyring.For(host, reference.Path(named)); len(fitting) > 0 { // the host may be a mirror
@@ -58,6 +58,14 @@ func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyrin
 		}
 		return meter.stop() > 0, err
 	}))
+}
+
+// Pulls implements api.Runtime.
+func (r *Runtime) Pulls(tell func(name string, done, total int64)) {
+	for name, holder := range r.pulling.taken.Range {
+		done, total := holder.(turn).meter.read()
+		tell(name.(string), done, total)
+	}
 }
 
 func (r *Runtime) nodeKeyring() (registry.Keyring, error) {
@@ -108,14 +116,19 @@ func blameRegistry(ctx context.Context, err error) error {
 // turns lets one caller at a time have each name. The zero value is ready for use.
 type turns struct{ taken sync.Map }
 
-func (t *turns) take(ctx context.Context, name string) (leave func(), err error) {
-	for mine := make(chan struct{}); ; {
+type turn struct {
+	meter *meter
+	over  chan struct{}
+}
+
+func (t *turns) take(ctx context.Context, name string, meter *meter) (leave func(), err error) {
+	for mine := (turn{meter, make(chan struct{})}); ; {
 		theirs, taken := t.taken.LoadOrStore(name, mine)
 		if !taken {
-			return func() { t.taken.Delete(name); close(mine) }, nil
+			return func() { t.taken.Delete(name); close(mine.over) }, nil
 		}
 		select {
-		case <-theirs.(chan struct{}):
+		case <-theirs.(turn).over:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

@@ -20,7 +20,7 @@ helm template chart | berth apply --skip-unsupported -f -`,
 		Flags: objectFlags(
 			filenameFlag(), recursiveFlag(), dryRunFlag(), objectOutputFlag(),
 			switchFlag("wait", "wait until the workloads have rolled out"), timeoutFlag(),
-			switchFlag("skip-unsupported", "pass over the kinds that berth does not run"),
+			skipUnsupportedFlag(),
 			maxPodsFlag("with --dry-run=client, check against a node that runs at most `N` pods"),
 		),
 		Action: action(apply),
@@ -28,25 +28,15 @@ helm template chart | berth apply --skip-unsupported -f -`,
 }
 
 func apply(s *session) error {
-	if s.NArg() > 0 || len(s.StringSlice("filename")) == 0 {
-		return usageError(s.Context, "give each file or folder with its own -f, and nothing else")
-	}
 	format, err := parseFormat(s.String("output"))
 	if err != nil {
 		return err
 	}
-	reader := specs.Reader{SkipUnsupported: s.Bool("skip-unsupported")}
-	s.readManifests(&reader)
-	for _, warning := range reader.Warnings {
-		s.warn(warning.String())
+	reader, err := s.manifestsToApply()
+	if err != nil || len(reader.Manifests) == 0 {
+		return err
 	}
-	if len(reader.Manifests) == 0 {
-		if len(reader.Problems)+len(reader.Warnings) == 0 {
-			return errors.New("no objects passed to apply: the input has no manifest (in a folder, .yaml, .yml and .json files are read)")
-		}
-		return reader.Err()
-	}
-	results, err := s.submit(&reader)
+	results, err := s.submit(reader)
 	if err != nil {
 		return err
 	}
@@ -61,9 +51,9 @@ func apply(s *session) error {
 			s.done(specs.Ref(result.Object) + " " + string(result.Outcome))
 		}
 	}
-	progress := s.say
+	progress, screen := s.say, s.screen()
 	if !format.isTable() {
-		progress = s.aside
+		progress, screen = s.aside, nil
 		if err := format.print(s, objects, len(objects) == 1); err != nil {
 			return err
 		}
@@ -74,10 +64,33 @@ func apply(s *session) error {
 	var errs failures
 	for _, obj := range objects {
 		if _, _, runs := specs.PodSpecOf(obj); runs {
-			errs.add(s.awaitRollout(obj, 0, progress))
+			errs.add(s.awaitRollout(obj, 0, progress, screen))
 		}
 	}
 	return errs.err()
+}
+
+// manifestsToApply reads what -f names. As long as there is a manifest, the reader's problems are left for submit.
+func (s *session) manifestsToApply() (*specs.Reader, error) {
+	if s.NArg() > 0 || len(s.StringSlice("filename")) == 0 {
+		return nil, usageError(s.Context, "give each file or folder with its own -f, and nothing else")
+	}
+	reader := &specs.Reader{SkipUnsupported: s.Bool("skip-unsupported")}
+	s.readManifests(reader)
+	for _, warning := range reader.Warnings {
+		s.warn(warning.String())
+	}
+	switch {
+	case len(reader.Manifests) > 0:
+		return reader, nil
+	case len(reader.Problems)+len(reader.Warnings) == 0:
+		return nil, errors.New("no objects passed to " + s.Command.Name + ": the input has no manifest (in a folder, .yaml, .yml and .json files are read)")
+	}
+	return reader, reader.Err()
+}
+
+func skipUnsupportedFlag() cli.Flag {
+	return switchFlag("skip-unsupported", "pass over the kinds that berth does not run")
 }
 
 // submit has the agent apply the manifests, or else says everything that is wrong with them.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -64,7 +65,7 @@ func deleteObjects(s *session) error {
 	errs.add(s.each(s.Args().Slice(), true, func(obj specs.Object) error {
 		key := specs.KeyOf(obj)
 		// One that has gone since it was listed, along with its owner perhaps, is deleted all the same.
-		if err := s.agent.Delete(s.ctx, key, options); err != nil && !apierrors.IsNotFound(err) {
+		if err := s.agent.Delete(s.ctx, key, options); err != nil && !apierrors.IsNotFound(err) && !s.refusedOnlyInDryRun(obj, err, deleted) {
 			return err
 		}
 		deleted = append(deleted, obj)
@@ -88,6 +89,17 @@ func deleteObjects(s *session) error {
 		}
 	}
 	return errs.err()
+}
+
+// refusedOnlyInDryRun reports whether a namespace was refused for claims that a real run would have deleted by now.
+func (s *session) refusedOnlyInDryRun(obj specs.Object, refusal error, deleted []specs.Object) bool {
+	if s.dryRun == "" || !apierrors.IsForbidden(refusal) || specs.KindOf(obj) != specs.Namespaces || obj.GetName() == metav1.NamespaceDefault {
+		return false
+	}
+	claims, err := s.agent.List(s.ctx, client.Query{Kind: specs.Claims, Namespace: obj.GetName()})
+	return err == nil && !slices.ContainsFunc(claims, func(claim specs.Object) bool {
+		return claim.GetDeletionTimestamp() == nil && !slices.ContainsFunc(deleted, func(gone specs.Object) bool { return gone.GetUID() == claim.GetUID() })
+	})
 }
 
 func (s *session) awaitRemoval(obj specs.Object) error {

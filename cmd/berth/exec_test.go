@@ -49,18 +49,23 @@ func TestExecPassesOnTheExitCode(t *testing.T) {
 
 func TestExecFollowsTheTerminalAndRestoresIt(t *testing.T) { execOnATerminal(t, withPod(t)) }
 
-func execOnATerminal(t *testing.T, program func(line string) *exec.Cmd) {
+// openTerminal returns the two ends of a pseudo-terminal, and the descriptor of the first.
+func openTerminal(t *testing.T) (screen, terminal *os.File, fd int) {
 	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
 	must(t, err)
-	defer func() { _ = screen.Close() }()
-	fd := int(screen.Fd())
+	fd = int(screen.Fd())
 	must(t, errors.Join(unix.SetNonblock(fd, true), screen.SetReadDeadline(time.Now().Add(time.Minute)))) // Fd made it block
 	must(t, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
 	must(t, err)
-	terminal, err := os.OpenFile(fmt.Sprintf("/dev/pts/%d", number), os.O_RDWR|syscall.O_NOCTTY, 0)
+	terminal, err = os.OpenFile(fmt.Sprintf("/dev/pts/%d", number), os.O_RDWR|syscall.O_NOCTTY, 0)
 	must(t, err)
-	defer func() { _ = terminal.Close() }()
+	t.Cleanup(func() { _, _ = screen.Close(), terminal.Close() })
+	return screen, terminal, fd
+}
+
+func execOnATerminal(t *testing.T, program func(line string) *exec.Cmd) {
+	screen, terminal, fd := openTerminal(t)
 	echoes := func() bool {
 		mode, err := unix.IoctlGetTermios(fd, unix.TCGETS)
 		must(t, err)

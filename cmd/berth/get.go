@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v2"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"berth/agent/client"
@@ -44,6 +46,9 @@ func get(s *session) error {
 	f, err := parseFormat(s.String("output"))
 	if err != nil {
 		return err
+	}
+	if names, ok := nodesMeant(s.Args().Slice()); ok {
+		return s.getNode(names, f)
 	}
 	t, err := s.targets(s.Args().Slice())
 	if err != nil {
@@ -128,6 +133,9 @@ func (s *session) rows(objects []specs.Object, f format, withHeader, withKind bo
 	}
 	for _, obj := range objects {
 		cells := specs.Row(obj, time.Now())
+		if kind == specs.Services {
+			cells[specs.EndpointsColumn] = s.endpointsCell(obj)
+		}
 		add(obj.GetNamespace(), func(i int) string {
 			if withKind && columns[i].Format == "name" {
 				return specs.Ref(obj)
@@ -136,6 +144,16 @@ func (s *session) rows(objects []specs.Object, f format, withHeader, withKind bo
 		}, labels.FormatLabels(obj.GetLabels()))
 	}
 	return rows
+}
+
+func (s *session) endpointsCell(service specs.Object) string {
+	switch endpoints, err := s.agent.Get(s.ctx, specs.Endpoints.Key(service.GetNamespace(), service.GetName())); {
+	case err == nil:
+		return specs.EndpointsCell(endpoints.(*corev1.Endpoints))
+	case apierrors.IsNotFound(err):
+		return specs.None
+	}
+	return unknown
 }
 
 func (s *session) watch(t targets, f format) error {

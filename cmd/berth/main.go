@@ -40,7 +40,8 @@ func newApp() *cli.App {
 		Writer: os.Stdout, ErrWriter: os.Stderr, Reader: os.Stdin,
 		ExitErrHandler: func(*cli.Context, error) {}, // main prints errors
 		Commands: []*cli.Command{
-			applyCommand(), createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
+			applyCommand(), diffCommand(), statusCommand(), topCommand(), exportCommand(),
+			createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
 			scaleCommand(), setCommand(), labelCommand(), rolloutCommand(),
 			logsCommand(), execCommand(), imageCommand(), backupCommand(), restoreCommand(), kubeconfigCommand(), agentCommand(), versionCommand(),
 		},

@@ -21,10 +21,12 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"berth": main})
 }
 
-// TestScripts runs the commands in testdata as they would be typed. A script has three more of its own:
+// TestScripts runs the commands in testdata as they would be typed. A script has some more of its own:
 //
 //	agent [stop]              start, or stop, an agent on a fake runtime
 //	eventually REGEXP ARG...  run berth until its output matches
+//	exits CODE ARG...         run berth, which must exit with CODE
+//	happen WHAT ARG...        make something happen on the node; see happen
 //	keypair NAME              write a certificate and its key to NAME.crt and NAME.key
 func TestScripts(t *testing.T) { testscript.Run(t, scriptsIn(t, "testdata")) }
 
@@ -44,10 +46,13 @@ func scriptsIn(t *testing.T, folder string) testscript.Params {
 				}
 			})
 			env.Setenv("BERTH_SOCKET", filepath.Join(folder, "socket"))
+			env.Setenv("BERTH_STATE_DIR", folder)
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			return os.CopyFS(env.WorkDir, os.DirFS("testdata/manifests"))
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"agent": controlAgent, "eventually": eventually, "keypair": keypair},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"agent": controlAgent, "eventually": eventually, "exits": exits, "happen": happen, "keypair": keypair,
+		},
 	}
 }
 

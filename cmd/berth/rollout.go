@@ -9,7 +9,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"berth/agent/client"
 	"berth/rollout"
@@ -65,11 +64,16 @@ func editor(outcome string, change func(specs.Object) (specs.Object, error)) fun
 
 func rolloutStatus(s *session, obj specs.Object) error {
 	if s.Bool("watch") {
-		return s.awaitRollout(obj, s.Int64("revision"), s.say)
+		return s.awaitRollout(obj, s.Int64("revision"), s.say, s.screen())
 	}
-	message, _, err := s.progress(obj, s.Int64("revision"))
+	message, done, err := s.progress(obj, s.Int64("revision"))
 	if err == nil {
 		s.say(message)
+	}
+	if !done {
+		w := &waiter{session: s, obj: obj}
+		w.look(s.ctx)
+		w.explain(err != nil)
 	}
 	return err
 }
@@ -86,30 +90,6 @@ func (s *session) progress(obj specs.Object, revision int64) (message string, do
 		}
 	}
 	return rollout.Progress(obj, revision)
-}
-
-// awaitRollout tells each step of an object's progress until it is done or has failed.
-func (s *session) awaitRollout(obj specs.Object, revision int64, tell func(string)) error {
-	var last string
-	for changes, err := range s.agent.Follow(s.ctx, client.Named(specs.KeyOf(obj))) {
-		if err != nil {
-			return err
-		}
-		if len(changes) == 0 || changes[0].Type == watch.Deleted {
-			break
-		}
-		message, done, err := s.progress(changes[0].Object, revision)
-		if err != nil {
-			return err
-		}
-		if message != last {
-			tell(message)
-		}
-		if last = message; done {
-			return nil
-		}
-	}
-	return fmt.Errorf("%s has been deleted", specs.Ref(obj))
 }
 
 func (s *session) history(obj specs.Object) ([]rollout.Release, error) {

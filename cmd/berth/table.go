@@ -10,7 +10,16 @@ import (
 // table prints rows in columns. It remembers its widths, so that the rows of a watch stay in line.
 type table struct{ widths []int }
 
+// unknown is in a cell that could not be filled.
+const unknown = "<unknown>"
+
 func (t *table) print(s *session, rows [][]string) {
+	for _, text := range t.layOut(rows) {
+		s.print(text + "\n")
+	}
+}
+
+func (t *table) layOut(rows [][]string) (lines []string) {
 	const gap, narrowest = 3, 3
 	for _, row := range rows {
 		for i := range row {
@@ -26,6 +35,7 @@ func (t *table) print(s *session, rows [][]string) {
 		for i, cell := range row {
 			line.WriteString(cell + strings.Repeat(" ", t.widths[i]+gap-utf8.RuneCountInString(cell)))
 		}
-		s.print(strings.TrimRight(line.String(), " ") + "\n")
+		lines = append(lines, strings.TrimRight(line.String(), " "))
 	}
+	return lines
 }

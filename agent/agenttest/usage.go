@@ -1,0 +1,22 @@
+package agenttest
+
+import (
+	"time"
+
+	"berth/agent/pod"
+)
+
+// Usage implements api.Runtime. A running container takes a quarter of a core and 10 MiB.
+func (r *Runtime) Usage(id string) (cpu time.Duration, memory int64, err error) {
+	r.Do(func(w *World) {
+		if c, ok := w.Containers[id]; ok && c.State == pod.Running && c.Note.Started != nil {
+			cpu, memory = time.Since(*c.Note.Started)/4, 10<<20
+		} else {
+			err = pod.ErrNotFound
+		}
+	})
+	return cpu, memory, err
+}
+
+// Pulls implements api.Runtime. The fake registry sends no bytes, so there is nothing to tell.
+func (r *Runtime) Pulls(func(name string, done, total int64)) {}

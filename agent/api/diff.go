@@ -1,0 +1,71 @@
+package api
+
+import (
+	"bytes"
+	"net/http"
+	"slices"
+
+	"berth/specs"
+	"berth/store"
+)
+
+// DiffPath takes a file of manifests, and answers with a Difference for each object that applying it would change.
+const DiffPath = "/berth/v1/diff"
+
+// Difference is an object before and after an apply. One that would be created has no Before.
+type Difference[T any] struct {
+	Before T `json:"before,omitempty"`
+	After  T `json:"after"`
+}
+
+func (s *server) diff(c call) error {
+	data, err := c.body(2 * specs.MaxApplyBytes) // the reader has the exact limit
+	if err != nil {
+		return err
+	}
+	var reader specs.Reader
+	reader.Read("request", bytes.NewReader(data))
+	differences := []Difference[specs.Object]{}
+	err = s.Store.Rehearse(func(tx *store.Tx) error {
+		keys, before := concerned(tx, reader.Manifests)
+		problems := reader.Problems
+		for _, manifest := range reader.Manifests {
+			_, more := s.Apply(tx, manifest)
+			problems = append(problems, more...)
+		}
+		for _, key := range keys {
+			if after, ok := tx.Get(key); ok && (before[key] == nil || !specs.Equal(before[key], after.Object)) {
+				d := Difference[specs.Object]{After: specs.AsApplied(after.Object)}
+				if before[key] != nil {
+					d.Before = specs.Convert(before[key], specs.VersionOf(d.After))
+				}
+				differences = append(differences, d)
+			}
+		}
+		return refusal(problems)
+	})
+	if err == nil {
+		send(c, http.StatusOK, differences)
+	}
+	return err
+}
+
+// concerned returns what an apply may change: the objects that it names, and then the workloads that follow their config.
+func concerned(tx *store.Tx, manifests []specs.Manifest) (keys []specs.Key, stored map[specs.Key]specs.Object) {
+	stored = map[specs.Key]specs.Object{}
+	add := func(key specs.Key) {
+		if _, known := stored[key]; !known {
+			record, _ := tx.Get(key)
+			keys, stored[key] = append(keys, key), record.Object
+		}
+	}
+	for _, manifest := range manifests {
+		add(specs.KeyOf(manifest.Object))
+	}
+	for _, record := range slices.Concat(tx.List(specs.Deployments, ""), tx.List(specs.CloneSets, "")) {
+		if specs.RollsOnConfig(record.Object) {
+			add(specs.KeyOf(record.Object))
+		}
+	}
+	return keys, stored
+}

@@ -1,0 +1,85 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/pod"
+	"berth/specs"
+)
+
+// The paths of what is measured for each request, and never stored.
+const (
+	UsagePath = "/berth/v1/usage"
+	PullsPath = ImagesPath + "/pulls"
+)
+
+// Gauges is what the API needs of containerd to measure the node.
+type Gauges interface {
+	// Usage returns the processor time that a container has had, and its working set in bytes.
+	Usage(id string) (cpu time.Duration, memory int64, err error)
+	// Pulls tells of each pull that is under way.
+	Pulls(tell func(name string, done, total int64))
+}
+
+// Usage is what the node's containers take. Two of them give a rate.
+type Usage struct {
+	// Elapsed is the node's time, which never jumps.
+	Elapsed time.Duration `json:"elapsed"`
+	// Disk is the share that is in use of the disk with the images. It is absent while containerd is away.
+	Disk       float64          `json:"disk,omitempty"`
+	Containers []ContainerUsage `json:"containers"`
+}
+
+// ContainerUsage is what one run of a container takes, or why that is not known.
+type ContainerUsage struct {
+	Namespace string        `json:"namespace"`
+	Pod       string        `json:"pod"`
+	Name      string        `json:"name"`
+	ID        string        `json:"id"`
+	CPU       time.Duration `json:"cpu"`
+	Memory    int64         `json:"memory"`
+	Error     string        `json:"error,omitempty"`
+}
+
+// Pull is a pull that is under way. Its total grows as layers are announced.
+type Pull struct {
+	Name  string `json:"name"`
+	Done  int64  `json:"done"`
+	Total int64  `json:"total"`
+}
+
+func (s *server) usage(c call) error {
+	usage := Usage{Containers: []ContainerUsage{}}
+	usage.Disk, _ = s.Runtime.DiskUse(c.Context()) // the Node says why containerd does not answer
+	records, _ := s.Store.List(specs.Pods, "")
+	usage.Elapsed = s.Store.Now().Elapsed
+	for _, record := range records {
+		p := record.Object.(*corev1.Pod)
+		for _, status := range specs.AllStatuses(p) {
+			if status.State.Running == nil {
+				continue
+			}
+			one := ContainerUsage{Namespace: p.Namespace, Pod: p.Name, Name: status.Name, ID: pod.IDOf(status.ContainerID)}
+			var err error
+			if one.CPU, one.Memory, err = s.Runtime.Usage(one.ID); err != nil {
+				one.Error = err.Error()
+			}
+			usage.Containers = append(usage.Containers, one)
+		}
+	}
+	send(c, http.StatusOK, usage)
+	return nil
+}
+
+func (s *server) listPulls(c call) error {
+	pulls := []Pull{}
+	s.Runtime.Pulls(func(name string, done, total int64) { pulls = append(pulls, Pull{name, done, total}) })
+	slices.SortFunc(pulls, func(a, b Pull) int { return cmp.Compare(a.Name, b.Name) })
+	send(c, http.StatusOK, pulls)
+	return nil
+}

@@ -1,0 +1,50 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth/agent/api"
+	"berth/specs"
+)
+
+// Diff returns what applying some manifests would change, which may be more than the objects that they name.
+func (c *Client) Diff(ctx context.Context, manifests []specs.Manifest) (differences []api.Difference[specs.Object], err error) {
+	file := api.List[json.RawMessage]{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}}
+	for _, manifest := range manifests {
+		file.Items = append(file.Items, manifest.JSON)
+	}
+	r, err := withJSON(request{method: http.MethodPost, path: api.DiffPath}, file)
+	if err != nil {
+		return nil, err
+	}
+	answer, err := fetch(ctx, c, r, []api.Difference[json.RawMessage]{})
+	for _, raw := range answer {
+		before, beforeErr := decode(raw.Before)
+		after, afterErr := decode(raw.After)
+		differences, err = append(differences, api.Difference[specs.Object]{Before: before, After: after}), errors.Join(err, beforeErr, afterErr)
+	}
+	return differences, err
+}
+
+// decode reads an object of any kind, or nothing.
+func decode(data json.RawMessage) (specs.Object, error) {
+	if data == nil {
+		return nil, nil
+	}
+	var head metav1.TypeMeta
+	if err := json.Unmarshal(data, &head); err != nil {
+		return nil, err
+	}
+	kind, ok := specs.KindFor(head.APIVersion, head.Kind)
+	if !ok {
+		return nil, fmt.Errorf("the agent has sent a %s, which this client does not know", head.Kind)
+	}
+	obj := kind.New()
+	return obj, json.Unmarshal(data, obj)
+}

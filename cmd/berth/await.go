@@ -1,0 +1,198 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"berth/agent/client"
+	"berth/rollout"
+	"berth/specs"
+)
+
+const (
+	// A workload is watched, so that no step is missed. Its pods are looked at this often.
+	drawPeriod, pipedPeriod = 200 * time.Millisecond, time.Second
+	// slowStart is how long a pod may be unready for no grave reason before that is worth telling.
+	slowStart = 30 * time.Second
+	// lookPatience keeps an agent that does not answer from holding up the verdict.
+	lookPatience = 3 * time.Second
+)
+
+// waiter follows one object's rollout.
+type waiter struct {
+	*session
+	screen *screen
+	obj    specs.Object
+	scene  scene
+
+	// ailment is the worst thing that was wrong at the last look, and since is when it was first seen.
+	ailment *ailment
+	since   time.Time
+	told    []string
+}
+
+// news is one step of client.Follow.
+type news struct {
+	changes []client.Change
+	err     error
+}
+
+// awaitRollout shows an object's progress until it is done or has failed: on the screen, or else by telling each step.
+func (s *session) awaitRollout(obj specs.Object, revision int64, tell func(string), screen *screen) error {
+	var following sync.WaitGroup
+	defer following.Wait()
+	ctx, stop := context.WithCancel(s.ctx)
+	defer stop()
+	feed := make(chan news)
+	following.Go(func() {
+		for changes, err := range s.agent.Follow(ctx, client.Named(specs.KeyOf(obj))) {
+			select {
+			case feed <- news{changes, err}:
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+
+	w := &waiter{session: s, screen: screen, obj: obj}
+	var message string
+	var due <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return w.giveUp(context.Cause(ctx))
+		case <-due:
+			due = w.refresh(message)
+		case n := <-feed:
+			if n.err != nil {
+				return w.giveUp(n.err)
+			}
+			if len(n.changes) == 0 || n.changes[0].Type == watch.Deleted {
+				return fmt.Errorf("%s has been deleted", specs.Ref(obj))
+			}
+			w.obj = n.changes[0].Object
+			next, done, err := s.progress(w.obj, revision)
+			if err != nil {
+				return w.giveUp(err)
+			}
+			if done && screen != nil {
+				w.look(ctx)
+				w.draw("")
+			}
+			if next != message && (done || screen == nil) {
+				tell(next)
+			}
+			if message = next; done {
+				return nil
+			}
+			if due == nil {
+				due = w.refresh(message)
+			}
+		}
+	}
+}
+
+// refresh looks, tells what is new, and says when to do so again. With many pods that is seldom enough to leave the agent in peace.
+func (w *waiter) refresh(message string) <-chan time.Time {
+	began, period := time.Now(), pipedPeriod
+	if w.screen != nil {
+		period = drawPeriod
+	}
+	w.look(w.ctx)
+	w.explain(false)
+	w.draw(message)
+	return time.After(max(period, 10*time.Since(began)))
+}
+
+func (w *waiter) giveUp(err error) error {
+	w.look(context.WithoutCancel(w.ctx)) // --timeout may have ended it
+	w.explain(true)
+	w.draw("")
+	return err
+}
+
+// look brings the scene and the ailment up to date. If the agent is away they stay as they were: the watch decides when to give up.
+func (w *waiter) look(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lookPatience)
+	defer cancel()
+	seen, err := w.sceneOf(ctx, w.obj)
+	if err != nil {
+		return
+	}
+	// After a rollback the pods at fault are going, so the last sight of them is the best there is.
+	if w.scene = seen; conditionOf(w.obj, rollout.RolledBack) != nil || seen.outdated {
+		return
+	}
+	found := w.diagnose(ctx, w.obj, seen.current)
+	if found != nil && (w.ailment == nil || found.identity() != w.ailment.identity()) {
+		w.since = time.Now()
+	}
+	w.ailment = found
+}
+
+// explain tells the ailment, once, if it is grave or has lasted, or if this is the last chance.
+func (w *waiter) explain(last bool) {
+	a := w.ailment
+	if a == nil || slices.Contains(w.told, a.identity()) || !last && !a.grave && time.Since(w.since) < slowStart {
+		return
+	}
+	w.told = append(w.told, a.identity())
+	w.screen.draw(nil)
+	for _, line := range a.report() {
+		w.aside(line)
+	}
+	if command := w.undoCommand(); command != "" {
+		w.aside("  To go back: " + command)
+	}
+}
+
+// undoCommand leads to the latest earlier revision that has a ready pod, or else to the previous one. It is empty if no undo would help.
+func (w *waiter) undoCommand() string {
+	history := w.scene.history
+	if len(history) < 2 || conditionOf(w.obj, rollout.RolledBack) != nil || conditionOf(w.obj, rollout.HeldReason) != nil {
+		return ""
+	}
+	previous := history[len(history)-2]
+	target := previous
+	for _, release := range history[:len(history)-1] {
+		if slices.ContainsFunc(w.scene.pods[release.Name], specs.IsReady) {
+			target = release
+		}
+	}
+	if _, err := rollout.Undo(w.obj, target); err != nil {
+		return ""
+	}
+	command := "berth rollout undo " + shortRef(w.obj) + namespaceOption(w.obj)
+	if target.Revision != previous.Revision {
+		command += fmt.Sprint(" --to-revision=", target.Revision)
+	}
+	return command
+}
+
+func shortRef(obj specs.Object) string { return specs.KindOf(obj).Singular() + "/" + obj.GetName() }
+
+// namespaceOption is what a suggested command needs to find an object.
+func namespaceOption(obj specs.Object) string {
+	if cmp.Or(obj.GetNamespace(), corev1.NamespaceDefault) == corev1.NamespaceDefault {
+		return ""
+	}
+	return " -n " + obj.GetNamespace()
+}
+
+// conditionOf returns a Deployment's condition of a type, or nil.
+func conditionOf(obj specs.Object, kind appsv1.DeploymentConditionType) *appsv1.DeploymentCondition {
+	if d, ok := obj.(*appsv1.Deployment); ok {
+		if i := slices.IndexFunc(d.Status.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Type == kind }); i >= 0 {
+			return &d.Status.Conditions[i]
+		}
+	}
+	return nil
+}
