@@ -32,7 +32,7 @@ func withoutStatus(obj specs.Object) (json.RawMessage, error) {
 }
 
 // telling are the fields that a reader would miss, even when they have their default.
-var telling = []string{"replicas", "selector", "targetPort", "emptyDir"}
+var telling = []string{"replicas", "selector", "clusterIP", "targetPort", "emptyDir"}
 
 // withoutDefaults drops from an object's manifest each field of the spec that defaulting would bring back as it is.
 func withoutDefaults(doc json.RawMessage, kind *specs.Kind) json.RawMessage {

@@ -154,7 +154,7 @@ func (v *survey) workloadRows() [][]string {
 		}
 		spec, _, _ := specs.PodSpecOf(obj)
 		ready := fmt.Sprintf("%d/%d", countPods(pods)[0], wanted) + activity(obj)
-		rows = append(rows, []string{obj.GetNamespace(), shortRef(obj), ready, fmt.Sprint(restarts), mebibytes(memory), shortImages(spec)})
+		rows = append(rows, []string{obj.GetNamespace(), specs.KindOf(obj).ShortName + "/" + obj.GetName(), ready, fmt.Sprint(restarts), mebibytes(memory), shortImages(spec)})
 	}
 	return rows
 }
