@@ -53,6 +53,11 @@ func New(parts Parts) (*Agent, error) {
 		parts.Log.Error("the store was lost; no container is stopped", zap.String("cause", mishap))
 		node.Warn(nil, "StoreLost", mishap)
 	}
+	for _, record := range node.Pods() { // those that had host ports keep them, whichever Service waits for one
+		if p := record.Object.(*corev1.Pod); p.Status.PodIP != "" && !specs.IsTerminal(p) {
+			_ = router.Reserve(p) // its worker will be refused too, and say so
+		}
+	}
 	tellRouter(parts.Store, router)
 	return &Agent{pods: pods, router: router, loop: newLoop(parts, node, pods, router), rebuilding: rebuilding}, nil
 }
@@ -107,6 +112,14 @@ func (a *Agent) StopPods(ctx context.Context) error { return a.pods.Halt(ctx) }
 
 // ImagesChanged tells the pods that wait for an image to look again.
 func (a *Agent) ImagesChanged() { a.pods.ImagesChanged() }
+
+// HostReaddressed tells those who go by the host's address that it has changed.
+func (a *Agent) HostReaddressed() {
+	a.router.Readdress()
+	for _, record := range a.loop.node.Pods() {
+		a.pods.Poke(record.Object.GetUID())
+	}
+}
 
 // Obstacles says which of the host's ports a Service would not get, beside some others.
 func (a *Agent) Obstacles(s *corev1.Service, others []specs.Record) []string {

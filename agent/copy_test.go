@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"berth/agent/agenttest"
 	"berth/rollout"
 	"berth/specs"
 	"berth/store"
@@ -108,4 +109,19 @@ func TestAfterALostStoreAnotherRevisionRollsTheOldPodsOver(t *testing.T) {
 		h.pass(time.Minute)
 		h.wantPods("v2 Running", "v2 Running")
 	}, stubborn)
+}
+
+func TestACopyFromBeforeThePodsWereReadyLosesNoTraffic(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(deploymentYAML("web", "v1", 2, "      readinessProbe: {exec: {command: [ready]}, periodSeconds: 1, successThreshold: 3}"))
+		earlier := h.snapshot()
+		h.apply(serviceYAML("web", port80))
+		h.setReady(true, h.pods()...)
+		h.pass(5 * time.Second)
+		address := h.service("web").Spec.ClusterIP
+		h.watchOrder(address, 2)
+		h.Runtime.Do(func(w *agenttest.World) { w.Checkpoint = func() {} })
+		h.fallBackTo(earlier)
+		h.wantTargets(address, 80, h.pods()...)
+	})
 }

@@ -99,7 +99,6 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 	var changed []store.Change
 	var version uint64
 	err := l.Store.Update(func(tx *store.Tx) error {
-		tx.UseReserve() // a deletion is carried on here
 		changed = l.catchUp(tx)
 		for _, report := range mail.reports {
 			l.record(tx, report)
@@ -108,6 +107,9 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 			recordService(tx, report)
 		}
 		recordEvents(tx, append(mail.events, l.settle(tx)...))
+		if slices.ContainsFunc(tx.Changes(), carriesDeletion) {
+			tx.UseReserve()
+		}
 		changed, version = append(changed, tx.Changes()...), tx.Version()
 		return nil
 	})
@@ -128,6 +130,10 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 		close(passed)
 	}
 	return true
+}
+
+func carriesDeletion(change store.Change) bool {
+	return !change.Key.Kind.Diagnostic && (change.After == nil || change.After.GetDeletionTimestamp() != nil)
 }
 
 // announce tells those who act of changes that have been committed.

@@ -15,6 +15,7 @@ import (
 // holdWorkloads keeps the rules off a store that is an earlier state of the node, until Accounted.
 func holdWorkloads(objects *store.Store) error {
 	return objects.Update(func(tx *store.Tx) error {
+		tx.UseReserve()
 		rollout.Perform(tx, rollout.HoldAll(tx))
 		return nil
 	})
@@ -58,7 +59,8 @@ func (n *node) Accounted(exists func(types.UID) bool) error {
 		return nil
 	}
 	return n.Update(func(tx *store.Tx) error {
-		steps := rollout.Verify(tx, exists, origin == store.FromCopy)
+		tx.UseReserve()
+		steps := rollout.Verify(tx, exists, origin == store.FromCopy, tx.Now)
 		rollout.Perform(tx, steps)
 		for _, step := range steps {
 			if step.Event.Reason != "" {

@@ -44,9 +44,9 @@ func (l *loop) keepServices(ctx context.Context) {
 	}
 }
 
-// recoverServices puts the copy into a store that is new, and reports whether there was anything in it.
+// recoverServices puts the copy into a store that is new or has fallen back, and reports whether there was anything in it.
 func recoverServices(objects *store.Store, path string) (recovered bool, err error) {
-	if !objects.IsNew() {
+	if !objects.IsNew() && objects.Setting(store.OriginSetting) != store.FromCopy {
 		return false, nil
 	}
 	var services []*corev1.Service
@@ -57,7 +57,13 @@ func recoverServices(objects *store.Store, path string) (recovered bool, err err
 		return false, err
 	}
 	return len(services) > 0, objects.Update(func(tx *store.Tx) error {
+		tx.UseReserve()
 		for _, s := range services {
+			if record, known := tx.Get(specs.KeyOf(s)); known {
+				record.Object = s
+				tx.Put(record)
+				continue
+			}
 			rollout.Perform(tx, rollout.EnsureNamespace(tx, s.Namespace))
 			tx.Create(specs.Record{Object: s})
 			recordEvents(tx, []event{{s, corev1.EventTypeWarning, "Recovered", "The store had no record of this Service; it was kept as it was in force", ""}})

@@ -238,6 +238,12 @@ func TestAHostPortIsForOnePodAtATime(t *testing.T) {
 		h.delete(h.pod("p"))
 		h.pass(time.Second)
 		h.wantTargets("", 81, h.pod("q"))
+
+		h.apply(serviceYAML("web", "type: LoadBalancer", "ports: [{port: 81}]"))
+		h.stop()
+		h.Reboot()
+		h.start()
+		h.wantTargets("", 81, h.pod("q"))
 	})
 }
 

@@ -276,3 +276,64 @@ func TestOnlyUnneededImagesAreCollectedAndOnlyWhenTheDiskFills(t *testing.T) {
 		}
 	})
 }
+
+func TestAReleaseThatKeepsCrashingIsRolledBackAtTheDefaultDeadline(t *testing.T) {
+	onHost(t, func(h *host) {
+		for _, version := range []string{"v1", "v2"} {
+			h.pass(time.Minute)
+			h.apply(annotated(deploymentYAML("web", version, 1, recreate, "minReadySeconds: 10"), specs.AutoRollbackAnnotation))
+		}
+		for range 310 {
+			if h.pass(2 * time.Second); versionOf(h.pods()[0].Spec) == "v2" {
+				h.touch(h.pods()[0], exit(1))
+			}
+		}
+		h.wantPods("v1 Running")
+	})
+}
+
+func TestTheAgentsAbsenceRollsNothingBack(t *testing.T) {
+	onHost(t, func(h *host) {
+		for _, version := range []string{"v1", "v2"} {
+			h.apply(annotated(deploymentYAML("web", version, 1, probed, recreate, deadline), specs.AutoRollbackAnnotation))
+		}
+		id := h.running()[0]
+		h.stop()
+		h.Runtime.Change(id, turnReady)
+		h.pass(time.Hour)
+		h.start()
+		h.pass(time.Minute)
+		h.wantPods("v2 Running")
+	}, onlyV1GetsReady)
+}
+
+func TestTheReleaseAfterARollbackInheritsNothing(t *testing.T) {
+	onHost(t, func(h *host) {
+		for _, release := range [][2]string{{"v1", "      env: [{name: DEBUG, value: x}]"}, {"v2", ""}, {"v3", ""}} {
+			h.pass(time.Minute)
+			h.apply(annotated(deploymentYAML("web", release[0], 1, probed, release[1], deadline), specs.AutoRollbackAnnotation))
+		}
+		h.wantEvent(h.deployment("web"), "RolledBack")
+		equal(h, "variables", h.deployment("web").Spec.Template.Spec.Containers[0].Env, nil)
+	}, onlyV1GetsReady)
+}
+
+func TestABrokenFileDoesNotGiveWayToAnEarlierOne(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.file("10-base.yaml", deploymentYAML("web", "v1", 1))
+		h.file("20-site.yaml", deploymentYAML("web", "v2", 1))
+		h.file("20-site.yaml", "[")
+		h.wantPods("v2 Running")
+	}, withFolder)
+}
+
+func TestTheFolderReleasesAHold(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.file("web.yaml", deploymentYAML("web", "v1", 1))
+		earlier := h.snapshot()
+		h.must(h.api.Scale(h.t.Context(), key(specs.Deployments, "web"), 3))
+		h.fallBackTo(earlier)
+		h.wantProgress("successfully rolled out")
+		h.wantPods("v1 Running")
+	}, withFolder)
+}

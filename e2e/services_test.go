@@ -82,3 +82,20 @@ func TestServicesByNameAndByPort(t *testing.T) {
 		}
 	})
 }
+
+func TestPodsFollowTheHostsNetwork(t *testing.T) {
+	onBareHost(t, func(h *host) {
+		resolver := h.write("resolv.conf", "")
+		h.run("mount", "--bind", resolver, "/etc/resolv.conf")
+		h.startContainerd()
+		h.startAgent()
+		h.importImages()
+		h.deploy(barePod("own", served), barePod("shared", served, "hostNetwork: true"), service("web", "type: LoadBalancer, ports: [{port: 80}]"))
+
+		h.write("resolv.conf", "nameserver 192.0.2.53\n")
+		h.run("sh", "-ec", "ip link add up0 type veth peer up1; ip link set up0 up; ip link set up1 up; ip addr add 192.0.2.7/24 dev up0; ip route add default dev up0")
+		eventually(h, "resolv.conf", func() string { return h.ask(h.pod("own"), "/read?/etc/resolv.conf") }, "nameserver 192.0.2.53\n")
+		eventually(h, "the pod's address", func() string { return h.pod("shared").Status.PodIP }, "192.0.2.7")
+		eventually(h, "the LoadBalancer's", func() bool { return strings.Contains(h.berth("get", "services"), "192.0.2.7") }, true)
+	})
+}

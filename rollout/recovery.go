@@ -51,7 +51,7 @@ func HoldAll(view View) (steps []Step) {
 // Verify squares the held workloads with the pods that exist, and releases them. If cautious, it
 // keeps holding those whose pods show that they have changed since: they have another revision, or are too many.
 // Each step that keeps a hold has an event for its own object.
-func Verify(view View, exists func(pod types.UID) bool, cautious bool) (steps []Step) {
+func Verify(view View, exists func(pod types.UID) bool, cautious bool, now specs.Now) (steps []Step) {
 	for _, record := range topWorkloads(view) {
 		if !record.Held {
 			continue
@@ -78,6 +78,7 @@ func Verify(view View, exists func(pod types.UID) bool, cautious bool) (steps []
 			}
 		}
 		behind := len(found) > 0 && count > int(*w.Replicas) || slices.ContainsFunc(found, func(pod Pod) bool { return !isOfPresentRevision(pod, record.Object) })
+		record.Progressed = now.Elapsed // the pods may have long been ready
 		step := held(record, behind && cautious)
 		if step.Record.Held {
 			step.Event = Event{Warning: true, Reason: HeldReason, Message: heldMessage}

@@ -89,7 +89,7 @@ func (p *deploymentPass) judgeProgress() (event Event) {
 	if p.newSet != nil {
 		subject = fmt.Sprintf("ReplicaSet %q", p.newSet.Name)
 	}
-	deadline := seconds(*p.d.Spec.ProgressDeadlineSeconds)
+	gained := p.gainedPods()
 	switch is, was := p.d.Status, p.found; {
 	case !p.hasDeadline():
 		p.removeCondition(appsv1.DeploymentProgressing)
@@ -97,15 +97,14 @@ func (p *deploymentPass) judgeProgress() (event Event) {
 		// Scaling or losing pods after a finished rollout starts no deadline.
 	case p.isComplete(is):
 		p.setProgress(progressComplete, subject+" has successfully progressed.")
-	case stale(is) < stale(was) || is.UpdatedReplicas > was.UpdatedReplicas ||
-		is.ReadyReplicas > was.ReadyReplicas || is.AvailableReplicas > was.AvailableReplicas:
+	case stale(is) < stale(was) || is.UpdatedReplicas > was.UpdatedReplicas || gained:
 		p.setProgress(progressUpdated, subject+" is progressing.")
-	case p.deadlineRuns() && p.marks.Progressed+deadline < p.now.Elapsed:
+	case p.deadlineRuns() && p.deadline() < p.now.Elapsed:
 		event = Event{Warning: true, Reason: progressTimedOut.reason, Message: subject + " has timed out progressing."}
 		p.setProgress(progressTimedOut, event.Message)
 	}
 	if p.deadlineRuns() {
-		p.recheckAt(p.marks.Progressed + deadline + 1)
+		p.recheckAt(p.deadline() + 1)
 	}
 	p.copyReplicaFailure()
 	return event

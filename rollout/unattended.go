@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -25,13 +26,44 @@ var (
 	pullDone   = verdict{corev1.ConditionTrue, "Pulled"}
 )
 
+// firstLook is how long an agent that has just started gives the probes before it rolls anything back.
+const firstLook = time.Minute
+
+func (p *deploymentPass) rollsBack() bool {
+	return p.d.Annotations[specs.AutoRollbackAnnotation] == "true"
+}
+
+// deadline is the elapsed time after which the rollout has failed, unless it progresses.
+func (p *deploymentPass) deadline() time.Duration {
+	allowed := seconds(*p.d.Spec.ProgressDeadlineSeconds)
+	if p.rollsBack() {
+		return max(p.marks.Progressed+allowed, p.now.Awake+min(allowed, firstLook))
+	}
+	return p.marks.Progressed + allowed
+}
+
+// gainedPods reports whether more pods are ready or available than before. To Kubernetes that is each time
+// a crashing pod comes up again, which is more often than the default deadline. A rollback needs a new best.
+func (p *deploymentPass) gainedPods() bool {
+	is, was := p.d.Status, p.found
+	if !p.rollsBack() || p.newSet == nil {
+		return is.ReadyReplicas > was.ReadyReplicas || is.AvailableReplicas > was.AvailableReplicas
+	}
+	if p.marks.PeakOf != Revision(p.newSet) {
+		p.marks.Peak, p.marks.PeakOf = 0, Revision(p.newSet)
+	}
+	peak := p.marks.Peak
+	p.marks.Peak = max(peak, p.newSet.Status.ReadyReplicas+p.newSet.Status.AvailableReplicas)
+	return p.marks.Peak > peak
+}
+
 // noteCompletion remembers the revision to go back to. One with no replicas has proved nothing.
 func (p *deploymentPass) noteCompletion() {
 	switch {
 	case p.newSet == nil || p.replicas == 0:
 	case p.isComplete(p.d.Status):
 		p.marks.Completed = p.newSet.Name
-	case p.d.Annotations[specs.AutoRollbackAnnotation] == "true" && p.marks.Completed != p.newSet.Name && p.progressIs(progressComplete):
+	case p.rollsBack() && p.marks.Completed != p.newSet.Name && p.progressIs(progressComplete):
 		// Kubernetes starts no deadline when Recreate returns to a set that exists.
 		p.noteProgress(p.newSet.Name)
 	}
@@ -44,7 +76,7 @@ func (p *deploymentPass) noteProgress(set string) {
 // rollBack answers a deadline that has just passed. It happens once: the revision that it goes to has nowhere to go back to.
 func (p *deploymentPass) rollBack(timedOut Event) Event {
 	i := slices.IndexFunc(p.oldSets(), func(s *set) bool { return s.Name == p.marks.Completed })
-	if p.d.Annotations[specs.AutoRollbackAnnotation] != "true" || i < 0 {
+	if !p.rollsBack() || i < 0 {
 		return timedOut
 	}
 	good := p.oldSets()[i]
@@ -54,6 +86,7 @@ func (p *deploymentPass) rollBack(timedOut Event) Event {
 	}
 	message := fmt.Sprintf("Rolled back to revision %d: %s", Revision(good), timedOut.Message) + p.trouble()
 	p.d.Spec.Template = undone.(*appsv1.Deployment).Spec.Template
+	specs.CountTemplateAsApplied(p.d)
 	p.d.Generation++
 	p.marks.RolledBack = p.d.Generation
 	p.setCondition(RolledBack, verdict{corev1.ConditionTrue, progressTimedOut.reason}, message)

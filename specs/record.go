@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -46,6 +48,8 @@ type Now struct {
 	Wall time.Time
 	// Elapsed only grows, across restarts and reboots too. Deadlines run on it.
 	Elapsed time.Duration
+	// Awake is the elapsed time at which this agent started.
+	Awake time.Duration
 }
 
 // Timestamp is the wall clock in the API's resolution of whole seconds.
@@ -68,11 +72,15 @@ type Marks struct {
 	// Completed is the last of a Deployment's sets to have completed, and Pulling the one whose images it last asked for.
 	Completed string `json:"completed,omitempty"`
 	Pulling   string `json:"pulling,omitempty"`
+	// Peak is the most ready and available pods, added up, that the revision PeakOf has had.
+	Peak   int32 `json:"peak,omitempty"`
+	PeakOf int64 `json:"peakOf,omitempty"`
 	// RolledBack is the generation of a Deployment that an automatic rollback made.
 	RolledBack int64 `json:"rolledBack,omitempty"`
 
 	// Filed is a digest of the manifest that the manifest folder last had for the object.
-	Filed string `json:"filed,omitempty"`
+	Filed   string `json:"filed,omitempty"`
+	FiledIn string `json:"filedIn,omitempty"` // the path of its file
 	// Followed says that nobody has applied the object by hand since, so that it goes when that manifest does.
 	Followed bool `json:"followed,omitempty"`
 
@@ -85,4 +93,20 @@ type Marks struct {
 type Record struct {
 	Object Object
 	Marks
+}
+
+// Milestone is the part of an object's status that decides what happens to it next: a
+// pod that has ended is not run again, and a rollout that has completed is not undone.
+func Milestone(obj Object) string {
+	switch obj := obj.(type) {
+	case *corev1.Pod:
+		return string(obj.Status.Phase)
+	case *appsv1.Deployment:
+		for _, c := range obj.Status.Conditions {
+			if c.Type == appsv1.DeploymentProgressing {
+				return c.Reason
+			}
+		}
+	}
+	return ""
 }

@@ -1,6 +1,7 @@
 package specs
 
 import (
+	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
@@ -50,4 +51,16 @@ func optsDiffer(a, b Object) bool {
 	return slices.ContainsFunc([]string{RollOnConfigAnnotation, AutoRollbackAnnotation, PullFirstAnnotation}, func(name string) bool {
 		return a.GetAnnotations()[name] != b.GetAnnotations()[name]
 	})
+}
+
+// CountTemplateAsApplied puts a Deployment's template into its last applied manifest, after a rollback.
+// The next apply then removes the fields that its manifest lacks, although the last one lacked them too.
+func CountTemplateAsApplied(d *appsv1.Deployment) {
+	applied := d.Annotations[LastAppliedAnnotation]
+	template := d.Spec.Template.DeepCopy()
+	delete(template.Annotations, RestartedAtAnnotation) // no manifest's
+	encoded, err := json.Marshal(template)
+	if err == nil && json.Valid([]byte(applied)) {
+		d.Annotations[LastAppliedAnnotation] = string(editAt([]byte(applied), []string{"spec"}, func(spec members) { spec["template"] = encoded })) + "\n"
+	}
 }

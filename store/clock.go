@@ -37,7 +37,7 @@ func resumeClock(last reading, boot Boot) clock {
 
 func (c clock) now() specs.Now {
 	wall := time.Now()
-	return specs.Now{Wall: wall, Elapsed: c.start.Elapsed + wall.Sub(c.started)}
+	return specs.Now{Wall: wall, Elapsed: c.start.Elapsed + wall.Sub(c.started), Awake: c.start.Elapsed}
 }
 
 func (c clock) readingAt(now specs.Now) reading {

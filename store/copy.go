@@ -33,10 +33,11 @@ const (
 	versionLeap = 1 << 30
 )
 
-// isDesire reports whether a change is to what should run, and not only to how that is doing.
+// isDesire reports whether a change is to what should run, or is a milestone on the way there.
 func isDesire(before, after specs.Object) bool {
 	return before == nil || after == nil || after.GetGeneration() == 0 || before.GetGeneration() != after.GetGeneration() ||
-		!maps.Equal(before.GetLabels(), after.GetLabels()) || !maps.Equal(before.GetAnnotations(), after.GetAnnotations())
+		!maps.Equal(before.GetLabels(), after.GetLabels()) || !maps.Equal(before.GetAnnotations(), after.GetAnnotations()) ||
+		specs.Milestone(before) != specs.Milestone(after)
 }
 
 // KeepCopy refreshes the copy at once and after each change of desired state, until ctx ends.

@@ -127,7 +127,8 @@ func TestTheCopyFollowsDesireAndNotStatus(t *testing.T) {
 		create(t, s, specs.Pods, "a")
 		time.Sleep(time.Minute)
 		equal(t, "copied after a change of spec", change(func(p *corev1.Pod) { p.Generation++ }), true)
-		equal(t, "copied after a change of status", change(func(p *corev1.Pod) { p.Status.Phase = corev1.PodRunning }), false)
+		equal(t, "copied after a change of status", change(func(p *corev1.Pod) { p.Status.Message = "news" }), false)
+		equal(t, "copied after its end", change(func(p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded }), true)
 		equal(t, "copied after a change of labels", change(func(p *corev1.Pod) { p.Labels = map[string]string{"a": "b"} }), true)
 	})
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
@@ -14,7 +15,7 @@ const (
 	reserveShares = 8
 )
 
-func (s *Store) reservePath() string { return filepath.Join(filepath.Dir(s.db.Path()), "reserve") }
+func reserveBeside(path string) string { return filepath.Join(filepath.Dir(path), "reserve") }
 
 // FillReserve sets room aside beside the store, so that a full disk can still
 // be cleared. It does nothing while the reserve is whole, or the disk has little to spare.
@@ -25,10 +26,10 @@ func (s *Store) FillReserve() error {
 	}
 	size := min(reserveSize, int64(disk.Blocks)*int64(disk.Bsize)/8) //nolint:unconvert // Bsize has 32 bits on armv7
 	spare := int64(disk.Bavail) * int64(disk.Bsize)                  //nolint:unconvert // likewise
-	if info, err := os.Stat(s.reservePath()); err == nil && info.Size() >= size || spare < 2*size {
+	if info, err := os.Stat(reserveBeside(s.db.Path())); err == nil && info.Size() >= size || spare < 2*size {
 		return nil
 	}
-	file, err := os.OpenFile(s.reservePath(), os.O_CREATE|os.O_WRONLY, 0o600)
+	file, err := os.OpenFile(reserveBeside(s.db.Path()), os.O_CREATE|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}
@@ -36,9 +37,20 @@ func (s *Store) FillReserve() error {
 }
 
 // SpendReserve gives a share of the reserve back to the disk, and reports whether there was any.
-func (s *Store) SpendReserve() bool {
-	info, err := os.Stat(s.reservePath())
-	return err == nil && info.Size() > 0 && os.Truncate(s.reservePath(), max(info.Size()-reserveSize/reserveShares, 0)) == nil
+func (s *Store) SpendReserve() bool { return spend(reserveBeside(s.db.Path())) }
+
+func spend(reserve string) bool {
+	info, err := os.Stat(reserve)
+	return err == nil && info.Size() > 0 && os.Truncate(reserve, max(info.Size()-reserveSize/reserveShares, 0)) == nil
+}
+
+// CheckRoom fails if the disk is as good as full. The store may still have free pages then, but no container could start.
+func (s *Store) CheckRoom() error {
+	var disk unix.Statfs_t
+	if unix.Statfs(s.db.Path(), &disk) == nil && disk.Blocks > 0 && disk.Bfree*uint64(disk.Bsize) < 1<<20 {
+		return fmt.Errorf("%s: %w; make room, as with 'berth image prune' or 'berth delete'", filepath.Dir(s.db.Path()), unix.ENOSPC)
+	}
+	return nil
 }
 
 // UseReserve lets the transaction spend the reserve if the disk is full. It is for those that lead to more room.

@@ -53,6 +53,9 @@ func Open(path string, boot Boot) (*Store, error) {
 		damage = err
 	}
 	mishap, err := fallBack(path, damage)
+	for errors.Is(err, syscall.ENOSPC) && spend(reserveBeside(path)) {
+		mishap, err = fallBack(path, damage)
+	}
 	if err != nil {
 		return nil, errors.Join(damage, err)
 	}

@@ -297,7 +297,9 @@ func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyrin
 	}
 	progress(1, 1)
 	return r.read(ctx, func(w *World) error {
-		w.Images[name] = imageNamed(name)
+		image := imageNamed(name)
+		image.Pulled = true
+		w.Images[name] = image
 		return nil
 	})
 }

@@ -38,6 +38,7 @@ type written struct {
 func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 	key := specs.KeyOf(next)
 	record, exists := tx.Get(key)
+	old := record.Object
 	if exists {
 		if err := checkPreconditions(record.Object, string(next.GetUID()), next.GetResourceVersion()); err != nil {
 			return written{}, err
@@ -47,7 +48,7 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 	var errs field.ErrorList
 	var warnings []string
 	service, isService := next.(*corev1.Service)
-	if old, _ := record.Object.(*corev1.Service); isService {
+	if old, _ := old.(*corev1.Service); isService {
 		warnings, errs = rollout.AssignAddresses(tx, service, old, s.ServiceRange)
 	}
 	faults, remarks := specs.Admit(next, record.Object, s.MaxPods)
@@ -79,8 +80,22 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 		record.Object = next
 		tx.Put(record)
 	}
+	if w.outcome != Unchanged && !shrinks(next, old) {
+		if err := s.Store.CheckRoom(); err != nil {
+			return written{}, err
+		}
+	}
 	rollout.Perform(tx, rollout.FollowConfig(tx, key))
 	return w, nil
+}
+
+func shrinks(next, old specs.Object) bool {
+	is, ok := specs.WorkloadOf(next)
+	if !ok || old == nil {
+		return false
+	}
+	was, _ := specs.WorkloadOf(old)
+	return *is.Replicas < *was.Replicas
 }
 
 func (s *server) unknownRuntimeClass(obj specs.Object) []string {

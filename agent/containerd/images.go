@@ -20,9 +20,13 @@ import (
 // importedLabel marks an image that no registry is asked about, until it is pulled on purpose.
 const importedLabel = "berth/imported"
 
+// pulledLabel marks an image that a registry could give again. One with neither label was brought in by another tool.
+const pulledLabel = "berth/pulled"
+
 func summarize(image client.Image) pod.Image {
 	return pod.Image{
-		Name: image.Name(), Digest: image.Target().Digest.String(), Imported: image.Labels()[importedLabel] != "", Updated: image.Metadata().UpdatedAt,
+		Name: image.Name(), Digest: image.Target().Digest.String(), Imported: image.Labels()[importedLabel] != "",
+		Pulled: image.Labels()[pulledLabel] != "", Updated: image.Metadata().UpdatedAt,
 	}
 }
 

@@ -51,7 +51,8 @@ func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyrin
 				}
 				return c
 			})
-			_, err = r.client.Pull(ctx, name, client.WithResolver(resolver), client.WithPullUnpack, client.WithPullSnapshotter(r.options.Snapshotter))
+			_, err = r.client.Pull(ctx, name, client.WithResolver(resolver), client.WithPullLabel(pulledLabel, "true"),
+				client.WithPullUnpack, client.WithPullSnapshotter(r.options.Snapshotter))
 			if err = blameRegistry(ctx, err); err == nil || ctx.Err() != nil || errors.Is(err, pod.ErrRegistryUnreachable) {
 				break
 			}

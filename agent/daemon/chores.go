@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent"
 	"berth/agent/api"
@@ -17,10 +18,13 @@ import (
 	"berth/agent/images"
 	"berth/agent/logfile"
 	"berth/agent/network"
+	"berth/agent/sandbox"
+	"berth/specs"
 )
 
 const (
-	trimPeriod = 2 * time.Second
+	trimPeriod   = 2 * time.Second
+	followPeriod = 4 * time.Second
 	// checkPeriod is for what seldom changes: the reserve, and the host's firewall and routes.
 	checkPeriod = time.Minute
 )
@@ -28,10 +32,11 @@ const (
 // chores is the work beside running pods that keeps a node going with nobody there.
 type chores struct {
 	Options
-	node    *agent.Agent
-	api     api.Parts
-	network *network.Network
-	log     *zap.Logger
+	node      *agent.Agent
+	api       api.Parts
+	network   *network.Network
+	sandboxes *sandbox.Sandboxes
+	log       *zap.Logger
 }
 
 func (c chores) warn(reason, message string) { c.node.Warn(nil, reason, message) }
@@ -41,6 +46,8 @@ func (c chores) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { c.capLogs(ctx) })
+	running.Go(func() { c.shedMemory(ctx) })
+	running.Go(func() { c.followHost(ctx) })
 	running.Go(func() { c.checkHost(ctx) })
 	running.Go(func() {
 		c.network.Keep(ctx, func(what string) { c.warn("NetworkMended", "Something else had changed "+what) })
@@ -65,7 +72,7 @@ func every(ctx context.Context, period time.Duration, work func()) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(period):
+		case <-time.After(period - time.Duration(time.Now().UnixNano())%period): // in step with the probes, to wake the process once
 		}
 	}
 }
@@ -77,6 +84,26 @@ func (c chores) checkHost(ctx context.Context) {
 		}
 		if err := c.api.Store.FillReserve(); err != nil {
 			c.warn("NoReserve", "Cannot set room aside for a full disk: "+err.Error())
+		}
+	})
+}
+
+// followHost passes on to the pods a new address or new name servers of the host's.
+func (c chores) followHost(ctx context.Context) {
+	address, resolvers := c.network.HostIP(), "not read yet"
+	every(ctx, followPeriod, func() {
+		if now := c.network.HostIP(); now != address {
+			address = now
+			c.node.HostReaddressed()
+		}
+		if now := sandbox.HostResolvers(); now != resolvers {
+			resolvers = now
+			pods, _ := c.api.Store.List(specs.Pods, "")
+			for _, record := range pods {
+				if err := c.sandboxes.RefreshResolver(record.Object.(*corev1.Pod)); err != nil {
+					c.node.Warn(record.Object, "FailedResolverUpdate", err.Error())
+				}
+			}
 		}
 	})
 }

@@ -134,7 +134,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		running.Go(func() { private.Keep(ctx, log) })
 	}
 	running.Go(func() { node.Run(ctx) })
-	running.Go(func() { chores{o, node, apiParts, podNetwork, log}.run(ctx) })
+	running.Go(func() { chores{o, node, apiParts, podNetwork, sandboxes, log}.run(ctx) })
 	running.Go(func() { rememberChoice(ctx, objects, node.Surveyed(), choice, o.RunDir, log) })
 
 	// If the store was lost, an apply should find the pods that it can adopt.

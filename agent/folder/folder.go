@@ -38,7 +38,7 @@ type Follower struct {
 
 	polled, read string // the folder's stamps at the last poll, and when it was last read
 	wanted       map[specs.Key]bool
-	// troubles are reported once each. While there is one, nothing is removed: it may be in the file that cannot be read.
+	// While there are troubles, nothing is removed: it may be in the file that cannot be read.
 	troubles []string
 	retryAt  time.Time
 	missing  map[specs.Key]time.Time
@@ -86,7 +86,7 @@ var errRefused = errors.New("a file is refused")
 
 // applyAll applies in one commit every file that has no problem.
 func (f *Follower) applyAll(paths []string) (problems specs.Problems) {
-	var files []file
+	var files []scanned
 	for _, path := range paths {
 		files = append(files, read(path))
 	}
@@ -110,7 +110,7 @@ func (f *Follower) applyAll(paths []string) (problems specs.Problems) {
 	return problems
 }
 
-func (f *Follower) applyFiles(tx *store.Tx, files []file) (notes specs.Problems, err error) {
+func (f *Follower) applyFiles(tx *store.Tx, files []scanned) (notes specs.Problems, err error) {
 	last := map[specs.Key]*specs.Manifest{} // of an object that is given twice
 	for _, file := range files {
 		for i := range file.manifests {
@@ -128,16 +128,27 @@ func (f *Follower) applyFiles(tx *store.Tx, files []file) (notes specs.Problems,
 				continue
 			}
 			f.wanted[key] = true
-			if record, _ := tx.Get(key); record.Filed == digest {
+			record, _ := tx.Get(key)
+			if slices.ContainsFunc(files[i:], func(other scanned) bool { return other.path == record.FiledIn && len(other.problems) > 0 }) {
+				continue // that file may still have the last word
+			}
+			// A workload that is held is applied again, but not the release that it was rolled back from.
+			due := record.Filed != digest || record.Held && record.RolledBack != record.Object.GetGeneration()
+			var warnings specs.Problems
+			if due {
+				if warnings, files[i].problems = f.Apply(tx, manifest); len(files[i].problems) > 0 {
+					return nil, errRefused
+				}
+				record, _ = tx.Get(key)
+			}
+			if due || record.Held || record.FiledIn != file.path {
+				record.Object, record.Filed, record.FiledIn = specs.Copy(record.Object), digest, file.path
+				record.Followed, record.Held = record.Followed || due, false
+				tx.Put(record)
+			}
+			if !due {
 				continue
 			}
-			warnings, problems := f.Apply(tx, manifest)
-			if files[i].problems = problems; len(problems) > 0 {
-				return nil, errRefused
-			}
-			record, _ := tx.Get(key)
-			record.Object, record.Filed, record.Followed = specs.Copy(record.Object), digest, true
-			tx.Put(record)
 			notes = append(append(notes, manifest.Place.Says("", "applied")), warnings...)
 		}
 		if len(notes) > before {
@@ -150,9 +161,8 @@ func (f *Follower) applyFiles(tx *store.Tx, files []file) (notes specs.Problems,
 func (f *Follower) report(problems specs.Problems) {
 	var troubles []string
 	for _, problem := range problems {
-		if troubles = append(troubles, problem.String()); !slices.Contains(f.troubles, problem.String()) {
-			f.Warn("BadManifest", problem.String())
-		}
+		troubles = append(troubles, problem.String())
+		f.Warn("BadManifest", problem.String()) // at each retry, so that the event's time shows that it still holds
 	}
 	if len(troubles) == 0 && len(f.troubles) > 0 {
 		f.Log.Info("manifest folder: every file is sound again")

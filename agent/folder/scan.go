@@ -54,17 +54,18 @@ func (l *listing) complain(path string, err error) {
 	l.stamps += fmt.Sprintln(path, err)
 }
 
-// file is what one file asks for. If it has problems, it asks for nothing.
-type file struct {
+// scanned is what one file asks for. If it has problems, it asks for nothing.
+type scanned struct {
+	path               string
 	manifests          []specs.Manifest
 	problems, warnings specs.Problems
 }
 
-func read(path string) file {
+func read(path string) scanned {
 	var reader specs.Reader
 	reader.ReadPath(path)
 	if len(reader.Manifests)+len(reader.Problems)+len(reader.Warnings) == 0 {
 		reader.Problems = specs.Problems{{Source: path, Message: "it has no manifest; to remove its objects, remove the file"}}
 	}
-	return file{reader.Manifests, reader.Problems, reader.Warnings}
+	return scanned{path, reader.Manifests, reader.Problems, reader.Warnings}
 }

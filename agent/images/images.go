@@ -101,7 +101,7 @@ func (c Collector) prune(ctx context.Context, imported bool, enough func() bool)
 	}
 	slices.SortStableFunc(all, func(a, b pod.Image) int { return a.Updated.Compare(b.Updated) })
 	for _, image := range all {
-		if image.Imported && !imported {
+		if !image.Pulled && !imported {
 			continue
 		}
 		if enough() {

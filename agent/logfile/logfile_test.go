@@ -84,7 +84,11 @@ func TestNoLineIsLostWhileAFastWriterIsTrimmed(t *testing.T) {
 		t.Error("the follower did not get every line once")
 	}
 
+	must(t, follower.Close())
 	must(t, logfile.Trim(log.Name(), limit))
+	follower, err := logfile.Open(log.Name())
+	must(t, err)
+	defer func() { _ = follower.Close() }()
 	info, err := log.Stat()
 	must(t, err)
 	must(t, follower.Tail(total))
@@ -99,7 +103,11 @@ func TestAReaderThatFallsBehindGoesOnAtAWholeLine(t *testing.T) {
 		total := limit / 5
 		log, r := create(t, lines(0, total))
 		begun := rest(t, io.LimitReader(r, width+4))
-		must(t, logfile.Trim(log.Name(), int64(limit)))
+		must(t, logfile.Trim(log.Name(), int64(limit))) // within a reader's leeway
+		if end := logfile.End(log.Name(), uint64(total), 1<<20); end != lines(0, total) {
+			t.Errorf("with a limit of %d, and a reader: got %.60q", limit, end)
+		}
+		must(t, logfile.Trim(log.Name(), int64(limit+7)/8))
 		got := begun + rest(t, r)
 		oldest, _ := strconv.Atoi(strings.Split(got, "\n")[2])
 		if oldest < total/2 || got != "000000000\n0000\n"+lines(oldest, total) {

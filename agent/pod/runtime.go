@@ -168,6 +168,7 @@ type Image struct {
 	Digest     string    `json:"digest"`
 	Size       int64     `json:"size,omitempty"`
 	Imported   bool      `json:"imported,omitempty"`
+	Pulled     bool      `json:"pulled,omitempty"` // by berth; not so for one from another tool
 	Updated    time.Time `json:"-"`
 	StopSignal string    `json:"-"`
 	User       string    `json:"-"`

@@ -81,10 +81,15 @@ func (r *run) end(code int32, reason, message string, at time.Time) {
 	r.dismissHelpers()
 }
 
-func (r *run) dismissHelpers() {
+func (r *run) endProbes() {
 	for _, cancel := range r.probes {
 		cancel()
 	}
+	r.probes = nil
+}
+
+func (r *run) dismissHelpers() {
+	r.endProbes()
 	if r.postStart.abandon(); r.stop != nil {
 		r.stop.preStop.abandon()
 	}

@@ -59,3 +59,18 @@ func (w *worker) route(ctx context.Context, ready bool) (drained time.Time, err 
 	}
 	return drained, err
 }
+
+// readdress has a pod on the host's network follow the host's address.
+func (w *worker) readdress() {
+	if !w.pod.Spec.HostNetwork || w.sandbox == nil {
+		return
+	}
+	if now, ok := w.sandboxes.Lookup(w.pod); ok && now.IP != w.sandbox.IP {
+		w.sandbox = &now
+		for _, s := range w.slots {
+			if s.run != nil {
+				s.run.endProbes()
+			}
+		}
+	}
+}

@@ -39,7 +39,7 @@ type worker struct {
 	ids        sets.Set[string]     // containers that may exist
 	containers map[string]Container // those of them that have been seen
 	stale      bool                 // what it knows of them is in doubt
-	recovered  bool                 // the pod was rebuilt from its containers, which have not been looked at yet
+	recovered  bool                 // its containers know more than its record, and have not been looked at yet
 	toldAway   bool
 	sandbox    *Sandbox
 	obstacle   string // why the pod cannot be given what it needs of the host
@@ -137,6 +137,7 @@ func (w *worker) resume(record specs.Record) {
 	w.recovered = w.pod.Status.Phase == corev1.PodRunning && len(w.pod.Status.ContainerStatuses) == 0
 	if sandbox, ok := w.sandboxes.Lookup(w.pod); ok {
 		w.sandbox = &sandbox
+		w.recovered = w.recovered || sandbox.Serving && !specs.IsReady(w.pod)
 	}
 	statuses := specs.AllStatuses(w.pod)
 	for spec := range specs.AllContainers(&w.pod.Spec) {
@@ -159,6 +160,7 @@ func (w *worker) round(ctx context.Context) {
 		for _, s := range w.slots {
 			s.setup.reset()
 		}
+		w.readdress()
 	}
 	// Without the runtime it still probes and reports, from what it last knew.
 	inTouch := w.isSurveyed()

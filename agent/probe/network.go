@@ -3,7 +3,6 @@ package probe
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -29,12 +28,8 @@ const (
 
 var dial = (&net.Dialer{KeepAlive: -1}).DialContext
 
-// client uses no proxy, opens a connection for each try, and like the kubelet trusts any certificate.
 var client = &http.Client{
-	Transport: &http.Transport{
-		DialContext: dial, DisableKeepAlives: true, DisableCompression: true,
-		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
-	},
+	Transport: oneShot{},
 	CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
 		if next.URL.Hostname() != earlier[0].URL.Hostname() {
 			return http.ErrUseLastResponse // which passes, as a 3xx

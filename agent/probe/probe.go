@@ -74,8 +74,9 @@ func (p Prober) Run(ctx context.Context) {
 			countFrom = began.Add(period)
 			p.Failed(err)
 		}
-		if err != nil && !p.Ready && interval == period && p.Spec.Exec == nil {
-			// Replicas that recover together are then seen to. Commands cost too much to be run all at once.
+		if (err == nil) == p.Ready && interval == period && p.Spec.Exec == nil {
+			// Probes that have nothing new to say keep in step. An idle agent then wakes once for all,
+			// and replicas that recover together are seen to. Commands cost too much to be run all at once.
 			began = began.Truncate(period)
 		}
 		timer.Reset(min(interval-time.Since(began), interval))

@@ -122,7 +122,7 @@ func TestOverNetwork(t *testing.T) {
 		"foreign redirect": {get("/far"), "<nil>"},
 		"https":            {corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Scheme: "HTTPS", Path: "/ok?a=b", Port: intstr.FromInt32(port(secure))}}, "<nil>"},
 		"tcp":              {tcp(intstr.FromString("http")), "<nil>"},
-		"unknown port":     {tcp(intstr.FromString("db")), `container "app" has no port named "db"`},
+		"unknown port":     {tcp(intstr.FromString("db")), `it cannot be tried: container "app" has no port named "db"`},
 	} {
 		err := probe.OverNetwork(&corev1.Probe{ProbeHandler: test.handler}, container, "127.0.0.1")(t.Context())
 		if got := fmt.Sprint(err); got != test.want {

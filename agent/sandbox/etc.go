@@ -55,7 +55,7 @@ func (s *Sandboxes) writeEtcFiles(p *corev1.Pod, ip netip.Addr) error {
 		return err
 	}
 	resolver = withDNSConfig(resolver, p.Spec.DNSConfig)
-	for name, text := range map[string]string{"hostname": s.hostname(p) + "\n", "hosts": hosts, "resolv.conf": resolver} {
+	for name, text := range map[string]string{"hostname": s.hostname(p) + "\n", "hosts": hosts, "resolv.conf": resolver, givenResolver: resolver} {
 		// The mode is set apart, so that no umask hides these from a pod that is not root.
 		if err := errors.Join(os.WriteFile(s.path(p.UID, name), []byte(text), 0o644), os.Chmod(s.path(p.UID, name), 0o644)); err != nil {
 			return err

@@ -2,12 +2,41 @@ package sandbox
 
 import (
 	"cmp"
+	"errors"
+	"io/fs"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
+
+const ownResolver, upstreamResolver = "/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"
+
+// HostResolvers changes whenever something has that a pod's resolv.conf is made from.
+func HostResolvers() string {
+	own, _ := readIfThere(ownResolver)
+	upstream, _ := readIfThere(upstreamResolver)
+	return own + upstream
+}
+
+// RefreshResolver has a pod's resolv.conf follow the host's, which may get its servers long after a boot. A pod without a sandbox needs none.
+func (s *Sandboxes) RefreshResolver(p *corev1.Pod) error {
+	given, givenErr := readIfThere(s.path(p.UID, givenResolver))
+	resolver, err := hostResolver(p)
+	if resolver = withDNSConfig(resolver, p.Spec.DNSConfig); err != nil || givenErr != nil || resolver == given {
+		return errors.Join(err, givenErr)
+	}
+	file, err := os.OpenFile(s.path(p.UID, "resolv.conf"), os.O_WRONLY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	_, err = file.WriteString(resolver) // in place, since it is mounted, and never empty in between
+	return errors.Join(err, file.Truncate(int64(len(resolver))), file.Close(), os.WriteFile(s.path(p.UID, givenResolver), []byte(resolver), 0o600))
+}
 
 // hostResolver returns the resolv.conf that a pod starts from. There is no
 // cluster DNS, so that is the host's under every policy but None: Services are in the hosts file.
@@ -15,11 +44,11 @@ func hostResolver(p *corev1.Pod) (string, error) {
 	if p.Spec.DNSPolicy == corev1.DNSNone {
 		return "", nil
 	}
-	own, err := readIfThere("/etc/resolv.conf")
+	own, err := readIfThere(ownResolver)
 	if err != nil || p.Spec.HostNetwork || slices.ContainsFunc(settings(own, "nameserver"), isReachableFromPods) {
 		return own, err
 	}
-	upstream, err := readIfThere("/run/systemd/resolve/resolv.conf")
+	upstream, err := readIfThere(upstreamResolver)
 	return cmp.Or(upstream, own), err
 }
 

@@ -28,6 +28,8 @@ const (
 	utsFile     = "uts"
 	shmDir      = "shm"
 	servingFile = "serving"
+	// givenResolver is resolv.conf as berth last wrote it. Containers may change their own.
+	givenResolver = "resolv.given"
 	// addressFile is written last. A sandbox without it is half made, and no container has used it.
 	addressFile = "address"
 )
@@ -63,6 +65,10 @@ func (s *Sandboxes) Lookup(p *corev1.Pod) (pod.Sandbox, bool) {
 	_, err := os.Stat(s.path(p.UID, servingFile))
 	sandbox := pod.Sandbox{IP: words[0], HostIP: words[1], ID: words[2], Hostname: s.hostname(p), Namespaces: s.namespaces(p), Serving: err == nil}
 	sandbox.Mounts = []pod.Mount{{Source: s.path(p.UID, shmDir), Target: "/dev/shm"}}
+	if p.Spec.HostNetwork { // the host's address may have changed since
+		sandbox.IP = s.network.HostIP().String()
+		sandbox.HostIP = sandbox.IP
+	}
 	if p.Spec.HostIPC {
 		sandbox.Namespaces.IPC, sandbox.Mounts[0].Source = "", "/dev/shm"
 	}

@@ -83,6 +83,17 @@ func (r *Router) RemoveService(key specs.Key) {
 	r.settlePending()
 }
 
+// Readdress has the LoadBalancers show the host's new address.
+func (r *Router) Readdress() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.services {
+		if s.Spec.Type == corev1.ServiceTypeLoadBalancer {
+			r.touch(s)
+		}
+	}
+}
+
 // Services returns the keys of the Services that the router knows.
 func (r *Router) Services() []specs.Key {
 	r.mu.Lock()

@@ -2,8 +2,8 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/rogpeppe/go-internal/diff"
@@ -18,11 +18,8 @@ import (
 	"berth/specs/kruise"
 )
 
-// The exit codes of diff(1), which kubectl has too.
-const (
-	exitDiffers = 1
-	exitTrouble = 2
-)
+// errDiffers has nothing more to say. It exits with 1, so that any other error of diff's must exit with 2.
+var errDiffers = errors.New("something would change")
 
 func diffCommand() *cli.Command {
 	return &cli.Command{
@@ -30,17 +27,13 @@ func diffCommand() *cli.Command {
 		UsageText:   "berth diff -f PATH [options]",
 		Description: "It exits with 0 if nothing would change, 1 if something would, and 2 if it cannot tell.\n\nberth diff -f web.yaml",
 		Flags:       objectFlags(filenameFlag(), recursiveFlag(), skipUnsupportedFlag()),
-		Action: func(c *cli.Context) error {
-			differs := false
-			if err := action(func(s *session) (err error) { differs, err = showDiff(s); return err })(c); err != nil {
-				printError(c.App.ErrWriter, err)
-				os.Exit(exitTrouble)
+		Action: action(func(s *session) error {
+			differs, err := showDiff(s)
+			if err == nil && s.writeErr == nil && differs {
+				return errDiffers
 			}
-			if differs {
-				os.Exit(exitDiffers)
-			}
-			return nil
-		},
+			return err
+		}),
 	}
 }
 

@@ -146,7 +146,10 @@ func listImages(s *session) error {
 	case "":
 		rows := [][]string{{"NAME", "DIGEST", "SIZE", "SOURCE"}}
 		for _, image := range images {
-			source := "pulled"
+			source := "other"
+			if image.Pulled {
+				source = "pulled"
+			}
 			if image.Imported {
 				source = "imported"
 			}

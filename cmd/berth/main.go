@@ -27,10 +27,25 @@ func main() {
 		_, _ = fmt.Fprintln(os.Stderr, code)
 		os.Exit(int(code))
 	}
-	if err != nil {
-		printError(os.Stderr, err)
-		os.Exit(1)
+	if err == nil {
+		return
 	}
+	if !errors.Is(err, errDiffers) {
+		if printError(os.Stderr, err); commandIn(app, os.Args) == "diff" {
+			os.Exit(2)
+		}
+	}
+	os.Exit(1)
+}
+
+// commandIn names the command of a line, even of one that cannot be read.
+func commandIn(app *cli.App, line []string) string {
+	for _, word := range line[1:] {
+		if command := app.Command(word); command != nil {
+			return command.Name
+		}
+	}
+	return ""
 }
 
 func newApp() *cli.App {
