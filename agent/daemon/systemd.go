@@ -1,0 +1,199 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+	"go.uber.org/zap"
+	"go.uber.org/zap/buffer"
+	"go.uber.org/zap/zapcore"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/specs"
+	"berth/store"
+)
+
+const (
+	// statusPause is the least time between two status lines.
+	statusPause = time.Second
+	// stopMargin is what a shutdown allows beyond the drain and the longest grace period, for signalling and reaping.
+	stopMargin = 15 * time.Second
+	// exitMargin is what systemd is asked to allow beyond that, for the agent to end.
+	exitMargin = 30 * time.Second
+)
+
+// supervised is what systemd's supervision needs of an agent.
+type supervised interface {
+	Surveyed() <-chan struct{}
+	Ping(ctx context.Context) error
+	StopPods(ctx context.Context) error
+}
+
+// unit is the agent's side of its systemd unit.
+type unit struct {
+	agent   supervised
+	objects *store.Store
+	drain   time.Duration
+	log     *zap.Logger
+
+	notify    func(state string)
+	watchdog  time.Duration // zero if there is none
+	goingDown func(context.Context) bool
+}
+
+// answerToSystemd keeps systemd informed until the agent is asked to end, and returns when it may.
+// The agent must run on until then: if the host is going down, it has its pods to stop.
+func answerToSystemd(ctx context.Context, asked <-chan struct{}, agent supervised, objects *store.Store, drain time.Duration, log *zap.Logger) {
+	if os.Getenv("NOTIFY_SOCKET") == "" {
+		select {
+		case <-asked:
+		case <-ctx.Done():
+		}
+		return
+	}
+	watchdog, err := systemd.SdWatchdogEnabled(false)
+	if err != nil {
+		log.Error("cannot feed systemd's watchdog", zap.Error(err))
+	}
+	u := unit{agent: agent, objects: objects, drain: drain, log: log, notify: notify, watchdog: watchdog, goingDown: hostIsGoingDown}
+	u.run(ctx, asked)
+}
+
+func notify(state string) { _, _ = systemd.SdNotify(false, state) } // fails only where nobody listens
+
+// hostIsGoingDown tells a shutdown from a stop or restart of the unit. The signal is the same.
+func hostIsGoingDown(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	ask := exec.CommandContext(ctx, "systemctl", "is-system-running")
+	ask.Env = []string{}     // with NOTIFY_SOCKET it would speak for the unit
+	state, _ := ask.Output() // it fails for every state but "running"
+	return strings.TrimSpace(string(state)) == "stopping"
+}
+
+func (u *unit) run(ctx context.Context, asked <-chan struct{}) {
+	serving, stop := context.WithCancel(ctx)
+	var reporting sync.WaitGroup
+	reporting.Go(func() { u.showStatus(serving) })
+	if u.watchdog > 0 {
+		reporting.Go(func() { u.feedWatchdog(serving) })
+	}
+	select {
+	case <-asked:
+	case <-ctx.Done():
+	}
+	stop()
+	reporting.Wait()
+	if ctx.Err() != nil {
+		return
+	}
+	u.notify(systemd.SdNotifyStopping)
+	if u.goingDown(ctx) {
+		u.stopPods(ctx)
+	} else {
+		u.notify("STATUS=stopped; pods run on")
+	}
+}
+
+// feedWatchdog passes on the loop's signs of life, and has none of its own.
+func (u *unit) feedWatchdog(ctx context.Context) {
+	for u.agent.Ping(ctx) == nil {
+		u.notify(systemd.SdNotifyWatchdog)
+		if !pause(ctx, u.watchdog/4) {
+			return
+		}
+	}
+}
+
+func (u *unit) showStatus(ctx context.Context) {
+	u.notify("STATUS=waiting for containerd")
+	select {
+	case <-u.agent.Surveyed():
+	case <-ctx.Done():
+		return
+	}
+	for shown := ""; ; {
+		pods, version := u.objects.List(specs.Pods, "")
+		if status := statusOf(pods); status != shown {
+			u.notify("STATUS=" + status)
+			shown = status
+		}
+		if changes, more, err := u.objects.Since(version); err == nil && len(changes) == 0 {
+			select {
+			case <-more:
+			case <-ctx.Done():
+			}
+		}
+		if !pause(ctx, statusPause) {
+			return
+		}
+	}
+}
+
+// statusOf leaves out the pods that have ended or are ending.
+func statusOf(pods []specs.Record) string {
+	ready, all := 0, 0
+	for _, record := range pods {
+		if p := record.Object.(*corev1.Pod); p.DeletionTimestamp == nil && !specs.IsTerminal(p) {
+			if all++; specs.IsReady(p) {
+				ready++
+			}
+		}
+	}
+	return fmt.Sprintf("%d of %d pods ready", ready, all)
+}
+
+func (u *unit) stopPods(ctx context.Context) {
+	pods, _ := u.objects.List(specs.Pods, "")
+	var grace time.Duration
+	for _, record := range pods {
+		if p := record.Object.(*corev1.Pod); !specs.IsTerminal(p) {
+			grace = max(grace, time.Duration(min(*p.Spec.TerminationGracePeriodSeconds, math.MaxInt32))*time.Second)
+		}
+	}
+	patience := u.drain + grace + stopMargin
+	u.notify(fmt.Sprintf("STATUS=stopping pods\nEXTEND_TIMEOUT_USEC=%d", (patience + exitMargin).Microseconds()))
+	u.log.Info("the host is going down; stopping all pods", zap.Duration("within", patience))
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := u.agent.StopPods(ctx); err != nil {
+		u.log.Error("some pods have not stopped, and are left to systemd", zap.Error(err))
+		return
+	}
+	u.log.Info("all pods have stopped")
+}
+
+// pause reports whether ctx has outlasted it.
+func pause(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-time.After(length):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// JournalEncoder writes a log entry as one line with its priority in front. The journal adds the time.
+func JournalEncoder() zapcore.Encoder {
+	return journalEncoder{zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "M", ConsoleSeparator: " ", EncodeDuration: zapcore.StringDurationEncoder})}
+}
+
+type journalEncoder struct{ zapcore.Encoder }
+
+func (e journalEncoder) Clone() zapcore.Encoder { return journalEncoder{e.Encoder.Clone()} }
+
+func (e journalEncoder) EncodeEntry(entry zapcore.Entry, fields []zapcore.Field) (*buffer.Buffer, error) {
+	priority, known := map[zapcore.Level]string{zap.DebugLevel: "<7>", zap.InfoLevel: "<6>", zap.WarnLevel: "<4>", zap.ErrorLevel: "<3>"}[entry.Level]
+	if !known {
+		priority = "<2>"
+	}
+	entry.Message = priority + specs.Printable(entry.Message)
+	return e.Encoder.EncodeEntry(entry, fields)
+}
