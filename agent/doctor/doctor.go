@@ -1,0 +1,95 @@
+// Package doctor checks that a host has what the agent needs, and says how to mend what it lacks. It changes nothing.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"berth/agent/client"
+	"berth/agent/network"
+)
+
+// patience bounds each question to another program.
+const patience = 10 * time.Second
+
+// Verdict is how much a finding matters.
+type Verdict string
+
+// The verdicts.
+const (
+	OK      Verdict = "ok"
+	Warning Verdict = "warning" // pods can run
+	Fault   Verdict = "FAULT"   // some or all cannot, or cannot be reached
+)
+
+// Finding is the outcome of one check.
+type Finding struct {
+	Subject      string
+	Verdict      Verdict
+	Text, Remedy string
+}
+
+func fine(text string) Finding { return Finding{Verdict: OK, Text: text} }
+func warning(text, remedy string) Finding {
+	return Finding{Verdict: Warning, Text: text, Remedy: remedy}
+}
+func fault(text, remedy string) Finding { return Finding{Verdict: Fault, Text: text, Remedy: remedy} }
+
+// Options are the agent's settings, and a way to it.
+type Options struct {
+	StateDir, RunDir               string
+	ContainerdAddress, Snapshotter string
+	Network                        network.Options
+	Agent                          *client.Client
+	// Version is this program's.
+	Version string
+}
+
+// Examine makes every check. It needs root.
+func Examine(ctx context.Context, o Options) (all []Finding) {
+	add := func(subject string, findings ...Finding) {
+		for _, finding := range findings {
+			finding.Subject = subject
+			all = append(all, finding)
+		}
+	}
+	add("agent", o.checkAgent(ctx))
+	runtime, snapshotDir := o.checkContainerd(ctx)
+	add("containerd", runtime)
+	add("runc", checkRunc(ctx))
+	add("cgroups", checkCgroups(os.DirFS("/sys/fs/cgroup")))
+	add("nftables", checkKernelNetwork())
+	add("firewall", judgeFirewall(network.ProblemsFor(o.Network))...)
+	add("disk", checkDisks(o.StateDir, snapshotDir)...)
+	add("clock", checkClock())
+	return all
+}
+
+func (o *Options) checkAgent(ctx context.Context) Finding {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	switch versions, err := o.Agent.Versions(ctx); {
+	case errors.Is(err, client.ErrNoAgent):
+		return warning("none is running", "run 'systemctl start berth' or 'berth agent'; if it should be running, 'journalctl -u berth' says why it is not")
+	case err != nil:
+		return fault("it does not answer: "+err.Error(), "run 'systemctl restart berth', which touches no pod")
+	case versions.Agent != o.Version:
+		return warning(fmt.Sprintf("it is version %s, and this program is %s", versions.Agent, o.Version), "run 'systemctl restart berth', which touches no pod")
+	default:
+		return fine("version " + versions.Agent + " is running")
+	}
+}
+
+// judgeFirewall takes problems that carry their own remedies.
+func judgeFirewall(problems []string) (findings []Finding) {
+	for _, problem := range problems {
+		findings = append(findings, fault(problem, ""))
+	}
+	if len(findings) == 0 {
+		return []Finding{fine("no rule or route was found in the way of pods' traffic")}
+	}
+	return findings
+}

@@ -1,0 +1,77 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+)
+
+// checkKernelNetwork tries each kind of link and rule that berth uses, in a network namespace that ends with the check.
+func checkKernelNetwork() Finding {
+	scratch, err := newNamespace()
+	if err != nil {
+		return fault("no network namespace can be made: "+err.Error(), "boot a kernel with CONFIG_NET_NS; in a container, run it privileged")
+	}
+	defer func() { _ = scratch.Close() }()
+	lacks := func(what, module string, err error) Finding {
+		return fault(fmt.Sprintf("the kernel refuses %s: %v", what, err),
+			"run 'modprobe "+module+"'; if the kernel was upgraded since the boot, reboot; or install one that has that module")
+	}
+	links, err := netlink.NewHandleAt(scratch, unix.NETLINK_ROUTE)
+	if err != nil {
+		return fault("netlink cannot be used: "+err.Error(), "in a container, run it privileged")
+	}
+	defer links.Close()
+	veth := netlink.NewVeth(netlink.LinkAttrs{Name: "veth"})
+	veth.PeerName = "peer"
+	for _, link := range []netlink.Link{&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "bridge"}}, veth} {
+		if err := links.LinkAdd(link); err != nil {
+			return lacks("a "+link.Type()+" link", link.Type(), err)
+		}
+	}
+	for _, trial := range []struct {
+		what, module string
+		hook         *nftables.ChainHook
+		kind         nftables.ChainType
+		rule         expr.Any
+	}{
+		{"nftables", "nf_tables", nftables.ChainHookInput, nftables.ChainTypeFilter, &expr.Verdict{Kind: expr.VerdictAccept}},
+		{"connection tracking", "nft_ct", nftables.ChainHookInput, nftables.ChainTypeFilter, &expr.Ct{Key: expr.CtKeySTATE, Register: 1}},
+		{"rejecting", "nft_reject_ipv4", nftables.ChainHookInput, nftables.ChainTypeFilter, &expr.Reject{}},
+		{"NAT chains", "nft_chain_nat", nftables.ChainHookPrerouting, nftables.ChainTypeNAT, &expr.Verdict{Kind: expr.VerdictAccept}},
+		{"masquerading", "nft_masq", nftables.ChainHookPostrouting, nftables.ChainTypeNAT, &expr.Masq{}},
+		{"random choice", "nft_numgen", nftables.ChainHookPrerouting, nftables.ChainTypeNAT, &expr.Numgen{Register: 1, Modulus: 2, Type: unix.NFT_NG_RANDOM}},
+		{"route lookups", "nft_fib_ipv4", nftables.ChainHookPrerouting, nftables.ChainTypeNAT, &expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}},
+	} {
+		conn, err := nftables.New(nftables.WithNetNSFd(int(scratch)))
+		if err == nil {
+			table := conn.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "trial"})
+			chain := conn.AddChain(&nftables.Chain{Table: table, Name: trial.module, Type: trial.kind, Hooknum: trial.hook, Priority: nftables.ChainPriorityFilter})
+			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{trial.rule}})
+			err = conn.Flush()
+		}
+		if err != nil {
+			return lacks(trial.what, trial.module, err)
+		}
+	}
+	return fine("the kernel has bridges, veth pairs and NAT")
+}
+
+// newNamespace makes one, and leaves no thread in it.
+func newNamespace() (netns.NsHandle, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	home, err := netns.Get()
+	if err != nil {
+		return netns.None(), err
+	}
+	defer func() { _ = home.Close() }()
+	made, err := netns.New()
+	return made, errors.Join(err, netns.Set(home))
+}

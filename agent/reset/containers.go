@@ -1,0 +1,60 @@
+package reset
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"berth/agent/pod"
+)
+
+// workers bounds the calls that containerd gets at once.
+const workers = 8
+
+// removeAll gives all of berth's containers their stop signal, and removes each when it has exited or its pod's grace period has passed.
+func removeAll(ctx context.Context, runtime pod.Runtime) (int, error) {
+	containers, err := runtime.List(ctx)
+	if err != nil {
+		return 0, err
+	}
+	containers = slices.DeleteFunc(containers, func(c pod.Container) bool { return c.Note == nil }) // somebody else's
+	_ = each(containers, func(c pod.Container) error {                                              // one that cannot be signalled is killed in its turn
+		return runtime.Signal(ctx, c.ID, cmp.Or(c.Note.StopSignal, "SIGTERM"))
+	})
+	signalled := time.Now()
+	return len(containers), each(containers, func(c pod.Container) error {
+		seconds := ptr.Deref(c.Note.Pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+		for time.Since(signalled) < time.Duration(min(seconds, math.MaxInt32))*time.Second {
+			if now, err := runtime.Inspect(ctx, c.ID); err != nil || now.State != pod.Running {
+				break
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+		if err := runtime.Remove(ctx, c.ID); err != nil {
+			return fmt.Errorf("removing container %s: %w", c.ID, err)
+		}
+		return nil
+	})
+}
+
+func each(containers []pod.Container, do func(pod.Container) error) error {
+	errs, turns := make([]error, len(containers)), make(chan struct{}, workers)
+	var working sync.WaitGroup
+	for i, c := range containers {
+		turns <- struct{}{}
+		working.Go(func() {
+			errs[i] = do(c)
+			<-turns
+		})
+	}
+	working.Wait()
+	return errors.Join(errs...)
+}

@@ -1,0 +1,221 @@
+// Package reset takes berth's pods, network and rules off a host.
+//
+// It deletes only what a pod's deletion would. The store is set aside, and claims' data and images stay.
+// Every step can be repeated, and the store goes last: after a failure, another reset finishes the work, or an agent undoes it.
+package reset
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth/agent/containerd"
+	"berth/agent/network"
+	"berth/agent/pod"
+	"berth/agent/sandbox"
+	"berth/agent/volume"
+	"berth/store"
+)
+
+const (
+	// storeName also begins the names of the store's copies.
+	storeName = "berth.db"
+	// startPatience is how long a private containerd may take to answer.
+	startPatience = 30 * time.Second
+)
+
+// Options are the agent's settings that say where its things are.
+type Options struct {
+	StateDir, RunDir, Socket  string
+	ContainerdAddress         string
+	Snapshotter, CgroupParent string
+}
+
+// Node is a host that no agent can start on until it is closed.
+type Node struct {
+	Options
+	lock *os.File
+}
+
+// Open fails while an agent runs.
+func Open(o Options) (n *Node, err error) {
+	if os.Geteuid() != 0 {
+		return nil, errors.New("a reset needs root; run 'sudo berth reset'")
+	}
+	for _, path := range []*string{&o.StateDir, &o.RunDir} {
+		if *path, err = filepath.Abs(*path); err != nil {
+			return nil, err
+		}
+	}
+	if err := os.MkdirAll(o.RunDir, 0o755); err != nil {
+		return nil, err
+	}
+	lock, err := os.OpenFile(filepath.Join(o.RunDir, "lock"), os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil || containerd.Answers(o.Socket) {
+		return nil, errors.Join(errAgentRuns, lock.Close())
+	}
+	return &Node{Options: o, lock: lock}, nil
+}
+
+var errAgentRuns = errors.New("an agent is running, and would start the pods again; stop it first, with 'sudo systemctl stop berth' or by ending 'berth agent'")
+
+// Close lets agents start again.
+func (n *Node) Close() error { return n.lock.Close() }
+
+// Reset does the work, and tells of each step that is done.
+func (n *Node) Reset(ctx context.Context, tell func(string)) error {
+	removed, err := n.removeContainers(ctx)
+	if err != nil {
+		return err
+	}
+	tell(fmt.Sprint("containers removed: ", removed))
+	if err := n.removePodFiles(); err != nil {
+		return err
+	}
+	if err := network.Remove(); err != nil {
+		return err
+	}
+	tell("the pods' files, the bridge and the rules are removed")
+	folder, err := n.setStoreAside()
+	if folder != "" && err == nil {
+		tell("the store is set aside in " + folder)
+	}
+	return err
+}
+
+// storedChoice is the containerd that the agent last used. A store that cannot be read has none.
+func (n *Node) storedChoice() (string, error) {
+	path := filepath.Join(n.StateDir, storeName)
+	if _, err := os.Stat(path); err != nil {
+		return "", nil //nolint:nilerr // opening would make one
+	}
+	objects, err := store.Open(path, store.Boot{})
+	if errors.Is(err, store.ErrLocked) {
+		return "", errAgentRuns
+	} else if err != nil {
+		return "", nil //nolint:nilerr // a reset is a way out of that, too
+	}
+	choice, runDir := objects.Setting("containerd"), objects.Setting("run-dir")
+	if sandboxes, _ := pod.Folders(filepath.Join(runDir, "pods")); runDir != "" && runDir != n.RunDir && len(sandboxes) > 0 {
+		err = fmt.Errorf("this node's pods have their namespaces in %s; add --run-dir %[1]s", runDir)
+	}
+	return choice, errors.Join(err, objects.Close())
+}
+
+func (n *Node) removeContainers(ctx context.Context) (removed int, err error) {
+	choice, err := n.storedChoice()
+	if err != nil {
+		return 0, err
+	}
+	private := containerd.Private{StateDir: filepath.Join(n.StateDir, "containerd"), RunDir: filepath.Join(n.RunDir, "containerd")}
+	if _, err := os.Stat(private.StateDir); err == nil {
+		if removed, err = n.emptyPrivate(ctx, private); err != nil {
+			return 0, fmt.Errorf("the private containerd, which logs to %s: %w", private.LogPath(), err)
+		}
+	}
+	if choice == "private" {
+		return removed, nil
+	}
+	address := cmp.Or(n.ContainerdAddress, choice, containerd.DefaultAddress)
+	if !containerd.Answers(address) {
+		if sandboxes, _ := pod.Folders(filepath.Join(n.RunDir, "pods")); choice == "" && (len(sandboxes) == 0 || removed > 0) {
+			return removed, nil // nothing says that berth has used it
+		}
+		return 0, fmt.Errorf("containerd does not answer at %s, so the containers cannot be removed; start it, or pass --containerd-address", address)
+	}
+	more, err := n.empty(ctx, address)
+	return removed + more, err
+}
+
+// emptyPrivate starts it if need be, for it has records even after a reboot, and leaves it stopped.
+func (n *Node) emptyPrivate(ctx context.Context, private containerd.Private) (int, error) {
+	starting, stop := context.WithTimeout(ctx, startPatience)
+	var keeping sync.WaitGroup
+	keeping.Go(func() { private.Keep(starting, zap.NewNop()) })
+	for starting.Err() == nil && !containerd.Answers(private.Address()) {
+		time.Sleep(20 * time.Millisecond)
+	}
+	stop()
+	keeping.Wait()
+	removed, err := n.empty(ctx, private.Address())
+	if err != nil {
+		return 0, err
+	}
+	return removed, private.Stop(ctx)
+}
+
+func (n *Node) empty(ctx context.Context, address string) (int, error) {
+	runtime, err := containerd.New(containerd.Options{
+		Address: address, Snapshotter: n.Snapshotter, CgroupParent: n.CgroupParent, ScratchDir: filepath.Join(n.RunDir, "pipes"),
+	})
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = runtime.Close() }()
+	return removeAll(ctx, runtime)
+}
+
+func (n *Node) removePodFiles() error {
+	sandboxes := sandbox.New(filepath.Join(n.RunDir, "pods"), "", nil)
+	volumes := volume.Volumes{Disk: filepath.Join(n.StateDir, "volumes"), Memory: filepath.Join(n.RunDir, "volumes"), Mounter: volume.Kernel{}}
+	logs := filepath.Join(n.StateDir, "logs")
+	for _, part := range []struct {
+		folder string
+		remove func(types.UID) error
+	}{
+		{filepath.Join(n.RunDir, "pods"), sandboxes.Remove}, {volumes.Memory, volumes.Remove}, {volumes.Disk, volumes.Remove},
+		{logs, func(uid types.UID) error { return os.RemoveAll(filepath.Join(logs, string(uid))) }},
+	} {
+		uids, err := pod.Folders(part.folder)
+		for _, uid := range uids {
+			if isUID(uid) { // a mistyped --state-dir may have anybody's logs and volumes
+				err = errors.Join(err, part.remove(uid))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// An agent with a new store would bring the Services back from this.
+	if err := os.Remove(filepath.Join(n.RunDir, "services.json")); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func isUID(uid types.UID) bool {
+	return len(uid) == 36 && strings.Trim(string(uid), "0123456789abcdef-") == ""
+}
+
+// setStoreAside returns the folder that it has moved the store to, or "" if there was none.
+func (n *Node) setStoreAside() (folder string, err error) {
+	names, _ := fs.Glob(os.DirFS(n.StateDir), storeName+"*") // the pattern is sound
+	if len(names) == 0 {
+		return "", nil
+	}
+	for number := 1; ; number++ {
+		folder = filepath.Join(n.StateDir, fmt.Sprint("reset-", number))
+		if err = os.Mkdir(folder, 0o700); !errors.Is(err, fs.ErrExist) {
+			break
+		}
+	}
+	// The store itself sorts first and moves last, so that no copy is ever left to take its place.
+	for i := len(names) - 1; i >= 0 && err == nil; i-- {
+		err = os.Rename(filepath.Join(n.StateDir, names[i]), filepath.Join(folder, names[i]))
+	}
+	return folder, err
+}

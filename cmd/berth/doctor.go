@@ -1,0 +1,51 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"berth/agent/doctor"
+)
+
+func doctorCommand() *cli.Command {
+	return &cli.Command{
+		Name: "doctor", Usage: "Check this host, and say how to mend each fault",
+		UsageText:   "berth doctor [options]",
+		Description: "It changes nothing, and needs no agent.\n\nsudo berth doctor",
+		Flags:       agentSettings("state-dir", "run-dir", "socket", "containerd-address", "snapshotter", "pod-cidr", "service-cidr"),
+		Action:      withAgentSettings(runDoctor),
+	}
+}
+
+func runDoctor(s *session) (err error) {
+	o := doctor.Options{
+		StateDir: s.String("state-dir"), RunDir: s.String("run-dir"), Agent: s.agent, Version: version,
+		ContainerdAddress: s.String("containerd-address"), Snapshotter: s.String("snapshotter"),
+	}
+	for name, prefix := range map[string]*netip.Prefix{"pod-cidr": &o.Network.Pods, "service-cidr": &o.Network.Services} {
+		if *prefix, err = netip.ParsePrefix(s.String(name)); err != nil {
+			return usageError(s.Context, "--%s (%s) must be a range such as 10.87.0.0/16, not %q", name, variableFor(name)[0], s.String(name))
+		}
+	}
+	if os.Geteuid() != 0 {
+		return errors.New("the checks need root, to reach containerd and to read the firewall; run 'sudo berth doctor'")
+	}
+	faults := 0
+	for _, finding := range doctor.Examine(s.ctx, o) {
+		s.say(fmt.Sprintf("%-8s %-11s %s", finding.Verdict, finding.Subject, finding.Text))
+		if finding.Remedy != "" {
+			s.say(fmt.Sprintf("%20s to mend it: %s", "", finding.Remedy))
+		}
+		if finding.Verdict == doctor.Fault {
+			faults++
+		}
+	}
+	if faults > 0 {
+		return fmt.Errorf("faults found: %d", faults)
+	}
+	return nil
+}
