@@ -128,8 +128,10 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 
 	var running sync.WaitGroup
 	defer running.Wait()
-	ctx, stop := context.WithCancel(ctx)
+	asked := ctx.Done()
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
+	running.Go(func() { answerToSystemd(ctx, asked, node, objects, o.Drain, log); stop() })
 	if address == private.Address() {
 		running.Go(func() { private.Keep(ctx, log) })
 	}

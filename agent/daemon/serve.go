@@ -55,7 +55,7 @@ func serve(ctx context.Context, doors []door, log *zap.Logger) (err error) {
 		servers = append(servers, server)
 		go func() { failed <- server.Serve(d) }()
 	}
-	_, _ = systemd.SdNotify(true, systemd.SdNotifyReady) // fails only where nobody asked
+	notify(systemd.SdNotifyReady)
 	select {
 	case err = <-failed:
 	case <-ctx.Done():

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/journal"
 	"github.com/urfave/cli/v2"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -125,9 +126,9 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 }
 
 func newLogger(level zapcore.Level) *zap.Logger {
-	config := zap.NewDevelopmentEncoderConfig()
-	if os.Getenv("JOURNAL_STREAM") != "" { // the journal has its own time
-		config.TimeKey = zapcore.OmitKey
+	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
+	if toJournal, _ := journal.StderrIsJournalStream(); toJournal {
+		encoder = daemon.JournalEncoder()
 	}
-	return zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(config), zapcore.Lock(os.Stderr), level))
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level))
 }

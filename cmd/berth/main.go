@@ -44,6 +44,7 @@ func newApp() *cli.App {
 			createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
 			scaleCommand(), setCommand(), labelCommand(), rolloutCommand(),
 			logsCommand(), execCommand(), imageCommand(), backupCommand(), restoreCommand(), kubeconfigCommand(), agentCommand(), versionCommand(),
+			doctorCommand(), resetCommand(), completionCommand(),
 		},
 	}
 	explainUsageErrors(app.Commands)
