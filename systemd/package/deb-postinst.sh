@@ -1,0 +1,16 @@
+#!/bin/sh
+set -e
+case $1 in configure | abort-upgrade | abort-remove | abort-deconfigure) ;; *) exit 0 ;; esac
+
+groupadd --force --system berth
+
+# A new unit counts as enabled. One that was disabled by hand stays so, and is not started.
+if deb-systemd-helper --quiet was-enabled berth.service; then
+  deb-systemd-helper enable berth.service
+else
+  deb-systemd-helper update-state berth.service
+fi
+if [ -d /run/systemd/system ]; then
+  systemctl daemon-reload
+  deb-systemd-invoke restart berth.service || echo "berth did not start; 'berth doctor' and 'journalctl -u berth' say why." >&2
+fi

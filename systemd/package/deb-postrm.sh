@@ -1,0 +1,9 @@
+#!/bin/sh
+# Not even a purge deletes the state folder, which has the claims' data.
+set -e
+if [ "$1" = purge ]; then
+  deb-systemd-helper purge berth.service || true
+fi
+if [ "$1" = remove ] && [ -d /run/systemd/system ]; then
+  systemctl daemon-reload || true
+fi
