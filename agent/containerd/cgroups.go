@@ -1,6 +1,7 @@
 package containerd
 
 import (
+	"bytes"
 	"cmp"
 	"os"
 	"path"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -67,8 +69,19 @@ func (c cgroups) sawOOM(id string) bool {
 	if c.unified {
 		file = path.Join(cgroupRoot, c.folder(id), "memory.events")
 	}
-	counters, _ := os.ReadFile(file) // systemd removes the cgroup with its last process
+	counters, err := os.ReadFile(file)
+	if err != nil && c.systemd { // it removes the cgroup with its last process, on v2 often before the shim has looked
+		return bytes.Contains(kernelLog(), []byte(c.folder(id)+",task=")) // oom-kill:...,task_memcg=FOLDER,task=NAME
+	}
 	return oomKills.Match(counters)
+}
+
+// kernelLog returns what dmesg would show, or nothing if it cannot be read.
+func kernelLog() []byte {
+	size, _ := unix.Klogctl(unix.SYSLOG_ACTION_SIZE_BUFFER, nil)
+	log := make([]byte, max(size, 0))
+	n, _ := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, log)
+	return log[:max(n, 0)]
 }
 
 // limit puts requests and limits in the kernel's terms, as the kubelet does:

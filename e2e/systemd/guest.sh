@@ -41,7 +41,7 @@ boot() {
   (
     confine
     SYSTEMD_NSPAWN_API_VFS_WRITABLE=network exec systemd-nspawn --quiet -D "$root" --boot --register=no --keep-unit --private-network \
-      --link-journal=no --resolv-conf=off --timezone=off --console=passive --system-call-filter='@keyring bpf'
+      --link-journal=no --resolv-conf=off --timezone=off --console=passive --capability=CAP_SYSLOG --system-call-filter='@keyring bpf'
   ) &>>"$console" &
   nspawn=$!
   eventually has_booted
