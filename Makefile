@@ -4,15 +4,19 @@ PREFIX ?= /usr/local
 ARCHS ?= amd64 arm64 arm7
 PACKAGES ?= bin/packages
 PACKAGE_VERSION ?= $(shell scripts/package-version.sh)
-GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT_VERSION := v2.12.2
 NFPM_VERSION := v2.48.0
 
 # One set of flags for building, checking and testing, so that the libraries are compiled once, and once more for the race detector.
 export CGO_ENABLED := 0
-export GOFLAGS := -trimpath $(GOFLAGS)
-GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
+# The tags leave out code that berth never runs: man pages, and gRPC's debug pages.
+export GOFLAGS := -trimpath -tags=urfave_cli_no_docs,grpcnotrace $(GOFLAGS)
+GOLANGCI_LINT ?= bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 NFPM := bin/nfpm-$(NFPM_VERSION)
 BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
+# "make lint" vets everything.
+TEST := go test -vet=off
+E2E = $(TEST) -count=1 -timeout=30m $(TESTFLAGS)
 CONTAINERD_VERSION = $(shell awk '$$1 == "github.com/containerd/containerd/v2" { print $$2 }' go.mod)
 UNITS = $(DESTDIR)$(PREFIX)/lib/systemd/system
 THROWAWAY := $(CURDIR)/scripts/throwaway-host.sh
@@ -20,7 +24,7 @@ THROWAWAY := $(CURDIR)/scripts/throwaway-host.sh
 PURE := ./specs/... ./rollout/...
 CONCURRENT := ./agent/... ./cmd/... ./store/...
 
-.PHONY: build demo demo-images test test-containerd2 test-systemd systemd-root unit lint deb rpm install prerequisites clean
+.PHONY: build bench demo demo-images test test-containerd2 test-systemd systemd-root unit lint deb rpm install prerequisites clean
 
 build:
 	$(BUILD) -o bin/berth ./cmd/berth
@@ -28,20 +32,26 @@ build:
 demo: prerequisites build demo-images
 	@"$(THROWAWAY)" demo/demo.sh
 
+bench: prerequisites build demo-images
+	go build -o bin/bench ./bench
+	@"$(THROWAWAY)" bin/bench $(PARTS)
+
 demo-images:
 	go build -ldflags '-s -w' -o bin/demo-app ./demo/app
 	go run ./demo/image bin/demo-app bin/demo-images.tar
 
-# Every test. Each of those in e2e makes a throwaway host of its own.
+# Every test. Each of those in e2e makes a throwaway host of its own, and mostly waits.
 test: prerequisites
-	@scripts/prerequisites.sh gcc
-	go test $(PURE)
-	CGO_ENABLED=1 go test -race -exec '"$(THROWAWAY)"' $(CONCURRENT)
-	go test -count=1 ./e2e
+	@scripts/prerequisites.sh gcc iptables script
+	$(TEST) $(PURE)
+	CGO_ENABLED=1 $(TEST) -race -exec '"$(THROWAWAY)"' $(CONCURRENT)
+	$(E2E) -parallel=4 ./e2e
+	$(E2E) ./e2e/network
+	@command -v kubectl >/dev/null || echo "The tests with kubectl were left out, because it is not on PATH."
 
 # The end-to-end tests again, with the containerd whose client berth uses.
 test-containerd2: prerequisites bin/containerd-$(CONTAINERD_VERSION)/containerd
-	PATH="$(CURDIR)/bin/containerd-$(CONTAINERD_VERSION):$$PATH" go test -count=1 $(TESTFLAGS) ./e2e
+	PATH="$(CURDIR)/bin/containerd-$(CONTAINERD_VERSION):$$PATH" $(E2E) -parallel=4 ./e2e
 
 bin/containerd-%/containerd:
 	scripts/build-containerd.sh $* $(@D)
@@ -62,15 +72,15 @@ bin/systemd-root.tar: scripts/systemd-root.sh
 
 # The part that needs neither root nor containerd.
 unit:
-	go test $(PURE)
-	CGO_ENABLED=1 go test -race $(CONCURRENT)
+	$(TEST) $(PURE)
+	CGO_ENABLED=1 $(TEST) -race $(CONCURRENT)
 
 lint: $(GOLANGCI_LINT)
 	go build ./...
 	go vet ./...
 	$(GOLANGCI_LINT) run
 
-$(GOLANGCI_LINT):
+bin/golangci-lint-$(GOLANGCI_LINT_VERSION):
 	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mv bin/golangci-lint $@
 

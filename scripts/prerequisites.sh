@@ -2,7 +2,7 @@
 # Installs those of the programs that are missing: prerequisites.sh PROGRAM...
 set -euo pipefail
 
-declare -A package_of=([ip]=iproute2 [ctr]=containerd [nft]=nftables [unshare]=util-linux [systemd-nspawn]=systemd-container)
+declare -A package_of=([ip]=iproute2 [ctr]=containerd [nft]=nftables [script]=bsdutils [unshare]=util-linux [systemd-nspawn]=systemd-container)
 declare -a missing=() as_root=()
 for program in "$@"; do
   PATH=$PATH:/usr/sbin:/sbin command -v "$program" >/dev/null || missing+=("${package_of[$program]:-$program}")

@@ -53,8 +53,7 @@ func restoreCommand() *cli.Command {
 		UsageText: "berth restore FILE [options]",
 		Description: "The agent must be stopped, which stops no pod. The next one rolls the workloads to what the backup says.\n\n" +
 			"sudo berth restore node.db",
-		Flags:  []cli.Flag{&cli.StringFlag{Name: "state-dir", Value: "/var/lib/berth", EnvVars: variableFor("state-dir"), Usage: "the agent's `DIR`"}},
-		Action: action(restore),
+		Args: true, Flags: agentSettings("state-dir"), Action: withAgentSettings(restore),
 	}
 }
 

@@ -23,7 +23,7 @@ func agentSettings(names ...string) []cli.Flag {
 // withAgentSettings is action for such a command.
 func withAgentSettings(run func(*session) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		if c.NArg() > 0 {
+		if c.NArg() > 0 && !c.Command.Args {
 			return usageError(c, "%s takes no arguments", c.Command.Name)
 		}
 		text, err := os.ReadFile(c.String("settings"))
