@@ -70,7 +70,7 @@ func TestRanges(t *testing.T) {
 		if routes := h.sh("ip route"); strings.Contains(routes, "10.99.") || len(h.Problems()) > 0 {
 			h.Errorf("problems %q, with the routes:\n%s", h.Problems(), routes)
 		}
-		wantError(h, open("10.86.0.0/16", "10.86.0.0/16"), "from another --pod-cidr")
+		wantError(h, open("10.88.0.0/16", "10.86.0.0/16"), "from another --pod-cidr")
 
 		// A clash that comes later stops neither the agent nor the way to the host.
 		h.sh("ip addr add 10.86.7.1/24 dev lan && ip route add 10.0.0.0/8 via " + lan.ip)
