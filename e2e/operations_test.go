@@ -99,10 +99,31 @@ func TestTheDoctorFindsFaultsAndChangesNothing(t *testing.T) {
 		said, err := try("", berthPath(), "doctor")
 		h.contains(said+fmt.Sprint(err), "inet wall forward drops pods' traffic; allow it with: nft insert", "faults found: 1")
 		h.run("nft", "delete table inet wall")
+		h.contains(h.refused("doctor", "--pod-cidr", "10.86.0.0/16"), "faults found: 1")
 
 		h.startContainerd()
 		h.startAgent()
 		h.contains(h.berth("doctor"), "is running", "answers at "+h.address)
 		wantFault("containerd the snapshotter none cannot be used", "--snapshotter", "none")
+		h.kill(h.containerd)
+		wantFault("containerd the one that the agent uses does not answer")
+	})
+}
+
+func TestPodsDoNotWaitForTheAgentsAddresses(t *testing.T) {
+	onBareHost(t, func(h *host) {
+		h.contains(h.refused("agent", "--listen", "6443", "--metrics-address", ":99999"), "--listen must be HOST:PORT", "--metrics-address must be HOST:PORT")
+		h.startContainerd()
+		h.startAgent("--listen", "192.0.2.7:6443", "--metrics-address", "192.0.2.7:9100")
+		h.importImages()
+		h.deploy(deployment("web", "v1", 1))
+		eventually(h, "warnings", func() int { return strings.Count(h.berth("status"), "FailedListen") }, 2)
+
+		h.run("ip", "address", "add", "192.0.2.7/32", "dev", "lo")
+		eventually(h, "whether both are served", func() bool {
+			_, metricsErr := tryGet("192.0.2.7:9100/metrics")
+			config, _ := try("", berthPath(), "kubeconfig")
+			return metricsErr == nil && strings.Contains(config, "https://192.0.2.7:6443")
+		}, true)
 	})
 }

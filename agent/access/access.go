@@ -23,7 +23,7 @@ import (
 
 // Errors that an Authority wraps.
 var (
-	ErrNotListening = errors.New("the agent is not listening on the network; start it with --listen, as in --listen :6443")
+	ErrNotListening = errors.New("the agent is not listening on the network; start it with --listen, as in --listen :6443, or if it has that, see 'berth status'")
 	ErrBadName      = errors.New("a kubeconfig's name has at most 63 lower-case letters, digits and '-'")
 	ErrTaken        = errors.New("this name is taken; revoke its kubeconfig, or choose another")
 	ErrUnknown      = errors.New("no kubeconfig has this name; list them with 'berth kubeconfig --list'")

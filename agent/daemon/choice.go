@@ -9,16 +9,9 @@ import (
 	"go.uber.org/zap"
 
 	"berth/agent/containerd"
-	"berth/agent/pod"
+	"berth/agent/layout"
 	"berth/specs"
 	"berth/store"
-)
-
-// containerdSetting is the stored choice of containerd: an address, or privateChoice.
-const (
-	containerdSetting = "containerd"
-	privateChoice     = "private"
-	runDirSetting     = "run-dir"
 )
 
 // situation is what the choice of a containerd depends on.
@@ -36,7 +29,7 @@ func (s situation) choose() (string, error) {
 	switch {
 	case s.pods > 0 && s.stored != "" && s.given != "" && s.given != s.stored:
 		where, how := "the containerd at "+s.stored, "with --containerd-address "+s.stored
-		if s.stored == privateChoice {
+		if s.stored == layout.Private {
 			where, how = "the agent's private containerd", "without --containerd-address"
 		}
 		return "", fmt.Errorf("this node has pods in %s, so the agent will not switch to %s; start it %s, and delete the workloads first if you mean to switch; "+
@@ -47,11 +40,11 @@ func (s situation) choose() (string, error) {
 	case s.pods > 0 && s.stored != "":
 		return s.stored, nil
 	case s.stored == "" && s.privateExists: // the store was lost, and the pods may not be
-		return privateChoice, nil
+		return layout.Private, nil
 	case s.systemAnswers || s.underSystemd:
 		return containerd.DefaultAddress, nil
 	}
-	return privateChoice, nil
+	return layout.Private, nil
 }
 
 // chooseContainerd returns the address to use, and the choice to remember.
@@ -63,20 +56,18 @@ func chooseContainerd(objects *store.Store, o Options, private containerd.Privat
 		}
 	}
 	pods, _ := objects.List(specs.Pods, "")
-	if before := objects.Setting(runDirSetting); before != "" && before != o.RunDir {
-		if sandboxes, _ := pod.Folders(filepath.Join(before, "pods")); len(sandboxes) > 0 {
-			return "", "", fmt.Errorf("this node's pods have their namespaces in %s; start the agent with --run-dir %[1]s, or reboot to move them", before)
-		}
+	if before := o.folders().Elsewhere(objects); before != "" {
+		return "", "", fmt.Errorf("this node's pods have their namespaces in %s; start the agent with --run-dir %[1]s, or reboot to move them", before)
 	}
 	if o.Switch {
 		pods = nil
 	}
 	_, statErr := os.Stat(private.StateDir)
 	choice, err = situation{
-		given: given, stored: objects.Setting(containerdSetting), pods: len(pods), privateExists: statErr == nil,
+		given: given, stored: objects.Setting(layout.ContainerdSetting), pods: len(pods), privateExists: statErr == nil,
 		systemAnswers: given == "" && containerd.Answers(containerd.DefaultAddress), underSystemd: os.Getenv("NOTIFY_SOCKET") != "",
 	}.choose()
-	if choice == privateChoice {
+	if choice == layout.Private {
 		return private.Address(), choice, containerd.Installed()
 	}
 	return choice, choice, err
@@ -90,8 +81,8 @@ func rememberChoice(ctx context.Context, objects *store.Store, answered <-chan s
 	case <-answered:
 	}
 	if err := objects.Update(func(tx *store.Tx) error {
-		tx.SetSetting(containerdSetting, choice)
-		tx.SetSetting(runDirSetting, runDir)
+		tx.SetSetting(layout.ContainerdSetting, choice)
+		tx.SetSetting(layout.RunDirSetting, runDir)
 		return nil
 	}); err != nil {
 		log.Error("cannot store the choice of containerd", zap.Error(err))

@@ -22,11 +22,11 @@ import (
 	"berth/agent/api"
 	"berth/agent/containerd"
 	"berth/agent/inputs"
+	"berth/agent/layout"
 	"berth/agent/network"
 	"berth/agent/pod"
 	"berth/agent/sandbox"
 	"berth/agent/traffic"
-	"berth/agent/volume"
 	"berth/specs"
 	"berth/store"
 )
@@ -62,6 +62,9 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	if os.Geteuid() != 0 {
 		return errors.New("the agent needs root, to make namespaces and to use containerd; run 'sudo berth agent'")
 	}
+	if err := o.checkAddresses(); err != nil {
+		return err
+	}
 	if err := o.prepareFolders(); err != nil {
 		return err
 	}
@@ -70,13 +73,13 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, objects.Close()) }()
-	lock, err := lockRunDir(o.RunDir)
+	lock, err := o.folders().Lock()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = lock.Close() }()
 
-	private := containerd.Private{StateDir: filepath.Join(o.StateDir, "containerd"), RunDir: filepath.Join(o.RunDir, "containerd")}
+	private := o.folders().Containerd()
 	address, choice, err := chooseContainerd(objects, o, private)
 	if err != nil {
 		return err
@@ -99,7 +102,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	if err != nil {
 		return err
 	}
-	sandboxes := sandbox.New(filepath.Join(o.RunDir, "pods"), hostname, podNetwork)
+	sandboxes := sandbox.New(o.folders().Sandboxes(), hostname, podNetwork)
 	parts, err := o.forAgent(objects, runtime, podNetwork, sandboxes, log)
 	if err != nil {
 		return err
@@ -118,13 +121,6 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		MaxPods: o.MaxPods, Version: o.Version, RuntimeClasses: slices.Collect(maps.Keys(o.RuntimeClasses)), ServiceRange: o.ServiceCIDR,
 		ImagesChanged: node.ImagesChanged, Obstacles: node.Obstacles,
 	}
-	doors, err := o.openDoors(listener, apiParts)
-	for _, d := range doors {
-		defer func() { _ = d.Close() }()
-	}
-	if err != nil {
-		return err
-	}
 
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -136,7 +132,8 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		running.Go(func() { private.Keep(ctx, log) })
 	}
 	running.Go(func() { node.Run(ctx) })
-	running.Go(func() { chores{o, node, apiParts, podNetwork, sandboxes, log}.run(ctx) })
+	upkeep := chores{o, node, apiParts, podNetwork, sandboxes, log}
+	running.Go(func() { upkeep.run(ctx) })
 	running.Go(func() { rememberChoice(ctx, objects, node.Surveyed(), choice, o.RunDir, log) })
 
 	// If the store was lost, an apply should find the pods that it can adopt.
@@ -148,13 +145,15 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		}
 	}
 	log.Info("serving", zap.String("version", o.Version), zap.String("socket", o.Socket), zap.String("containerd", address))
-	return serve(ctx, doors, log)
+	return serve(ctx, o.doors(listener, apiParts), upkeep.warn, log)
 }
+
+func (o *Options) folders() layout.Folders { return layout.Folders{State: o.StateDir, Run: o.RunDir} }
 
 func (o *Options) forRuntime(address string) containerd.Options {
 	return containerd.Options{
 		Address: address, Snapshotter: o.Snapshotter, CgroupParent: o.CgroupParent, RuntimeClasses: o.RuntimeClasses,
-		ScratchDir: filepath.Join(o.RunDir, "pipes"), SeccompDir: filepath.Join(o.StateDir, "seccomp"),
+		ScratchDir: o.folders().Pipes(), SeccompDir: filepath.Join(o.StateDir, "seccomp"),
 		DockerConfig: o.DockerConfig, HostsDir: o.HostsDir, PullTimeout: o.PullTimeout,
 	}
 }
@@ -162,15 +161,11 @@ func (o *Options) forRuntime(address string) containerd.Options {
 func (o *Options) forAgent(objects *store.Store, runtime *containerd.Runtime, podNetwork *network.Network, sandboxes *sandbox.Sandboxes, log *zap.Logger) (agent.Parts, error) {
 	capacity, err := capacityOf(o.StateDir)
 	return agent.Parts{
-		Store: objects, MaxPods: o.MaxPods, ServicesFile: filepath.Join(o.RunDir, "services.json"),
+		Store: objects, MaxPods: o.MaxPods, ServicesFile: o.folders().Services(),
 		Traffic: traffic.Parts{Kernel: podNetwork, Hosts: sandboxes, Drain: o.Drain},
 		Parts: pod.Parts{
-			Runtime: runtime, Sandboxes: sandboxes, Logs: pod.Logs(filepath.Join(o.StateDir, "logs")), Log: log,
-			Host: inputs.Host{Capacity: capacity},
-			Volumes: volume.Volumes{
-				Disk: filepath.Join(o.StateDir, "volumes"), Memory: filepath.Join(o.RunDir, "volumes"), Claims: filepath.Join(o.StateDir, "claims"),
-				Mounter: volume.Kernel{},
-			},
+			Runtime: runtime, Sandboxes: sandboxes, Logs: pod.Logs(o.folders().Logs()), Log: log,
+			Host: inputs.Host{Capacity: capacity}, Volumes: o.folders().Volumes(),
 		},
 	}, err
 }
@@ -185,7 +180,7 @@ func (o *Options) prepareFolders() (err error) {
 }
 
 // StorePath returns the store's file in a state folder.
-func StorePath(stateDir string) string { return filepath.Join(stateDir, "berth.db") }
+func StorePath(stateDir string) string { return layout.Folders{State: stateDir}.Store() }
 
 func openStore(stateDir string) (*store.Store, error) {
 	boot, err := currentBoot()

@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/user"
-	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -45,19 +44,6 @@ func capacityOf(stateDir string) (corev1.ResourceList, error) {
 		corev1.ResourceMemory:           amount(uint64(host.Totalram), uint64(host.Unit)), //nolint:unconvert // it has 32 bits on armv7
 		corev1.ResourceEphemeralStorage: amount(disk.Blocks, uint64(disk.Bsize)),
 	}, err
-}
-
-// lockRunDir keeps out an agent with another state folder, which would take this one's pods for strays.
-func lockRunDir(runDir string) (*os.File, error) {
-	lock, err := os.OpenFile(filepath.Join(runDir, "lock"), os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		_ = lock.Close()
-		return nil, fmt.Errorf("another agent is already running on this host (it holds %s); stop it first", lock.Name())
-	}
-	return lock, nil
 }
 
 // listen opens the API's socket with mode 0660, in place of one that a killed agent left.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
@@ -16,44 +17,96 @@ import (
 	"berth/agent/metrics"
 )
 
-// door is a listener, and what answers there.
+// knockPeriod is how often an address that could not be had is tried again.
+const knockPeriod = 2 * time.Second
+
+// door is a place to listen, and what answers there.
 type door struct {
-	net.Listener
+	flag    string
+	open    func() (net.Listener, error)
 	handler http.Handler
 }
 
-// openDoors adds to the socket those that the options ask for. The caller closes all that are returned, even with an error.
-func (o *Options) openDoors(socket net.Listener, parts api.Parts) ([]door, error) {
-	doors := []door{{socket, api.New(parts)}}
-	if o.Listen != "" {
-		listener, err := parts.Access.Listen(o.Listen)
-		if err != nil {
-			return doors, fmt.Errorf("--listen: %w", err)
+// checkAddresses refuses those that no host could ever have.
+func (o *Options) checkAddresses() (err error) {
+	for _, given := range []struct{ flag, address string }{{"--listen", o.Listen}, {"--metrics-address", o.MetricsAddress}} {
+		_, port, fault := net.SplitHostPort(given.address)
+		if fault == nil {
+			_, fault = net.LookupPort("tcp", port)
 		}
-		doors = append(doors, door{listener, doors[0].handler})
+		if fault != nil && given.address != "" {
+			err = errors.Join(err, fmt.Errorf("%s must be HOST:PORT or :PORT: %w", given.flag, fault))
+		}
+	}
+	return err
+}
+
+// doors adds to the socket those that the options ask for.
+func (o *Options) doors(socket net.Listener, parts api.Parts) []door {
+	doors := []door{{"--socket", func() (net.Listener, error) { return socket, nil }, api.New(parts)}}
+	if o.Listen != "" {
+		doors = append(doors, door{"--listen", func() (net.Listener, error) { return parts.Access.Listen(o.Listen) }, doors[0].handler})
 	}
 	if o.MetricsAddress != "" {
-		listener, err := net.Listen("tcp", o.MetricsAddress)
-		if err != nil {
-			return doors, fmt.Errorf("--metrics-address: %w", err)
+		open := func() (net.Listener, error) {
+			listener, err := net.Listen("tcp", o.MetricsAddress)
+			if err != nil {
+				return nil, err
+			}
+			return netutil.LimitListener(listener, 16), nil
 		}
-		doors = append(doors, door{netutil.LimitListener(listener, 16), metrics.Handler(metrics.Node{
+		doors = append(doors, door{"--metrics-address", open, metrics.Handler(metrics.Node{
 			Store: parts.Store, Name: parts.NodeName, Version: parts.Version,
 			DiskUse: func() (float64, error) { return parts.Runtime.DiskUse(context.Background()) },
 		})})
 	}
-	return doors, nil
+	return doors
+}
+
+// knock opens a door as soon as it can. It returns nil if ctx ends first.
+func (d door) knock(ctx context.Context) net.Listener {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(knockPeriod):
+		}
+		if listener, err := d.open(); err == nil {
+			return listener
+		}
+	}
 }
 
 // serve answers requests until ctx ends, and then lets those that are under way finish. Watches end with ctx.
-func serve(ctx context.Context, doors []door, log *zap.Logger) (err error) {
+//
+// A door that will not open is waited for. A node may boot without the link that has its address, and must run its pods all the same.
+func serve(ctx context.Context, doors []door, warn func(reason, message string), log *zap.Logger) (err error) {
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	var servers []*http.Server
-	failed := make(chan error, len(doors))
-	for _, d := range doors {
+	var listeners []net.Listener
+	for _, d := range doors { // all before any answers, so that whoever is answered finds the others open
+		listener, err := d.open()
+		if err != nil {
+			warn("FailedListen", fmt.Sprintf("Cannot serve %s yet, and will keep trying: %v", d.flag, err))
+		}
 		server := api.NewServer(ctx, d.handler)
 		server.ErrorLog, _ = zap.NewStdLogAt(log, zap.DebugLevel) // anybody can fail a handshake, and so could fill the disk
-		servers = append(servers, server)
-		go func() { failed <- server.Serve(d) }()
+		servers, listeners = append(servers, server), append(listeners, listener)
+	}
+	failed := make(chan error, len(doors))
+	for i, listener := range listeners {
+		serving.Go(func() {
+			if listener == nil {
+				if listener = doors[i].knock(ctx); listener == nil {
+					return
+				}
+				log.Info("now serving", zap.String("flag", doors[i].flag), zap.Stringer("address", listener.Addr()))
+			}
+			failed <- servers[i].Serve(listener)
+		})
 	}
 	notify(systemd.SdNotifyReady)
 	select {

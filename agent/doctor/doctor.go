@@ -56,8 +56,12 @@ func Examine(ctx context.Context, o Options) (all []Finding) {
 			all = append(all, finding)
 		}
 	}
-	add("agent", o.checkAgent(ctx))
+	agent, cutOff := o.checkAgent(ctx)
+	add("agent", agent)
 	runtime, snapshotDir := o.checkContainerd(ctx)
+	if cutOff && runtime.Verdict == OK { // the agent keeps to an address that it has stored
+		runtime = fault("the one that the agent uses does not answer", "start it; 'berth status' has the agent's error")
+	}
 	add("containerd", runtime)
 	add("runc", checkRunc(ctx))
 	add("cgroups", checkCgroups(os.DirFS("/sys/fs/cgroup")))
@@ -68,19 +72,23 @@ func Examine(ctx context.Context, o Options) (all []Finding) {
 	return all
 }
 
-func (o *Options) checkAgent(ctx context.Context) Finding {
+// checkAgent also reports whether one runs that cannot reach its containerd.
+func (o *Options) checkAgent(ctx context.Context) (found Finding, cutOff bool) {
+	const restart = "run 'systemctl restart berth', which touches no pod"
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	switch versions, err := o.Agent.Versions(ctx); {
+	versions, err := o.Agent.Versions(ctx)
+	switch {
 	case errors.Is(err, client.ErrNoAgent):
-		return warning("none is running", "run 'systemctl start berth' or 'berth agent'; if it should be running, 'journalctl -u berth' says why it is not")
+		found = warning("none is running", "run 'systemctl start berth' or 'berth agent'; if it should be running, 'journalctl -u berth' says why it is not")
 	case err != nil:
-		return fault("it does not answer: "+err.Error(), "run 'systemctl restart berth', which touches no pod")
+		found = fault("it does not answer: "+err.Error(), restart)
 	case versions.Agent != o.Version:
-		return warning(fmt.Sprintf("it is version %s, and this program is %s", versions.Agent, o.Version), "run 'systemctl restart berth', which touches no pod")
+		found = warning(fmt.Sprintf("it is version %s, and this program is %s", versions.Agent, o.Version), restart)
 	default:
-		return fine("version " + versions.Agent + " is running")
+		found = fine("version " + versions.Agent + " is running")
 	}
+	return found, err == nil && versions.Containerd == ""
 }
 
 // judgeFirewall takes problems that carry their own remedies.

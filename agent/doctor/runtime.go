@@ -7,11 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"berth/agent/containerd"
+	"berth/agent/layout"
 )
 
 const installRuntime = "run 'apt-get install containerd runc', or install Docker's containerd.io"
@@ -19,7 +19,7 @@ const installRuntime = "run 'apt-get install containerd runc', or install Docker
 // checkContainerd also returns the folder that images are unpacked in, if it is known.
 func (o *Options) checkContainerd(ctx context.Context) (Finding, string) {
 	address := cmp.Or(o.ContainerdAddress, containerd.DefaultAddress)
-	if private := (containerd.Private{RunDir: filepath.Join(o.RunDir, "containerd")}); o.ContainerdAddress == "" && containerd.Answers(private.Address()) {
+	if private := (layout.Folders{Run: o.RunDir}).Containerd(); o.ContainerdAddress == "" && containerd.Answers(private.Address()) {
 		address = private.Address()
 	}
 	if !containerd.Answers(address) {

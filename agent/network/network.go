@@ -52,11 +52,8 @@ func Setup(pods netip.Prefix) (*Network, error) {
 // It refuses to take a range in which the host has an address or a route.
 func OpenWith(o Options) (*Network, error) {
 	o.Services = cmp.Or(o.Services, DefaultServices)
-	if err := errors.Join(checkRange("pod", o.Pods, "10.87.0.0/16"), checkRange("Service", o.Services, DefaultServices.String())); err != nil {
+	if err := o.check(); err != nil {
 		return nil, err
-	}
-	if o.Pods.Overlaps(o.Services) {
-		return nil, fmt.Errorf("the pod range %s overlaps the Service range %s; change --pod-cidr or --service-cidr", o.Pods, o.Services)
 	}
 	found, err := clashes(o)
 	for _, c := range found {
@@ -68,6 +65,17 @@ func OpenWith(o Options) (*Network, error) {
 		return nil, err
 	}
 	return open(o)
+}
+
+// check refuses ranges that are wrong on any host.
+func (o Options) check() error {
+	if err := errors.Join(checkRange("pod", o.Pods, "10.87.0.0/16"), checkRange("Service", o.Services, DefaultServices.String())); err != nil {
+		return err
+	}
+	if o.Pods.Overlaps(o.Services) {
+		return fmt.Errorf("the pod range %s overlaps the Service range %s; change --pod-cidr or --service-cidr", o.Pods, o.Services)
+	}
+	return nil
 }
 
 func checkRange(of string, p netip.Prefix, example string) error {

@@ -3,6 +3,7 @@ package network
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
@@ -10,6 +11,9 @@ import (
 
 // ProblemsFor is Problems for a network that has not been opened. It changes nothing.
 func ProblemsFor(o Options) []string {
+	if err := o.check(); err != nil {
+		return append(strings.Split(err.Error(), "\n"), firewalls()...)
+	}
 	return (&Network{pods: o.Pods, services: o.Services}).Problems()
 }
 

@@ -17,23 +17,18 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/containerd"
+	"berth/agent/layout"
 	"berth/agent/network"
 	"berth/agent/pod"
 	"berth/agent/sandbox"
-	"berth/agent/volume"
 	"berth/store"
 )
 
-const (
-	// storeName also begins the names of the store's copies.
-	storeName = "berth.db"
-	// startPatience is how long a private containerd may take to answer.
-	startPatience = 30 * time.Second
-)
+// startPatience is how long a private containerd may take to answer.
+const startPatience = 30 * time.Second
 
 // Options are the agent's settings that say where its things are.
 type Options struct {
@@ -45,7 +40,8 @@ type Options struct {
 // Node is a host that no agent can start on until it is closed.
 type Node struct {
 	Options
-	lock *os.File
+	folders layout.Folders
+	lock    *os.File
 }
 
 // Open fails while an agent runs.
@@ -61,14 +57,16 @@ func Open(o Options) (n *Node, err error) {
 	if err := os.MkdirAll(o.RunDir, 0o755); err != nil {
 		return nil, err
 	}
-	lock, err := os.OpenFile(filepath.Join(o.RunDir, "lock"), os.O_CREATE, 0o600)
-	if err != nil {
+	if containerd.Answers(o.Socket) {
+		return nil, errAgentRuns
+	}
+	n = &Node{Options: o, folders: layout.Folders{State: o.StateDir, Run: o.RunDir}}
+	if n.lock, err = n.folders.Lock(); errors.Is(err, layout.ErrLocked) {
+		return nil, errAgentRuns
+	} else if err != nil {
 		return nil, err
 	}
-	if unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil || containerd.Answers(o.Socket) {
-		return nil, errors.Join(errAgentRuns, lock.Close())
-	}
-	return &Node{Options: o, lock: lock}, nil
+	return n, nil
 }
 
 var errAgentRuns = errors.New("an agent is running, and would start the pods again; stop it first, with 'sudo systemctl stop berth' or by ending 'berth agent'")
@@ -99,7 +97,7 @@ func (n *Node) Reset(ctx context.Context, tell func(string)) error {
 
 // storedChoice is the containerd that the agent last used. A store that cannot be read has none.
 func (n *Node) storedChoice() (string, error) {
-	path := filepath.Join(n.StateDir, storeName)
+	path := n.folders.Store()
 	if _, err := os.Stat(path); err != nil {
 		return "", nil //nolint:nilerr // opening would make one
 	}
@@ -109,10 +107,10 @@ func (n *Node) storedChoice() (string, error) {
 	} else if err != nil {
 		return "", nil //nolint:nilerr // a reset is a way out of that, too
 	}
-	choice, runDir := objects.Setting("containerd"), objects.Setting("run-dir")
-	if sandboxes, _ := pod.Folders(filepath.Join(runDir, "pods")); runDir != "" && runDir != n.RunDir && len(sandboxes) > 0 {
-		err = fmt.Errorf("this node's pods have their namespaces in %s; add --run-dir %[1]s", runDir)
+	if before := n.folders.Elsewhere(objects); before != "" {
+		err = fmt.Errorf("this node's pods have their namespaces in %s; add --run-dir %[1]s", before)
 	}
+	choice := objects.Setting(layout.ContainerdSetting)
 	return choice, errors.Join(err, objects.Close())
 }
 
@@ -121,18 +119,18 @@ func (n *Node) removeContainers(ctx context.Context) (removed int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	private := containerd.Private{StateDir: filepath.Join(n.StateDir, "containerd"), RunDir: filepath.Join(n.RunDir, "containerd")}
+	private := n.folders.Containerd()
 	if _, err := os.Stat(private.StateDir); err == nil {
 		if removed, err = n.emptyPrivate(ctx, private); err != nil {
 			return 0, fmt.Errorf("the private containerd, which logs to %s: %w", private.LogPath(), err)
 		}
 	}
-	if choice == "private" {
+	if choice == layout.Private {
 		return removed, nil
 	}
 	address := cmp.Or(n.ContainerdAddress, choice, containerd.DefaultAddress)
 	if !containerd.Answers(address) {
-		if sandboxes, _ := pod.Folders(filepath.Join(n.RunDir, "pods")); choice == "" && (len(sandboxes) == 0 || removed > 0) {
+		if choice == "" && (!n.folders.HasPods() || removed > 0) {
 			return removed, nil // nothing says that berth has used it
 		}
 		return 0, fmt.Errorf("containerd does not answer at %s, so the containers cannot be removed; start it, or pass --containerd-address", address)
@@ -160,7 +158,7 @@ func (n *Node) emptyPrivate(ctx context.Context, private containerd.Private) (in
 
 func (n *Node) empty(ctx context.Context, address string) (int, error) {
 	runtime, err := containerd.New(containerd.Options{
-		Address: address, Snapshotter: n.Snapshotter, CgroupParent: n.CgroupParent, ScratchDir: filepath.Join(n.RunDir, "pipes"),
+		Address: address, Snapshotter: n.Snapshotter, CgroupParent: n.CgroupParent, ScratchDir: n.folders.Pipes(),
 	})
 	if err != nil {
 		return 0, err
@@ -170,14 +168,12 @@ func (n *Node) empty(ctx context.Context, address string) (int, error) {
 }
 
 func (n *Node) removePodFiles() error {
-	sandboxes := sandbox.New(filepath.Join(n.RunDir, "pods"), "", nil)
-	volumes := volume.Volumes{Disk: filepath.Join(n.StateDir, "volumes"), Memory: filepath.Join(n.RunDir, "volumes"), Mounter: volume.Kernel{}}
-	logs := filepath.Join(n.StateDir, "logs")
+	sandboxes, volumes, logs := sandbox.New(n.folders.Sandboxes(), "", nil), n.folders.Volumes(), n.folders.Logs()
 	for _, part := range []struct {
 		folder string
 		remove func(types.UID) error
 	}{
-		{filepath.Join(n.RunDir, "pods"), sandboxes.Remove}, {volumes.Memory, volumes.Remove}, {volumes.Disk, volumes.Remove},
+		{n.folders.Sandboxes(), sandboxes.Remove}, {volumes.Memory, volumes.Remove}, {volumes.Disk, volumes.Remove},
 		{logs, func(uid types.UID) error { return os.RemoveAll(filepath.Join(logs, string(uid))) }},
 	} {
 		uids, err := pod.Folders(part.folder)
@@ -190,8 +186,7 @@ func (n *Node) removePodFiles() error {
 			return err
 		}
 	}
-	// An agent with a new store would bring the Services back from this.
-	if err := os.Remove(filepath.Join(n.RunDir, "services.json")); !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(n.folders.Services()); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
@@ -203,7 +198,7 @@ func isUID(uid types.UID) bool {
 
 // setStoreAside returns the folder that it has moved the store to, or "" if there was none.
 func (n *Node) setStoreAside() (folder string, err error) {
-	names, _ := fs.Glob(os.DirFS(n.StateDir), storeName+"*") // the pattern is sound
+	names, _ := fs.Glob(os.DirFS(n.StateDir), filepath.Base(n.folders.Store())+"*") // the pattern is sound
 	if len(names) == 0 {
 		return "", nil
 	}

@@ -33,7 +33,7 @@ func runReset(s *session) (err error) {
 	defer func() { err = errors.Join(err, node.Close()) }()
 	if !s.Bool("yes") {
 		s.aside("This stops and removes every pod on this host, with its logs and emptyDir volumes, and berth's network and rules.")
-		s.aside("The store in " + node.StateDir + " is set aside. Claims' data and images are kept.")
+		s.aside("The store in " + node.StateDir + " is set aside, which ends every kubeconfig. Claims' data and images are kept.")
 		_, _ = fmt.Fprint(s.App.ErrWriter, "Go on? [y/N] ")
 		answer, _ := bufio.NewReader(s.App.Reader).ReadString('\n') // no answer is a no
 		if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {

@@ -1,0 +1,85 @@
+// Package layout says where on a host the agent keeps what, for the agent and for the tools that work without it.
+package layout
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"berth/agent/containerd"
+	"berth/agent/pod"
+	"berth/agent/volume"
+	"berth/store"
+)
+
+// The store's settings that say where the pods are.
+const (
+	// ContainerdSetting is an address, or Private.
+	ContainerdSetting = "containerd"
+	Private           = "private"
+	RunDirSetting     = "run-dir"
+)
+
+// ErrLocked is returned by Lock while somebody else has the lock.
+var ErrLocked = errors.New("another agent is already running on this host")
+
+// Folders are the agent's two folders: one that lasts, and one that a reboot empties.
+type Folders struct{ State, Run string }
+
+// Store is the store's file. The names of its copies begin with the same.
+func (f Folders) Store() string { return filepath.Join(f.State, "berth.db") }
+
+// Logs has a folder for each pod.
+func (f Folders) Logs() string { return filepath.Join(f.State, "logs") }
+
+// Sandboxes has a folder for each pod.
+func (f Folders) Sandboxes() string { return filepath.Join(f.Run, "pods") }
+
+// Pipes has those of running commands.
+func (f Folders) Pipes() string { return filepath.Join(f.Run, "pipes") }
+
+// Services is the file from which an agent with a new store brings the Services back.
+func (f Folders) Services() string { return filepath.Join(f.Run, "services.json") }
+
+// Volumes are the pods' volumes and the claims.
+func (f Folders) Volumes() volume.Volumes {
+	return volume.Volumes{
+		Disk: filepath.Join(f.State, "volumes"), Memory: filepath.Join(f.Run, "volumes"), Claims: filepath.Join(f.State, "claims"),
+		Mounter: volume.Kernel{},
+	}
+}
+
+// Containerd is the private one, whether or not the agent has ever used it.
+func (f Folders) Containerd() containerd.Private {
+	return containerd.Private{StateDir: filepath.Join(f.State, "containerd"), RunDir: filepath.Join(f.Run, "containerd")}
+}
+
+// HasPods reports whether any pod has its namespaces here.
+func (f Folders) HasPods() bool {
+	sandboxes, _ := pod.Folders(f.Sandboxes())
+	return len(sandboxes) > 0
+}
+
+// Elsewhere returns the other run folder in which a store's pods still have their namespaces, or "".
+func (f Folders) Elsewhere(objects *store.Store) string {
+	if before := objects.Setting(RunDirSetting); before != "" && before != f.Run && (Folders{Run: before}).HasPods() {
+		return before
+	}
+	return ""
+}
+
+// Lock keeps agents out until the file is closed: even one with another state folder, which would take the pods for strays.
+func (f Folders) Lock() (*os.File, error) {
+	lock, err := os.OpenFile(filepath.Join(f.Run, "lock"), os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		_ = lock.Close()
+		return nil, fmt.Errorf("%w (it holds %s); stop it first", ErrLocked, lock.Name())
+	}
+	return lock, nil
+}
