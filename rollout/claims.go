@@ -85,6 +85,8 @@ func suits(view View, volume *corev1.PersistentVolume, claim *corev1.PersistentV
 		return cmp.Or(spec.ClaimRef.Namespace, metav1.NamespaceDefault) == claim.Namespace && spec.ClaimRef.Name == claim.Name
 	case wanted.VolumeName != "":
 		return true
+	case volume.Annotations[specs.StandInAnnotation] == "true":
+		return false
 	}
 	selector, _ := metav1.LabelSelectorAsSelector(cmp.Or(wanted.Selector, &metav1.LabelSelector{})) // it has been validated
 	return spec.StorageClassName == ptr.Deref(wanted.StorageClassName, "") && selector.Matches(labels.Set(volume.Labels)) &&

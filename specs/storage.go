@@ -10,6 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
+// StandInAnnotation, if "true", marks a volume that export has added for a cluster's sake.
+// Here no claim takes it unasked, for it would hide the data in the claim's own folder.
+const StandInAnnotation = "berth/stand-in"
+
 // FolderOf returns the host's folder that a volume stands for.
 func FolderOf(volume *corev1.PersistentVolume) string {
 	if volume.Spec.Local != nil {

@@ -124,6 +124,7 @@ func (s *session) standIns(claims, others []specs.Object) (volumes []specs.Objec
 		if taken || !isPlainFolder(claim) || ptr.Deref(claim.Spec.StorageClassName, "") != "" {
 			continue
 		}
+		volume.Annotations = map[string]string{specs.StandInAnnotation: "true"}
 		volume.Spec.AccessModes, volume.Spec.Capacity = claim.Spec.AccessModes, claim.Spec.Resources.Requests
 		volume.Spec.HostPath = &corev1.HostPathVolumeSource{Path: path.Join(standInFolder, claim.Namespace, claim.Name), Type: new(corev1.HostPathDirectoryOrCreate)}
 		volumes = append(volumes, volume)
