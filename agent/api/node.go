@@ -1,6 +1,7 @@
 package api
 
 import (
+	"errors"
 	"net/http"
 	"runtime"
 	"time"
@@ -13,16 +14,21 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"berth/specs"
 )
 
-// The Node is read off the host for each request. It is not stored, so it is not in the table of kinds and cannot be watched.
+// The Node is read off the host for each request. It is not stored, so it is not in the table of kinds.
+// Its readiness is all that changes, so that has a version for each state, and a watch polls it.
 
-const nodesPath = "/api/v1/nodes"
+const (
+	nodesPath      = "/api/v1/nodes"
+	nodePollPeriod = 2 * time.Second
+)
 
 var (
-	nodeResource = metav1.APIResource{Name: "nodes", SingularName: "node", ShortNames: []string{"no"}, Kind: "Node", Verbs: []string{"get", "list"}}
+	nodeResource = metav1.APIResource{Name: "nodes", SingularName: "node", ShortNames: []string{"no"}, Kind: "Node", Verbs: []string{"get", "list", "watch"}}
 	nodeColumns  = []metav1.TableColumnDefinition{
 		{Name: "Name", Type: "string", Format: "name"}, {Name: "Status", Type: "string"}, {Name: "Roles", Type: "string"},
 		{Name: "Age", Type: "string"}, {Name: "Version", Type: "string"},
@@ -40,8 +46,9 @@ func (s *server) node(c call) (*corev1.Node, error) {
 		return nil, err
 	}
 	node := &corev1.Node{TypeMeta: coreType("Node"), ObjectMeta: metav1.ObjectMeta{
-		Name: s.NodeName, UID: types.UID(s.NodeName), CreationTimestamp: specs.Timestamp(time.Now().Add(-time.Duration(system.Uptime) * time.Second)),
-		Labels: map[string]string{corev1.LabelHostname: s.NodeName, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH},
+		Name: s.NodeName, UID: types.UID(s.NodeName), ResourceVersion: "1",
+		CreationTimestamp: specs.Timestamp(time.Now().Add(-time.Duration(system.Uptime) * time.Second)),
+		Labels:            map[string]string{corev1.LabelHostname: s.NodeName, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH},
 	}}
 	capacity := corev1.ResourceList{
 		corev1.ResourceCPU:    *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
@@ -52,6 +59,7 @@ func (s *server) node(c call) (*corev1.Node, error) {
 	containerd, err := s.Runtime.Version(c.Context())
 	if err != nil {
 		ready.Status, ready.Reason, ready.Message, containerd = corev1.ConditionFalse, "ContainerdAway", err.Error(), "unknown"
+		node.ResourceVersion = "2"
 	}
 	node.Status = corev1.NodeStatus{
 		Capacity: capacity, Allocatable: capacity, Conditions: []corev1.NodeCondition{ready},
@@ -65,10 +73,7 @@ func (s *server) node(c call) (*corev1.Node, error) {
 }
 
 func (s *server) getNodes(c call) error {
-	switch {
-	case c.flag("watch"):
-		return apierrors.NewMethodNotSupported(corev1.Resource(nodeResource.Name), "watch")
-	case c.key.Name != "" && c.key.Name != s.NodeName:
+	if c.key.Name != "" && c.key.Name != s.NodeName {
 		return apierrors.NewNotFound(corev1.Resource(nodeResource.Name), c.key.Name)
 	}
 	known := fields.Set{"metadata.name": s.NodeName, "spec.unschedulable": "false"}
@@ -80,23 +85,65 @@ func (s *server) getNodes(c call) error {
 	if err != nil {
 		return err
 	}
-	nodes, t := []*corev1.Node{}, newTable("", nodeColumns)
+	nodes := []*corev1.Node{}
 	if f.labels.Matches(labels.Set(node.Labels)) && f.fields.Matches(known) {
+		nodes = append(nodes, node)
+	}
+	switch {
+	case c.flag("watch"):
+		return s.watchNode(c, node, len(nodes) > 0)
+	case c.wantsTable():
+		send(c, http.StatusOK, nodeTable(node.ResourceVersion, nodes...))
+	case c.key.Name != "":
+		send(c, http.StatusOK, node)
+	default:
+		send(c, http.StatusOK, List[*corev1.Node]{TypeMeta: coreType("NodeList"), Metadata: metav1.ListMeta{ResourceVersion: node.ResourceVersion}, Items: nodes})
+	}
+	return nil
+}
+
+func nodeTable(version string, nodes ...*corev1.Node) table {
+	t := newTable(version, nodeColumns)
+	for _, node := range nodes {
 		status, info := "Ready", node.Status.NodeInfo
 		if node.Status.Conditions[0].Status != corev1.ConditionTrue {
 			status = "NotReady"
 		}
-		nodes, t.Rows = append(nodes, node), append(t.Rows, row{Object: node, Cells: []string{
+		t.Rows = append(t.Rows, row{Object: node, Cells: []string{
 			node.Name, status, specs.None, specs.Age(node.CreationTimestamp, time.Now()), info.KubeletVersion, info.KernelVersion, info.ContainerRuntimeVersion,
 		}})
 	}
-	switch {
-	case c.wantsTable():
-		send(c, http.StatusOK, t)
-	case c.key.Name != "":
-		send(c, http.StatusOK, node)
-	default:
-		send(c, http.StatusOK, List[*corev1.Node]{TypeMeta: coreType("NodeList"), Items: nodes})
+	return t
+}
+
+func (s *server) watchNode(c call, node *corev1.Node, selected bool) error {
+	ctx, cancel, err := c.beginWatch()
+	if err != nil {
+		return err
+	}
+	defer cancel()
+	tell := func(change watch.EventType) error {
+		switch {
+		case !selected:
+			return nil
+		case c.wantsTable():
+			return stream(c, WatchEvent[table]{change, nodeTable(node.ResourceVersion, node)})
+		}
+		return stream(c, WatchEvent[*corev1.Node]{change, node})
+	}
+	known := c.param("resourceVersion")
+	if known == "" || known == "0" || c.flag("sendInitialEvents") {
+		known, err = node.ResourceVersion, errors.Join(tell(watch.Added), c.endInitial(node.TypeMeta, node.ResourceVersion))
+	}
+	for ; err == nil && ctx.Err() == nil; node, err = s.node(c) {
+		if node.ResourceVersion != known && tell(watch.Modified) != nil || c.flush() != nil {
+			break // the client has gone
+		}
+		known = node.ResourceVersion
+		select {
+		case <-ctx.Done():
+		case <-time.After(nodePollPeriod):
+		}
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"slices"
 	"time"
@@ -55,7 +56,9 @@ type Pull struct {
 
 func (s *server) usage(c call) error {
 	usage := Usage{Containers: []ContainerUsage{}}
-	usage.Disk, _ = s.Runtime.DiskUse(c.Context()) // the Node says why containerd does not answer
+	ctx, cancel := context.WithTimeout(c.Context(), time.Second) // the rest needs no containerd, and the Node says why that does not answer
+	defer cancel()
+	usage.Disk, _ = s.Runtime.DiskUse(ctx)
 	records, _ := s.Store.List(specs.Pods, "")
 	usage.Elapsed = s.Store.Now().Elapsed
 	for _, record := range records {

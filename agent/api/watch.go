@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -20,23 +21,28 @@ type WatchEvent[T any] struct {
 	Object T               `json:"object"`
 }
 
+// beginWatch returns a context that ends when the watch is to.
+func (c call) beginWatch() (context.Context, context.CancelFunc, error) {
+	timeout, err := c.number("timeoutSeconds")
+	if err != nil {
+		return nil, nil, err
+	}
+	c.ResponseWriter.Header().Set("Content-Type", "application/json")
+	const forever = 1 << 31
+	ctx, cancel := context.WithTimeout(c.Context(), time.Duration(min(cmp.Or(timeout, forever), forever))*time.Second)
+	return ctx, cancel, nil
+}
+
 func (s *server) watch(c call, f filter) error {
 	version, err := c.number("resourceVersion")
 	if err != nil {
 		return err
 	}
-	timeout, err := c.number("timeoutSeconds")
+	ctx, cancel, err := c.beginWatch()
 	if err != nil {
 		return err
 	}
-	ctx := c.Context()
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Duration(min(timeout, 1<<31))*time.Second)
-		defer cancel()
-	}
-
-	c.ResponseWriter.Header().Set("Content-Type", "application/json")
+	defer cancel()
 	// A client may say whether to begin with what there is. Otherwise that goes by whether it knows a version.
 	initial := c.flag("sendInitialEvents") || version == 0 && c.param("sendInitialEvents") == ""
 	if initial || version == 0 {
@@ -67,7 +73,7 @@ func (s *server) watch(c call, f filter) error {
 		case <-more:
 		case <-ctx.Done():
 			if len(changes) == 0 { // so that the next watch need not begin at a version that has expired meanwhile
-				_ = c.sendBookmark(version, nil)
+				_ = c.sendBookmark(c.watched(), store.FormatVersion(version), nil)
 			}
 			return nil
 		}
@@ -80,20 +86,28 @@ func (c call) sendInitial(f filter, records []specs.Record, version uint64) erro
 			return err
 		}
 	}
+	return c.endInitial(c.watched(), store.FormatVersion(version))
+}
+
+func (c call) watched() metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: c.apiVersion(), Kind: c.key.Kind.Kind}
+}
+
+// endInitial tells a client that asked for what there is that it has it all.
+func (c call) endInitial(of metav1.TypeMeta, version string) error {
 	if !c.flag("sendInitialEvents") {
 		return nil
 	}
-	return c.sendBookmark(version, map[string]string{metav1.InitialEventsAnnotationKey: "true"})
+	return c.sendBookmark(of, version, map[string]string{metav1.InitialEventsAnnotationKey: "true"})
 }
 
 // sendBookmark tells a client that asked for it how far its watch has come.
-func (c call) sendBookmark(version uint64, annotations map[string]string) error {
+func (c call) sendBookmark(of metav1.TypeMeta, version string, annotations map[string]string) error {
 	if !c.flag("allowWatchBookmarks") || c.wantsTable() {
 		return nil
 	}
 	return stream(c, WatchEvent[metav1.PartialObjectMetadata]{watch.Bookmark, metav1.PartialObjectMetadata{
-		TypeMeta:   metav1.TypeMeta{APIVersion: c.apiVersion(), Kind: c.key.Kind.Kind},
-		ObjectMeta: metav1.ObjectMeta{ResourceVersion: store.FormatVersion(version), Annotations: annotations},
+		TypeMeta: of, ObjectMeta: metav1.ObjectMeta{ResourceVersion: version, Annotations: annotations},
 	}})
 }
 
