@@ -39,11 +39,18 @@ func unattendedWarnings(obj Object) (warnings []string) {
 	if *d.Spec.ProgressDeadlineSeconds == math.MaxInt32 {
 		warnings = append(warnings, "the annotation "+AutoRollbackAnnotation+" has no effect without a progress deadline")
 	}
-	if d.Spec.MinReadySeconds == 0 && !slices.ContainsFunc(d.Spec.Template.Spec.Containers, func(c corev1.Container) bool { return c.ReadinessProbe != nil }) {
+	if CountsAtOnce(d) {
 		warnings = append(warnings, "with neither a readiness probe nor minReadySeconds, a release that crashes counts as completed, and "+
 			AutoRollbackAnnotation+" will not undo it")
 	}
 	return warnings
+}
+
+// CountsAtOnce reports whether an object has pods that count as available as soon as they run.
+func CountsAtOnce(obj Object) bool {
+	spec, _, runs := PodSpecOf(obj)
+	w, _ := WorkloadOf(obj)
+	return runs && w.MinReadySeconds == 0 && !slices.ContainsFunc(spec.Containers, func(c corev1.Container) bool { return c.ReadinessProbe != nil })
 }
 
 // optsDiffer reports whether two objects differ in the annotations that opt in to what Kubernetes lacks.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -61,13 +62,11 @@ func apply(s *session) error {
 	if !s.Bool("wait") || s.dryRun != "" {
 		return nil
 	}
-	var errs failures
-	for _, obj := range objects {
-		if _, _, runs := specs.PodSpecOf(obj); runs {
-			errs.add(s.awaitRollout(obj, 0, progress, screen))
-		}
-	}
-	return errs.err()
+	objects = slices.DeleteFunc(objects, func(obj specs.Object) bool {
+		_, _, runs := specs.PodSpecOf(obj)
+		return !runs
+	})
+	return s.awaitRollouts(objects, 0, progress, screen)
 }
 
 // manifestsToApply reads what -f names. As long as there is a manifest, the reader's problems are left for submit.

@@ -22,6 +22,10 @@ const (
 	drawPeriod, pipedPeriod = 200 * time.Millisecond, time.Second
 	// slowStart is how long a pod may be unready for no grave reason before that is worth telling.
 	slowStart = 30 * time.Second
+	// glancePeriod is how often the workloads whose turn has not come are looked at.
+	glancePeriod = 2 * time.Second
+	// lingering is long enough for a program that exits at once to have done so twice.
+	lingering = 500 * time.Millisecond
 	// lookPatience keeps an agent that does not answer from holding up the verdict.
 	lookPatience = 3 * time.Second
 )
@@ -32,6 +36,8 @@ type waiter struct {
 	screen *screen
 	obj    specs.Object
 	scene  scene
+	// waited says that the rollout was seen under way.
+	waited bool
 
 	// ailment is the worst thing that was wrong at the last look, and since is when it was first seen.
 	ailment *ailment
@@ -45,8 +51,46 @@ type news struct {
 	err     error
 }
 
-// awaitRollout shows an object's progress until it is done or has failed: on the screen, or else by telling each step.
-func (s *session) awaitRollout(obj specs.Object, revision int64, tell func(string), screen *screen) error {
+// awaitRollouts shows each object's progress in turn, until it is done or has failed: on the screen, or else by telling each step.
+func (s *session) awaitRollouts(objects []specs.Object, revision int64, tell func(string), screen *screen) error {
+	var waiters, unproven []*waiter
+	for _, obj := range objects {
+		waiters = append(waiters, &waiter{session: s, screen: screen, obj: obj})
+	}
+	var errs failures
+	for i, w := range waiters {
+		err := w.await(revision, tell, waiters[i+1:])
+		if errs.add(err); err == nil && specs.CountsAtOnce(w.obj) {
+			unproven = append(unproven, w)
+		}
+		screen.keep()
+	}
+	// Such a rollout is a success even if its pods crash a moment later. A person would rather wait for that moment; a script is not kept.
+	if screen != nil && len(unproven) > 0 && slices.ContainsFunc(waiters, func(w *waiter) bool { return w.waited }) {
+		time.Sleep(lingering)
+		glanceAt(unproven)
+	}
+	return errs.err()
+}
+
+// glanceAt tells what is gravely wrong with objects that are not being watched, and says when to do so again.
+func glanceAt(waiters []*waiter) <-chan time.Time {
+	began := time.Now()
+	for _, w := range waiters {
+		ctx, cancel := context.WithTimeout(w.ctx, lookPatience)
+		obj, err := w.agent.Get(ctx, specs.KeyOf(w.obj))
+		if cancel(); err == nil {
+			w.obj = obj
+			w.look(w.ctx)
+			w.explain(false)
+		}
+	}
+	return time.After(max(glancePeriod, 10*time.Since(began)))
+}
+
+// await follows the rollout to its end, with an eye on those that come later.
+func (w *waiter) await(revision int64, tell func(string), later []*waiter) error {
+	s, screen, obj := w.session, w.screen, w.obj
 	var following sync.WaitGroup
 	defer following.Wait()
 	ctx, stop := context.WithCancel(s.ctx)
@@ -62,15 +106,17 @@ func (s *session) awaitRollout(obj specs.Object, revision int64, tell func(strin
 		}
 	})
 
-	w := &waiter{session: s, screen: screen, obj: obj}
 	var message string
 	var due <-chan time.Time
+	glance := time.After(glancePeriod)
 	for {
 		select {
 		case <-ctx.Done():
 			return w.giveUp(context.Cause(ctx))
 		case <-due:
 			due = w.refresh(message)
+		case <-glance:
+			glance = glanceAt(later)
 		case n := <-feed:
 			if n.err != nil {
 				return w.giveUp(n.err)
@@ -93,7 +139,7 @@ func (s *session) awaitRollout(obj specs.Object, revision int64, tell func(strin
 			if message = next; done {
 				return nil
 			}
-			if due == nil {
+			if w.waited = true; due == nil {
 				due = w.refresh(message)
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"berth/agent/client"
+	"berth/rollout"
 	"berth/specs"
 )
 
@@ -124,11 +125,11 @@ func complete(ctx context.Context, commands []*cli.Command, line string) []strin
 }
 
 func (t *typing) candidates(ctx context.Context, current string) (found []string) {
-	switch name, _, hasValue := strings.Cut(current, "="); {
+	switch name, value, hasValue := strings.Cut(current, "="); {
 	case t.pending != nil:
-		return t.valuesOf(ctx, t.pending)
+		return t.valuesOf(ctx, t.pending, current)
 	case strings.HasPrefix(current, "-") && hasValue:
-		if found = t.valuesOf(ctx, t.flagNamed(name)); slices.Contains(found, fileNames) {
+		if found = t.valuesOf(ctx, t.flagNamed(name), value); slices.Contains(found, fileNames) {
 			return found
 		}
 		return prefixed(name+"=", found)
@@ -151,7 +152,9 @@ func (t *typing) candidates(ctx context.Context, current string) (found []string
 		for _, image := range images {
 			found = append(found, image.Name)
 		}
-	case t.takes("TYPE/NAME") || t.takes("TYPE") || t.takes("POD"):
+	case t.takes("pods") && len(t.arguments) == 0:
+		return []string{"pods"}
+	case t.takes("TYPE/NAME") || t.takes("pods") || t.takes("TYPE") || t.takes("POD"):
 		return t.objects(ctx, current)
 	}
 	return found
@@ -159,7 +162,7 @@ func (t *typing) candidates(ctx context.Context, current string) (found []string
 
 func (t *typing) takes(placeholder string) bool { return slices.Contains(t.usage, placeholder) }
 
-func (t *typing) valuesOf(ctx context.Context, flag cli.Flag) []string {
+func (t *typing) valuesOf(ctx context.Context, flag cli.Flag, current string) (found []string) {
 	documented, ok := flag.(cli.DocGenerationFlag)
 	if !ok {
 		return nil
@@ -168,13 +171,22 @@ func (t *typing) valuesOf(ctx context.Context, flag cli.Flag) []string {
 	switch placeholder, choices, _ := strings.Cut(after, "`"); {
 	case flag.Names()[0] == "namespace":
 		return t.names(ctx, "namespaces")
+	case flag.Names()[0] == "revoke":
+		agent := t.agent()
+		defer agent.Close()
+		grants, _ := agent.Grants(ctx)
+		for _, grant := range grants {
+			found = append(found, grant.Name)
+		}
+	case placeholder == "TYPE/NAME":
+		return (&typing{usage: []string{"TYPE"}, values: t.values}).objects(ctx, current)
 	case placeholder == "PATH" || placeholder == "FILE" || placeholder == "DIR" || placeholder == "SOCKET":
 		return []string{fileNames}
 	case placeholder == "FORMAT":
 		return slices.DeleteFunc(strings.FieldsFunc(choices, func(r rune) bool { return strings.ContainsRune(":, ", r) }),
 			func(word string) bool { return word == "or" || strings.Contains(word, "=") })
 	}
-	return nil
+	return found
 }
 
 // objects completes TYPE[,TYPE] NAME..., TYPE/NAME... and POD.
@@ -191,9 +203,13 @@ func (t *typing) objects(ctx context.Context, current string) (found []string) {
 		return t.names(ctx, t.arguments[0])
 	}
 	for _, kind := range specs.Kinds() {
-		if t.takes("TYPE") || kind.IsWorkload() { // a command that asks for TYPE/NAME alone is for workloads
+		// A command that asks for TYPE/NAME alone is for workloads, and only those with revisions have rollouts.
+		if t.takes("TYPE") || kind.IsWorkload() && (!t.takes("rollout") || rollout.HistoryKind(kind.New()) != nil) {
 			found = append(found, kind.Resource)
 		}
+	}
+	if t.takes("get") {
+		found = append(found, "all", "nodes")
 	}
 	return prefixed(current[:strings.LastIndex(current, ",")+1], found)
 }

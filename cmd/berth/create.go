@@ -20,10 +20,11 @@ func createCommand() *cli.Command {
 	text := func(name, usage string) cli.Flag { return &cli.StringFlag{Name: name, Usage: usage} }
 	return &cli.Command{
 		Name: "create", Usage: "Create a ConfigMap, a Secret or a Namespace",
+		Description: "berth create configmap web --from-file=conf/",
 		Subcommands: []*cli.Command{
 			creator("configmap", specs.ConfigMaps, "Create a ConfigMap from files and values", "web --from-file=nginx.conf --from-literal=MODE=edge", fillConfigMap, entryFlags()...),
 			creator("namespace", specs.Namespaces, "Create a Namespace", "shop", func(*session, *corev1.Namespace) error { return nil }),
-			{Name: "secret", Usage: "Create a Secret", Subcommands: []*cli.Command{
+			{Name: "secret", Usage: "Create a Secret", Description: "berth create secret generic db --from-env-file=.env", Subcommands: []*cli.Command{
 				creator("secret generic", specs.Secrets, "Create a Secret from files and values", "db --from-env-file=.env", fillGeneric,
 					append(entryFlags(), text("type", "give the Secret a `TYPE` other than Opaque"))...),
 				creator("secret docker-registry", specs.Secrets, "Create a Secret for imagePullSecrets", `hub --from-file="$HOME/.docker/config.json"`, fillRegistry,

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -70,7 +71,7 @@ func TestEveryCommandHasAnExampleThatParses(t *testing.T) {
 	check = func(path string, commands []*cli.Command) {
 		for _, command := range commands {
 			name := path + " " + command.Name
-			if check(name, command.Subcommands); len(command.Subcommands) > 0 || command.Hidden {
+			if check(name, command.Subcommands); command.Hidden {
 				continue
 			}
 			examples := regexp.MustCompile(`(?m)(?:^|sudo |[|(] ?)(`+name+`\b[^|>)\n]*)`).FindAllStringSubmatch(command.Description, -1)
@@ -85,6 +86,14 @@ func TestEveryCommandHasAnExampleThatParses(t *testing.T) {
 		}
 	}
 	check("berth", newApp().Commands)
+}
+
+func TestATimeFromBeforeTheClockWentBackIsNotRecent(t *testing.T) {
+	for offset, want := range map[time.Duration]bool{-time.Minute: true, -2 * time.Hour: false, 50 * 365 * 24 * time.Hour: false} {
+		if got := within(time.Hour, specs.Timestamp(time.Now().Add(offset))); got != want {
+			t.Errorf("%v from now: got %v", offset, got)
+		}
+	}
 }
 
 func TestEveryKindThatCanBeAppliedIsExported(t *testing.T) {
@@ -154,9 +163,11 @@ func TestOnATerminal(t *testing.T) {
 	for i := range 9 {
 		pods.WriteString("---\n{apiVersion: v1, kind: Pod, metadata: {name: p" + strconv.Itoa(i) + "}, spec: {containers: [{name: a, image: a}]}}\n")
 	}
-	apply := berth("apply -f - --wait")
-	apply.Stdin = strings.NewReader(pods.String())
-	must(t, apply.Run())
+	file := filepath.Join(t.TempDir(), "pods.yaml")
+	must(t, os.WriteFile(file, []byte(pods.String()), 0o600))
+	if left := strings.Join(shown(run("apply --wait -f "+file, 80, 24)), "\n"); strings.Count(left, "IMAGES") != 9 {
+		t.Errorf("nine waits left:\n%s", left)
+	}
 	if lines := shown(run("status", 80, 12)); len(lines) != 11 || lines[10] != "and 6 more; see 'berth get all -A'" {
 		t.Errorf("on 12 lines, status printed %q", lines)
 	}

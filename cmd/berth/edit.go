@@ -43,6 +43,7 @@ func scale(s *session) error {
 func setCommand() *cli.Command {
 	return &cli.Command{
 		Name: "set", Usage: "Change one thing about an object",
+		Description: "berth set image deployment/web app=example.com/web:v2",
 		Subcommands: []*cli.Command{{
 			Name: "image", Usage: "Change containers' images",
 			UsageText:   "berth set image TYPE/NAME... CONTAINER=IMAGE... [options]",

@@ -19,6 +19,7 @@ import (
 func imageCommand() *cli.Command {
 	return &cli.Command{
 		Name: "image", Usage: "Import, list, pull or remove the node's images",
+		Description: "docker save web:v2 | berth image import -",
 		Subcommands: []*cli.Command{{
 			Name: "import", Usage: "Load images from a Docker or OCI archive",
 			UsageText:   "berth image import FILE... [options]",

@@ -37,6 +37,7 @@ func rolloutCommand() *cli.Command {
 	}
 	return &cli.Command{
 		Name: "rollout", Usage: "Follow, undo, pause, promote or restart a rollout",
+		Description: "berth rollout status deployment/web",
 		Subcommands: []*cli.Command{
 			sub("status", "Wait until a rollout has finished, or has missed its deadline", rolloutStatus,
 				&cli.BoolFlag{Name: "watch", Aliases: []string{"w"}, Value: true, Usage: "wait for the outcome"},
@@ -64,7 +65,7 @@ func editor(outcome string, change func(specs.Object) (specs.Object, error)) fun
 
 func rolloutStatus(s *session, obj specs.Object) error {
 	if s.Bool("watch") {
-		return s.awaitRollout(obj, s.Int64("revision"), s.say, s.screen())
+		return s.awaitRollouts([]specs.Object{obj}, s.Int64("revision"), s.say, s.screen())
 	}
 	message, done, err := s.progress(obj, s.Int64("revision"))
 	if err == nil {

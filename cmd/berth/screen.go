@@ -90,6 +90,13 @@ func clip(text string, room int) (string, int) {
 	return text[:end] + mark[:max(min(len(mark), room), 0)], 0
 }
 
+// keep leaves the frame where it is. The next one is drawn below.
+func (sc *screen) keep() {
+	if sc != nil {
+		sc.frame = ""
+	}
+}
+
 // draw replaces the frame. The cursor cannot go back beyond the top of the window, so lines that do not fit are left out.
 func (sc *screen) draw(lines [][]span) {
 	if sc == nil {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/rivo/uniseg"
 	"github.com/urfave/cli/v2"
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/api"
@@ -40,15 +40,13 @@ type survey struct {
 
 func (s *session) survey() (*survey, error) {
 	v := &survey{objects: map[*specs.Kind][]specs.Object{}, pods: map[specs.Key][]*corev1.Pod{}}
-	var err error
-	if v.node, err = s.agent.Node(s.ctx); err != nil {
-		return nil, err
-	}
-	var errs [3]error
-	v.versions, errs[0] = s.agent.Versions(s.ctx)
-	v.usage, errs[1] = s.agent.Usage(s.ctx)
-	v.pulls, errs[2] = s.agent.Pulls(s.ctx)
-	if err := errors.Join(errs[:]...); err != nil {
+	var asking errgroup.Group // all at once, for each may have to wait for a containerd that hangs
+	asking.Go(func() (err error) { v.node, err = s.agent.Node(s.ctx); return err })
+	asking.Go(func() (err error) { v.versions, err = s.agent.Versions(s.ctx); return err })
+	asking.Go(func() (err error) { v.usage, err = s.agent.Usage(s.ctx); return err })
+	asking.Go(func() (err error) { v.pulls, err = s.agent.Pulls(s.ctx); return err })
+	err := asking.Wait()
+	if err != nil {
 		return nil, err
 	}
 	topOf := map[specs.Key]specs.Key{}

@@ -20,6 +20,9 @@ const (
 	warningsShown = 3
 )
 
+// within reports whether something has just happened. What lies far ahead is from before a boot that set the clock back.
+func within(span time.Duration, t metav1.Time) bool { return time.Since(t.Time).Abs() < span }
+
 // trouble is something that a person should see to.
 type trouble struct{ subject, text string }
 
@@ -37,7 +40,7 @@ func (v *survey) troubles() (now []trouble, earlier [][]string) {
 		}
 		age := specs.Age(e.LastTimestamp, time.Now()) + " ago"
 		switch seen[e.Reason]++; {
-		case seen[e.Reason] <= warningsShown && time.Since(e.LastTimestamp.Time) < warningLife:
+		case seen[e.Reason] <= warningsShown && within(warningLife, e.LastTimestamp):
 			now = append(now, trouble{e.Reason + " (" + age + ")", oneLine(e.Message)})
 		case seen[e.Reason] == 1:
 			earlier = append(earlier, []string{age, e.Reason, oneLine(e.Message)})
@@ -85,7 +88,7 @@ func (v *survey) troublesOf(obj specs.Object) (texts []string) {
 func (v *survey) podTrouble(obj specs.Object) []string {
 	var ailments []*ailment
 	for _, pod := range v.pods[specs.KeyOf(obj)] {
-		if a := podAilment(pod); a != nil && (a.grave || time.Since(pod.CreationTimestamp.Time) > slowStart) {
+		if a := podAilment(pod); a != nil && (a.grave || !within(slowStart, pod.CreationTimestamp)) {
 			ailments = append(ailments, a)
 		}
 	}
