@@ -3,7 +3,6 @@ package containerd
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/typeurl/v2"
-	"github.com/opencontainers/image-spec/identity"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/protobuf/types/known/anypb"
 
@@ -110,25 +108,32 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 	if err != nil {
 		return translate(err)
 	}
-	layers, err := image.RootFS(ctx)
+	found, err := r.contentsOf(ctx, image)
 	if err != nil {
-		return translate(err)
+		return err
 	}
 	record := containers.Container{
 		ID: config.ID, Labels: config.Labels, Image: config.Image, Runtime: runtime,
 		Snapshotter: r.options.Snapshotter, SnapshotKey: config.ID,
 	}
-	var noteErr error
-	record.Extensions, noteErr = withNote(config.Note)
-	record.Spec, err = typeurl.MarshalAny(&specs.Spec{})
-	if err := errors.Join(noteErr, err); err != nil {
+	if record.Extensions, err = withNote(config.Note); err != nil {
 		return err
+	}
+	// An image's first container gets its spec after its snapshot, in which the user is looked up. The others save that write.
+	specFirst := found.suffice(config)
+	if specFirst {
+		record.Spec, err = r.spec(ctx, &record, found, nil, config)
+	} else {
+		record.Spec, err = typeurl.MarshalAny(&specs.Spec{})
+	}
+	if err != nil {
+		return translate(err)
 	}
 	if _, err := r.client.ContainerService().Create(ctx, record); err != nil {
 		return translate(err)
 	}
 
-	parent := identity.ChainID(layers).String()
+	parent := found.layers.String()
 	rootfs, err := r.snapshotter().Prepare(ctx, config.ID, parent)
 	if errdefs.IsNotFound(err) { // the image was brought in by another tool, and not unpacked
 		if err = r.withLease(ctx, func(ctx context.Context) error { return image.Unpack(ctx, r.options.Snapshotter) }); err == nil {
@@ -139,12 +144,13 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 		return fmt.Errorf("preparing the root file system: %w", translate(err))
 	}
 
-	// The spec comes after the snapshot, in which the image's user is looked up.
-	if record.Spec, err = r.spec(ctx, &record, image, rootfs, config); err != nil {
-		return translate(err)
-	}
-	if _, err := r.client.ContainerService().Update(ctx, record, "spec"); err != nil {
-		return translate(err)
+	if !specFirst {
+		if record.Spec, err = r.spec(ctx, &record, found, rootfs, config); err == nil {
+			_, err = r.client.ContainerService().Update(ctx, record, "spec")
+		}
+		if err != nil {
+			return translate(err)
+		}
 	}
 	return r.createTask(ctx, config, rootfs)
 }

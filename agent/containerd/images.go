@@ -38,10 +38,10 @@ func (r *Runtime) Image(ctx context.Context, name string) (pod.Image, error) {
 	if err != nil {
 		return pod.Image{}, translate(err)
 	}
-	spec, err := image.Spec(ctx)
+	found, err := r.contentsOf(ctx, image)
 	summary := summarize(image)
-	summary.StopSignal, summary.User = spec.Config.StopSignal, spec.Config.User
-	return summary, translate(err)
+	summary.StopSignal, summary.User = found.config.StopSignal, found.config.User
+	return summary, err
 }
 
 // Images lists the node's images by name.

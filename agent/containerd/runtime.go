@@ -16,6 +16,7 @@ import (
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"github.com/containerd/log"
 	"github.com/containerd/typeurl/v2"
+	"github.com/opencontainers/go-digest"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
@@ -58,6 +59,8 @@ type Runtime struct {
 	leases  idSet // those whose work is under way
 	ooms    idSet // the containers in which the kernel has killed for want of memory
 	pulling turns
+
+	contents memo[digest.Digest, contents]
 }
 
 // New returns a runtime without waiting for containerd.

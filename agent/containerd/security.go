@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/containerd/containerd/v2/contrib/seccomp"
@@ -22,9 +21,9 @@ import (
 
 func isSet(flag *bool) bool { return ptr.Deref(flag, false) }
 
-func (r *Runtime) security(imageUser string, config pod.Config) []oci.SpecOpts {
+func (r *Runtime) security(image contents, config pod.Config) []oci.SpecOpts {
 	s := config.Security
-	options := []oci.SpecOpts{oci.WithUser(userOf(imageUser, s)), withGroups(config), oci.WithNewPrivileges}
+	options := []oci.SpecOpts{image.withUser(image.accountOf(config)), withGroups(config.Groups), oci.WithNewPrivileges}
 	if !ptr.Deref(s.AllowPrivilegeEscalation, true) {
 		options = append(options, oci.WithNoNewPrivileges)
 	}
@@ -59,15 +58,10 @@ func userOf(imageUser string, s corev1.SecurityContext) string {
 	return strings.TrimSuffix(user+":"+group, ":")
 }
 
-func withGroups(config pod.Config) oci.SpecOpts {
-	return func(ctx context.Context, c oci.Client, record *containers.Container, spec *oci.Spec) error {
+func withGroups(groups []int64) oci.SpecOpts {
+	return func(_ context.Context, _ oci.Client, _ *containers.Container, spec *oci.Spec) error {
 		user := &spec.Process.User
-		if !config.OnlyGroups {
-			if err := oci.WithAdditionalGIDs(strconv.Itoa(int(user.UID)))(ctx, c, record, spec); err != nil {
-				return err
-			}
-		}
-		for _, group := range config.Groups {
+		for _, group := range groups {
 			if !slices.Contains(user.AdditionalGids, uint32(group)) {
 				user.AdditionalGids = append(user.AdditionalGids, uint32(group))
 			}

@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path"
 	"slices"
 	"strings"
 
-	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
@@ -29,18 +27,14 @@ import (
 const ociVersion = "1.0.2"
 
 // spec makes a container's OCI spec: containerd's default, changed to what a pod gets under Kubernetes.
-func (r *Runtime) spec(ctx context.Context, record *containers.Container, image client.Image, rootfs []mount.Mount, config pod.Config) (typeurl.Any, error) {
-	described, err := image.Spec(ctx)
-	if err != nil {
-		return nil, err
-	}
+func (r *Runtime) spec(ctx context.Context, record *containers.Container, image contents, rootfs []mount.Mount, config pod.Config) (_ typeurl.Any, err error) {
 	var writable []specs.Mount
-	if isSet(config.Security.ReadOnlyRootFilesystem) && len(described.Config.Volumes) > 0 {
-		if writable, err = imageVolumes(ctx, rootfs, slices.Sorted(maps.Keys(described.Config.Volumes))); err != nil {
+	if folders := image.writableFolders(config); len(folders) > 0 {
+		if writable, err = imageVolumes(ctx, rootfs, folders); err != nil {
 			return nil, fmt.Errorf("preparing the image's volumes: %w", err)
 		}
 	}
-	options := slices.Concat(process(described.Config, config), r.isolation(config), mounts(config.Mounts), r.security(described.Config.User, config))
+	options := slices.Concat(process(image.config, config), r.isolation(config), mounts(config.Mounts), r.security(image, config))
 	spec, err := oci.GenerateSpec(namespaces.WithNamespace(ctx, namespace), r.client, record, options...)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,110 @@
+package containerd
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/pkg/oci"
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/identity"
+	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"berth/agent/pod"
+)
+
+// memo keeps what is costly to find out and never changes. When it is full it starts over.
+type memo[K comparable, V any] struct {
+	mu    sync.Mutex
+	known map[K]V
+}
+
+const memoSize = 128
+
+func (m *memo[K, V]) get(key K) (V, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	value, ok := m.known[key]
+	return value, ok
+}
+
+func (m *memo[K, V]) put(key K, value V) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.known == nil || len(m.known) == memoSize {
+		m.known = map[K]V{}
+	}
+	m.known[key] = value
+}
+
+// contents is what a container needs to know of an image. It follows from the image's digest, so replicas share it.
+type contents struct {
+	config imagespec.ImageConfig
+	// layers names the snapshot that a container's own starts from.
+	layers digest.Digest
+	users  *memo[account, specs.User]
+}
+
+func (r *Runtime) contentsOf(ctx context.Context, image client.Image) (contents, error) {
+	if found, ok := r.contents.get(image.Target().Digest); ok {
+		return found, nil
+	}
+	spec, err := image.Spec(ctx)
+	if err != nil {
+		return contents{}, translate(err)
+	}
+	found := contents{config: spec.Config, layers: identity.ChainID(spec.RootFS.DiffIDs), users: new(memo[account, specs.User])}
+	r.contents.put(image.Target().Digest, found)
+	return found, nil
+}
+
+// account is whom a container asks to run as.
+type account struct {
+	user string // USER or USER:GROUP
+	// imageGroups adds the groups that the image's /etc/group has the user in.
+	imageGroups bool
+}
+
+func (c contents) accountOf(config pod.Config) account {
+	return account{user: userOf(c.config.User, config.Security), imageGroups: !config.OnlyGroups}
+}
+
+// writableFolders are those that stay so when the rest of a container's root is not.
+func (c contents) writableFolders(config pod.Config) []string {
+	if !isSet(config.Security.ReadOnlyRootFilesystem) {
+		return nil
+	}
+	return slices.Sorted(maps.Keys(c.config.Volumes))
+}
+
+// suffice reports whether a container's spec can be made with no look into its snapshot.
+func (c contents) suffice(config pod.Config) bool {
+	_, known := c.users.get(c.accountOf(config))
+	return known && len(c.writableFolders(config)) == 0
+}
+
+// withUser sets a process's user and groups. The first time, that takes mounting the container's snapshot.
+func (c contents) withUser(who account) oci.SpecOpts {
+	return func(ctx context.Context, runtime oci.Client, record *containers.Container, spec *oci.Spec) error {
+		user, known := c.users.get(who)
+		if !known {
+			err := oci.WithUser(who.user)(ctx, runtime, record, spec)
+			if err == nil && who.imageGroups {
+				err = oci.WithAdditionalGIDs(fmt.Sprint(spec.Process.User.UID))(ctx, runtime, record, spec)
+			}
+			if err != nil {
+				return err
+			}
+			user = spec.Process.User
+			c.users.put(who, user)
+		}
+		user.AdditionalGids = slices.Clone(user.AdditionalGids)
+		spec.Process.User = user
+		return nil
+	}
+}
