@@ -3,6 +3,7 @@ package agent
 import (
 	"maps"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,6 +24,9 @@ type node struct {
 	mu sync.Mutex
 	inbox
 }
+
+// eventPatience is longer than a container takes to start.
+const eventPatience = 500 * time.Millisecond
 
 // inbox is what waits for the loop.
 type inbox struct {
@@ -49,8 +53,16 @@ func (n *node) Report(report pod.Report) {
 	n.post(func() { n.reports[report.UID] = report })
 }
 
+// Event lets an ordinary event wait for the report that nearly always follows it, and so share its commit.
 func (n *node) Event(about *corev1.Pod, eventType, reason, message string) {
-	n.post(func() { n.events = append(n.events, event{about, eventType, reason, message, n.name}) })
+	n.mu.Lock()
+	n.events = append(n.events, event{about, eventType, reason, message, n.name})
+	n.mu.Unlock()
+	if eventType == corev1.EventTypeNormal {
+		time.AfterFunc(eventPatience, func() { nudge(n.mail) })
+	} else {
+		nudge(n.mail)
+	}
 }
 
 func (n *node) ReportService(report traffic.Report) {

@@ -54,13 +54,16 @@ func (n node) deploy(workloads ...workload) {
 	}
 }
 
+// awaitRollout watches, as "rollout status" does. Polling would take processor time from what is being timed.
 func (n node) awaitRollout(w workload) {
-	await("the rollout of "+w.name, func() bool {
-		d := got(n.Get(n.ctx, specs.Deployments.Key("default", w.name))).(*appsv1.Deployment)
-		_, done, err := rollout.Progress(d, 0)
+	for changes, err := range n.Follow(n.ctx, client.Named(specs.Deployments.Key("default", w.name))) {
 		must(err)
-		return done && *d.Status.TerminatingReplicas == 0
-	})
+		d := changes[len(changes)-1].Object.(*appsv1.Deployment)
+		_, done, err := rollout.Progress(d, 0)
+		if must(err); done && *d.Status.TerminatingReplicas == 0 {
+			return
+		}
+	}
 }
 
 func (n node) pods(labels string) (pods []*corev1.Pod) {

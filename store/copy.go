@@ -28,7 +28,8 @@ const (
 const (
 	copySuffix = ".copy"
 	// copyDelay lets one copy serve a burst of commits. No answer waits for it.
-	copyDelay = time.Second
+	copyDelay   = time.Second
+	snapshotMap = 64 << 20
 	// versionLeap takes an earlier state's versions beyond all that clients may have seen since.
 	versionLeap = 1 << 30
 )
@@ -86,7 +87,8 @@ func (s *Store) Snapshot() (*os.File, error) {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
 	file := os.NewFile(uintptr(fd), "berth.db")
-	compact, err := bbolt.Open(fmt.Sprint("/proc/self/fd/", fd), 0o600, nil)
+	// Mapped at its full size from the start, for each growth of the map copies all that is not yet committed.
+	compact, err := bbolt.Open(fmt.Sprint("/proc/self/fd/", fd), 0o600, &bbolt.Options{InitialMmapSize: snapshotMap})
 	if err == nil {
 		compact.AllocSize = 0
 		err = errors.Join(guarded(func() error { return bbolt.Compact(compact, s.db, 1<<20) }), compact.Close())

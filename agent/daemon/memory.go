@@ -7,14 +7,23 @@ import (
 	"time"
 )
 
-// lull is how long the store must stand still for a burst of work to count as over.
-const lull = 3 * time.Second
+const (
+	// lull is how long the store must stand still for a burst of work to count as over.
+	lull = 3 * time.Second
+	// The heap may grow by these percentages between collections. In a burst, collecting
+	// would take the processors from the containers that are starting.
+	busyGrowth, quietGrowth = 200, 50
+)
 
 // shedMemory keeps the agent small until ctx ends. Go holds on to a burst's memory for
 // minutes, and on a small node it is the pods that need it.
 func (c chores) shedMemory(ctx context.Context) {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50)
+	growth := 0
+	allow := func(percent int) {
+		if percent != growth && os.Getenv("GOGC") == "" {
+			growth = percent
+			debug.SetGCPercent(percent)
+		}
 	}
 	for quiet := time.After(lull); ; {
 		_, changed, _ := c.api.Store.Since(0) // only for the channel
@@ -22,8 +31,10 @@ func (c chores) shedMemory(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-changed:
+			allow(busyGrowth)
 			quiet = time.After(lull)
 		case <-quiet:
+			allow(quietGrowth)
 			debug.FreeOSMemory()
 		}
 	}

@@ -84,7 +84,7 @@ type Manager struct {
 
 // NewManager returns a manager with no pods.
 func NewManager(node Node, traffic Traffic, parts Parts) *Manager {
-	width := 2 * runtime.NumCPU() // more at once finishes no sooner
+	width := 4 * runtime.NumCPU() // more at once finishes no sooner
 	return &Manager{
 		node: node, traffic: traffic, runtime: parts.Runtime, sandboxes: parts.Sandboxes, volumes: parts.Volumes,
 		logs: parts.Logs, host: parts.Host, log: parts.Log,
