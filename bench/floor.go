@@ -19,7 +19,7 @@ func floor(ctx context.Context) {
 	n := startRealNode(ctx)
 	defer n.kill()
 	fmt.Println("| Start | containerd alone | berth | Ratio |\n|---|---|---|---|")
-	for _, size := range []struct{ pods, repeats int }{{20, 7}, {200, 3}} {
+	for _, size := range []struct{ pods, repeats int }{{20, 7}, {200, 5}} {
 		var alone, through []time.Duration
 		for range size.repeats {
 			alone = append(alone, startAlone(ctx, size.pods))

@@ -54,6 +54,8 @@ func TestSecurityAndResources(t *testing.T) {
 		fields := []string{"Uid", "Gid", "Groups", "CapBnd", "NoNewPrivs"}
 		equal(h, "plain", h.processFields("plain", fields...)[:4], []string{"0 0 0 0", "0 0 0 0", "0", "00000000a80425fb"})
 		equal(h, "locked", h.processFields("locked", append(fields, "Seccomp")...), []string{"5 5 5 5", "7 7 7 7", "7 8 9", "0000000000000400", "1", "2"})
+		h.deploy(barePod("same-user", served, "securityContext: {runAsUser: 5, runAsGroup: 7}"))
+		equal(h, "the groups of a later pod of that user", h.processFields("same-user", "Uid", "Groups"), []string{"5 5 5 5", "7"})
 		h.denied("locked", "/touch?/tmp/x", "read-only file system")
 		h.denied("volume", "/touch?/bin/x", "read-only file system")
 		h.ask(h.pod("volume"), "/touch?/tmp/x")

@@ -274,7 +274,7 @@ func (h *host) awaitNoLeaks(pods int) {
 		}
 	}, map[string]int{
 		"containers": pods, "tasks": pods, "snapshots": pods, "leases": 0, "links": pods,
-		"sandbox mounts": 4 * pods, "root mounts": pods, "log folders": pods, "shims": pods, "cgroups": pods, "runc's records": pods, "runcs": 0,
+		"sandbox mounts": 3 * pods, "root mounts": pods, "log folders": pods, "shims": pods, "cgroups": pods, "runc's records": pods, "runcs": 0,
 	})
 }
 

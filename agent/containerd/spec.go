@@ -74,7 +74,11 @@ func (r *Runtime) isolation(config pod.Config) []oci.SpecOpts {
 		oci.WithCgroup(r.cgroups.name(config.ID)),
 		join(specs.NetworkNamespace, config.Namespaces.Network),
 		join(specs.IPCNamespace, config.Namespaces.IPC),
-		join(specs.UTSNamespace, config.Namespaces.UTS),
+	}
+	if name := config.Namespaces.Hostname; name != "" {
+		options = append(options, oci.WithHostname(name))
+	} else {
+		options = append(options, join(specs.UTSNamespace, config.Namespaces.UTS))
 	}
 	if config.HostPID {
 		options = append(options, oci.WithHostNamespace(specs.PIDNamespace))

@@ -160,7 +160,11 @@ type Process struct {
 type Size struct{ Width, Height uint16 }
 
 // Namespaces are the paths of the namespaces that a pod's containers share. An empty one means the host's.
-type Namespaces struct{ Network, IPC, UTS string }
+type Namespaces struct {
+	Network, IPC, UTS string
+	// Hostname, in place of a path for UTS, gives the container a new namespace with that name.
+	Hostname string
+}
 
 // Image is an image on the node.
 type Image struct {

@@ -91,7 +91,14 @@ func (s *Sandboxes) namespaces(p *corev1.Pod) pod.Namespaces {
 	if p.Spec.HostNetwork {
 		return pod.Namespaces{IPC: s.path(p.UID, ipcFile)}
 	}
-	return pod.Namespaces{Network: s.path(p.UID, netFile), IPC: s.path(p.UID, ipcFile), UTS: s.path(p.UID, utsFile)}
+	paths := pod.Namespaces{Network: s.path(p.UID, netFile), IPC: s.path(p.UID, ipcFile)}
+	// runc reads the host's whole table of mounts five times for each container. So a name with nobody to share it is not given one.
+	if len(p.Spec.InitContainers)+len(p.Spec.Containers) == 1 {
+		paths.Hostname = s.hostname(p)
+	} else {
+		paths.UTS = s.path(p.UID, utsFile)
+	}
+	return paths
 }
 
 // Ensure returns a pod's sandbox, making it if it is not whole.
