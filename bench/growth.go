@@ -139,7 +139,6 @@ func churn(ctx context.Context) {
 		if rollouts%100 != 0 {
 			continue
 		}
-		time.Sleep(5 * time.Second)
 		memory, response := n.memory(), got(http.Get("http://"+metricsAddress+"/metrics"))
 		metrics, err := io.ReadAll(response.Body)
 		must(errors.Join(err, response.Body.Close()))

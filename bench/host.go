@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync"
 	"syscall"
+	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
 
@@ -72,7 +73,8 @@ func figure(text []byte, name string) float64 {
 	return got(strconv.ParseFloat(string(regexp.MustCompile(`(?m)^` + name + `\s+(\S+)`).FindSubmatch(text)[1]), 64))
 }
 
-// memory is the agent's proportional set size, in KiB.
+// memory is the agent's proportional set size in KiB, once it has come to rest.
 func (n *realNode) memory() float64 {
+	time.Sleep(5 * time.Second)
 	return figure(got(os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", n.agent.Process.Pid))), "Pss:")
 }

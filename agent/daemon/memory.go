@@ -12,7 +12,7 @@ const (
 	lull = 3 * time.Second
 	// The heap may grow by these percentages between collections. In a burst, collecting
 	// would take the processors from the containers that are starting.
-	busyGrowth, quietGrowth = 200, 50
+	busyGrowth, quietGrowth = 100, 50
 )
 
 // shedMemory keeps the agent small until ctx ends. Go holds on to a burst's memory for
