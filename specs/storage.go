@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// StandInAnnotation, if "true", marks a volume that export has added for a cluster's sake.
+// StandInAnnotation is "true" on a volume that export has added for a cluster's sake.
 // Here no claim takes it unasked, for it would hide the data in the claim's own folder.
 const StandInAnnotation = "berth/stand-in"
 
