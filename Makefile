@@ -22,7 +22,9 @@ UNITS = $(DESTDIR)$(PREFIX)/lib/systemd/system
 THROWAWAY := $(CURDIR)/scripts/throwaway-host.sh
 # The pure packages start no goroutine, and the race detector would make their tests ten times slower.
 PURE := ./specs/... ./rollout/...
-CONCURRENT := ./agent/... ./cmd/... ./store/...
+# The random recordings would take it minutes, on the paths that it has seen in the named ones.
+LONG := Traces/^random
+CONCURRENT := -skip '$(LONG)' ./agent/... ./cmd/... ./store/...
 
 .PHONY: build bench demo demo-images test test-containerd2 test-systemd systemd-root unit lint deb rpm install prerequisites clean
 
@@ -44,6 +46,7 @@ demo-images:
 test: prerequisites
 	@scripts/prerequisites.sh gcc iptables script
 	$(TEST) $(PURE)
+	$(TEST) -run '$(LONG)' ./agent
 	CGO_ENABLED=1 $(TEST) -race -exec '"$(THROWAWAY)"' $(CONCURRENT)
 	$(E2E) -parallel=4 ./e2e
 	$(E2E) ./e2e/network
@@ -73,6 +76,7 @@ bin/systemd-root.tar: scripts/systemd-root.sh
 # The part that needs neither root nor containerd.
 unit:
 	$(TEST) $(PURE)
+	$(TEST) -run '$(LONG)' ./agent
 	CGO_ENABLED=1 $(TEST) -race $(CONCURRENT)
 
 lint: $(GOLANGCI_LINT)
