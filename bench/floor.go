@@ -67,3 +67,13 @@ func startAlone(ctx context.Context, count int) time.Duration {
 		})
 	})
 }
+
+// startOneAlone shows how much of a restart's time is the runtime's, which grows with the host's mounts.
+func startOneAlone(ctx context.Context) time.Duration {
+	var starts []time.Duration
+	for range small {
+		time.Sleep(settling)
+		starts = append(starts, startAlone(ctx, 1))
+	}
+	return median(starts)
+}

@@ -77,11 +77,12 @@ func (n node) setServing(p *corev1.Pod, serve string) {
 	})
 }
 
+func row(name string, few, many time.Duration) {
+	fmt.Printf("| %s | %.1f ms | %.1f ms | %.2f |\n", name, few.Seconds()*1000, many.Seconds()*1000, many.Seconds()/few.Seconds())
+}
+
 func compare(title string, pods int, few, many costs) {
 	fmt.Printf("| %s | %d pods | %d pods | Ratio |\n|---|---|---|---|\n", title, small, pods)
-	row := func(name string, few, many time.Duration) {
-		fmt.Printf("| %s | %.1f ms | %.1f ms | %.2f |\n", name, few.Seconds()*1000, many.Seconds()*1000, many.Seconds()/few.Seconds())
-	}
 	row("a killed container, until it is ready again", few.event, many.event)
 	row("an apply, until it is observed", few.apply, many.apply)
 	row("an endpoint change", few.endpoint, many.endpoint)
@@ -92,10 +93,11 @@ func growth(ctx context.Context) {
 	n := startRealNode(ctx)
 	defer n.kill()
 	n.growTo(small)
-	few, lean := n.measure(), n.memory()
+	few, lean, quick := n.measure(), n.memory(), startOneAlone(ctx)
 	n.growTo(large)
-	many, full := n.measure(), n.memory()
+	many, full, slow := n.measure(), n.memory(), startOneAlone(ctx)
 	compare("Real containers", large, few, many)
+	row("containerd alone, starting one container", quick, slow)
 	fmt.Printf("\nThe agent has %.0f MiB with %d pods and %.0f MiB with %d: %.0f KiB a pod.\n", lean/1024, small, full/1024, large, (full-lean)/(large-small))
 
 	var restarts []time.Duration
