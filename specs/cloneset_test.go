@@ -127,6 +127,15 @@ func TestCloneSetFieldsThatPass(t *testing.T) {
 	}
 }
 
+func TestAMisspeltCloneSetIsNotSkippedAsACustomResource(t *testing.T) {
+	for _, kind := range []string{"Cloneset", "CLONESET", "ClonSet", "CloneSets"} {
+		r := read(strings.Replace(cloneSet("v1alpha1", ""), "CloneSet", kind, 1))
+		if err := r.Err(); err == nil || !strings.Contains(err.Error(), `unknown kind; did you mean "CloneSet"?`) {
+			t.Errorf("%s: got %v, want a refusal that suggests CloneSet", kind, err)
+		}
+	}
+}
+
 func TestApplyingACloneSetAgain(t *testing.T) {
 	alpha := cloneSet("v1alpha1", "updateStrategy: {type: InPlaceOnly, partition: 2}")
 	stored, err := admitted(t, nil, alpha)

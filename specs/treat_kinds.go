@@ -83,7 +83,9 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 	}
 
 	version, err := schema.ParseGroupVersion(meta.APIVersion)
-	_, ourGroup := findKind(func(k *Kind) bool { return k.Group == version.Group && k != CloneSets }) // Kruise has many more kinds
+	_, ourGroup := findKind(func(k *Kind) bool { // Kruise has many more kinds, so there only a near miss is a mistake
+		return k.Group == version.Group && (k != CloneSets || suggest(meta.Kind, []string{k.Kind}) != "")
+	})
 	kind, ourName := findKind(func(k *Kind) bool { return k.Kind == meta.Kind })
 	// A custom resource may share the name of a core kind, as Knative's Service does.
 	custom := err == nil && !ourGroup && strings.Contains(version.Group, ".") && (!ourName || !kind.IsWorkload())
