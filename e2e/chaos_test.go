@@ -5,10 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -66,8 +63,8 @@ func (c chaos) fault() {
 		c.startAgent()
 	default:
 		pid := pick(c, pids)
-		if stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); roll == 2 && len(stat) > 0 {
-			pid, _ = strconv.Atoi(strings.Fields(string(stat))[3]) // its shim
+		if roll == 2 {
+			pid, _ = shimOf(pid) // it may have gone by now
 		}
 		if pid > 1 {
 			_ = syscall.Kill(pid, syscall.SIGKILL)

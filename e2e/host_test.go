@@ -278,6 +278,15 @@ func (h *host) awaitNoLeaks(pods int) {
 	})
 }
 
+// shimOf returns the parent of a container's process.
+func shimOf(pid int) (int, error) {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.Fields(string(stat))[3])
+}
+
 func count(pattern string) int {
 	paths, _ := filepath.Glob(pattern)
 	return len(paths)

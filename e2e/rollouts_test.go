@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -81,9 +80,7 @@ func TestAHungShimHoldsUpRecreateAndNothingElse(t *testing.T) {
 	onHost(t, func(h *host) {
 		const recreate = "strategy: {type: Recreate}"
 		h.deploy(deployment("one", "v1", 1, recreate))
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", h.running()[idOf(h.pods()[0])]))
-		h.must(err)
-		shim, err := strconv.Atoi(strings.Fields(string(stat))[3])
+		shim, err := shimOf(h.running()[idOf(h.pods()[0])])
 		h.must(err)
 
 		h.must(syscall.Kill(shim, syscall.SIGSTOP))

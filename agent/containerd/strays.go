@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/moby/sys/mountinfo"
 	"github.com/opencontainers/go-digest"
 )
 
@@ -23,17 +25,15 @@ const (
 //
 // When its client dies in the middle of creating or deleting a task, containerd
 // abandons the call, and can leave the shim running, runc's child waiting and
-// the cgroups in place. If its state is wiped, the whole container runs on. It offers no way to find these again but the container's ID.
+// the cgroups and the root's mount in place. If its state is wiped, the whole container runs on.
+// It offers no way to find these again but the container's ID.
 func (r *Runtime) removeStrays(id string) error {
 	cgroup := r.cgroups.folder(id)
 	processes, err := filepath.Glob("/proc/[0-9]*")
 	for _, process := range processes {
 		command, _ := os.ReadFile(process + "/cmdline") // one that has just exited has none
-		program, arguments, _ := strings.Cut(string(command), "\x00")
 		groups, _ := os.ReadFile(process + "/cgroup")
-		stray := strings.Contains(string(groups), cgroup+"\n") || strings.Contains(string(groups), cgroup+"/") ||
-			filepath.Base(program) == "containerd-shim-runc-v2" &&
-				strings.HasPrefix(arguments, "-namespace\x00"+namespace+"\x00") && strings.Contains(arguments, "\x00-id\x00"+id+"\x00")
+		stray := strings.Contains(string(groups), cgroup+"\n") || strings.Contains(string(groups), cgroup+"/") || isShimOf(id, string(command))
 		if pid, _ := strconv.Atoi(filepath.Base(process)); stray {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // it fails only if the process has gone
 		}
@@ -49,5 +49,31 @@ func (r *Runtime) removeStrays(id string) error {
 	}
 	// A shim names its socket by what it serves, and one that is killed leaves it.
 	_ = os.Remove(filepath.Join(shimSockets, digest.FromString(filepath.Join(r.options.Address, namespace, id)).Encoded()))
-	return errors.Join(err, os.RemoveAll(filepath.Join(runcRoot, id)))
+	return errors.Join(err, os.RemoveAll(filepath.Join(runcRoot, id)), removeBundle(id))
+}
+
+// isShimOf tells a container's shim by its command line. "delete" is containerd's own clean-up after a dead one.
+func isShimOf(id, command string) bool {
+	program, arguments, _ := strings.Cut(command, "\x00")
+	return filepath.Base(program) == "containerd-shim-runc-v2" && strings.HasPrefix(arguments, "-namespace\x00"+namespace+"\x00") &&
+		strings.Contains(arguments, "\x00-id\x00"+id+"\x00") && !strings.HasSuffix(arguments, "\x00delete\x00")
+}
+
+// removeBundle finds a task's folder by its mounted root, since containerd does not tell where it keeps its state.
+// That clean-up may be at the same work, so what has gone meanwhile is no failure.
+func removeBundle(id string) error {
+	suffix := filepath.Join("/io.containerd.runtime.v2.task", namespace, id, "rootfs")
+	roots, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return !strings.HasSuffix(m.Mountpoint, suffix), false })
+	if err != nil || len(roots) == 0 {
+		return err
+	}
+	root := roots[0].Mountpoint
+	if err := mount.UnmountAll(root, syscall.MNT_DETACH); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	bundle := filepath.Dir(root)
+	if work, err := os.Readlink(filepath.Join(bundle, "work")); err == nil {
+		_ = os.Remove(work) // or else containerd does when it next starts
+	}
+	return os.RemoveAll(bundle)
 }
