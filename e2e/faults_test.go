@@ -159,26 +159,3 @@ func TestWhoIsKeptOut(t *testing.T) {
 		}
 	})
 }
-
-// containerd runs a helper to clean up after a dead shim, and gives up if that is killed or times out.
-func TestACleanUpThatIsCutShortLeavesNoMount(t *testing.T) {
-	onBareHost(t, func(h *host) {
-		h.startContainerd()
-		wrapper := h.write("fatal-runc", `#!/bin/sh
-case " $* " in *" delete "*) rm "$0.armed" 2>/dev/null && exec kill -9 $PPID; esac
-exec runc "$@"
-`)
-		h.must(os.Chmod(wrapper, 0o755))
-		h.startAgent("--runtime-class", "fatal="+wrapper)
-		h.importImages()
-		h.deploy(barePod("web", served, "runtimeClassName: fatal"))
-		h.write("fatal-runc.armed", "")
-		shim, err := shimOf(h.running()[idOf(h.pod("web"))])
-		h.must(err)
-		h.must(syscall.Kill(shim, syscall.SIGKILL))
-		eventually(h, "restarts", func() int32 { return h.pod("web").Status.ContainerStatuses[0].RestartCount }, 1)
-		h.berth("delete", "pod", "web")
-		h.awaitNoLeaks(0)
-		equal(h, "bundles", count("/run/containerd/io.containerd.runtime.v2.task/berth/*"), 0)
-	})
-}

@@ -69,6 +69,7 @@ func (r *Runtime) Inspect(ctx context.Context, id string) (pod.Container, error)
 	if r.readState(ctx, &c) {
 		return c, nil
 	}
+	finishCutStart(id) // an earlier agent's may be what holds the shim up
 	// It is Unknown only if the shim fails twice, with containerd itself answering after.
 	if !r.readState(ctx, &c) {
 		c.State = pod.Unknown

@@ -51,6 +51,7 @@ func cannotRun(ctx context.Context, err error) error {
 func (r *Runtime) Start(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, slowCall)
 	defer cancel()
+	go watchStart(ctx, id)
 	_, err := r.client.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: id})
 	if err == nil {
 		return nil

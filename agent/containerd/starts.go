@@ -1,0 +1,57 @@
+package containerd
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// finishCutStart frees a start that hangs because an earlier one was cut short.
+//
+// "runc start" lets the container's process go by reading a byte from a pipe, which it then deletes. If containerd
+// dies between the two, the program runs, but the shim says that it has yet to start. Every later
+// "runc start" waits for that byte for ever, and the shim answers nobody meanwhile.
+func finishCutStart(id string) {
+	if !runsItsProgram(id) {
+		return
+	}
+	if pipe, err := os.OpenFile(filepath.Join(runcRoot, id, "exec.fifo"), os.O_WRONLY|syscall.O_NONBLOCK, 0); err == nil { // runc waits there
+		_, _ = pipe.WriteString("0")
+		_ = pipe.Close()
+	}
+}
+
+// watchStart calls finishCutStart every second until ctx ends.
+func watchStart(ctx context.Context, id string) {
+	for tick := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+			finishCutStart(id)
+		}
+	}
+}
+
+// runsItsProgram reports whether a container's process has stopped being runc's.
+func runsItsProgram(id string) bool {
+	const forkedWithoutExec = 0x40 // the kernel's PF_FORKNOEXEC
+	var state struct {
+		Pid int `json:"init_process_pid"`
+	}
+	data, _ := os.ReadFile(filepath.Join(runcRoot, id, "state.json")) // another runtime has none
+	if json.Unmarshal(data, &state) != nil {
+		return false
+	}
+	process, err := procfs.NewProc(state.Pid)
+	if err != nil {
+		return false
+	}
+	stat, err := process.Stat()
+	return err == nil && stat.Flags&forkedWithoutExec == 0
+}
