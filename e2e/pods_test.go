@@ -67,10 +67,10 @@ spec:
 
 func TestExecProbes(t *testing.T) {
 	onHost(t, func(h *host) {
-		probe := func(command string) string {
-			return `image: "localhost/demo:v1", readinessProbe: {periodSeconds: 1, exec: {command: [` + command + "]}}"
+		probe := func(command string, timeout int) string {
+			return fmt.Sprintf(`image: "localhost/demo:v1", readinessProbe: {periodSeconds: 1, timeoutSeconds: %d, exec: {command: [%s]}}`, timeout, command)
 		}
-		h.apply(barePod("file", probe("app, exists, /tmp/up")), barePod("slow", probe("app, sleep")), barePod("absent", probe("nothing")))
+		h.apply(barePod("file", probe("app, exists, /tmp/up", 30)), barePod("slow", probe("app, sleep", 1)), barePod("absent", probe("nothing", 30)))
 		for name, message := range map[string]string{
 			"file": "stat /tmp/up: no such file", "slow": `command "app sleep" timed out`, "absent": "executable file not found",
 		} {
