@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/agent/internal/health"
 	"berth/agent/pod"
 	"berth/agent/traffic"
 	"berth/specs"
@@ -95,6 +96,20 @@ func (a *Agent) Surveyed() <-chan struct{} { return a.pods.Surveyed() }
 func (a *Agent) Warn(about specs.Object, reason, message string) {
 	a.loop.node.Warn(about, reason, message)
 }
+
+// Event records an event of either type about an object, or for nil about the node.
+func (a *Agent) Event(about specs.Object, eventType, reason, message string) {
+	a.loop.node.recordEvent(about, eventType, reason, message)
+}
+
+// SetProblem says all that is wrong with the node for one reason, until the next call with that reason.
+// No message means that nothing is. Each new message is also recorded as a warning event.
+func (a *Agent) SetProblem(reason string, messages ...string) {
+	a.loop.node.SetProblem(reason, messages...)
+}
+
+// Problems is what is wrong with the node now.
+func (a *Agent) Problems() *health.Problems { return &a.loop.node.problems }
 
 // Ping returns nil when the loop has come round, whether or not it could write the store.
 func (a *Agent) Ping(ctx context.Context) error {

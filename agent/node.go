@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth/agent/internal/health"
 	"berth/agent/pod"
 	"berth/agent/traffic"
 	"berth/specs"
@@ -20,6 +21,8 @@ type node struct {
 	*store.Store
 	name string
 	mail chan struct{}
+
+	problems health.Problems
 
 	mu sync.Mutex
 	inbox
@@ -70,7 +73,17 @@ func (n *node) ReportService(report traffic.Report) {
 }
 
 func (n *node) Warn(about specs.Object, reason, message string) {
-	n.post(func() { n.events = append(n.events, event{about, corev1.EventTypeWarning, reason, message, n.name}) })
+	n.recordEvent(about, corev1.EventTypeWarning, reason, message)
+}
+
+func (n *node) recordEvent(about specs.Object, eventType, reason, message string) {
+	n.post(func() { n.events = append(n.events, event{about, eventType, reason, message, n.name}) })
+}
+
+func (n *node) SetProblem(reason string, messages ...string) {
+	for _, message := range n.problems.Set(reason, messages...) {
+		n.Warn(nil, reason, message)
+	}
 }
 
 func (n *node) post(add func()) {

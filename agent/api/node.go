@@ -17,10 +17,11 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"berth/specs"
+	"berth/store"
 )
 
 // The Node is read off the host for each request. It is not stored, so it is not in the table of kinds.
-// Its readiness is all that changes, so that has a version for each state, and a watch polls it.
+// Its conditions are all that changes, so its version follows those, and a watch polls it.
 
 const (
 	nodesPath      = "/api/v1/nodes"
@@ -46,7 +47,7 @@ func (s *server) node(c call) (*corev1.Node, error) {
 		return nil, err
 	}
 	node := &corev1.Node{TypeMeta: coreType("Node"), ObjectMeta: metav1.ObjectMeta{
-		Name: s.NodeName, UID: types.UID(s.NodeName), ResourceVersion: "1",
+		Name: s.NodeName, UID: types.UID(s.NodeName),
 		CreationTimestamp: specs.Timestamp(time.Now().Add(-time.Duration(system.Uptime) * time.Second)),
 		Labels:            map[string]string{corev1.LabelHostname: s.NodeName, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH},
 	}}
@@ -56,13 +57,15 @@ func (s *server) node(c call) (*corev1.Node, error) {
 		corev1.ResourcePods:   *resource.NewQuantity(int64(s.MaxPods), resource.DecimalSI),
 	}
 	ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "AgentReady", LastHeartbeatTime: metav1.Now()}
+	problems, generation := s.Problems.Conditions()
+	node.ResourceVersion = store.FormatVersion(2*generation + 1)
 	containerd, err := s.Runtime.Version(c.Context())
 	if err != nil {
 		ready.Status, ready.Reason, ready.Message, containerd = corev1.ConditionFalse, "ContainerdAway", err.Error(), "unknown"
-		node.ResourceVersion = "2"
+		node.ResourceVersion = store.FormatVersion(2*generation + 2)
 	}
 	node.Status = corev1.NodeStatus{
-		Capacity: capacity, Allocatable: capacity, Conditions: []corev1.NodeCondition{ready},
+		Capacity: capacity, Allocatable: capacity, Conditions: append([]corev1.NodeCondition{ready}, problems...),
 		Addresses: []corev1.NodeAddress{{Type: corev1.NodeHostName, Address: s.NodeName}},
 		NodeInfo: corev1.NodeSystemInfo{
 			KernelVersion: unix.ByteSliceToString(kernel.Release[:]), OperatingSystem: runtime.GOOS, Architecture: runtime.GOARCH,

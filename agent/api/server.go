@@ -19,6 +19,7 @@ import (
 
 	"berth/agent/access"
 	"berth/agent/images"
+	"berth/agent/internal/health"
 	"berth/agent/pod"
 	"berth/agent/registry"
 	"berth/specs"
@@ -55,6 +56,8 @@ type Parts struct {
 	Obstacles func(s *corev1.Service, others []specs.Record) []string
 	// ImagesChanged is called after an import or a pull.
 	ImagesChanged func()
+	// Problems become the Node's conditions.
+	Problems *health.Problems
 }
 
 type server struct{ Parts }

@@ -62,7 +62,11 @@ func (c chores) run(ctx context.Context) {
 	}
 	running.Go(func() { images.Collector{Store: c.api.Store, Runtime: c.api.Runtime}.Keep(ctx, c.warn) })
 	if c.ManifestDir != "" {
-		(&folder.Follower{Path: c.ManifestDir, Store: c.api.Store, Apply: c.api.Apply, Warn: c.warn, Log: c.log}).Run(ctx)
+		follower := &folder.Follower{
+			Path: c.ManifestDir, SkipUnsupported: c.SkipUnsupported, Store: c.api.Store, Apply: c.api.Apply,
+			Warn: c.warn, Event: c.node.Event, SetProblem: c.node.SetProblem, Log: c.log,
+		}
+		follower.Run(ctx)
 	}
 }
 

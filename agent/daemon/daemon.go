@@ -38,6 +38,8 @@ type Options struct {
 	Socket   string
 	// These three are off if empty.
 	ManifestDir, Listen, MetricsAddress string
+	// SkipUnsupported has the manifest folder skip the kinds that berth does not run.
+	SkipUnsupported bool
 	// ContainerdAddress is empty if the agent is to choose.
 	ContainerdAddress string
 	// Switch gives up the pods in the containerd that was used before.
@@ -119,7 +121,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	apiParts := api.Parts{
 		Store: objects, Runtime: runtime, Logs: parts.Logs, Ports: sandboxes, Access: authority, NodeName: parts.Host.Name,
 		MaxPods: o.MaxPods, Version: o.Version, RuntimeClasses: slices.Collect(maps.Keys(o.RuntimeClasses)), ServiceRange: o.ServiceCIDR,
-		ImagesChanged: node.ImagesChanged, Obstacles: node.Obstacles,
+		ImagesChanged: node.ImagesChanged, Obstacles: node.Obstacles, Problems: node.Problems(),
 	}
 
 	var running sync.WaitGroup

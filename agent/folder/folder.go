@@ -34,7 +34,13 @@ type Follower struct {
 	Apply func(*store.Tx, specs.Manifest) (warnings, problems specs.Problems)
 	// Warn records an event about the node.
 	Warn func(reason, message string)
-	Log  *zap.Logger
+	// Event records an event about an object, or for nil about the node.
+	Event func(about specs.Object, eventType, reason, message string)
+	// SetProblem says all that is wrong with the node for one reason.
+	SetProblem func(reason string, messages ...string)
+	// SkipUnsupported skips the kinds that berth does not run.
+	SkipUnsupported bool
+	Log             *zap.Logger
 
 	polled, read string // the folder's stamps at the last poll, and when it was last read
 	wanted       map[specs.Key]bool

@@ -46,6 +46,10 @@ func agentCommand() *cli.Command {
 			setting("run-dir", "/run/berth", "keep what a reboot voids in `DIR`"),
 			socketFlag(),
 			setting("manifest-dir", "", "follow the manifests in `DIR`"),
+			&cli.BoolFlag{
+				Name: "skip-unsupported", EnvVars: variableFor("skip-unsupported"),
+				Usage: "in the manifest folder, skip the kinds that berth does not run",
+			},
 			setting("listen", "", "serve kubectl over mutual TLS at `ADDRESS`, such as :6443"),
 			setting("metrics-address", "", "serve Prometheus metrics, to anybody, at `ADDRESS`, such as 127.0.0.1:9100"),
 			setting("containerd-address", "", "use the containerd at `SOCKET` (default: "+containerd.DefaultAddress+", or a private one if nothing answers there)"),
@@ -91,7 +95,7 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 		Snapshotter: c.String("snapshotter"), CgroupParent: c.String("cgroup-parent"), RuntimeClasses: map[string]string{},
 		DockerConfig: c.String("docker-config"), HostsDir: c.String("hosts-dir"), PullTimeout: c.Duration("pull-timeout"),
 		ManifestDir: c.String("manifest-dir"), Listen: c.String("listen"), MetricsAddress: c.String("metrics-address"),
-		Drain: c.Duration("drain"), MaxPods: c.Int("max-pods"),
+		Drain: c.Duration("drain"), MaxPods: c.Int("max-pods"), SkipUnsupported: c.Bool("skip-unsupported"),
 	}
 	logSize, sizeErr := resource.ParseQuantity(c.String("log-size"))
 	switch o.LogSize = logSize.Value(); {
