@@ -3,35 +3,21 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"time"
-
-	"go.etcd.io/bbolt"
-	"golang.org/x/sys/unix"
 
 	"berth/specs"
 )
 
-// OriginSetting says that the store's content is an earlier state of the node,
-// and which: FromCopy or FromBackup. It is for the agent to clear.
-const (
-	OriginSetting = "origin"
-	FromCopy      = "copy"
-	FromBackup    = "backup"
-)
-
 const (
 	copySuffix = ".copy"
-	// copyDelay lets one copy serve a burst of commits. No answer waits for it.
-	copyDelay   = time.Second
-	snapshotMap = 64 << 20
-	// versionLeap takes an earlier state's versions beyond all that clients may have seen since.
-	versionLeap = 1 << 30
+	// copyDelay lets one commit to the copy serve a burst of commits. No answer waits for it.
+	copyDelay = time.Second
+	// copyRetryDelay is the wait after a failure, if no change comes sooner.
+	copyRetryDelay = time.Minute
+	// copyCheckPeriod is how long the copy is written to before all of it is checked again.
+	copyCheckPeriod = time.Hour
 )
 
 // isDesire reports whether a change is to what should run, or is a milestone on the way there.
@@ -41,16 +27,31 @@ func isDesire(before, after specs.Object) bool {
 		specs.Milestone(before) != specs.Milestone(after)
 }
 
-// KeepCopy refreshes the copy at once and after each change of desired state, until ctx ends.
+// KeepCopy is MaintainCopy for a caller that wants to hear only of the first in each run of failures.
 func (s *Store) KeepCopy(ctx context.Context, failed func(error)) {
-	for complained := false; ; {
-		err := s.refreshCopy()
-		if err != nil && !complained {
+	var last error
+	s.MaintainCopy(ctx, func(err error) {
+		if err != nil && last == nil {
 			failed(err)
 		}
+		last = err
+	})
+}
+
+// MaintainCopy refreshes the copy at once and after each change of desired state, until ctx ends.
+// It reports the outcome of each attempt: an error, or nil when the copy is up to date.
+//
+// The copy is written from memory, so damage to the store's file never reaches it.
+func (s *Store) MaintainCopy(ctx context.Context, report func(error)) {
+	c := copier{store: s}
+	c.open()
+	defer func() { _ = c.file.close() }() // each commit is on disk already
+	for {
+		err := c.refresh()
+		report(err)
 		var retry <-chan time.Time
-		if complained = err != nil; complained {
-			retry = time.After(time.Minute)
+		if err != nil {
+			retry = time.After(copyRetryDelay)
 		}
 		select {
 		case <-ctx.Done():
@@ -71,133 +72,91 @@ func (s *Store) KeepCopy(ctx context.Context, failed func(error)) {
 	}
 }
 
-func (s *Store) refreshCopy() error {
-	snapshot, err := s.Snapshot()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = snapshot.Close() }()
-	return Replace(s.db.Path()+copySuffix, snapshot, nil)
+// copier brings the copy up to date by committing what differs.
+type copier struct {
+	store *Store
+	file  *database
+	// copied has, for each object, the checksum that it had in the store when it was last copied.
+	copied  map[specs.Key]uint64
+	checked time.Time
 }
 
-// Snapshot returns the store as of its last commit, as a file in memory. That has nothing left of deleted objects.
-func (s *Store) Snapshot() (*os.File, error) {
-	fd, err := unix.MemfdCreate("berth.db", unix.MFD_CLOEXEC)
+// open takes up the copy that is there. If there is none, or it is not sound, the first refresh writes one.
+func (c *copier) open() {
+	path := c.store.path + copySuffix
+	file, err := openCopy(path)
 	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
+		file = &database{path: path, sums: map[specs.Key]uint64{}, damage: err}
 	}
-	file := os.NewFile(uintptr(fd), "berth.db")
-	// Mapped at its full size from the start, for each growth of the map copies all that is not yet committed.
-	compact, err := bbolt.Open(fmt.Sprint("/proc/self/fd/", fd), 0o600, &bbolt.Options{InitialMmapSize: snapshotMap})
-	if err == nil {
-		compact.AllocSize = 0
-		err = errors.Join(guarded(func() error { return bbolt.Compact(compact, s.db, 1<<20) }), compact.Close())
+	c.file, c.copied, c.checked = file, maps.Clone(file.sums), time.Now()
+}
+
+func openCopy(path string) (*database, error) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
 	}
+	found, err := checkCopy(file)
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return file, nil
+	return attach(path, file, found)
 }
 
-// Replace gives a file of mode 0600 another content, wholly or not at all, even
-// if the power is cut. accept, if given, may check or change the new file before it takes the name.
-func Replace(path string, content io.Reader, accept func(path string) error) error {
-	next := path + ".new"
-	file, err := os.OpenFile(next, os.O_CREATE|os.O_TRUNC|os.O_WRONLY, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(file, content)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil && accept != nil {
-		err = accept(next)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(next))
-	}
-	return errors.Join(os.Rename(next, path), syncFolder(filepath.Dir(path)))
-}
-
-// markOrigin checks that a file is a whole store, and notes where it comes from.
-func markOrigin(path, origin string) error {
-	s, err := open(path, Boot{})
-	if err != nil {
-		return err
-	}
-	if s.meta.Sequence == 0 {
-		return errors.Join(errors.New("it is empty"), s.db.Close())
-	}
-	s.meta.Settings = maps.Collect(maps.All(s.meta.Settings))
-	s.meta.Settings[OriginSetting] = origin
-	s.meta.VersionCeiling += versionLeap
-	return errors.Join(s.db.Update(func(tx *bbolt.Tx) error { return writeMeta(tx, s.meta) }), s.db.Close())
-}
-
-// keepAside gives a file a further name that no other has, and returns that. It returns nothing if there is no file.
-func keepAside(path, why string) (string, error) {
-	for n := 1; ; n++ {
-		aside := fmt.Sprint(path, ".", why, "-", n)
-		switch err := os.Link(path, aside); {
-		case errors.Is(err, fs.ErrNotExist):
-			return "", nil
-		case !errors.Is(err, fs.ErrExist):
-			return aside, err
-		}
-	}
-}
-
-// fallBack puts the copy in the place of a store that is damaged or lost, or else clears that place. It says what it did.
-func fallBack(path string, damage error) (story string, err error) {
-	story = path + " is missing or empty"
-	aside := func() error { return nil }
-	if damage != nil {
-		aside = func() error {
-			kept, err := keepAside(path, "corrupt")
-			story = fmt.Sprintf("%v; the file is kept as %s", damage, kept)
-			return err
-		}
-	}
-	unusable := error(nil)
-	spare, err := os.Open(path + copySuffix)
-	if err != nil {
-		unusable = err
-	} else {
-		defer func() { _ = spare.Close() }()
-		err = Replace(path, spare, func(next string) error {
-			if unusable = markOrigin(next, FromCopy); unusable != nil {
-				return unusable
-			}
-			return aside()
-		})
-	}
+func checkCopy(file *os.File) (*contents, error) {
+	found, err := readContents(file, nil)
 	switch {
-	case unusable == nil:
-		return story + ", and its copy has taken over", err
-	case errors.Is(unusable, ErrNewerFormat), errors.Is(unusable, unix.ENOSPC):
-		return "", unusable
-	case damage == nil && errors.Is(unusable, fs.ErrNotExist): // a new node
-		return "", nil
+	case err != nil:
+		return nil, err
+	case !found.verified:
+		return nil, errors.New("it has no checksum")
 	}
-	_, spareErr := keepAside(path+copySuffix, "corrupt")
-	if err := errors.Join(spareErr, aside()); err != nil {
-		return "", err
-	}
-	return fmt.Sprintf("%s, and there is no copy to take over (%v), so the store starts empty", story, unusable), os.RemoveAll(path)
+	return found, found.flaw
 }
 
-// Restore puts a backup in the place of a store that no process has open. It returns the name under which that one is kept, if there was one.
-func Restore(path string, backup io.Reader) (aside string, err error) {
-	if current, err := os.Open(path); err == nil {
-		defer func() { _ = current.Close() }()
-		if unix.Flock(int(current.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
-			return "", ErrLocked
+func (c *copier) refresh() error {
+	if c.file.damage == nil && time.Since(c.checked) > copyCheckPeriod {
+		_, c.file.damage = checkCopy(c.file.file)
+		c.checked = time.Now()
+	}
+	m, changes, sums := c.differences()
+	if len(changes) == 0 && m.equal(c.file.meta) && c.file.damage == nil {
+		return nil
+	}
+	if _, err := c.file.write(m, changes, c.store.everything); err != nil {
+		return err
+	}
+	for key := range changes {
+		delete(c.copied, key)
+	}
+	maps.Copy(c.copied, sums)
+	return nil
+}
+
+// differences returns what the copy lacks of the store's last commit, with the checksums that it has there.
+func (c *copier) differences() (m meta, changes records, sums map[specs.Key]uint64) {
+	s := c.store
+	s.writing <- struct{}{}
+	defer func() { <-s.writing }()
+	changes, sums = records{}, map[specs.Key]uint64{}
+	for key, sum := range s.file.sums {
+		if c.copied[key] != sum {
+			changes[key], sums[key] = s.objects.records[key], sum
 		}
 	}
-	err = Replace(path, backup, func(next string) error {
-		if err := markOrigin(next, FromBackup); err != nil {
-			return fmt.Errorf("this is not a usable backup: %w", err)
+	for _, known := range []map[specs.Key]uint64{c.file.sums, c.copied} {
+		for key := range known {
+			if _, stored := s.file.sums[key]; !stored {
+				changes[key] = specs.Record{}
+			}
 		}
-		aside, err = keepAside(path, "replaced")
-		return err
-	})
-	return aside, err
+	}
+	return s.meta, changes, sums
+}
+
+// everything returns all that the store holds, as of one moment.
+func (s *Store) everything() (meta, records) {
+	s.writing <- struct{}{}
+	defer func() { <-s.writing }()
+	return s.meta, maps.Clone(s.objects.records)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -162,4 +163,78 @@ func TestRestore(t *testing.T) {
 	_, version := s.List(specs.Pods, "")
 	equal(t, "pods", podsIn(s), "ab")
 	equal(t, "whether the old file is kept, and versions go on", []bool{bytes.Equal(contentOf(t, aside), before), version > latest}, []bool{true, true})
+}
+
+func TestTheCopyFollowsAnyHistory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, want, random := tempPath(t), configMaps{}, rand.New(rand.NewPCG(1, 0))
+		s := open(t, path, store.Boot{})
+		go s.KeepCopy(t.Context(), func(err error) { t.Error(err) })
+		for round := range 30 {
+			synctest.Wait()
+			switch round {
+			case 10:
+				must(t, os.Remove(path+".copy"))
+			case 15:
+				must(t, os.Truncate(path+".copy", 3*int64(pageSize)))
+			case 20: // no commit comes near this, so only the check of the whole copy finds it
+				damaged := bytes.ReplaceAll(contentOf(t, path+".copy"), []byte("untouched"), []byte("UNTOUCHED"))
+				must(t, os.WriteFile(path+".copy", damaged, 0o600))
+				time.Sleep(2 * time.Hour)
+			case 0:
+				want["other"] = "untouched"
+				putAll(t, s, want)
+			}
+			for range 1 + random.IntN(3) {
+				changeSome(t, s, want, random)
+			}
+			create(t, s, specs.Pods, fmt.Sprint("p", round))
+			time.Sleep(time.Second)
+			synctest.Wait()
+			wantSound(t, path+".copy", want)
+		}
+	})
+}
+
+// Until a commit's meta page is written, any part of its other pages may have reached the disk.
+func TestAPowerCutLeavesTheCopyAsItWas(t *testing.T) {
+	sample, random := newSample(t), rand.New(rand.NewPCG(1, 0))
+	path := install(t, sample.store, sample.copy)
+	s := open(t, path, store.Boot{})
+	changeSome(t, s, sample.latest, random)
+	refreshCopy(t, s)
+	after := contentOf(t, path+".copy")
+	for range 10 {
+		cut := make([]byte, max(len(after), len(sample.copy)))
+		copy(cut, sample.copy)
+		for sector := 2 * pageSize; sector < len(after); sector += 512 {
+			if random.IntN(2) == 0 {
+				copy(cut[sector:], after[sector:sector+512])
+			}
+		}
+		path := install(t, nil, cut)
+		must(t, os.WriteFile(path+".new", after[:len(after)/2], 0o600))
+		wantConfigMaps(t, open(t, path, store.Boot{}), sample.copied)
+	}
+}
+
+func TestAFailureOfTheCopyIsReportedAndSoIsItsEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := tempPath(t)
+		s := open(t, path, store.Boot{})
+		create(t, s, specs.Pods, "a")
+		must(t, os.Mkdir(path+".copy", 0o700))
+		var latest error
+		go s.MaintainCopy(t.Context(), func(err error) { latest = err })
+		time.Sleep(10 * time.Second)
+		synctest.Wait()
+		if latest == nil || !strings.Contains(latest.Error(), path+".copy") {
+			t.Fatalf("it reports %v", latest)
+		}
+		must(t, os.Remove(path+".copy"))
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		must(t, latest)
+		equal(t, "pods in the copy", podsIn(afterCrash(t, path+".copy", store.Boot{})), "a")
+	})
 }

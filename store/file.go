@@ -1,21 +1,17 @@
 package store
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
+	"hash/crc64"
 	"maps"
 	"os"
-	"path/filepath"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
-	"go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"berth/specs"
@@ -24,15 +20,17 @@ import (
 // The file, in format 1:
 //
 //	meta/format                            "1"
-//	meta/state                             meta, as JSON
+//	meta/state                             state, as JSON
+//	meta/checksum                          the sum of the checksums of the keys named here, in decimal
 //	objects/<resource>/<namespace>/<name>  entry, as JSON
 const format = 1
 
-var (
-	metaBucket    = []byte("meta")
-	objectsBucket = []byte("objects")
-	formatKey     = []byte("format")
-	stateKey      = []byte("state")
+const (
+	metaBucket    = "meta"
+	objectsBucket = "objects"
+	formatKey     = "format"
+	stateKey      = "state"
+	checksumKey   = "checksum"
 )
 
 var (
@@ -55,151 +53,171 @@ type meta struct {
 	Settings       map[string]string `json:"settings,omitempty"`
 }
 
+func (m meta) equal(other meta) bool {
+	return m.VersionCeiling == other.VersionCeiling && m.Sequence == other.Sequence && m.Clock == other.Clock &&
+		maps.Equal(m.Settings, other.Settings)
+}
+
+type state struct {
+	meta
+	// Txid is the commit for which meta/checksum holds. After one by a release that keeps no checksum, it does not.
+	Txid uint64 `json:"txid,omitempty"`
+}
+
 type entry struct {
 	Marks  specs.Marks  `json:"marks"`
 	Object specs.Object `json:"object"`
 }
 
-func (s *Store) load(path string) error {
-	var file *os.File
-	err := guarded(func() (err error) {
-		// The shortest timeout makes one attempt at the lock; none would wait for ever.
-		s.db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Nanosecond, OpenFile: func(name string, flag int, mode fs.FileMode) (_ *os.File, err error) {
-			file, err = os.OpenFile(name, flag, mode)
-			return file, err
-		}})
-		if err != nil {
-			return err
-		}
-		return s.db.View(s.read)
-	})
+// records is a set of records to write. One without an object stands for a removal.
+type records = map[specs.Key]specs.Record
+
+func encode(record specs.Record) ([]byte, error) {
+	var value bytes.Buffer
+	encoder := json.NewEncoder(&value)
+	encoder.SetEscapeHTML(false) // or each < takes six bytes
+	err := encoder.Encode(entry{record.Marks, record.Object})
+	return bytes.TrimSpace(value.Bytes()), err
+}
+
+var crcTable = crc64.MakeTable(crc64.ECMA)
+
+func checksum(key string, value []byte) uint64 {
+	return crc64.Update(crc64.Checksum([]byte(key), crcTable), crcTable, value)
+}
+
+// contents is what a file holds.
+type contents struct {
+	meta    meta
+	objects *table // nil if they were only checked
+	sums    map[specs.Key]uint64
+	// blank says that nothing was ever committed, and verified that the file has a checksum, which holds.
+	blank, verified bool
+	// flaw is damage that leaves all of this readable, and the file unfit for another commit.
+	flaw error
+}
+
+func noContents(objects *table) *contents {
+	// To clients, the version 0 means "any".
+	return &contents{meta: meta{VersionCeiling: 1}, objects: objects, sums: map[specs.Key]uint64{}, blank: true}
+}
+
+// readContents checks every page and value of a file. It decodes the objects into a table, if it is given one.
+func readContents(file *os.File, objects *table) (*contents, error) {
+	r := reader{contents: noContents(objects), metas: map[string][]byte{}}
+	if err := r.read(file); err != nil {
+		return nil, asDamage(err)
+	}
+	return r.contents, nil
+}
+
+// asDamage marks an error as errDamaged, unless the file is not to blame.
+func asDamage(err error) error {
 	errno, fromHost := errors.AsType[syscall.Errno](err)
-	switch {
-	case err == nil:
-		err = syncFolder(filepath.Dir(path))
-	case errors.Is(err, bolterrors.ErrTimeout):
-		err = ErrLocked
-	case !errors.Is(err, ErrNewerFormat) && (!fromHost || errno == syscall.EIO):
-		err = fmt.Errorf("%w: %w", errDamaged, err)
+	if err == nil || errors.Is(err, ErrNewerFormat) || fromHost && !isMediaError(errno) {
+		return err
 	}
-	if err == nil {
-		return nil
-	}
-	if s.db != nil {
-		_ = s.db.Close() // nothing was written
-	} else if file != nil {
-		_ = file.Close() // after a panic, bbolt has not
-	}
-	return fmt.Errorf("opening the store %s: %w", path, err)
+	return fmt.Errorf("%w: %w", errDamaged, err)
 }
 
-// guarded turns what bbolt does on a damaged page, a panic or a fault in its mapping, into an error.
-func guarded(work func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%v", cause)
-		}
-	}()
-	return work()
+// isMediaError reports whether the disk failed, or the file system found its own checksums or structures broken.
+func isMediaError(err error) bool {
+	return errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADMSG) || errors.Is(err, syscall.EUCLEAN)
 }
 
-// syncFolder makes a new file's name as durable as its content.
-func syncFolder(path string) error {
-	folder, err := os.Open(path)
+type reader struct {
+	*contents
+	metas      map[string][]byte
+	hasObjects bool
+	sum        uint64
+	// unreadable is about the first object that cannot be read. The checksum tells damage from a later release's work.
+	unreadable error
+}
+
+func (r *reader) read(file *os.File) error {
+	info, err := file.Stat()
+	if err != nil || info.Size() == 0 {
+		return err
+	}
+	pages, err := openPages(file)
 	if err != nil {
 		return err
 	}
-	return errors.Join(folder.Sync(), folder.Close())
-}
-
-func (s *Store) read(tx *bbolt.Tx) error {
-	s.meta.VersionCeiling = 1 // to clients, the version 0 means "any"
-	metas := tx.Bucket(metaBucket)
-	if metas == nil {
-		return tx.ForEach(func([]byte, *bbolt.Bucket) error { return errors.New("it has no format") })
-	}
-	if found, err := strconv.Atoi(string(metas.Get(formatKey))); err != nil || found < format {
-		return errors.New("its format is unreadable")
-	} else if found > format {
-		return fmt.Errorf("%w: it has format %d, and this release reads format %d", ErrNewerFormat, found, format)
-	}
-	if err := json.Unmarshal(metas.Get(stateKey), &s.meta); err != nil {
+	used, err := pages.walk(r.visit)
+	if err != nil {
 		return err
 	}
-	return tx.Bucket(objectsBucket).ForEach(func(key, value []byte) error {
-		resource, _, _ := strings.Cut(string(key), "/")
-		kind, ok := specs.KindNamed(resource)
-		if !ok && (!json.Valid(value) || len(validation.IsDNS1123Label(resource)) > 0) {
-			return fmt.Errorf("it holds %q", key)
-		} else if !ok {
-			return fmt.Errorf("%w: it holds %s", ErrNewerFormat, resource)
-		}
-		stored := entry{Object: kind.New()}
-		if err := json.Unmarshal(value, &stored); err != nil {
-			return fmt.Errorf("%s: %w", key, err)
-		}
-		if specs.KeyOf(stored.Object).String() != string(key) {
-			return fmt.Errorf("%q holds another object", key)
-		}
-		s.objects.put(specs.Record{Object: stored.Object, Marks: stored.Marks})
+	if pages.metaLost {
+		r.flaw = asDamage(errMetaLost)
+	} else if err := pages.checkFreelist(used); err != nil {
+		r.flaw = fmt.Errorf("%w: its freelist: %w", errDamaged, err)
+	}
+	r.blank = pages.txid <= 1
+	if r.blank {
 		return nil
-	})
+	}
+	return r.checkMeta(pages.txid)
 }
 
-// save writes a transaction, and all that was waiting for one, in a single commit.
-func (s *Store) save(tx *Tx) error {
-	next := meta{
-		VersionCeiling: tx.version + versionReserve, Sequence: tx.sequence,
-		Clock: s.clock.readingAt(tx.Now), Settings: tx.settings,
+func (r *reader) visit(bucket, key string, value []byte) {
+	switch bucket {
+	case "":
+		r.hasObjects = r.hasObjects || key == objectsBucket && value == nil
+	case metaBucket:
+		r.metas[key] = value
+		if key == formatKey || key == stateKey {
+			r.sum += checksum(key, value)
+		}
+	case objectsBucket:
+		sum := checksum(key, value)
+		r.sum += sum
+		if r.unreadable == nil {
+			r.unreadable = r.readObject(key, value, sum)
+		}
 	}
-	keys := maps.Clone(s.unsaved)
-	for key := range tx.touched {
-		keys[key] = true
+}
+
+func (r *reader) readObject(name string, value []byte, sum uint64) error {
+	resource, rest, _ := strings.Cut(name, "/")
+	kind, ok := specs.KindNamed(resource)
+	if !ok && (!json.Valid(value) || len(validation.IsDNS1123Label(resource)) > 0) {
+		return fmt.Errorf("it holds %q", name)
+	} else if !ok {
+		return fmt.Errorf("%w: it holds %s", ErrNewerFormat, resource)
 	}
-	err := s.db.Update(func(file *bbolt.Tx) error {
-		if err := writeMeta(file, next); err != nil {
-			return err
-		}
-		objects, err := file.CreateBucketIfNotExists(objectsBucket)
-		if err != nil {
-			return err
-		}
-		for key := range keys {
-			if err := writeObject(objects, key, tx); err != nil {
-				return fmt.Errorf("%s: %w", key, err)
-			}
-		}
+	key := specs.Key{Kind: kind}
+	key.Namespace, key.Name, _ = strings.Cut(rest, "/")
+	r.sums[key] = sum
+	if r.objects == nil {
 		return nil
-	})
-	if err != nil {
-		return fmt.Errorf("writing the store %s: %w", s.db.Path(), err)
 	}
-	s.meta = next
-	clear(s.unsaved)
+	stored := entry{Object: kind.New()}
+	if err := json.Unmarshal(value, &stored); err != nil {
+		return fmt.Errorf("%q: %w", name, err)
+	}
+	if stored.Object == nil || specs.KeyOf(stored.Object).String() != name {
+		return fmt.Errorf("%q holds another object", name)
+	}
+	r.objects.put(specs.Record{Object: stored.Object, Marks: stored.Marks})
 	return nil
 }
 
-func writeMeta(file *bbolt.Tx, m meta) error {
-	metas, err := file.CreateBucketIfNotExists(metaBucket)
-	if err != nil {
-		return err
+func (r *reader) checkMeta(txid uint64) error {
+	var stored state
+	stateErr := json.Unmarshal(r.metas[stateKey], &stored)
+	r.meta, r.verified = stored.meta, stored.Txid == txid
+	found, formatErr := strconv.Atoi(string(r.metas[formatKey]))
+	switch {
+	case r.verified && string(r.metas[checksumKey]) != strconv.FormatUint(r.sum, 10):
+		return errors.New("its checksum is wrong")
+	case formatErr != nil || found < format:
+		return errors.New("its format is unreadable")
+	case found > format:
+		return fmt.Errorf("%w: it has format %d, and this release reads format %d", ErrNewerFormat, found, format)
+	case stateErr != nil:
+		return stateErr
+	case !r.hasObjects:
+		return errors.New("it has no bucket of objects")
 	}
-	state, err := json.Marshal(m)
-	if err != nil {
-		return err
-	}
-	return errors.Join(metas.Put(formatKey, []byte(strconv.Itoa(format))), metas.Put(stateKey, state))
-}
-
-func writeObject(objects *bbolt.Bucket, key specs.Key, tx *Tx) error {
-	record, ok := tx.Get(key)
-	if !ok {
-		return objects.Delete([]byte(key.String()))
-	}
-	value, err := json.Marshal(entry{record.Marks, record.Object})
-	if err != nil {
-		return err
-	}
-	return objects.Put([]byte(key.String()), value)
+	return r.unreadable
 }

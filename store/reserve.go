@@ -21,15 +21,15 @@ func reserveBeside(path string) string { return filepath.Join(filepath.Dir(path)
 // be cleared. It does nothing while the reserve is whole, or the disk has little to spare.
 func (s *Store) FillReserve() error {
 	var disk unix.Statfs_t
-	if err := unix.Statfs(filepath.Dir(s.db.Path()), &disk); err != nil {
+	if err := unix.Statfs(filepath.Dir(s.path), &disk); err != nil {
 		return os.NewSyscallError("statfs", err)
 	}
 	size := min(reserveSize, int64(disk.Blocks)*int64(disk.Bsize)/8) //nolint:unconvert // Bsize has 32 bits on armv7
 	spare := int64(disk.Bavail) * int64(disk.Bsize)                  //nolint:unconvert // likewise
-	if info, err := os.Stat(reserveBeside(s.db.Path())); err == nil && info.Size() >= size || spare < 2*size {
+	if info, err := os.Stat(reserveBeside(s.path)); err == nil && info.Size() >= size || spare < 2*size {
 		return nil
 	}
-	file, err := os.OpenFile(reserveBeside(s.db.Path()), os.O_CREATE|os.O_WRONLY, 0o600)
+	file, err := os.OpenFile(reserveBeside(s.path), os.O_CREATE|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}
@@ -37,7 +37,7 @@ func (s *Store) FillReserve() error {
 }
 
 // SpendReserve gives a share of the reserve back to the disk, and reports whether there was any.
-func (s *Store) SpendReserve() bool { return spend(reserveBeside(s.db.Path())) }
+func (s *Store) SpendReserve() bool { return spend(reserveBeside(s.path)) }
 
 func spend(reserve string) bool {
 	info, err := os.Stat(reserve)
@@ -47,8 +47,8 @@ func spend(reserve string) bool {
 // CheckRoom fails if the disk is as good as full. The store may still have free pages then, but no container could start.
 func (s *Store) CheckRoom() error {
 	var disk unix.Statfs_t
-	if unix.Statfs(s.db.Path(), &disk) == nil && disk.Blocks > 0 && disk.Bfree*uint64(disk.Bsize) < 1<<20 {
-		return fmt.Errorf("%s: %w; make room, as with 'berth image prune' or 'berth delete'", filepath.Dir(s.db.Path()), unix.ENOSPC)
+	if unix.Statfs(s.path, &disk) == nil && disk.Blocks > 0 && disk.Bfree*uint64(disk.Bsize) < 1<<20 {
+		return fmt.Errorf("%s: %w; make room, as with 'berth image prune' or 'berth delete'", filepath.Dir(s.path), unix.ENOSPC)
 	}
 	return nil
 }

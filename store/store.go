@@ -7,14 +7,12 @@ package store
 
 import (
 	"errors"
-	"io/fs"
+	"fmt"
 	"maps"
 	"os"
 	"strconv"
 	"sync"
 	"syscall"
-
-	"go.etcd.io/bbolt"
 
 	"berth/specs"
 )
@@ -24,13 +22,19 @@ type Store struct {
 	// Mishap tells what Open had to do about a file that was damaged or lost, if anything.
 	Mishap string
 
-	desired chan struct{} // wakes KeepCopy
-	db      *bbolt.DB
+	// Repaired, if it is set before the first Update, is told when one has found the file damaged,
+	// and has written it anew from memory. Nothing is lost by that. It may use the store.
+	Repaired func(damage error)
+
+	path    string
+	desired chan struct{} // wakes MaintainCopy
 	clock   clock
 
 	// writing is held for a whole transaction, the wait for the disk included.
 	// It is a channel so that tests on a fake clock count a waiter as blocked.
 	writing chan struct{}
+	file    *database
+	closed  bool
 	meta    meta
 	unsaved map[specs.Key]bool // changed in memory, to be written with the next commit
 
@@ -44,47 +48,29 @@ type Store struct {
 // Open opens the store in a file, creating it if need be. If the file
 // is damaged or lost, its copy takes over where there is one, and Mishap says so.
 func Open(path string, boot Boot) (*Store, error) {
-	var damage error
-	if info, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) && (err != nil || info.Size() > 0) {
-		s, err := open(path, boot)
-		if !errors.Is(err, errDamaged) {
-			return s, err
-		}
-		damage = err
-	}
-	mishap, err := fallBack(path, damage)
-	for errors.Is(err, syscall.ENOSPC) && spend(reserveBeside(path)) {
-		mishap, err = fallBack(path, damage)
-	}
+	file, objects, mishap, err := load(path)
 	if err != nil {
-		return nil, errors.Join(damage, err)
+		return nil, fmt.Errorf("opening the store %s: %w", path, err)
 	}
-	s, err := open(path, boot)
-	if err == nil {
-		s.Mishap = mishap
-	}
-	return s, err
-}
-
-func open(path string, boot Boot) (*Store, error) {
-	s := &Store{writing: make(chan struct{}, 1), desired: make(chan struct{}, 1), unsaved: map[specs.Key]bool{}, objects: newTable()}
-	if err := s.load(path); err != nil {
-		return nil, err
-	}
-	s.clock = resumeClock(s.meta.Clock, boot)
-	s.version = s.meta.VersionCeiling
-	s.journal = newJournal(s.version)
-	return s, nil
+	return &Store{
+		Mishap: mishap, path: path, desired: make(chan struct{}, 1), clock: resumeClock(file.meta.Clock, boot),
+		writing: make(chan struct{}, 1), file: file, meta: file.meta, unsaved: map[specs.Key]bool{},
+		objects: objects, version: file.meta.VersionCeiling, journal: newJournal(file.meta.VersionCeiling),
+	}, nil
 }
 
 // Close writes what is still only in memory and releases the file.
 func (s *Store) Close() error {
 	s.writing <- struct{}{}
 	defer func() { <-s.writing }()
-	if len(s.unsaved) > 0 {
-		_ = s.save(s.begin()) // events alone, which are not worth failing over
+	if s.closed {
+		return nil
 	}
-	return s.db.Close()
+	if len(s.unsaved) > 0 {
+		_, _ = s.save(s.begin()) // events alone, which are not worth failing over
+	}
+	s.closed = true
+	return s.file.close()
 }
 
 // IsNew reports whether no object has ever been stored.
@@ -119,19 +105,27 @@ func (s *Store) List(kind *specs.Kind, namespace string) ([]specs.Record, uint64
 // A transaction that changes nothing writes nothing. Neither does one that
 // changes only diagnostic objects: those are written with the next that does.
 func (s *Store) Update(work func(*Tx) error) error {
+	repaired, err := s.update(work)
+	if repaired != nil && s.Repaired != nil {
+		s.Repaired(fmt.Errorf("the store %s: %w", s.path, repaired))
+	}
+	return err
+}
+
+func (s *Store) update(work func(*Tx) error) (repaired, err error) {
 	s.writing <- struct{}{}
 	defer func() { <-s.writing }()
 	tx := s.begin()
 	if err := work(tx); err != nil {
-		return err
+		return nil, err
 	}
 	if tx.durable || tx.version > s.meta.VersionCeiling {
-		err := s.save(tx)
+		repaired, err = s.save(tx)
 		for errors.Is(err, syscall.ENOSPC) && tx.urgent && s.SpendReserve() {
-			err = s.save(tx)
+			repaired, err = s.save(tx)
 		}
 		if err != nil {
-			return err
+			return nil, fmt.Errorf("writing the store %s: %w", s.path, err)
 		}
 	} else {
 		for key := range tx.touched {
@@ -143,7 +137,35 @@ func (s *Store) Update(work func(*Tx) error) error {
 	if tx.desire && len(s.desired) == 0 {
 		s.desired <- struct{}{}
 	}
-	return nil
+	return repaired, nil
+}
+
+// save writes a transaction, and all that was waiting for one, in a single commit.
+func (s *Store) save(tx *Tx) (repaired, err error) {
+	if s.closed {
+		return nil, os.ErrClosed
+	}
+	next := meta{
+		VersionCeiling: tx.version + versionReserve, Sequence: tx.sequence,
+		Clock: s.clock.readingAt(tx.Now), Settings: tx.settings,
+	}
+	changes := records{}
+	for key := range s.unsaved {
+		changes[key], _ = tx.Get(key)
+	}
+	for key := range tx.touched {
+		changes[key], _ = tx.Get(key)
+	}
+	repaired, err = s.file.write(next, changes, func() (meta, records) {
+		all := maps.Clone(s.objects.records)
+		maps.Copy(all, changes)
+		return next, all
+	})
+	if err == nil {
+		s.meta = next
+		clear(s.unsaved)
+	}
+	return repaired, err
 }
 
 // Rehearse runs a transaction and throws its changes away.
