@@ -1,6 +1,7 @@
 package network
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net"
@@ -90,16 +91,19 @@ func (n *Network) ensureBridge() (bridge netlink.Link, changed bool, err error) 
 	if err != nil {
 		return nil, false, err
 	}
+	hasGateway := slices.ContainsFunc(addresses, want.Equal)
+	if hasGateway && isUp(bridge) {
+		return bridge, false, nil
+	}
+	// The bridge's MAC tells the address that berth gave it from those that others have added, as a DHCP client does.
 	for _, have := range addresses {
-		if !have.Equal(*want) {
+		if !hasGateway && bytes.Equal(macFor(addrOf(have.IP)), bridge.Attrs().HardwareAddr) {
 			return nil, false, fmt.Errorf("it has the address %s, from another --pod-cidr than %s; go back to that range, or reboot", have.IPNet, n.pods)
 		}
 	}
-	if len(addresses) > 0 && isUp(bridge) {
-		return bridge, false, nil
-	}
 	_, err = enforce(withoutIPv6(bridgeName))
-	return bridge, true, errors.Join(err, netlink.AddrReplace(bridge, want), netlink.LinkSetUp(bridge))
+	return bridge, true, errors.Join(err,
+		netlink.LinkSetHardwareAddr(bridge, macFor(n.gateway)), netlink.AddrReplace(bridge, want), netlink.LinkSetUp(bridge))
 }
 
 // ensureRoutes routes both ranges to the bridge. So the host reaches a ClusterIP

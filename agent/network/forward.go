@@ -79,6 +79,12 @@ func (t target) admits(client netip.Addr) bool {
 	return !t.restricted || slices.ContainsFunc(t.sources, func(p netip.Prefix) bool { return p.Contains(client) })
 }
 
+// Validate says why Replace and Update would leave a forward out.
+func (f *Forward) Validate() error {
+	_, err := f.targets()
+	return err
+}
+
 // targets checks a forward and returns its doors. They share no memory with it.
 func (f *Forward) targets() (map[door]target, error) {
 	protocol, known := protocolNumbers[f.Protocol]

@@ -5,13 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
-	"unicode"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -22,7 +17,13 @@ import (
 type Holder func(p Protocol, address netip.Addr, port uint16) (who string, held bool)
 
 // Census returns a Holder that asks the kernel for its sockets once, when it is first called. It disturbs none.
-func (n *Network) Census() Holder {
+// To name a process it may have to read the open files of every process, so it is not to be called under a lock.
+func (n *Network) Census() Holder { return census(n.owners.find) }
+
+// QuickCensus is Census without the search: it gives no name for a process that Census has not found before.
+func (n *Network) QuickCensus() Holder { return census(n.owners.known) }
+
+func census(name func(Protocol, listener) string) Holder {
 	addresses := sync.OnceValues(hostAddresses)
 	sockets := map[Protocol]func() ([]listener, error){}
 	for p, number := range protocolNumbers {
@@ -47,34 +48,11 @@ func (n *Network) Census() Holder {
 		}
 		for _, l := range found {
 			if l.at.Port() == port && (address == everyAddress || l.at.Addr() == everyAddress || l.at.Addr() == address) {
-				return n.owners.of(l), true
+				return name(p, l), true
 			}
 		}
 		return "", false
 	}
-}
-
-// owners remembers who has the last socket that was found on a port, because that takes a search of every process.
-type owners struct {
-	mu     sync.Mutex
-	byPort map[netip.AddrPort]owned
-}
-
-type owned struct {
-	inode uint32
-	by    string
-}
-
-func (o *owners) of(l listener) string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.byPort == nil {
-		o.byPort = map[netip.AddrPort]owned{}
-	}
-	if known, ok := o.byPort[l.at]; !ok || known.inode != l.inode {
-		o.byPort[l.at] = owned{l.inode, l.owner()}
-	}
-	return o.byPort[l.at].by
 }
 
 // listener is a socket that waits for IPv4 clients.
@@ -124,37 +102,4 @@ func isV6Only(packed []byte) bool {
 	const v6Only = 11 // INET_DIAG_SKV6ONLY
 	attributes, _ := netlink.UnmarshalAttributes(packed)
 	return slices.ContainsFunc(attributes, func(a netlink.Attribute) bool { return a.Type == v6Only && slices.Contains(a.Data, 1) })
-}
-
-// owner names the process with the lowest ID that has the socket open.
-func (l listener) owner() string {
-	entries, _ := os.ReadDir("/proc")
-	var pids []int
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			pids = append(pids, pid)
-		}
-	}
-	slices.Sort(pids)
-	socket := fmt.Sprintf("socket:[%d]", l.inode)
-	for _, pid := range pids {
-		files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
-		for _, file := range files {
-			if target, _ := os.Readlink(file); target == socket {
-				name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-				return fmt.Sprintf("%s (pid %d)", printable(strings.TrimSuffix(string(name), "\n")), pid)
-			}
-		}
-	}
-	return "the kernel or a process that berth cannot see"
-}
-
-// printable makes a name that someone else chose safe for a terminal.
-func printable(name string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, name)
 }

@@ -27,7 +27,7 @@ func (n *Network) Keep(ctx context.Context, mended func(what string)) {
 	defer ticker.Stop()
 	for again := true; ; {
 		linksChanged := deaf != nil || drain(news.GetFd())
-		restored, err := n.mend(again || linksChanged)
+		restored, err := n.keepOnce(again || linksChanged)
 		again = err != nil
 		n.mu.Lock()
 		n.trouble = err
@@ -41,6 +41,16 @@ func (n *Network) Keep(ctx context.Context, mended func(what string)) {
 		case <-ticker.C:
 		}
 	}
+}
+
+// keepOnce is one round of Keep. Unlike mend, it includes the work whose failure must not keep the agent from starting.
+func (n *Network) keepOnce(linksChanged bool) (changed []string, err error) {
+	var strayErr error
+	if linksChanged { // first, because the bridge's own address or route may go with a stray one
+		changed, strayErr = n.removeStrays()
+	}
+	restored, err := n.mend(linksChanged)
+	return append(changed, restored...), errors.Join(strayErr, err, n.table.retrySweep())
 }
 
 // drain empties a socket, and reports whether anything had come. What it was does not matter.

@@ -99,10 +99,14 @@ func open(o Options) (*Network, error) {
 }
 
 // HostIP is the node's own address: the one on its default route, or else the bridge's.
+// It is never link-local, nor one that something else has put on berth's links.
 func (n *Network) HostIP() netip.Addr {
 	routes, _ := netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{}, netlink.RT_FILTER_DST)
 	for _, route := range routes {
-		addresses, _ := netlink.AddrList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: route.LinkIndex}}, netlink.FAMILY_V4)
+		if isOwnLink(route.LinkIndex) {
+			continue
+		}
+		addresses, _ := netlink.AddrList(linkAt(route.LinkIndex), netlink.FAMILY_V4)
 		for _, address := range addresses {
 			if ip := addrOf(address.IP); ip.IsGlobalUnicast() {
 				return ip

@@ -59,6 +59,9 @@ func clashes(o Options) ([]clash, error) {
 			if route.LinkIndex == bridge || to.Bits() < 8 || !to.Overlaps(r.prefix) { // a VPN's 0.0.0.0/1 is a default route
 				continue
 			}
+			if isOwnLink(route.LinkIndex) { // if it is in the way, Keep removes it
+				continue
+			}
 			if fatal := !inUse && to.Bits() >= r.prefix.Bits(); worst == nil || fatal && !worst.fatal {
 				worst = &clash{fatal: fatal, text: fmt.Sprintf("the %s range %s overlaps the host's route to %s%s; give the agent another %s",
 					r.name, r.prefix, to, onLink(route.LinkIndex), r.flag)}

@@ -24,6 +24,16 @@ func (t *table) suspect(d door, old, now target, cameOrWent bool) {
 	}
 }
 
+// retrySweep does what the sweep after a change could not, or what a rewrite of the table has made due.
+func (t *table) retrySweep() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.behind { // the flows would only come back
+		return nil
+	}
+	return t.sweep()
+}
+
 // sweep forgets clients first, or a flow that starts again would follow its client back.
 func (t *table) sweep() error {
 	if t.staleClients {

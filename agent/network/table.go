@@ -114,7 +114,7 @@ func (t *table) retarget(touched map[door]bool) error {
 	return t.catchUp()
 }
 
-// catchUp does whatever is still owed to the kernel.
+// catchUp writes the whole table if the kernel may hold something else.
 func (t *table) catchUp() error {
 	if t.behind {
 		all, wanted := chains(t.ranges, t.transit.guarded), t.elements()
@@ -137,7 +137,7 @@ func (t *table) catchUp() error {
 			t.suspect(d, target{}, target{}, true)
 		}
 	}
-	return t.sweep()
+	return nil
 }
 
 // mend writes the table again if it is behind, or someone has changed it.
