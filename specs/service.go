@@ -52,7 +52,12 @@ func sourceRanges(s *corev1.Service) []string {
 	return s.Spec.LoadBalancerSourceRanges
 }
 
-func isIPv6(address string) bool        { return strings.Contains(address, ":") }
+// isIPv6 is false of an IPv4 address in IPv6's notation, such as ::ffff:192.0.2.1.
+func isIPv6(text string) bool {
+	address, _ := netip.ParseAddr(text)
+	return strings.Contains(text, ":") && !address.Is4In6()
+}
+
 func isAlias(s *corev1.Service) bool    { return s.Spec.Type == corev1.ServiceTypeExternalName }
 func isBalancer(s *corev1.Service) bool { return s.Spec.Type == corev1.ServiceTypeLoadBalancer }
 

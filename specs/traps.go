@@ -31,7 +31,7 @@ func traps(obj Object) (warnings []string) {
 	if !ok {
 		return nil
 	}
-	warnings = unattendedWarnings(obj)
+	warnings = append(unattendedWarnings(obj), hostIPWarnings(spec)...)
 	if value, given := obj.GetAnnotations()[RollOnConfigAnnotation]; given && value != "true" && value != "false" {
 		warnings = append(warnings, fmt.Sprintf(`the annotation %s has no effect: it is %q, not "true"`, RollOnConfigAnnotation, value))
 	} else if kind := KindOf(obj); RollsOnConfig(obj) && kind != Deployments && kind != CloneSets {

@@ -18,6 +18,10 @@ import (
 const (
 	noSCTP             = "berth forwards TCP and UDP, but not SCTP"
 	maxAffinitySeconds = 24 * 60 * 60
+
+	maxExternalIPs = 256
+	// maxServiceEntries bounds what one Service adds to the kernel's table, besides its endpoints.
+	maxServiceEntries = 100_000
 )
 
 func validateService(s *corev1.Service) field.ErrorList {
@@ -37,6 +41,9 @@ func validateService(s *corev1.Service) field.ErrorList {
 		c.clusterIPs(s)
 	}
 	c.publication(s)
+	if err := CheckServiceSize(s); err != nil {
+		c.add(err)
+	}
 	oneOf(&c, specPath.Child("sessionAffinity"), spec.SessionAffinity, corev1.ServiceAffinityNone, corev1.ServiceAffinityClientIP)
 	if spec.SessionAffinity == corev1.ServiceAffinityClientIP {
 		if seconds := *spec.SessionAffinityConfig.ClientIP.TimeoutSeconds; seconds < 1 || seconds > maxAffinitySeconds {
@@ -47,6 +54,20 @@ func validateService(s *corev1.Service) field.ErrorList {
 		oneOf(&c, specPath.Child("internalTrafficPolicy"), *policy, corev1.ServiceInternalTrafficPolicyCluster, corev1.ServiceInternalTrafficPolicyLocal)
 	}
 	return c.errs
+}
+
+// CheckServiceSize refuses a Service so large that writing its rules would hold up those of all the others.
+func CheckServiceSize(s *corev1.Service) *field.Error {
+	ports, addresses, ranges := len(s.Spec.Ports), len(s.Spec.ExternalIPs), len(sourceRanges(s))
+	if addresses > maxExternalIPs {
+		return field.TooMany(specPath.Child("externalIPs"), addresses, maxExternalIPs)
+	}
+	if int64(ports)*int64(max(addresses, 1))*int64(max(ranges, 1)) > maxServiceEntries {
+		return field.Forbidden(specPath.Child("ports"), fmt.Sprintf(
+			"%d ports at %d external IPs for %d source ranges make more than %d combinations; split the Service",
+			ports, addresses, ranges, maxServiceEntries))
+	}
+	return nil
 }
 
 // nameIsLabel checks a name that is one part of a name in the DNS.

@@ -1,9 +1,11 @@
 package agenttest
 
 import (
+	"fmt"
 	"maps"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 
 	"berth/agent/network"
@@ -11,6 +13,7 @@ import (
 
 // Rules is the state of the fake kernel.
 type Rules struct {
+	// Forwards are those in force, each with the fronts that it got.
 	Forwards map[string]network.Forward
 	// Listeners names the host's processes by their ports.
 	Listeners map[uint16]string
@@ -18,12 +21,32 @@ type Rules struct {
 	Refusal error
 	// Changed is called after each change.
 	Changed func()
+	// Checking is called with each forward before a change.
+	Checking func(network.Forward)
+	// Searching is called, with no lock held, wherever the real kernel reads /proc to name a listener.
+	Searching func()
 }
 
-// Kernel is a traffic.Kernel that carries no packets. The zero value has no rules.
+// Kernel is a traffic.Kernel that carries no packets, and refuses what the real one does. The zero value has no rules.
 type Kernel struct {
-	mu    sync.Mutex
-	rules Rules
+	mu     sync.Mutex
+	rules  Rules
+	asked  map[string]network.Forward // the valid ones
+	queues map[frontKey][]string      // who asks for a front; the first has it
+	named  map[uint16]string          // the listeners that a search has found
+}
+
+type frontKey struct {
+	protocol network.Protocol
+	at       netip.AddrPort
+}
+
+func frontKeyOf(f network.Forward, front network.Front) frontKey {
+	address := front.Address.Unmap()
+	if !address.IsValid() || address.IsUnspecified() {
+		address = netip.IPv4Unspecified()
+	}
+	return frontKey{f.Protocol, netip.AddrPortFrom(address, front.Port)}
 }
 
 // Do lets a test read or change the rules.
@@ -33,38 +56,143 @@ func (k *Kernel) Do(work func(*Rules)) {
 	work(&k.rules)
 }
 
-func (k *Kernel) change(work func(*Rules)) (err error) {
-	k.Do(func(r *Rules) {
-		if err = r.Refusal; err != nil {
-			return
-		}
-		if work(r); r.Changed != nil {
-			r.Changed()
-		}
-	})
-	return err
-}
-
 // Replace implements traffic.Kernel.
 func (k *Kernel) Replace(all map[string]network.Forward) error {
-	return k.change(func(r *Rules) { r.Forwards = maps.Clone(all) })
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	changed := map[string]*network.Forward{}
+	for name := range k.asked {
+		changed[name] = nil
+	}
+	for name, forward := range all {
+		changed[name] = &forward
+	}
+	return k.change(changed)
 }
 
 // Update implements traffic.Kernel.
 func (k *Kernel) Update(changed map[string]*network.Forward) error {
-	return k.change(func(r *Rules) {
-		for key, forward := range changed {
-			if delete(r.Forwards, key); forward != nil {
-				r.Forwards[key] = *forward
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.change(changed)
+}
+
+func (k *Kernel) change(changed map[string]*network.Forward) error {
+	if k.rules.Refusal != nil {
+		return k.rules.Refusal
+	}
+	if k.asked == nil {
+		k.asked, k.queues = map[string]network.Forward{}, map[frontKey][]string{}
+	}
+	refused := network.RefusedError{}
+	for name, forward := range changed {
+		if err := k.validate(forward); err != nil {
+			refused[name] = fmt.Errorf("is not forwarded: %w", err)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(changed)) {
+		if refused[name] != nil {
+			k.ask(name, nil)
+		} else {
+			k.ask(name, changed[name])
+		}
+	}
+	k.rules.Forwards = map[string]network.Forward{}
+	for name, forward := range k.asked {
+		forward.Fronts = slices.DeleteFunc(slices.Clone(forward.Fronts), func(front network.Front) bool {
+			key := frontKeyOf(forward, front)
+			holder := k.queues[key][0]
+			if holder != name && changed[name] != nil {
+				refused[name] = fmt.Errorf("does not get %s, because %q has it", key.at, holder)
+			}
+			return holder != name
+		})
+		k.rules.Forwards[name] = forward
+	}
+	if k.rules.Changed != nil {
+		k.rules.Changed()
+	}
+	if len(refused) > 0 {
+		return refused
+	}
+	return nil
+}
+
+// podRange is where Sandboxes has its addresses, so that no test's probe leaves the machine.
+var podRange = netip.MustParsePrefix("127.1.0.0/16")
+
+// validate is the real check, with podRange standing for a range that is not loopback.
+func (k *Kernel) validate(forward *network.Forward) error {
+	if forward == nil {
+		return nil
+	}
+	if k.rules.Checking != nil {
+		k.rules.Checking(*forward)
+	}
+	f := *forward
+	f.Endpoints = slices.Clone(f.Endpoints)
+	for i, endpoint := range f.Endpoints {
+		if podRange.Contains(endpoint.Addr()) {
+			address := endpoint.Addr().As4()
+			address[0] = 10
+			f.Endpoints[i] = netip.AddrPortFrom(netip.AddrFrom4(address), endpoint.Port())
+		}
+	}
+	return f.Validate()
+}
+
+// ask sets or removes a forward. It keeps its place in the queue of each front that it still asks for.
+func (k *Kernel) ask(name string, forward *network.Forward) {
+	old, kept := k.asked[name], map[frontKey]bool{}
+	delete(k.asked, name)
+	if forward != nil {
+		k.asked[name] = *forward
+		for _, front := range forward.Fronts {
+			key := frontKeyOf(*forward, front)
+			kept[key] = true
+			if !slices.Contains(k.queues[key], name) {
+				k.queues[key] = append(k.queues[key], name)
 			}
 		}
-	})
+	}
+	for _, front := range old.Fronts {
+		if key := frontKeyOf(old, front); !kept[key] {
+			k.queues[key] = slices.DeleteFunc(k.queues[key], func(other string) bool { return other == name })
+		}
+	}
 }
 
 // Census implements traffic.Kernel.
 func (k *Kernel) Census() network.Holder {
+	return func(p network.Protocol, address netip.Addr, port uint16) (who string, held bool) {
+		who, held = k.QuickCensus()(p, address, port)
+		if !held || who != "" {
+			return who, held
+		}
+		var searching func()
+		k.Do(func(r *Rules) { who, searching = r.Listeners[port], r.Searching })
+		if searching != nil {
+			searching()
+		}
+		k.Do(func(*Rules) {
+			if k.named == nil {
+				k.named = map[uint16]string{}
+			}
+			k.named[port] = who
+		})
+		return who, true
+	}
+}
+
+// QuickCensus names only the listeners that Census has found, as the real one does.
+func (k *Kernel) QuickCensus() network.Holder {
 	return func(_ network.Protocol, _ netip.Addr, port uint16) (who string, held bool) {
-		k.Do(func(r *Rules) { who, held = r.Listeners[port] })
+		k.Do(func(r *Rules) {
+			who, held = r.Listeners[port]
+			if k.named[port] != who {
+				who = ""
+			}
+		})
 		return who, held
 	}
 }

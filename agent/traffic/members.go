@@ -32,14 +32,13 @@ type member struct {
 	named  uint64     // the version of the names in there
 }
 
-// hostPorts yields a pod's host ports, each with the port that it leads to.
+// hostPorts yields the host ports that a pod can have, each with the port that it leads to.
 func hostPorts(p *corev1.Pod) (all []port, targets []uint16) {
-	for c := range specs.AllContainers(&p.Spec) {
-		for _, declared := range c.Ports {
-			if declared.HostPort != 0 {
-				all = append(all, portAt(declared.HostIP, declared.Protocol, declared.HostPort))
-				targets = append(targets, uint16(declared.ContainerPort))
-			}
+	declared := specs.HostPorts(&p.Spec)
+	for _, one := range declared {
+		if address, ok := specs.HostPortAddress(one, declared); ok {
+			all = append(all, portAt(address, one.Protocol, one.HostPort))
+			targets = append(targets, portNumber(one.ContainerPort))
 		}
 	}
 	return all, targets
@@ -59,10 +58,15 @@ func (r *Router) member(p *corev1.Pod) *member {
 // Reserve implements pod.Traffic. A pod gets all of its ports or none.
 //
 // A Service that selects the pod gives way: it would otherwise keep its own endpoint from starting.
-func (r *Router) Reserve(p *corev1.Pod) error {
-	r.lockPorts()
+func (r *Router) Reserve(p *corev1.Pod) error { return catch(func() error { return r.reserve(p) }) }
+
+func (r *Router) reserve(p *corev1.Pod) error {
+	wants, _ := hostPorts(p)
+	listeners := findListeners(r.Kernel.Census, p, wants) // a search holds up this pod alone
+	r.mu.Lock()
 	defer r.mu.Unlock()
 	m := r.member(p)
+	m.listeners = listeners
 	if len(m.wants) == 0 {
 		return nil
 	}
@@ -71,7 +75,7 @@ func (r *Router) Reserve(p *corev1.Pod) error {
 		yielding = append(yielding, s)
 	}
 	for _, wanted := range m.wants {
-		if why := r.ports.obstacle(wanted, p, func(o *owner) bool {
+		if why := r.ports.obstacle(wanted, &m.owner, func(o *owner) bool {
 			return slices.ContainsFunc(yielding, func(s *service) bool { return &s.owner == o })
 		}); why != "" {
 			return errors.New(why)
@@ -88,22 +92,56 @@ func (r *Router) Reserve(p *corev1.Pod) error {
 }
 
 // Offer implements pod.Traffic.
-func (r *Router) Offer(e pod.Endpoint) {
-	r.lockPorts()
+func (r *Router) Offer(e pod.Endpoint) { r.contain(e.Pod, func() { r.offer(e) }) }
+
+func (r *Router) offer(e pod.Endpoint) {
+	var listeners map[port]string
+	if wants, _ := hostPorts(e.Pod); len(wants) > 0 && r.isNewAddress(e) {
+		listeners = findListeners(r.quickCensus, e.Pod, wants)
+	}
+	r.mu.Lock()
 	defer r.mu.Unlock()
 	m := r.member(e.Pod)
 	was := m.Endpoint
-	if m.Endpoint = e; was.IP == e.IP && was.Ready == e.Ready && was.Leaving == e.Leaving && maps.Equal(was.Pod.Labels, e.Pod.Labels) {
+	m.Endpoint = e
+	if was.IP == e.IP && was.Ready == e.Ready && was.Leaving == e.Leaving && maps.Equal(was.Pod.Labels, e.Pod.Labels) {
 		return
 	}
-	if m.address, _ = netip.ParseAddr(e.IP); was.IP != e.IP && len(m.wants) > 0 {
-		r.ports.settle(&m.owner)
+	m.address, _ = netip.ParseAddr(e.IP)
+	if was.IP != e.IP {
+		m.listeners = listeners
+		r.publishPorts(m)
+	}
+	r.match(m, was)
+}
+
+func (r *Router) isNewAddress(e pod.Endpoint) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m, known := r.members[e.Pod.UID]
+	return !known || m.IP != e.IP
+}
+
+// publishPorts leads a pod's host ports to its new address, and tells it of those that cannot be had over IPv4.
+func (r *Router) publishPorts(m *member) {
+	if whys := specs.UnpublishedHostPorts(&m.Pod.Spec); len(whys) > 0 {
+		r.node.Warn(m.Pod, PortUnavailable, joinReasons(whys...))
+	}
+	if len(m.wants) > 0 {
+		r.settle(&m.owner)
 		r.touchPorts(m)
 	}
-	selecting := r.selecting(e.Pod)
+}
+
+// match brings a pod's place in the Services up to date. was is what it offered before.
+func (r *Router) match(m *member, was pod.Endpoint) {
+	if m.IP == "" && was.IP == "" { // it has only reserved its ports
+		return
+	}
+	selecting := r.selecting(m.Pod)
 	for s := range selecting.Union(m.services) {
 		// A pod that an earlier agent ran may be in the table, whatever it says now.
-		wasServing := m.services.Has(s) && s.serves(was) || was.IP == "" && e.Pod.Status.PodIP == e.IP
+		wasServing := m.services.Has(s) && s.serves(was) || was.IP == "" && m.Pod.Status.PodIP == m.IP
 		r.enlist(s, m, selecting.Has(s), wasServing)
 	}
 }
@@ -167,13 +205,15 @@ func (r *Router) Await(ctx context.Context, uid types.UID) (drained time.Time, e
 
 // Remove implements pod.Traffic.
 func (r *Router) Remove(uid types.UID) {
-	r.lockPorts()
+	r.mu.Lock()
 	defer r.mu.Unlock()
-	m, ok := r.members[uid]
-	if !ok {
-		return
+	if m, ok := r.members[uid]; ok {
+		r.contain(m.object, func() { r.remove(m) })
 	}
-	delete(r.members, uid)
+}
+
+func (r *Router) remove(m *member) {
+	delete(r.members, m.Pod.UID)
 	for s := range m.services {
 		r.enlist(s, m, false, s.serves(m.Endpoint))
 	}
@@ -186,9 +226,9 @@ func (r *Router) Remove(uid types.UID) {
 }
 
 // forwards lead from a pod's host ports, ready or not. On the host's network it listens there itself.
-func (m *member) forwards() (all []network.Forward) {
+func (m *member) forwards() (all []network.Forward, _ error) {
 	if len(m.wants) == 0 || !m.address.IsValid() || m.Pod.Spec.HostNetwork {
-		return nil
+		return nil, nil
 	}
 	wanted, targets := hostPorts(m.Pod)
 	for i, p := range wanted {
@@ -198,5 +238,5 @@ func (m *member) forwards() (all []network.Forward) {
 			})
 		}
 	}
-	return all
+	return all, nil
 }

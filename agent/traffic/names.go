@@ -52,15 +52,11 @@ func (r *Router) publishNames(m *member) {
 	r.mu.Lock()
 	p, version := m.Pod, r.names.version
 	due := m.named != version && m.address.IsValid() && seesServices(&p.Spec)
-	var lines []string
-	if due {
-		lines = r.linesFor(p.Namespace)
-	}
 	r.mu.Unlock()
 	if !due {
 		return
 	}
-	if err := r.Hosts.SetHosts(p.UID, lines); err != nil {
+	if err := catch(func() error { return r.Hosts.SetHosts(p.UID, r.linesFor(p.Namespace)) }); err != nil {
 		r.node.Warn(p, "FailedHostsUpdate", err.Error())
 		return
 	}
@@ -73,6 +69,8 @@ func seesServices(spec *corev1.PodSpec) bool {
 }
 
 func (r *Router) linesFor(namespace string) []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	lines, known := r.names.lines[namespace]
 	if known {
 		return lines
@@ -116,7 +114,7 @@ func (r *Router) Variables(p *corev1.Pod) *inputs.Shared {
 		var env inputs.Environment
 		for _, key := range slices.SortedFunc(maps.Keys(r.services), specs.Key.Compare) {
 			if s := r.services[key]; s.Namespace == p.Namespace && s.Spec.ClusterIP != "" && !s.headless() {
-				setLinks(&env, s.Service)
+				r.contain(s.object, func() { setLinks(&env, s.Service) })
 			}
 		}
 		r.names.variables[p.Namespace] = env.Share()

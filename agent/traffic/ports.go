@@ -1,22 +1,18 @@
 package traffic
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
-	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/network"
 	"berth/specs"
 )
-
-// reviewPeriod is how soon a port is given up to a process that has begun to listen on it, or taken once that has ended.
-// After a boot, sshd may well come later than berth.
-const reviewPeriod = 3 * time.Second
 
 type number struct {
 	protocol network.Protocol
@@ -29,12 +25,21 @@ type port struct {
 	address netip.Addr
 }
 
-func portAt(address string, protocol corev1.Protocol, at int32) port {
-	p := port{number: number{protocolOf(protocol), uint16(at)}}
-	if parsed, err := netip.ParseAddr(address); err == nil && !parsed.IsUnspecified() {
-		p.address = parsed
+// portAt takes an IPv4 address, or the zero or unspecified one for all of the host's.
+func portAt(address netip.Addr, protocol corev1.Protocol, at int32) port {
+	p := port{number: number{protocolOf(protocol), portNumber(at)}}
+	if !address.IsUnspecified() {
+		p.address = address
 	}
 	return p
+}
+
+// portNumber gives 0, which the kernel refuses, for a number that is no port.
+func portNumber(n int32) uint16 {
+	if n < 0 || n > math.MaxUint16 {
+		return 0
+	}
+	return uint16(n)
 }
 
 func (p port) front() network.Front { return network.Front{Address: p.address, Port: p.port} }
@@ -58,25 +63,36 @@ type claim struct {
 
 // ports knows who has which of the host's ports. The first to come keeps one, but gives way to any process of the host's.
 type ports struct {
-	// holder is renewed by each call of the router that asks it.
-	holder network.Holder
-	taken  map[number][]claim
+	taken map[number][]claim
+	// clusterIPs are their Services' alone, whoever came first.
+	clusterIPs map[netip.Addr]*service
 }
 
-// obstacle says why an object cannot have a port, or nothing. yields may excuse an owner.
-func (ps *ports) obstacle(p port, claimant specs.Object, yields func(*owner) bool) string {
+// obstacle says why an owner cannot have a port, or nothing. yields may excuse another.
+func (ps *ports) obstacle(p port, o *owner, yields func(*owner) bool) string {
+	isOther := func(other *owner) bool { return specs.KeyOf(other.object) != specs.KeyOf(o.object) }
+	if s := ps.clusterIPs[p.address]; s != nil && isOther(&s.owner) {
+		return fmt.Sprintf("%s is the ClusterIP of %s", p.address, nameOf(s.object))
+	}
 	for _, c := range ps.taken[p.number] {
-		if c.overlaps(p) && specs.KeyOf(c.by.object) != specs.KeyOf(claimant) && (yields == nil || !yields(c.by)) {
+		if c.overlaps(p) && isOther(c.by) && (yields == nil || !yields(c.by)) {
 			return p.heldBy(nameOf(c.by.object))
 		}
 	}
-	if pod, ok := claimant.(*corev1.Pod); ok && pod.Spec.HostNetwork { // the process is its own, or else it will fail to listen
-		return ""
-	}
-	if who, held := ps.holder(p.protocol, p.address, p.port); held {
+	if who, held := o.listeners[p]; held {
 		return p.heldBy(who)
 	}
 	return ""
+}
+
+// isTaken reports whether somebody has a port on this very address.
+func (ps *ports) isTaken(address netip.Addr) bool {
+	for _, claims := range ps.taken {
+		if slices.ContainsFunc(claims, func(c claim) bool { return c.address == address }) {
+			return true
+		}
+	}
+	return false
 }
 
 func (ps *ports) release(o *owner) {
@@ -92,7 +108,7 @@ func (ps *ports) settle(o *owner) bool {
 	ps.release(o)
 	denied := map[port]string{}
 	for _, p := range o.wants {
-		if why := ps.obstacle(p, o.object, nil); why != "" {
+		if why := ps.obstacle(p, o, nil); why != "" {
 			denied[p] = why
 		} else {
 			ps.taken[p.number] = append(ps.taken[p.number], claim{p, o})
@@ -103,24 +119,25 @@ func (ps *ports) settle(o *owner) bool {
 	return !maps.Equal(was, denied)
 }
 
-func (o *owner) complaints() []string { return slices.Compact(slices.Sorted(maps.Values(o.denied))) }
-
-// lockPorts takes the lock, for work that may hand out ports.
-func (r *Router) lockPorts() {
-	r.mu.Lock()
-	census := sync.OnceValue(r.Kernel.Census)
-	r.ports.holder = func(p network.Protocol, address netip.Addr, port uint16) (string, bool) {
-		return census()(p, address, port)
-	}
-}
+func (o *owner) complaints() string { return joinReasons(slices.Collect(maps.Values(o.denied))...) }
 
 func (r *Router) settle(o *owner) (changed bool) {
-	if changed = r.ports.settle(o); changed {
-		for _, why := range o.complaints() {
-			r.node.Warn(o.object, PortUnavailable, why)
+	r.contain(o.object, func() { changed = r.ports.settle(o) })
+	if !changed {
+		return false
+	}
+	var whys []string
+	for p, why := range o.denied {
+		if why == p.heldBy(unnamed) { // the event waits for the name
+			nudge(r.portsChanged)
+		} else {
+			whys = append(whys, why)
 		}
 	}
-	return changed
+	if len(whys) > 0 {
+		r.node.Warn(o.object, PortUnavailable, joinReasons(whys...))
+	}
+	return true
 }
 
 func (r *Router) settleService(s *service) {
@@ -129,17 +146,17 @@ func (r *Router) settleService(s *service) {
 	}
 }
 
+// settlePending offers the Services that wait the ports that have been released.
 func (r *Router) settlePending() {
 	for _, key := range slices.SortedFunc(maps.Keys(r.services), specs.Key.Compare) {
 		if s := r.services[key]; len(s.denied) > 0 {
 			r.settleService(s)
+			nudge(r.portsChanged) // the process of a pod on the host's network has gone with it
 		}
 	}
 }
 
-func (r *Router) reviewPorts() {
-	r.lockPorts()
-	defer r.mu.Unlock()
+func (r *Router) settleAll() {
 	for _, m := range r.members {
 		if len(m.wants) > 0 && m.address.IsValid() && r.settle(&m.owner) {
 			r.touchPorts(m)
@@ -152,20 +169,26 @@ func (r *Router) reviewPorts() {
 	}
 }
 
-// Obstacles says which ports a Service would not get. others are the Services
-// that are stored before it, of which the router may not have heard yet.
+// Obstacles says which ports a Service would not get. others are the Services that are stored before it, of which
+// the router may not have heard yet. It may search the host's processes, so it is not for use inside a transaction.
 func (r *Router) Obstacles(next *corev1.Service, others []specs.Record) (whys []string) {
-	r.lockPorts()
+	r.contain(next, func() { whys = r.obstacles(next, others) })
+	return whys
+}
+
+func (r *Router) obstacles(next *corev1.Service, others []specs.Record) (whys []string) {
+	o := &owner{object: next, wants: publishedPorts(next)}
+	o.listeners = findListeners(r.Kernel.Census, next, o.wants)
+	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, p := range publishedPorts(next) {
-		why := r.ports.obstacle(p, next, nil)
-		for i := 0; i < len(others) && why == ""; i++ {
-			other := others[i].Object.(*corev1.Service)
-			if key := specs.KeyOf(other); r.services[key] == nil && key != specs.KeyOf(next) && slices.ContainsFunc(publishedPorts(other), p.overlaps) {
-				why = p.heldBy(nameOf(other))
-			}
+	unheard := ports{taken: map[number][]claim{}}
+	for _, record := range others {
+		if other := record.Object.(*corev1.Service); r.services[specs.KeyOf(other)] == nil {
+			unheard.settle(&owner{object: other, wants: publishedPorts(other)})
 		}
-		if why != "" {
+	}
+	for _, p := range o.wants {
+		if why := cmp.Or(r.ports.obstacle(p, o, nil), unheard.obstacle(p, o, nil)); why != "" {
 			whys = append(whys, "it stays pending: "+why)
 		}
 	}

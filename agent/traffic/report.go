@@ -1,9 +1,7 @@
 package traffic
 
 import (
-	"net/netip"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -18,18 +16,15 @@ const PortUnavailable = "PortUnavailable"
 type Report struct {
 	Key specs.Key
 	UID types.UID
-	// Pending says which of its ports somebody else has.
+	// Pending says which of its ports somebody else has, or the kernel has refused.
 	Pending      string
 	LoadBalancer corev1.LoadBalancerStatus
 	// Subsets groups its pods by the ports that they serve it on.
 	Subsets []corev1.EndpointSubset
 }
 
-func (s *service) report(hostIP func() netip.Addr) Report {
-	report := Report{Key: specs.KeyOf(s.Service), UID: s.UID, Pending: strings.Join(s.complaints(), "; ")}
-	if s.Spec.Type == corev1.ServiceTypeLoadBalancer && report.Pending == "" {
-		report.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: hostIP().String(), IPMode: new(corev1.LoadBalancerIPModeVIP)}}
-	}
+func (s *service) report() Report {
+	report := Report{Key: specs.KeyOf(s.Service), UID: s.UID, Pending: s.complaints()}
 	for _, m := range s.sortedMembers() {
 		var ports []corev1.EndpointPort
 		for _, p := range s.Spec.Ports {

@@ -23,6 +23,7 @@ const (
 	// DefaultDrain is twice what lost no request under load.
 	DefaultDrain = 200 * time.Millisecond
 	retryDelay   = time.Second
+	resyncPeriod = time.Minute
 )
 
 // Kernel is what a router needs of the host's network.
@@ -32,6 +33,13 @@ type Kernel interface {
 	Census() network.Holder
 	HostIP() netip.Addr
 }
+
+// quickKernel is a Kernel that can tell that a port is held without the search for the process, which may be slow.
+type quickKernel interface {
+	QuickCensus() network.Holder
+}
+
+var _ quickKernel = (*network.Network)(nil)
 
 // Hosts writes pods' hosts files.
 type Hosts interface {
@@ -57,8 +65,9 @@ type Router struct {
 	Parts
 	node Node
 	// Each wakes one of Run's goroutines.
-	rulesChanged, namesChanged chan struct{}
+	rulesChanged, namesChanged, portsChanged chan struct{}
 
+	// mu is never held during a call of Kernel or Hosts.
 	mu       sync.Mutex
 	services map[specs.Key]*service
 	members  map[types.UID]*member
@@ -69,25 +78,13 @@ type Router struct {
 	next    *batch
 }
 
-// batch is the changes that reach the kernel together.
-type batch struct {
-	services sets.Set[*service]
-	members  sets.Set[*member] // those whose host ports have changed
-	leavers  sets.Set[*member]
-	done     chan struct{}
-	err      error
-}
-
-func newBatch() *batch {
-	return &batch{services: sets.New[*service](), members: sets.New[*member](), leavers: sets.New[*member](), done: make(chan struct{})}
-}
-
 // New returns a router that leaves the host as it is until Run.
 func New(node Node, parts Parts) *Router {
 	r := &Router{
-		Parts: parts, node: node, rulesChanged: make(chan struct{}, 1), namesChanged: make(chan struct{}, 1),
+		Parts: parts, node: node,
+		rulesChanged: make(chan struct{}, 1), namesChanged: make(chan struct{}, 1), portsChanged: make(chan struct{}, 1),
 		services: map[specs.Key]*service{}, members: map[types.UID]*member{}, byLabel: map[label]sets.Set[*service]{},
-		ports: ports{taken: map[number][]claim{}}, next: newBatch(),
+		ports: ports{taken: map[number][]claim{}, clusterIPs: map[netip.Addr]*service{}}, next: newBatch(),
 	}
 	r.rename()
 	return r
@@ -103,14 +100,16 @@ func nudge(wake chan<- struct{}) {
 // Run works until ctx ends. It begins by replacing the rules of an earlier
 // agent, so the router must have been told of every Service and running pod.
 func (r *Router) Run(ctx context.Context) {
-	var naming sync.WaitGroup
-	defer naming.Wait()
-	naming.Go(func() { r.keepNames(ctx) })
-	review := time.NewTicker(reviewPeriod)
-	defer review.Stop()
+	var beside sync.WaitGroup
+	defer beside.Wait()
+	beside.Go(func() { r.keepNames(ctx) })
+	beside.Go(func() { r.keepPorts(ctx) })
+	resync := time.NewTicker(resyncPeriod)
+	defer resync.Stop()
 	for whole := true; ; {
 		var retry <-chan time.Time
-		if whole = r.flush(whole) != nil; whole {
+		whole = r.flush(whole) != nil
+		if whole {
 			retry = time.After(retryDelay)
 		}
 		select {
@@ -118,78 +117,31 @@ func (r *Router) Run(ctx context.Context) {
 			return
 		case <-r.rulesChanged:
 		case <-retry:
-		case <-review.C:
-			r.reviewPorts()
+		case <-resync.C:
+			r.resync()
 		}
 	}
 }
 
-// flush hands the next batch to the kernel, or the whole table if what the kernel has is not known.
-func (r *Router) flush(whole bool) error {
-	b, forwards, reports := r.takeBatch(whole)
-	if whole {
-		all := map[string]network.Forward{}
-		for key, forward := range forwards {
-			if forward != nil {
-				all[key] = *forward
-			}
-		}
-		b.err = r.Kernel.Replace(all)
-	} else if len(forwards) > 0 {
-		b.err = r.Kernel.Update(forwards)
-	}
-
+// resync works everything out again, so that a lost event or a failure costs only a delay.
+// Neither the kernel's table nor the store is written where they are right.
+func (r *Router) resync() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	defer close(b.done)
-	for m := range b.leavers {
-		m.drained = time.Now().Add(r.Drain)
-	}
-	if b.err != nil {
-		r.complain(b)
-		return b.err
-	}
-	for _, report := range reports {
-		r.node.ReportService(report)
-	}
-	return nil
-}
-
-func (r *Router) takeBatch(whole bool) (b *batch, forwards map[string]*network.Forward, reports []Report) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	b, r.next = r.next, newBatch()
-	if whole {
-		for _, s := range r.services {
-			b.services.Insert(s)
-		}
-		for _, m := range r.members {
-			b.members.Insert(m)
-		}
-	}
-	forwards = map[string]*network.Forward{}
-	for m := range b.members {
-		m.rewrite(forwards, m.forwards())
-	}
-	hostIP := sync.OnceValue(r.Kernel.HostIP)
-	for s := range b.services {
-		if s.rewrite(forwards, s.forwards()); !s.gone {
-			reports = append(reports, s.report(hostIP))
-		}
-	}
-	return b, forwards, reports
-}
-
-// complain tells of a failed batch, and has those who waited for it wait for the next.
-func (r *Router) complain(b *batch) {
-	for s := range b.services {
-		r.node.Warn(s.Service, "FailedToRoute", b.err.Error())
-	}
 	for _, m := range r.members {
-		if m.batch == b {
-			m.batch = r.next
+		r.contain(m.object, func() {
+			if !r.selecting(m.Pod).Equal(m.services) {
+				r.match(m, m.Endpoint)
+			}
+		})
+		if len(m.wants) > 0 {
+			r.next.members.Insert(m)
 		}
 	}
+	for _, s := range r.services {
+		r.touch(s)
+	}
+	nudge(r.namesChanged)
 }
 
 // owner is a Service or a pod, as one who has forwards in the kernel and wants ports of the host.
@@ -197,21 +149,10 @@ type owner struct {
 	object specs.Object
 	keys   []string // of its forwards, as the kernel was last told
 	wants  []port
-	denied map[port]string // why
-}
-
-// rewrite adds to changes what turns the forwards that the owner had into those that it has now.
-func (o *owner) rewrite(changes map[string]*network.Forward, now []network.Forward) {
-	for _, key := range o.keys {
-		changes[key] = nil
-	}
-	o.keys = o.keys[:0]
-	for _, forward := range now {
-		if len(forward.Fronts) > 0 {
-			key := keyOf(o.object, forward)
-			changes[key], o.keys = &forward, append(o.keys, key)
-		}
-	}
+	// listeners names the host's processes that were last seen on the ports that it wants.
+	listeners map[port]string
+	denied    map[port]string // why
+	failure   string          // why the kernel does not have all its forwards
 }
 
 func protocolOf(protocol corev1.Protocol) network.Protocol { return network.Protocol(protocol) }

@@ -31,13 +31,31 @@ type label struct{ namespace, key, value string }
 
 // SetService takes in a Service that is new or has changed.
 func (r *Router) SetService(next *corev1.Service) {
-	r.lockPorts()
+	r.contain(next, func() {
+		if !r.refresh(next) {
+			wants := publishedPorts(next)
+			r.setService(next, wants, findListeners(r.quickCensus, next, wants))
+		}
+	})
+}
+
+// refresh takes in a Service, and reports that it has, if nothing has changed that concerns the router.
+func (r *Router) refresh(next *corev1.Service) bool {
+	r.mu.Lock()
 	defer r.mu.Unlock()
 	s, known := r.services[specs.KeyOf(next)]
-	if known && s.UID == next.UID && equality.Semantic.DeepEqual(s.Spec, next.Spec) && maps.Equal(s.Annotations, next.Annotations) {
+	same := known && s.UID == next.UID &&
+		equality.Semantic.DeepEqual(s.Spec, next.Spec) && maps.Equal(s.Annotations, next.Annotations)
+	if same {
 		s.Service = next
-		return
 	}
+	return same
+}
+
+func (r *Router) setService(next *corev1.Service, wants []port, listeners map[port]string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, known := r.services[specs.KeyOf(next)]
 	if !known {
 		s = &service{members: sets.New[*member]()}
 		r.services[specs.KeyOf(next)] = s
@@ -45,7 +63,7 @@ func (r *Router) SetService(next *corev1.Service) {
 		r.unlist(s)
 	}
 	hadPorts := len(s.wants) > 0
-	s.Service, s.object, s.wants = next, next, publishedPorts(next)
+	s.Service, s.object, s.wants, s.listeners = next, next, wants, listeners
 	if l, ok := s.label(); ok {
 		if r.byLabel[l] == nil {
 			r.byLabel[l] = sets.New[*service]()
@@ -59,20 +77,29 @@ func (r *Router) SetService(next *corev1.Service) {
 	}
 	r.touch(s)
 	r.rename()
-	if r.settleService(s); hadPorts {
+	r.settleService(s)
+	if hadPorts {
 		r.settlePending()
+	}
+	if address, ok := s.clusterIP(); ok {
+		r.ports.clusterIPs[address] = s
+		if r.ports.isTaken(address) {
+			r.settleAll()
+		}
 	}
 }
 
 // RemoveService succeeds on a Service that is gone.
 func (r *Router) RemoveService(key specs.Key) {
-	r.lockPorts()
+	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, known := r.services[key]
-	if !known {
-		return
+	if s, known := r.services[key]; known {
+		delete(r.services, key)
+		r.contain(s.object, func() { r.removeService(s) })
 	}
-	delete(r.services, key)
+}
+
+func (r *Router) removeService(s *service) {
 	r.unlist(s)
 	for m := range s.members {
 		r.enlist(s, m, false, s.serves(m.Endpoint))
@@ -103,6 +130,9 @@ func (r *Router) Services() []specs.Key {
 
 func (r *Router) unlist(s *service) {
 	r.ports.release(&s.owner)
+	if address, _ := s.clusterIP(); r.ports.clusterIPs[address] == s {
+		delete(r.ports.clusterIPs, address)
+	}
 	if l, _ := s.label(); r.byLabel[l].Delete(s).Len() == 0 {
 		delete(r.byLabel, l)
 	}
@@ -142,6 +172,11 @@ func (s *service) serves(e pod.Endpoint) bool {
 	return e.IP != "" && !e.Leaving && (e.Ready || s.Spec.PublishNotReadyAddresses)
 }
 
+func (s *service) clusterIP() (netip.Addr, bool) {
+	address, err := netip.ParseAddr(s.Spec.ClusterIP)
+	return address, err == nil
+}
+
 func (s *service) headless() bool { return specs.IsHeadless(s.Service) }
 
 func (s *service) sortedMembers() []*member {
@@ -153,21 +188,25 @@ func (s *service) sortedMembers() []*member {
 // published returns the places outside the Service range where one port of a Service answers.
 func published(spec *corev1.ServiceSpec, p corev1.ServicePort) (all []port) {
 	if spec.Type == corev1.ServiceTypeLoadBalancer {
-		all = append(all, portAt("", p.Protocol, p.Port))
+		all = append(all, portAt(netip.Addr{}, p.Protocol, p.Port))
 	} else if spec.ClusterIP != corev1.ClusterIPNone && spec.Type != corev1.ServiceTypeExternalName {
-		for _, address := range spec.ExternalIPs {
-			if at := portAt(address, p.Protocol, p.Port); at.address.Is4() && !slices.Contains(all, at) {
+		for _, text := range spec.ExternalIPs {
+			address, _ := netip.ParseAddr(text)
+			if at := portAt(address.Unmap(), p.Protocol, p.Port); at.address.Is4() && !slices.Contains(all, at) {
 				all = append(all, at)
 			}
 		}
 	}
-	if at := portAt("", p.Protocol, p.NodePort); p.NodePort != 0 && !slices.Contains(all, at) {
+	if at := portAt(netip.Addr{}, p.Protocol, p.NodePort); p.NodePort != 0 && !slices.Contains(all, at) {
 		all = append(all, at)
 	}
 	return all
 }
 
 func publishedPorts(s *corev1.Service) (all []port) {
+	if specs.CheckServiceSize(s) != nil {
+		return nil
+	}
 	for _, p := range s.Spec.Ports {
 		all = append(all, published(&s.Spec, p)...)
 	}
@@ -177,29 +216,32 @@ func publishedPorts(s *corev1.Service) (all []port) {
 // targetOf returns the port of a pod that a Service's port leads to, or 0 if the pod has none of that name.
 func targetOf(p corev1.ServicePort, in *corev1.Pod) uint16 {
 	if p.TargetPort.Type == intstr.Int {
-		return uint16(p.TargetPort.IntVal)
+		return portNumber(p.TargetPort.IntVal)
 	}
 	for _, c := range slices.Concat(in.Spec.Containers, in.Spec.InitContainers) {
 		for _, declared := range c.Ports {
 			if declared.Name == p.TargetPort.StrVal && declared.Protocol == p.Protocol {
-				return uint16(declared.ContainerPort)
+				return portNumber(declared.ContainerPort)
 			}
 		}
 	}
 	return 0
 }
 
-func (s *service) forwards() (all []network.Forward) {
-	clusterIP, err := netip.ParseAddr(s.Spec.ClusterIP)
-	if err != nil || s.gone {
-		return nil
+func (s *service) forwards() (all []network.Forward, _ error) {
+	clusterIP, ok := s.clusterIP()
+	if !ok || s.gone {
+		return nil, nil
 	}
-	members, used := s.sortedMembers(), sets.New[port]()
+	if err := specs.CheckServiceSize(s.Service); err != nil { // it was stored before there was a limit
+		return nil, err
+	}
+	members, sources, used := s.sortedMembers(), s.sources(), sets.New[port]()
 	for _, p := range s.Spec.Ports {
-		f := network.Forward{Protocol: protocolOf(p.Protocol), Fronts: []network.Front{{Address: clusterIP, Port: uint16(p.Port)}}, Affinity: s.affinity()}
+		f := network.Forward{Protocol: protocolOf(p.Protocol), Fronts: []network.Front{{Address: clusterIP, Port: portNumber(p.Port)}}, Affinity: s.affinity()}
 		for _, at := range published(&s.Spec, p) {
 			if front := at.front(); s.denied[at] == "" && !used.Has(at) {
-				front.Sources = s.sources()
+				front.Sources = sources
 				f.Fronts = append(f.Fronts, front)
 				used.Insert(at)
 			}
@@ -212,7 +254,7 @@ func (s *service) forwards() (all []network.Forward) {
 		f.Endpoints = slices.Compact(f.Endpoints) // pods on the host's network share its address
 		all = append(all, f)
 	}
-	return all
+	return all, nil
 }
 
 func (s *service) affinity() time.Duration {

@@ -184,31 +184,6 @@ func TestAFrontHasOneOwner(t *testing.T) {
 	})
 }
 
-func TestABadForwardIsLeftOut(t *testing.T) {
-	onHost(t, func(h *host) {
-		web := h.pod("web")
-		for text, spoil := range map[string]func(*network.Forward){
-			`"SCTP" is neither`:   func(f *network.Forward) { f.Protocol = "SCTP" },
-			"front 0.0.0.0:0":     func(f *network.Forward) { f.Fronts[0].Port = 0 },
-			"front [::1]:81":      func(f *network.Forward) { f.Fronts[0].Address = netip.IPv6Loopback() },
-			"source ranges":       func(f *network.Forward) { f.Fronts[0].Sources = make([]netip.Prefix, 1) },
-			"endpoint 127.0.0.1":  func(f *network.Forward) { f.Endpoints[0] = netip.MustParseAddrPort("127.0.0.1:22") },
-			"endpoint invalid":    func(f *network.Forward) { f.Endpoints[0] = netip.AddrPort{} },
-			"affinity -1s":        func(f *network.Forward) { f.Affinity = -time.Second },
-			"has 1025 endpoints,": func(f *network.Forward) { f.Endpoints = endpoints(0, 1025) },
-		} {
-			must(h, h.Replace(nil))
-			all := both("good", to(":80", web))
-			bad := both("", to(":81", web))["/TCP"]
-			spoil(&bad)
-			all["bad"] = bad
-			wantError(h, h.Replace(all), `"bad" is not forwarded`, text)
-			h.self.reaches("127.0.0.1:80", web)
-			h.self.isRefused("127.0.0.1:81")
-		}
-	})
-}
-
 func endpoints(first, count int) (all []netip.AddrPort) {
 	for i := first; i < first+count; i++ {
 		all = append(all, netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 87, byte(1 + i/250), byte(1 + i%250)}), 8080))

@@ -1,0 +1,124 @@
+package traffic
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/network"
+	"berth/specs"
+)
+
+const (
+	// reviewPeriod is how soon a port is given up to a process that has begun to listen on it, or taken once that has
+	// ended. After a boot, sshd may well come later than berth.
+	reviewPeriod = 3 * time.Second
+	// unnamed stands for a process until the search for its name is over.
+	unnamed = "a process of the host"
+)
+
+func (r *Router) quickCensus() network.Holder {
+	if kernel, ok := r.Kernel.(quickKernel); ok {
+		return kernel.QuickCensus()
+	}
+	return r.Kernel.Census()
+}
+
+// findListeners names the host's processes on the ports that an object wants. The router's lock must not be held.
+func findListeners(census func() network.Holder, claimant specs.Object, wants []port) map[port]string {
+	if p, ok := claimant.(*corev1.Pod); ok && p.Spec.HostNetwork { // the process is its own, or it will fail to listen
+		return nil
+	}
+	census = sync.OnceValue(census)
+	found := map[port]string{}
+	for _, p := range wants {
+		err := catch(func() error {
+			if who, held := census()(p.protocol, p.address, p.port); held {
+				found[p] = cmp.Or(who, unnamed)
+			}
+			return nil
+		})
+		if err != nil { // better a port that waits than one that is taken from sshd
+			found[p] = "perhaps a process (" + err.Error() + ")"
+		}
+	}
+	return found
+}
+
+// claimant is an owner's object and ports at one moment, for use without the lock.
+type claimant struct {
+	object    specs.Object
+	wants     []port
+	listeners map[port]string
+}
+
+// keepPorts has a goroutine of its own, so that nothing waits while it searches for a process.
+func (r *Router) keepPorts(ctx context.Context) {
+	review := time.NewTicker(reviewPeriod)
+	defer review.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-review.C:
+		case <-r.portsChanged:
+		}
+		if r.nameListeners(r.reviewPorts()) {
+			r.reviewPorts()
+		}
+	}
+}
+
+// reviewPorts hands the ports out by who listens now, and returns what it has found.
+func (r *Router) reviewPorts() map[*owner]*claimant {
+	claimants, census := r.claimants(), sync.OnceValue(r.quickCensus)
+	for _, c := range claimants {
+		c.listeners = findListeners(census, c.object, c.wants)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for o, c := range claimants {
+		if slices.Equal(o.wants, c.wants) { // or else it has newer findings of its own
+			o.listeners = c.listeners
+		}
+	}
+	r.settleAll()
+	return claimants
+}
+
+func (r *Router) claimants() map[*owner]*claimant {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	all := map[*owner]*claimant{}
+	add := func(o *owner) {
+		if len(o.wants) > 0 {
+			all[o] = &claimant{object: o.object, wants: o.wants}
+		}
+	}
+	for _, m := range r.members {
+		add(&m.owner)
+	}
+	for _, s := range r.services {
+		add(&s.owner)
+	}
+	return all
+}
+
+// nameListeners searches for the unnamed processes, and reports whether there were any.
+// The kernel remembers the names for the next quick census.
+func (r *Router) nameListeners(claimants map[*owner]*claimant) (searched bool) {
+	census := sync.OnceValue(r.Kernel.Census)
+	for _, c := range claimants {
+		for p, who := range c.listeners {
+			if who == unnamed {
+				findListeners(census, c.object, []port{p})
+				searched = true
+			}
+		}
+	}
+	return searched
+}
