@@ -1,12 +1,17 @@
 package e2e
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"berth/agent/traffic"
 	"berth/internal/load"
 )
 
@@ -16,14 +21,11 @@ func service(name, spec string) string {
 
 const nodePort = "type: NodePort, ports: [{port: 80, targetPort: 8080, nodePort: 30080}]"
 
-// The program in the pods drops all its connections the moment it gets SIGTERM.
-// The drain is longer than by default, because the tests' host may stall for a while.
+// The program in the pods drops all its connections the moment it gets SIGTERM, so only the drain protects a request.
+// One takes about a millisecond. If the tests' host stalls it for longer than the drain, it is the application's to
+// finish; any other loss is berth's.
 func TestNoRequestIsLost(t *testing.T) {
-	onBareHost(t, func(h *host) {
-		h.Setenv("BERTH_DRAIN", "2s")
-		h.startContainerd()
-		h.startAgent()
-		h.importImages()
+	onHost(t, func(h *host) {
 		h.deploy(service("web", nodePort), deployment("web", "v1", 4))
 		flow := load.Start("http://127.0.0.1:30080/", 4, time.Millisecond)
 		more := func() {
@@ -44,10 +46,66 @@ func TestNoRequestIsLost(t *testing.T) {
 			more()
 		}
 		sent, lost := flow.Stop()
-		if h.Logf("%d requests", sent); len(lost) > 0 {
+		h.Logf("%d requests, of which these failed: %v", sent, lost[:min(len(lost), 20)])
+		lost = slices.DeleteFunc(lost, func(l load.Loss) bool { return l.Outlasted(traffic.DefaultDrain) })
+		if len(lost) > 0 {
 			h.Fatalf("%d were lost, the first to: %v", len(lost), lost[0])
 		}
 	})
+}
+
+func TestAKeptAliveConnectionEndsWithItsPod(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.deploy(service("web", nodePort), deployment("web", "v1", 1))
+		old := h.pods()[0]
+		dial := func() net.Conn {
+			conn, err := net.Dial("tcp", "127.0.0.1:30080")
+			h.must(err)
+			h.Cleanup(func() { _ = conn.Close() })
+			h.must(conn.SetDeadline(time.Now().Add(3 * patience)))
+			return conn
+		}
+		wantAnswer := func(conn net.Conn, want string) {
+			h.Helper()
+			got, err := post(conn)
+			h.must(err)
+			equal(h, "the answer", got, want)
+		}
+		kept := dial()
+		wantAnswer(kept, "v1 "+old.Name+"\n")
+
+		// Without its hash the pod is still in the Service, and no longer the rollout's to stop.
+		h.berth("label", "pod", old.Name, "pod-template-hash-")
+		h.deploy(deployment("web", "v2", 1))
+		h.berth("label", "pod", old.Name, "app-")
+		h.awaitPods("v1 Ready", "v2 Ready")
+		next := h.pods("-l", "app=web")[0]
+		eventually(h, "the endpoints", func() string {
+			return h.berth("get", "endpoints", "web", "-o", "jsonpath={.subsets[*].addresses[*].ip}")
+		}, next.Status.PodIP)
+		wantAnswer(dial(), "v2 "+next.Name+"\n")
+		wantAnswer(kept, "v1 "+old.Name+"\n")
+
+		h.berth("delete", "pod", old.Name)
+		h.awaitPods("v2 Ready")
+		if got, err := post(kept); !(load.Loss{Err: err}).Outlasted(0) {
+			h.Fatalf("a POST on the old pod's connection got %q, %v; want the connection closed", got, err)
+		}
+		wantAnswer(dial(), "v2 "+next.Name+"\n")
+	})
+}
+
+// post sends one request on a connection, and leaves it open.
+func post(conn net.Conn) (string, error) {
+	if _, err := io.WriteString(conn, "POST / HTTP/1.1\r\nHost: web\r\nContent-Length: 5\r\n\r\norder"); err != nil {
+		return "", err
+	}
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		return "", err
+	}
+	body, err := io.ReadAll(response.Body)
+	return string(body), err
 }
 
 func TestServicesByNameAndByPort(t *testing.T) {

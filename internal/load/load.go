@@ -4,11 +4,13 @@ package load
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -22,7 +24,23 @@ type Load struct {
 	sent    atomic.Int64
 
 	mu   sync.Mutex
-	lost []error
+	lost []Loss
+}
+
+// Loss is a request that failed.
+type Loss struct {
+	Err   error
+	After time.Duration // from its start
+}
+
+func (l Loss) String() string { return fmt.Sprintf("%v, after %s", l.Err, l.After) }
+
+// Outlasted reports whether a request had its connection, and was cut off by the server only after a drain's time.
+// A request that was refused, that got no answer or that was cut off sooner did not.
+func (l Loss) Outlasted(drain time.Duration) bool {
+	cutOff := errors.Is(l.Err, io.EOF) || errors.Is(l.Err, io.ErrUnexpectedEOF) ||
+		errors.Is(l.Err, syscall.ECONNRESET) || errors.Is(l.Err, syscall.EPIPE)
+	return cutOff && l.After >= drain
 }
 
 // Start sends GET and POST by turns. Each request has a new connection, so none is ever retried.
@@ -33,9 +51,12 @@ func Start(url string, clients int, pause time.Duration) *Load {
 	for range clients {
 		l.clients.Go(func() {
 			for ; ctx.Err() == nil && l.Sent() < most; time.Sleep(pause) {
-				if err := send(client, url, l.sent.Add(1)%2 == 0); err != nil {
+				began := time.Now()
+				err := send(client, url, l.sent.Add(1)%2 == 0)
+				if err != nil {
+					loss := Loss{err, time.Since(began)}
 					l.mu.Lock()
-					l.lost = append(l.lost, err)
+					l.lost = append(l.lost, loss)
 					l.mu.Unlock()
 				}
 			}
@@ -64,7 +85,7 @@ func send(client *http.Client, url string, post bool) (err error) {
 func (l *Load) Sent() int64 { return l.sent.Load() }
 
 // Stop waits for the requests that are under way.
-func (l *Load) Stop() (sent int64, lost []error) {
+func (l *Load) Stop() (sent int64, lost []Loss) {
 	l.stop()
 	l.clients.Wait()
 	return l.Sent(), l.lost
