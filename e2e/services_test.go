@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"bufio"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -91,21 +89,26 @@ func TestAKeptAliveConnectionEndsWithItsPod(t *testing.T) {
 		if got, err := post(kept); !(load.Loss{Err: err}).Outlasted(0) {
 			h.Fatalf("a POST on the old pod's connection got %q, %v; want the connection closed", got, err)
 		}
-		wantAnswer(dial(), "v2 "+next.Name+"\n")
+		kept = dial()
+		wantAnswer(kept, "v2 "+next.Name+"\n")
+
+		// A pod that is still in the Service keeps its connections for the drain. A slow host can only add to that.
+		began := time.Now()
+		h.berth("delete", "pod", next.Name, "--wait=false")
+		_, err := kept.Read(make([]byte, 1))
+		if loss := (load.Loss{Err: err, After: time.Since(began)}); !loss.Outlasted(traffic.DefaultDrain) {
+			h.Fatalf("got %v; want the connection closed after the drain", loss)
+		}
 	})
 }
 
 // post sends one request on a connection, and leaves it open.
 func post(conn net.Conn) (string, error) {
-	if _, err := io.WriteString(conn, "POST / HTTP/1.1\r\nHost: web\r\nContent-Length: 5\r\n\r\norder"); err != nil {
-		return "", err
-	}
-	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	request, err := http.NewRequest(http.MethodPost, "http://web/", strings.NewReader("an order"))
 	if err != nil {
 		return "", err
 	}
-	body, err := io.ReadAll(response.Body)
-	return string(body), err
+	return load.RoundTrip(conn, request)
 }
 
 func TestServicesByNameAndByPort(t *testing.T) {

@@ -2,10 +2,14 @@
 package load
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -14,8 +18,11 @@ import (
 	"time"
 )
 
-// most bounds a load that nobody stops.
-const most = 1_000_000
+const (
+	// most bounds a load that nobody stops.
+	most    = 1_000_000
+	timeout = 30 * time.Second
+)
 
 // Load is clients that send requests one after another.
 type Load struct {
@@ -47,12 +54,11 @@ func (l Loss) Outlasted(drain time.Duration) bool {
 func Start(url string, clients int, pause time.Duration) *Load {
 	ctx, stop := context.WithCancel(context.Background())
 	l := &Load{stop: stop}
-	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 30 * time.Second}
 	for range clients {
 		l.clients.Go(func() {
 			for ; ctx.Err() == nil && l.Sent() < most; time.Sleep(pause) {
 				began := time.Now()
-				err := send(client, url, l.sent.Add(1)%2 == 0)
+				err := send(url, l.sent.Add(1)%2 == 0)
 				if err != nil {
 					loss := Loss{err, time.Since(began)}
 					l.mu.Lock()
@@ -65,20 +71,47 @@ func Start(url string, clients int, pause time.Duration) *Load {
 	return l
 }
 
-func send(client *http.Client, url string, post bool) (err error) {
-	var response *http.Response
+// send uses no http.Client, which would hide some of the ways in which a connection ends behind an error of its own.
+func send(url string, post bool) error {
+	method, body := http.MethodGet, ""
 	if post {
-		response, err = client.Post(url, "text/plain", strings.NewReader("an order"))
-	} else {
-		response, err = client.Get(url)
+		method, body = http.MethodPost, "an order"
 	}
+	request, err := http.NewRequest(method, url, strings.NewReader(body))
 	if err != nil {
 		return err
 	}
-	if _, err = io.Copy(io.Discard, response.Body); response.StatusCode != http.StatusOK {
-		err = errors.New(response.Status)
+	request.Close = true
+	conn, err := net.DialTimeout("tcp", net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), "80")), timeout)
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, response.Body.Close())
+	defer func() { _ = conn.Close() }()
+	if err := conn.SetDeadline(time.Now().Add(timeout)); err != nil {
+		return err
+	}
+	_, err = RoundTrip(conn, request)
+	return err
+}
+
+// RoundTrip sends one request on a connection, and returns the body of an answer with the status 200.
+func RoundTrip(conn net.Conn, request *http.Request) (string, error) {
+	var text bytes.Buffer // so that a failed write gives the connection's own error
+	if err := request.Write(&text); err != nil {
+		return "", err
+	}
+	if _, err := text.WriteTo(conn); err != nil {
+		return "", err
+	}
+	response, err := http.ReadResponse(bufio.NewReader(conn), request)
+	if err != nil {
+		return "", err
+	}
+	if response.StatusCode != http.StatusOK {
+		return "", errors.New(response.Status)
+	}
+	body, err := io.ReadAll(response.Body)
+	return string(body), err
 }
 
 // Sent is the number of requests so far.
