@@ -205,7 +205,8 @@ func TestAPanicOverOneForwardConcernsItsOwnerAlone(t *testing.T) {
 			}
 		})
 		h.startWeb()
-		h.apply(serviceYAML("odd", "ports: [{port: 13}]"), podYAML("odd", v1+", ports: [{containerPort: 1, hostPort: 13}]"))
+		h.apply(serviceYAML("odd", "ports: [{port: 13}]"))
+		h.apply(podYAML("odd", v1+", ports: [{containerPort: 1, hostPort: 13}]"))
 		h.wantWebToRoll("v2")
 		h.wantWarning(h.service("odd"), "unlucky", 1)
 		h.wantWarning(h.pod("odd"), "unlucky", 1)

@@ -2,71 +2,90 @@ package specs
 
 import (
 	"fmt"
+	"iter"
 	"net/netip"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 )
 
-// HostPortAddress returns the IPv4 address at which one of a pod's host ports is published, if there is one.
-// It is 0.0.0.0 for every address of the host. all is the pod's HostPorts.
-//
-// Pods have no IPv6, so an IPv6 hostIP is skipped, as in a cluster that has none. But "::" stands for every
-// address, as it does for a socket, unless the pod lists the same port for IPv4 too.
-func HostPortAddress(port corev1.ContainerPort, all []corev1.ContainerPort) (netip.Addr, bool) {
-	address := hostIPOf(port)
-	if address == netip.IPv6Unspecified() && !hasIPv4Entry(port, all) {
-		return netip.IPv4Unspecified(), true
-	}
-	return address, address.Is4()
+// hostPort is an entry of a pod's HostPorts.
+type hostPort struct {
+	corev1.ContainerPort
+	address netip.Addr // zero if the hostIP is no address
+	hasIPv4 bool       // this entry or another for the same port has an IPv4 address
 }
 
-// hostIPOf returns the zero Addr for a hostIP that is no address.
-func hostIPOf(port corev1.ContainerPort) netip.Addr {
-	if port.HostIP == "" {
-		return netip.IPv4Unspecified()
+func parseHostPorts(spec *corev1.PodSpec) (all []hostPort) {
+	type number struct {
+		port     int32
+		protocol corev1.Protocol
 	}
-	address, _ := netip.ParseAddr(port.HostIP)
-	return address.Unmap()
+	hasIPv4 := map[number]bool{}
+	for _, port := range HostPorts(spec) {
+		address := netip.IPv4Unspecified()
+		if port.HostIP != "" {
+			address, _ = netip.ParseAddr(port.HostIP)
+			address = address.Unmap()
+		}
+		if address.Is4() {
+			hasIPv4[number{port.HostPort, port.Protocol}] = true
+		}
+		all = append(all, hostPort{ContainerPort: port, address: address})
+	}
+	for i, port := range all {
+		all[i].hasIPv4 = hasIPv4[number{port.HostPort, port.Protocol}]
+	}
+	return all
 }
 
-func hasIPv4Entry(port corev1.ContainerPort, all []corev1.ContainerPort) bool {
-	return slices.ContainsFunc(all, func(other corev1.ContainerPort) bool {
-		return other.HostPort == port.HostPort && other.Protocol == port.Protocol && hostIPOf(other).Is4()
-	})
+func (p hostPort) name() string { return fmt.Sprintf("the hostPort %d/%s", p.HostPort, p.Protocol) }
+
+// standsForIPv4 is true of "::", which means every address as it does for a socket, unless IPv4 has its own entry.
+func (p hostPort) standsForIPv4() bool { return p.address == netip.IPv6Unspecified() && !p.hasIPv4 }
+
+// PublishedHostPorts yields a pod's host ports with their IPv4 addresses, 0.0.0.0 meaning every one of the host's.
+// Pods have no IPv6, so an entry with an IPv6 hostIP is skipped, as in a cluster that has none. A lone "::" is not.
+func PublishedHostPorts(spec *corev1.PodSpec) iter.Seq2[corev1.ContainerPort, netip.Addr] {
+	return func(yield func(corev1.ContainerPort, netip.Addr) bool) {
+		for _, port := range parseHostPorts(spec) {
+			if port.standsForIPv4() {
+				port.address = netip.IPv4Unspecified()
+			}
+			if port.address.Is4() && !yield(port.ContainerPort, port.address) {
+				return
+			}
+		}
+	}
 }
 
 // UnpublishedHostPorts says which of a pod's host ports will not answer at all, and why.
 func UnpublishedHostPorts(spec *corev1.PodSpec) (whys []string) {
-	all := forwardedHostPorts(spec)
-	for _, port := range all {
-		if _, ok := HostPortAddress(port, all); !ok && !hasIPv4Entry(port, all) {
+	for _, port := range forwardedHostPorts(spec) {
+		if !port.hasIPv4 && !port.standsForIPv4() {
 			whys = append(whys, fmt.Sprintf(
-				"the hostPort %d/%s is not published: its hostIP %q is not an IPv4 address, and pods have no other kind",
-				port.HostPort, port.Protocol, port.HostIP))
+				"%s is not published: its hostIP %q is not an IPv4 address, and pods have no other kind",
+				port.name(), port.HostIP))
 		}
 	}
 	return whys
 }
 
 // forwardedHostPorts is empty for a pod on the host's network, which listens for itself, over IPv6 too.
-func forwardedHostPorts(spec *corev1.PodSpec) []corev1.ContainerPort {
+func forwardedHostPorts(spec *corev1.PodSpec) []hostPort {
 	if spec.HostNetwork {
 		return nil
 	}
-	return HostPorts(spec)
+	return parseHostPorts(spec)
 }
 
 func hostIPWarnings(spec *corev1.PodSpec) []string {
-	warnings, all := UnpublishedHostPorts(spec), forwardedHostPorts(spec)
-	for _, port := range all {
-		_, published := HostPortAddress(port, all)
-		switch name := fmt.Sprintf("the hostPort %d/%s", port.HostPort, port.Protocol); {
-		case !hostIPOf(port).Is6():
-		case published:
-			warnings = append(warnings, name+` with the hostIP "::" will answer at every IPv4 address, and not over IPv6`)
-		case hasIPv4Entry(port, all):
-			warnings = append(warnings, fmt.Sprintf("%s will answer over IPv4 only, not at %q", name, port.HostIP))
+	warnings := UnpublishedHostPorts(spec)
+	for _, port := range forwardedHostPorts(spec) {
+		switch {
+		case port.standsForIPv4():
+			warnings = append(warnings, port.name()+` on "::" will answer at every IPv4 address, and not over IPv6`)
+		case port.address.Is6() && port.hasIPv4:
+			warnings = append(warnings, fmt.Sprintf("%s will answer over IPv4 only, not at %q", port.name(), port.HostIP))
 		}
 	}
 	return warnings

@@ -102,8 +102,8 @@ func (n *Network) ensureBridge() (bridge netlink.Link, changed bool, err error) 
 		}
 	}
 	_, err = enforce(withoutIPv6(bridgeName))
-	return bridge, true, errors.Join(err,
-		netlink.LinkSetHardwareAddr(bridge, macFor(n.gateway)), netlink.AddrReplace(bridge, want), netlink.LinkSetUp(bridge))
+	return bridge, true, errors.Join(err, netlink.LinkSetHardwareAddr(bridge, macFor(n.gateway)),
+		netlink.AddrReplace(bridge, want), netlink.LinkSetUp(bridge))
 }
 
 // ensureRoutes routes both ranges to the bridge. So the host reaches a ClusterIP

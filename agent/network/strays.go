@@ -27,7 +27,8 @@ func (n *Network) covers(p netip.Prefix) bool {
 // where they take the traffic of pods or Services. Any others stay: a DHCP client would only add them again.
 func (n *Network) removeStrays() (removed []string, err error) {
 	record := func(what string, failure error) {
-		gone := errors.Is(failure, unix.ENODEV) || errors.Is(failure, unix.ESRCH) || errors.Is(failure, unix.EADDRNOTAVAIL)
+		gone := errors.Is(failure, unix.ENODEV) || errors.Is(failure, unix.ESRCH) ||
+			errors.Is(failure, unix.EADDRNOTAVAIL)
 		if failure == nil {
 			removed = append(removed, what)
 		} else if !gone {
@@ -39,7 +40,8 @@ func (n *Network) removeStrays() (removed []string, err error) {
 		isGateway := address.LinkIndex == n.bridge && address.Equal(*n.withMask(n.gateway))
 		if !isGateway && n.covers(netip.PrefixFrom(addrOf(address.IP), 32)) && isOwnLink(address.LinkIndex) {
 			what := fmt.Sprintf("the address %s%s", address.IPNet, onLink(address.LinkIndex))
-			record(what, netlink.AddrDel(linkAt(address.LinkIndex), &netlink.Addr{IPNet: address.IPNet, Peer: address.Peer}))
+			stray := &netlink.Addr{IPNet: address.IPNet, Peer: address.Peer}
+			record(what, netlink.AddrDel(linkAt(address.LinkIndex), stray))
 		}
 	}
 	routes, routeErr := whole(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_V4) })

@@ -34,12 +34,9 @@ type member struct {
 
 // hostPorts yields the host ports that a pod can have, each with the port that it leads to.
 func hostPorts(p *corev1.Pod) (all []port, targets []uint16) {
-	declared := specs.HostPorts(&p.Spec)
-	for _, one := range declared {
-		if address, ok := specs.HostPortAddress(one, declared); ok {
-			all = append(all, portAt(address, one.Protocol, one.HostPort))
-			targets = append(targets, portNumber(one.ContainerPort))
-		}
+	for declared, address := range specs.PublishedHostPorts(&p.Spec) {
+		all = append(all, portAt(address, declared.Protocol, declared.HostPort))
+		targets = append(targets, portNumber(declared.ContainerPort))
 	}
 	return all, targets
 }

@@ -238,7 +238,8 @@ func (s *service) forwards() (all []network.Forward, _ error) {
 	}
 	members, sources, used := s.sortedMembers(), s.sources(), sets.New[port]()
 	for _, p := range s.Spec.Ports {
-		f := network.Forward{Protocol: protocolOf(p.Protocol), Fronts: []network.Front{{Address: clusterIP, Port: portNumber(p.Port)}}, Affinity: s.affinity()}
+		f := network.Forward{Protocol: protocolOf(p.Protocol), Affinity: s.affinity()}
+		f.Fronts = []network.Front{{Address: clusterIP, Port: portNumber(p.Port)}}
 		for _, at := range published(&s.Spec, p) {
 			if front := at.front(); s.denied[at] == "" && !used.Has(at) {
 				front.Sources = sources

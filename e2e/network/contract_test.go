@@ -40,7 +40,9 @@ func TestTheFakeKernelBehavesAsTheRealOne(t *testing.T) {
 			fake: func(port uint16) (found bool) {
 				fake.Do(func(r *agenttest.Rules) {
 					for _, f := range r.Forwards {
-						found = found || slices.ContainsFunc(f.Fronts, func(at network.Front) bool { return at.Port == port })
+						for _, front := range f.Fronts {
+							found = found || front.Port == port
+						}
 					}
 				})
 				return found

@@ -32,7 +32,7 @@ func TestForeignAddressesAndRoutesDisturbNothing(t *testing.T) {
 			stays:  "198.51.100.7",
 		},
 		"a lease on a veth": {
-			script: "ip addr add 198.51.100.7/24 dev " + firstVeth + " && ip route add default via 198.51.100.1 metric 1",
+			script: "ip addr add 198.51.100.7/24 dev " + firstVeth + "; ip route add default via 198.51.100.1",
 			stays:  "198.51.100.7",
 		},
 		"a wider network":       {script: "ip addr add 10.1.1.1/8 dev " + firstVeth, stays: "10.1.1.1"},
@@ -55,9 +55,12 @@ func TestForeignAddressesAndRoutesDisturbNothing(t *testing.T) {
 						h.sh(c.script)
 					}
 					h.sh("ip route flush proto 190") // its return shows that a round has begun since
-					eventually(h, "a round", func() bool { return slices.Contains(mended(), "the route to 10.86.0.0/16") })
+					const route = "the route to 10.86.0.0/16"
+					eventually(h, "a round", func() bool { return slices.Contains(mended(), route) })
 					state := func() string { return h.sh("ip addr; ip route") }
-					eventually(h, "the stray to go", func() bool { return c.goes == "" || !strings.Contains(state(), c.goes) })
+					if c.goes != "" {
+						eventually(h, "the stray to go", func() bool { return !strings.Contains(state(), c.goes) })
+					}
 					wantText(h, state(), c.stays, "10.87.0.1/16")
 
 					h.self.soonReaches("10.86.0.10:80", web)

@@ -82,7 +82,8 @@ func send(url string, post bool) error {
 		return err
 	}
 	request.Close = true
-	conn, err := net.DialTimeout("tcp", net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), "80")), timeout)
+	address := net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), "80"))
+	conn, err := net.DialTimeout("tcp", address, timeout)
 	if err != nil {
 		return err
 	}
