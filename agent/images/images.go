@@ -37,10 +37,19 @@ type Runtime interface {
 	DiskUse(context.Context) (float64, error)
 }
 
+// Problems is told what is wrong now. With no message, that problem is over.
+type Problems interface {
+	SetProblem(reason string, messages ...string)
+}
+
 // Collector removes images.
 type Collector struct {
 	Store   *store.Store
 	Runtime Runtime
+	// Problems, if set, hears from Keep of DiskPressure and ImageGCFailed, and of their end.
+	Problems Problems
+	// DryRun has Remove and Prune answer as they would, and remove nothing.
+	DryRun bool
 }
 
 // users names, for each image that is needed, an object that needs it: a pod, a workload or a kept revision.
@@ -79,12 +88,31 @@ func imagesOf(obj specs.Object) (images []string) {
 
 // Remove removes an image by its full name, unless something needs it.
 func (c Collector) Remove(ctx context.Context, name string) error {
+	err := c.remove(ctx, name)
+	if err == nil && c.DryRun {
+		return c.find(ctx, name)
+	}
+	return err
+}
+
+func (c Collector) remove(ctx context.Context, name string) error {
 	if user := c.users()[name]; user != "" {
 		return fmt.Errorf("%w by %s", ErrInUse, user)
+	}
+	if c.DryRun {
+		return nil
 	}
 	err := c.Runtime.RemoveImage(ctx, name)
 	for isDiskFull(err) && c.Store.SpendReserve() { // containerd must write to delete
 		err = c.Runtime.RemoveImage(ctx, name)
+	}
+	return err
+}
+
+func (c Collector) find(ctx context.Context, name string) error {
+	all, err := c.Runtime.Images(ctx)
+	if err == nil && !slices.ContainsFunc(all, func(image pod.Image) bool { return image.Name == name }) {
+		return pod.ErrNotFound
 	}
 	return err
 }
@@ -107,7 +135,7 @@ func (c Collector) prune(ctx context.Context, imported bool, enough func() bool)
 		if enough() {
 			break
 		}
-		if err := c.Remove(ctx, image.Name); err == nil {
+		if err := c.remove(ctx, image.Name); err == nil {
 			removed = append(removed, image)
 		} else if !errors.Is(err, ErrInUse) && !errors.Is(err, pod.ErrNotFound) {
 			return removed, fmt.Errorf("removing %s: %w", image.Name, err)
@@ -116,30 +144,62 @@ func (c Collector) prune(ctx context.Context, imported bool, enough func() bool)
 	return removed, nil
 }
 
-// Keep collects images whenever their disk is filling, until ctx ends. It must not
-// run before the node's pods are known. It tells what it has done, and what it could not do.
+// Keep collects images whenever their disk is filling, until ctx ends. It must not run before the node's pods are
+// known. It warns of what it has done, and without Problems also of what it could not do.
 func (c Collector) Keep(ctx context.Context, warn func(reason, message string)) {
-	above := func(mark float64) bool {
-		use, err := c.Runtime.DiskUse(ctx)
-		return err == nil && use > mark
-	}
 	for {
-		if above(highWater) {
-			removed, err := c.prune(ctx, false, func() bool { return !above(lowWater) })
-			for _, image := range removed {
-				warn("ImageCollected", fmt.Sprintf("Removed the unused image %s, because the disk is filling", image.Name))
-			}
-			if err != nil {
-				warn("ImageGCFailed", err.Error())
-			} else if above(highWater) {
-				warn("DiskPressure", fmt.Sprintf("The disk with the images is over %.0f%% full, and all that are left are in use or imported", 100*highWater))
-			}
-		}
+		c.collect(ctx, warn)
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(checkPeriod):
 		}
+	}
+}
+
+func (c Collector) collect(ctx context.Context, warn func(reason, message string)) {
+	use, err := c.Runtime.DiskUse(ctx)
+	if err != nil { // nothing is known, so the problems stay as they are
+		return
+	}
+	var failed, pressure []string
+	if use > highWater {
+		enough := func() bool {
+			now, err := c.Runtime.DiskUse(ctx)
+			if err == nil {
+				use = now
+			}
+			return err != nil || use <= lowWater
+		}
+		removed, err := c.prune(ctx, false, enough)
+		for _, image := range removed {
+			warn("ImageCollected", fmt.Sprintf("Removed the unused image %s, because the disk is filling", image.Name))
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			failed = []string{err.Error()}
+		}
+		if !enough() && use > highWater {
+			message := fmt.Sprintf("The disk with the images is over %.0f%% full", 100*highWater)
+			if err == nil {
+				message += ", and all that are left are in use or imported"
+			}
+			pressure = []string{message}
+		}
+	}
+	c.report(warn, "ImageGCFailed", failed)
+	c.report(warn, "DiskPressure", pressure)
+}
+
+func (c Collector) report(warn func(reason, message string), reason string, messages []string) {
+	if c.Problems != nil {
+		c.Problems.SetProblem(reason, messages...)
+		return
+	}
+	for _, message := range messages {
+		warn(reason, message)
 	}
 }
 
