@@ -52,6 +52,9 @@ func (s *server) listImages(c call) error {
 }
 
 func (s *server) importImages(c call) error {
+	if err := c.refuseDryRun("an import has no dry run"); err != nil {
+		return err
+	}
 	defer s.ImagesChanged()
 	_ = c.control().SetReadDeadline(time.Time{}) // "docker save" may be silent for minutes
 	all, err := s.Runtime.Import(c.Context(), c.Body)
@@ -73,8 +76,9 @@ func (c call) imageName() (reference.Named, error) {
 	return named, nil
 }
 
-func (s *server) collector() images.Collector {
-	return images.Collector{Store: s.Store, Runtime: s.Runtime}
+func (s *server) collector(c call) (images.Collector, error) {
+	dryRun, err := c.isDryRun()
+	return images.Collector{Store: s.Store, Runtime: s.Runtime, DryRun: dryRun}, err
 }
 
 func (s *server) removeImage(c call) error {
@@ -82,7 +86,11 @@ func (s *server) removeImage(c call) error {
 	if err != nil {
 		return err
 	}
-	switch err := s.collector().Remove(c.Context(), named.String()); {
+	collector, err := s.collector(c)
+	if err != nil {
+		return err
+	}
+	switch err := collector.Remove(c.Context(), named.String()); {
 	case errors.Is(err, images.ErrInUse):
 		return failure(http.StatusConflict, metav1.StatusReasonConflict, fmt.Sprintf("the image %s stays: %v", named, err))
 	case errors.Is(err, pod.ErrNotFound):
@@ -95,7 +103,11 @@ func (s *server) removeImage(c call) error {
 }
 
 func (s *server) pruneImages(c call) error {
-	removed, err := s.collector().Prune(c.Context(), c.flag("imported"))
+	collector, err := s.collector(c)
+	if err != nil {
+		return err
+	}
+	removed, err := collector.Prune(c.Context(), c.flag("imported"))
 	if err == nil {
 		send(c, http.StatusOK, append([]pod.Image{}, removed...))
 	}
@@ -103,6 +115,9 @@ func (s *server) pruneImages(c call) error {
 }
 
 func (s *server) pullImage(c call) error {
+	if err := c.refuseDryRun("a pull has no dry run"); err != nil {
+		return err
+	}
 	named, err := c.imageName()
 	if err != nil {
 		return err

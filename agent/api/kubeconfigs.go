@@ -19,8 +19,8 @@ func onSocket(handle func(call) error) func(call) error {
 		if c.TLS != nil {
 			return failure(http.StatusForbidden, metav1.StatusReasonForbidden, "kubeconfigs are managed on the node, with 'berth kubeconfig'")
 		}
-		if c.param("dryRun") != "" {
-			return apierrors.NewBadRequest("kubeconfigs have no dry run")
+		if err := c.refuseDryRun("kubeconfigs have no dry run"); err != nil {
+			return err
 		}
 		switch err := handle(c); {
 		case errors.Is(err, access.ErrUnknown):

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"net/url"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"berth/agent/api"
 	"berth/agent/pod"
 )
@@ -30,12 +32,21 @@ func (c *Client) Import(ctx context.Context, archive io.Reader) ([]pod.Image, er
 
 // RemoveImage removes an image that nothing needs, and returns it under its full name.
 func (c *Client) RemoveImage(ctx context.Context, name string) ([]pod.Image, error) {
-	return fetch(ctx, c, request{method: http.MethodDelete, path: api.ImagesPath, query: url.Values{"name": {name}}}, []pod.Image{})
+	return c.removeImages(ctx, request{method: http.MethodDelete, path: api.ImagesPath, query: url.Values{"name": {name}}})
 }
 
 // PruneImages removes all images that nothing needs, and returns them. Imported ones stay unless asked for.
 func (c *Client) PruneImages(ctx context.Context, imported bool) ([]pod.Image, error) {
-	return fetch(ctx, c, request{method: http.MethodPost, path: api.PrunePath, query: url.Values{"imported": {fmt.Sprint(imported)}}}, []pod.Image{})
+	query := url.Values{"imported": {fmt.Sprint(imported)}}
+	return c.removeImages(ctx, request{method: http.MethodPost, path: api.PrunePath, query: query})
+}
+
+// removeImages adds dryRun to a query itself, where open would put it in the query's place.
+func (c *Client) removeImages(ctx context.Context, r request) ([]pod.Image, error) {
+	if c.DryRun {
+		r.query.Set("dryRun", metav1.DryRunAll)
+	}
+	return fetch(ctx, &Client{Warn: c.Warn, http: c.http}, r, []pod.Image{})
 }
 
 // Pull has the node pull an image, and tells progress how many bytes have come.
