@@ -5,11 +5,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"berth/agent/client"
@@ -60,7 +63,11 @@ func (s *session) awaitRollouts(objects []specs.Object, revision int64, tell fun
 	var errs failures
 	for i, w := range waiters {
 		err := w.await(revision, tell, waiters[i+1:])
-		if errs.add(err); err == nil && specs.CountsAtOnce(w.obj) {
+		if err != nil && s.ctx.Err() != nil {
+			err = w.lastVerdict(revision, tell)
+		}
+		errs.add(w.named(err))
+		if err == nil && specs.CountsAtOnce(w.obj) {
 			unproven = append(unproven, w)
 		}
 		screen.keep()
@@ -112,7 +119,7 @@ func (w *waiter) await(revision int64, tell func(string), later []*waiter) error
 	for {
 		select {
 		case <-ctx.Done():
-			return w.giveUp(context.Cause(ctx))
+			return context.Cause(ctx)
 		case <-due:
 			due = w.refresh(message)
 		case <-glance:
@@ -122,7 +129,7 @@ func (w *waiter) await(revision int64, tell func(string), later []*waiter) error
 				return w.giveUp(n.err)
 			}
 			if len(n.changes) == 0 || n.changes[0].Type == watch.Deleted {
-				return fmt.Errorf("%s has been deleted", specs.Ref(obj))
+				return errDeleted(obj)
 			}
 			w.obj = n.changes[0].Object
 			next, done, err := s.progress(w.obj, revision)
@@ -158,8 +165,61 @@ func (w *waiter) refresh(message string) <-chan time.Time {
 	return time.After(max(period, 10*time.Since(began)))
 }
 
+// lastVerdict judges an object once the time is up, which may have gone to the wait for another.
+func (w *waiter) lastVerdict(revision int64, tell func(string)) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), lookPatience)
+	defer cancel()
+	late := *w.session
+	late.ctx = ctx
+	obj, err := w.agent.Get(ctx, specs.KeyOf(w.obj))
+	if apierrors.IsNotFound(err) {
+		return lateError{errDeleted(w.obj)}
+	}
+	if err != nil {
+		return w.conclude(ctx, context.Cause(w.ctx))
+	}
+	w.obj = obj
+	message, done, err := late.progress(obj, revision)
+	switch {
+	case err != nil:
+		return w.conclude(ctx, lateError{err})
+	case !done:
+		return w.conclude(ctx, context.Cause(w.ctx))
+	}
+	tell(message)
+	return nil
+}
+
+// lateError is a failure that was found after the timeout. It counts as one, so that action lets it stand.
+type lateError struct{ error }
+
+func (lateError) Is(target error) bool { return target == errTimedOut }
+
+func errDeleted(obj specs.Object) error { return fmt.Errorf("%s has been deleted", specs.Ref(obj)) }
+
+// named has an error say which object it is about. If the command line names just one, kubectl's words stay as they are.
+func (w *waiter) named(err error) error {
+	words, ref := w.Args().Slice(), specs.Ref(w.obj)
+	one := len(words) == 1 && strings.Contains(words[0], "/") || len(words) == 2 && !strings.ContainsAny(words[0], "/,")
+	if err == nil || one {
+		return err
+	}
+	if text := err.Error(); strings.Contains(text, ref) || strings.Contains(text, strconv.Quote(w.obj.GetName())) {
+		return err
+	}
+	return fmt.Errorf("%s%s: %w", ref, namespaceOption(w.obj), err)
+}
+
+// giveUp explains a failure, unless the time is up and lastVerdict is to follow.
 func (w *waiter) giveUp(err error) error {
-	w.look(context.WithoutCancel(w.ctx)) // --timeout may have ended it
+	if w.ctx.Err() != nil {
+		return err
+	}
+	return w.conclude(w.ctx, err)
+}
+
+func (w *waiter) conclude(ctx context.Context, err error) error {
+	w.look(ctx)
 	w.explain(true)
 	w.draw("")
 	return err
