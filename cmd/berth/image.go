@@ -36,13 +36,14 @@ func imageCommand() *cli.Command {
 		}, {
 			Name: "rm", Usage: "Remove images that no pod, workload or kept revision needs",
 			UsageText: "berth image rm IMAGE... [options]", Description: "berth image rm nginx:1.26",
-			Flags: []cli.Flag{socketFlag()}, Action: action(forEachArgument("an image", func(s *session, name string) error {
+			Flags: []cli.Flag{dryRunFlag(), socketFlag()}, Action: action(forEachArgument("an image", func(s *session, name string) error {
 				return s.tellRemoved(s.agent.RemoveImage(s.ctx, name))
 			})),
 		}, {
 			Name: "prune", Usage: "Remove every pulled image that no pod, workload or kept revision needs",
 			UsageText: "berth image prune [options]", Description: "berth image prune --all",
-			Flags: []cli.Flag{switchFlag("all", "remove imported ones too"), socketFlag()}, Action: action(func(s *session) error {
+			Flags: []cli.Flag{switchFlag("all", "remove imported ones too"), dryRunFlag(), socketFlag()},
+			Action: action(func(s *session) error {
 				if s.NArg() > 0 {
 					return usageError(s.Context, "prune takes no arguments; to remove one image, use 'berth image rm'")
 				}
@@ -95,6 +96,7 @@ func importImages(s *session, path string) error {
 	for _, image := range images {
 		s.say(image.Name + " imported")
 	}
+	s.warnOfOutdatedPods(images)
 	return nil
 }
 
@@ -117,12 +119,13 @@ func pullImage(s *session, name string) error {
 		return fmt.Errorf("pulling %s: %w", name, err)
 	}
 	s.say(fmt.Sprintf("%s pulled (%s)", image.Name, image.Digest))
+	s.warnOfOutdatedPods([]pod.Image{image})
 	return nil
 }
 
 func (s *session) tellRemoved(images []pod.Image, err error) error {
 	for _, image := range images {
-		s.say(image.Name + " removed")
+		s.done(image.Name + " removed")
 	}
 	if len(images) == 0 && err == nil {
 		s.aside("No unused images found")
