@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/agent/internal/claims"
 	"berth/agent/internal/health"
 	"berth/agent/pod"
 	"berth/agent/traffic"
@@ -39,6 +40,11 @@ type Agent struct {
 func New(parts Parts) (*Agent, error) {
 	node := newNode(parts.Store, parts.Host.Name)
 	router := traffic.New(node, parts.Traffic)
+	storage := claims.New(parts.Store, parts.Volumes, node)
+	if err := storage.Resume(); err != nil {
+		return nil, err
+	}
+	parts.Volumes.Guard = storage
 	pods := pod.NewManager(node, router, parts.Parts)
 	rebuilding, err := recoverServices(parts.Store, parts.ServicesFile)
 	if err != nil {
@@ -60,7 +66,7 @@ func New(parts Parts) (*Agent, error) {
 		}
 	}
 	tellRouter(parts.Store, router)
-	return &Agent{pods: pods, router: router, loop: newLoop(parts, node, pods, router), rebuilding: rebuilding}, nil
+	return &Agent{pods: pods, router: router, loop: newLoop(parts, node, pods, router, storage), rebuilding: rebuilding}, nil
 }
 
 // Run works until ctx ends. It leaves the pods running, and their traffic flowing.
@@ -71,10 +77,11 @@ func (a *Agent) Run(ctx context.Context) {
 	var following sync.WaitGroup
 	following.Go(func() { a.pods.Follow(ctx) })
 	following.Go(func() { a.route(ctx) })
-	following.Go(func() { a.loop.disposeOfClaims(ctx) })
+	a.loop.claims.Start(ctx, a.Surveyed())
 	following.Go(func() { a.loop.keepServices(ctx) })
 	a.loop.run(ctx)
 	following.Wait()
+	a.loop.claims.Wait()
 	a.pods.Wait()
 }
 

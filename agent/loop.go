@@ -11,6 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/agent/internal/claims"
 	"berth/agent/pod"
 	"berth/agent/traffic"
 	"berth/rollout"
@@ -34,6 +35,7 @@ type loop struct {
 	node   *node
 	pods   *pod.Manager
 	router *traffic.Router
+	claims *claims.Controller
 
 	// seen is the version up to which changes have woken whom they concern.
 	// At 0, the start, everything is woken.
@@ -44,15 +46,16 @@ type loop struct {
 	failing    bool
 	pings      chan struct{}
 	prefetches prefetches
-	// These wake disposeOfClaims and keepServices, which alone have goroutines of their own.
-	claimsChanged, servicesChanged chan struct{}
+	// servicesChanged wakes keepServices, which has a goroutine of its own.
+	servicesChanged chan struct{}
 }
 
-func newLoop(parts Parts, node *node, pods *pod.Manager, router *traffic.Router) *loop {
+func newLoop(parts Parts, node *node, pods *pod.Manager, router *traffic.Router, claims *claims.Controller) *loop {
 	return &loop{
-		Parts: parts, node: node, pods: pods, router: router, rechecks: map[specs.Key]time.Duration{}, pings: make(chan struct{}),
-		prefetches:    prefetches{jobs: map[specs.Key]prefetch{}},
-		claimsChanged: make(chan struct{}, 1), servicesChanged: make(chan struct{}, 1),
+		Parts: parts, node: node, pods: pods, router: router, claims: claims,
+		rechecks: map[specs.Key]time.Duration{}, pings: make(chan struct{}),
+		prefetches:      prefetches{jobs: map[specs.Key]prefetch{}},
+		servicesChanged: make(chan struct{}, 1),
 	}
 }
 
@@ -160,7 +163,9 @@ func (l *loop) announce(ctx context.Context, changes []store.Change) {
 			needed[obj.GetNamespace()] = append(needed[obj.GetNamespace()], specs.KeyOf(obj))
 		case *corev1.PersistentVolumeClaim:
 			needed[obj.Namespace] = append(needed[obj.Namespace], specs.KeyOf(obj))
-			nudge(l.claimsChanged)
+			l.claims.Changed(ctx, change)
+		case *corev1.PersistentVolume:
+			l.claims.Changed(ctx, change)
 		case *corev1.Event:
 			if change.Before == nil {
 				logEvent(l.Log, obj)

@@ -20,7 +20,7 @@ func IsDisposable(claim specs.Object) bool {
 
 // nextForClaim binds a claim and admits pods to it. A worker mounts a claim only
 // once its pod's admission is stored, so a claim never goes from under a pod that is just starting.
-func nextForClaim(view View, record specs.Record) Plan {
+func nextForClaim(view View, record specs.Record, now specs.Now) Plan {
 	var plan Plan
 	stored, marks := record.Object.(*corev1.PersistentVolumeClaim), record.Marks
 	claim := stored.DeepCopy()
@@ -29,14 +29,19 @@ func nextForClaim(view View, record specs.Record) Plan {
 	})
 	switch {
 	case claim.DeletionTimestamp != nil:
-		if len(users) == 0 || users[0].Sequence > marks.Admitted {
-			claim.Finalizers = nil
+		claim.Finalizers = nil
+		// A pod that was rebuilt from its containers has the claim mounted, whatever this store has admitted.
+		if slices.ContainsFunc(users, func(pod Pod) bool { return pod.Sequence <= marks.Admitted || pod.Recovered }) {
+			claim.Finalizers = []string{finalizers[specs.Claims]}
 		}
-	case !plan.bind(view, claim, marks) || len(users) == 0:
+	case !plan.bind(view, claim, marks, now) || len(users) == 0:
 	case slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod):
 		marks.Admitted = max(marks.Admitted, users[0].Sequence)
 	default:
 		marks.Admitted = max(marks.Admitted, users[len(users)-1].Sequence)
+	}
+	if record.Admitted == 0 && marks.Admitted > 0 {
+		marks.Unused = marks.DataIn == ""
 	}
 	if marks != record.Marks || !specs.Equal(claim, stored) {
 		plan.add(Update, specs.Record{Object: claim, Marks: marks}, Event{})
@@ -44,22 +49,21 @@ func nextForClaim(view View, record specs.Record) Plan {
 	return plan
 }
 
-// bind gives a claim the smallest volume that suits it, or else a folder of its
-// own, and reports whether it has either. Until a pod has used that folder, a volume may still take its place.
-func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks specs.Marks) bool {
-	status := corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests}
+// bind gives a claim the smallest volume that suits it, or else a folder of its own, and reports whether it
+// has either. Until a pod has used that folder, a volume may still take its place. A claim that has had data
+// is given only what holds that data, unless it names a volume.
+func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks specs.Marks, now specs.Now) bool {
 	if claim.Status.Phase == corev1.ClaimBound && claim.Spec.VolumeName != "" {
 		return true
 	}
 	volumes := slices.DeleteFunc(view.List(specs.Volumes, ""), func(r specs.Record) bool {
-		return marks.Admitted > 0 || !suits(view, r.Object.(*corev1.PersistentVolume), claim)
+		return marks.Admitted > 0 || !suits(view, r.Object.(*corev1.PersistentVolume), claim, marks.DataIn)
 	})
+	if marks.Admitted == 0 && marks.Uninspected || slices.ContainsFunc(volumes, func(r specs.Record) bool { return r.Uninspected }) {
+		return false
+	}
 	if len(volumes) == 0 {
-		if claim.Spec.VolumeName != "" || claim.Spec.Selector != nil { // it asks for particular data
-			return false
-		}
-		claim.Status = status
-		return true
+		return bindOwnFolder(claim, marks, now)
 	}
 	best := slices.MinFunc(volumes, func(x, y specs.Record) int {
 		a, b := x.Object.(*corev1.PersistentVolume).Spec, y.Object.(*corev1.PersistentVolume).Spec
@@ -69,21 +73,38 @@ func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks specs.
 	volume.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: specs.Claims.Kind, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
 	volume.Status.Phase = corev1.VolumeBound
 	p.add(Update, specs.Record{Object: volume, Marks: best.Marks}, Event{Reason: "Bound", Message: "Bound to the volume ", Named: true})
-	status.AccessModes, status.Capacity = volume.Spec.AccessModes, volume.Spec.Capacity
-	claim.Spec.VolumeName, claim.Status = volume.Name, status
+	claim.Spec.VolumeName = volume.Name
+	claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: volume.Spec.AccessModes, Capacity: volume.Spec.Capacity}
+	return true
+}
+
+func bindOwnFolder(claim *corev1.PersistentVolumeClaim, marks specs.Marks, now specs.Now) bool {
+	status := &claim.Status
+	switch {
+	case claim.Spec.VolumeName != "" || claim.Spec.Selector != nil: // it asks for particular data
+		return false
+	case marks.Admitted == 0 && marks.DataIn != "" && marks.DataIn != specs.OwnFolder:
+		*status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending, Conditions: status.Conditions}
+		cause := "that is in " + marks.DataIn + ", and no free PersistentVolume has that folder"
+		SetDataMissing(claim, "VolumeMissing", cause, "apply its volume", now)
+		return false
+	}
+	status.Phase, status.AccessModes, status.Capacity = corev1.ClaimBound, claim.Spec.AccessModes, claim.Spec.Resources.Requests
 	return true
 }
 
 // suits reports whether a volume can serve a claim. One that served a claim of the
 // same name before does again, lest that claim be given an empty folder in its place.
-func suits(view View, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
+func suits(view View, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, dataIn string) bool {
 	spec, wanted := volume.Spec, claim.Spec
 	switch {
 	case volume.DeletionTimestamp != nil || isBound(view, volume) || wanted.VolumeName != "" && wanted.VolumeName != volume.Name:
 		return false
+	case dataIn != "" && dataIn != specs.FolderOf(volume) && wanted.VolumeName == "":
+		return false
 	case spec.ClaimRef != nil:
 		return cmp.Or(spec.ClaimRef.Namespace, metav1.NamespaceDefault) == claim.Namespace && spec.ClaimRef.Name == claim.Name
-	case wanted.VolumeName != "":
+	case wanted.VolumeName != "" || dataIn != "":
 		return true
 	case volume.Annotations[specs.StandInAnnotation] == "true":
 		return false

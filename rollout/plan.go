@@ -109,7 +109,7 @@ func Next(view View, key specs.Key, maxPods int, now specs.Now) Plan {
 	case *corev1.Namespace:
 		return nextForNamespace(view, record, now)
 	case *corev1.PersistentVolumeClaim:
-		return nextForClaim(view, record)
+		return nextForClaim(view, record, now)
 	case *corev1.PersistentVolume:
 		return nextForVolume(view, record)
 	case *kruise.CloneSet:

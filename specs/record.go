@@ -68,6 +68,12 @@ type Marks struct {
 	Progressed time.Duration `json:"progressed,omitempty"`
 	// Admitted, on a claim, is the Sequence of the youngest pod that may mount it.
 	Admitted uint64 `json:"admitted,omitempty"`
+	// DataIn is where a claim has had data: a volume's folder, or OwnFolder. It is bound to nothing else unasked.
+	DataIn string `json:"dataIn,omitempty"`
+	// Unused marks a claim that pods have been admitted to, and whose folder has not been made yet.
+	Unused bool `json:"unused,omitempty"`
+	// Uninspected marks a claim or a volume that is not bound until the agent has looked on disk for its data.
+	Uninspected bool `json:"uninspected,omitempty"`
 
 	// Completed is the last of a Deployment's sets to have completed, and Pulling the one whose images it last asked for.
 	Completed string `json:"completed,omitempty"`

@@ -3,10 +3,12 @@ package specs
 import (
 	"cmp"
 	"encoding/json"
+	"path"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -14,12 +16,34 @@ import (
 // Here no claim takes it unasked, for it would hide the data in the claim's own folder.
 const StandInAnnotation = "berth/stand-in"
 
+// AcceptFolderAnnotation lets a claim that has had data take its folder as it is, even missing or empty.
+// The agent removes it after AcceptOnce. AcceptAlways is for a cache in a folder that a reboot empties.
+const (
+	AcceptFolderAnnotation = "berth/accept-folder"
+	AcceptOnce             = "once"
+	AcceptAlways           = "always"
+)
+
+// ClaimsFolderAnnotation, on the Node, is the folder in which each claim without a volume has NAMESPACE/NAME.
+const ClaimsFolderAnnotation = "berth/claims-folder"
+
+// OwnFolder is the Marks.DataIn of a claim that has no volume.
+const OwnFolder = "own"
+
 // FolderOf returns the host's folder that a volume stands for.
 func FolderOf(volume *corev1.PersistentVolume) string {
-	if volume.Spec.Local != nil {
-		return volume.Spec.Local.Path
+	switch {
+	case volume.Spec.Local != nil:
+		return path.Clean(volume.Spec.Local.Path)
+	case volume.Spec.HostPath != nil:
+		return path.Clean(volume.Spec.HostPath.Path)
 	}
-	return cmp.Or(volume.Spec.HostPath, &corev1.HostPathVolumeSource{}).Path
+	return ""
+}
+
+// IsClaimName reports whether a claim could have a namespace and a name.
+func IsClaimName(namespace, name string) bool {
+	return len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) == 0
 }
 
 func defaultClaim(claim *corev1.PersistentVolumeClaim) {
@@ -63,6 +87,9 @@ func validateClaim(claim *corev1.PersistentVolumeClaim) field.ErrorList {
 	var c checks
 	c.storage(claim.Spec.AccessModes, specPath.Child("resources", "requests"), claim.Spec.Resources.Requests)
 	c.add(metavalidation.ValidateLabelSelector(claim.Spec.Selector, metavalidation.LabelSelectorValidationOptions{}, specPath.Child("selector"))...)
+	if value, given := claim.Annotations[AcceptFolderAnnotation]; given {
+		oneOf(&c, field.NewPath("metadata", "annotations").Key(AcceptFolderAnnotation), value, AcceptOnce, AcceptAlways)
+	}
 	return c.errs
 }
 

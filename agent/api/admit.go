@@ -70,7 +70,7 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 	case !exists:
 		w.outcome = Created
 		rollout.Perform(tx, rollout.EnsureNamespace(tx, key.Namespace))
-		tx.Create(specs.Record{Object: next})
+		tx.Create(specs.Record{Object: next, Marks: specs.Marks{Uninspected: key.Kind == specs.Claims || key.Kind == specs.Volumes}})
 	case specs.Equal(next, record.Object):
 		w.outcome = Unchanged
 	default:

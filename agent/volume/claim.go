@@ -21,29 +21,46 @@ func (v Volumes) claimFolder(claim *corev1.PersistentVolumeClaim) string {
 
 // claim returns the folder of a claim to which the pod has been admitted.
 func (v Volumes) claim(from inputs.Source, volume corev1.Volume) (string, error) {
-	record, ok := from.Get(specs.Claims.Key(from.Pod.Namespace, volume.PersistentVolumeClaim.ClaimName))
+	key := specs.Claims.Key(from.Pod.Namespace, volume.PersistentVolumeClaim.ClaimName)
+	if v.Guard != nil {
+		if err := v.Guard.CheckClaim(key); err != nil {
+			return "", err
+		}
+	}
+	record, ok := from.Get(key)
 	if !ok {
-		return "", fmt.Errorf("persistentvolumeclaim %q not found", volume.PersistentVolumeClaim.ClaimName)
+		return "", fmt.Errorf("persistentvolumeclaim %q not found", key.Name)
 	}
-	claim := record.Object.(*corev1.PersistentVolumeClaim)
-	folder := v.claimFolder(claim)
-	var err error
-	switch bound, ok := from.Get(specs.Volumes.Key("", claim.Spec.VolumeName)); {
-	case claim.Spec.VolumeName == "":
-		err = makeShared(folder, nil)
-	case !ok:
-		err = fmt.Errorf("persistentvolume %q not found", claim.Spec.VolumeName)
-	case bound.Object.(*corev1.PersistentVolume).Spec.HostPath != nil: // fsGroup leaves it alone, as it does any hostPath
-		host := bound.Object.(*corev1.PersistentVolume).Spec.HostPath
-		return host.Path, prepareHostPath(host)
-	default:
-		folder = specs.FolderOf(bound.Object.(*corev1.PersistentVolume))
-		err = prepareHostPath(&corev1.HostPathVolumeSource{Path: folder, Type: new(corev1.HostPathDirectory)})
-	}
-	if err != nil || from.Pod.Spec.SecurityContext.FSGroup == nil || volume.PersistentVolumeClaim.ReadOnly {
+	folder, isHostPath, err := v.makeClaimFolder(from.Get, record.Object.(*corev1.PersistentVolumeClaim))
+	// fsGroup leaves a hostPath alone.
+	if err != nil || isHostPath || from.Pod.Spec.SecurityContext.FSGroup == nil || volume.PersistentVolumeClaim.ReadOnly {
 		return folder, err
 	}
 	return folder, v.applyFSGroup(from.Pod, volume.Name, folder)
+}
+
+// MakeClaimFolder makes a bound claim's folder, if it is missing and its volume allows that.
+func (v Volumes) MakeClaimFolder(get func(specs.Key) (specs.Record, bool), claim *corev1.PersistentVolumeClaim) error {
+	_, _, err := v.makeClaimFolder(get, claim)
+	return err
+}
+
+func (v Volumes) makeClaimFolder(
+	get func(specs.Key) (specs.Record, bool), claim *corev1.PersistentVolumeClaim,
+) (folder string, isHostPath bool, err error) {
+	if claim.Spec.VolumeName == "" {
+		return v.claimFolder(claim), false, makeShared(v.claimFolder(claim), nil)
+	}
+	record, ok := get(specs.Volumes.Key("", claim.Spec.VolumeName))
+	if !ok {
+		return "", false, fmt.Errorf("persistentvolume %q not found", claim.Spec.VolumeName)
+	}
+	volume := record.Object.(*corev1.PersistentVolume)
+	if host := volume.Spec.HostPath; host != nil {
+		return host.Path, true, prepareHostPath(host)
+	}
+	folder = specs.FolderOf(volume)
+	return folder, false, prepareHostPath(&corev1.HostPathVolumeSource{Path: folder, Type: new(corev1.HostPathDirectory)})
 }
 
 // applyFSGroup gives all that is in a folder to the pod's fsGroup, once for each pod and boot.

@@ -39,6 +39,13 @@ type Mounter interface {
 type Volumes struct {
 	Disk, Memory, Claims string
 	Mounter              Mounter
+	// Guard, if set, is asked before a claim is mounted.
+	Guard Guard
+}
+
+// Guard keeps a pod from a folder that does not hold its claim's data.
+type Guard interface {
+	CheckClaim(specs.Key) error
 }
 
 func (v Volumes) memory(uid types.UID, elements ...string) string {

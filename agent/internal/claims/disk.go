@@ -1,0 +1,71 @@
+package claims
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// isEmpty reports whether a path is a folder with nothing in it but what mkfs makes.
+func isEmpty(path string) bool {
+	if !isFolder(path) { // opening a device or a pipe could have effects
+		return false
+	}
+	folder, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = folder.Close() }()
+	names, err := folder.Readdirnames(2)
+	return errors.Is(err, io.EOF) || slices.Equal(names, []string{"lost+found"})
+}
+
+func hasData(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil && !isEmpty(path)
+}
+
+func isMountPoint(path string) bool {
+	var stat unix.Statx_t
+	return unix.Statx(unix.AT_FDCWD, path, 0, 0, &stat) == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}
+
+// mountPointOf returns where the file system that holds a path is mounted.
+func mountPointOf(path string) string {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return ""
+	}
+	for path != filepath.Dir(path) && !isMountPoint(path) {
+		path = filepath.Dir(path)
+	}
+	return path
+}
+
+func syncFolder(path string) error {
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// syncParents makes a new folder's whole path durable. Those that are read-only, or of a kind that cannot be synced, need none.
+func syncParents(path string) error {
+	for path != filepath.Dir(path) {
+		path = filepath.Dir(path)
+		if err := syncFolder(path); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EROFS) {
+			return err
+		}
+	}
+	return nil
+}

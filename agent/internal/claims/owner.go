@@ -1,0 +1,151 @@
+package claims
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"berth/specs"
+	"berth/store"
+)
+
+// owner says that a folder holds a claim's data. It is stored in two places, and later releases must keep reading both:
+//
+//   - A file in the state folder, which also tells that the data exists while its folder is missing.
+//   - An extended attribute of the folder, which goes wherever its disk goes. Not every file system has them.
+type owner struct {
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	UID       types.UID `json:"uid"`
+	// Volume and DataIn are the PersistentVolume and its folder, or else "" and specs.OwnFolder.
+	Volume string `json:"volume,omitempty"`
+	DataIn string `json:"dataIn,omitempty"`
+	// Deleted says that the claim was deleted, and its volume retains the data.
+	Deleted bool `json:"deleted,omitempty"`
+
+	// Mount is the mount point of the folder's disk, unless the state folder is on that disk too.
+	Mount string `json:"mount,omitempty"`
+	// Labelled says that the folder took the extended attribute.
+	Labelled bool `json:"labelled,omitempty"`
+}
+
+func (o owner) claim() specs.Key { return specs.Claims.Key(o.Namespace, o.Name) }
+
+func (o owner) String() string { return o.Namespace + "/" + o.Name }
+
+func (o owner) reference() corev1.ObjectReference {
+	return corev1.ObjectReference{APIVersion: "v1", Kind: specs.Claims.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID}
+}
+
+// ownerFiles is the folder with a file NAMESPACE/NAME for each claim that has had data.
+type ownerFiles string
+
+func (f ownerFiles) path(claim specs.Key) string {
+	return filepath.Join(string(f), claim.Namespace, claim.Name)
+}
+
+func (f ownerFiles) parent() string { return filepath.Dir(string(f)) }
+
+// get returns the zero owner if there is no file.
+func (f ownerFiles) get(claim specs.Key) (o owner, err error) {
+	text, err := os.ReadFile(f.path(claim))
+	if errors.Is(err, fs.ErrNotExist) {
+		return o, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(text, &o)
+	}
+	if err != nil {
+		return owner{}, fmt.Errorf("reading %s: %w", f.path(claim), err)
+	}
+	return o, nil
+}
+
+// list leaves out the files that cannot be read. Their own claims report them.
+func (f ownerFiles) list() (owners []owner) {
+	for _, claim := range claimsIn(string(f)) {
+		if o, _ := f.get(claim); o.claim() == claim {
+			owners = append(owners, o)
+		}
+	}
+	return owners
+}
+
+func (f ownerFiles) put(o owner) error {
+	text, err := json.Marshal(o)
+	if err != nil {
+		return err
+	}
+	path := f.path(o.claim())
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	// A claim's name may be as long as a file's, so the temporary file cannot be named after it.
+	temporary := filepath.Join(filepath.Dir(path), "."+specs.Digest(o.Name, 26))
+	if err := store.Replace(temporary, bytes.NewReader(text), nil); err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(temporary, path), syncParents(path))
+}
+
+func (f ownerFiles) remove(claim specs.Key) error {
+	err := os.Remove(f.path(claim))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return errors.Join(err, syncFolder(filepath.Dir(f.path(claim))))
+}
+
+// claimsIn lists a folder whose entries are NAMESPACE/NAME.
+func claimsIn(folder string) (claims []specs.Key) {
+	paths, _ := fs.Glob(os.DirFS(folder), "[a-z0-9]*/[a-z0-9]*") // the pattern is sound
+	for _, path := range paths {
+		claims = append(claims, specs.Claims.Key(filepath.Dir(path), filepath.Base(path)))
+	}
+	return claims
+}
+
+// ownersAttribute lists a folder's owners, the latest last. Several volumes may stand for one folder.
+// Only a process with CAP_SYS_ADMIN can see or change a trusted attribute, so an ordinary pod cannot.
+const ownersAttribute = "trusted.berth.claims"
+
+// readLabel returns nothing for a folder that has no such attribute, or cannot have one.
+func readLabel(folder string) (owners []owner) {
+	value := make([]byte, 4096)
+	n, err := unix.Getxattr(folder, ownersAttribute, value)
+	if err != nil || json.Unmarshal(value[:n], &owners) != nil {
+		return nil
+	}
+	return slices.DeleteFunc(owners, func(o owner) bool { return !specs.IsClaimName(o.Namespace, o.Name) }) // the disk may be anybody's
+}
+
+// editLabel removes some of a folder's owners and adds others. It reports whether the folder took that.
+func editLabel(folder string, remove func(owner) bool, add ...owner) bool {
+	before := readLabel(folder)
+	after := slices.DeleteFunc(slices.Clone(before), remove)
+	for _, o := range add {
+		o = owner{Namespace: o.Namespace, Name: o.Name, UID: o.UID, Volume: o.Volume, Deleted: o.Deleted}
+		if i := slices.Index(before, o); i >= 0 {
+			after = slices.Insert(after, min(i, len(after)), o)
+		} else {
+			after = append(after, o)
+		}
+	}
+	switch {
+	case slices.Equal(before, after):
+		return true
+	case len(after) == 0:
+		return unix.Removexattr(folder, ownersAttribute) == nil
+	}
+	value, err := json.Marshal(after)
+	return err == nil && isFolder(folder) && unix.Setxattr(folder, ownersAttribute, value, 0) == nil && syncFolder(folder) == nil
+}

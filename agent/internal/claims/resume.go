@@ -1,0 +1,46 @@
+package claims
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/rollout"
+	"berth/specs"
+	"berth/store"
+)
+
+// Resume squares the store with the disks, before the rules run. That matters if it is an earlier state of the node:
+// its claims and volumes must be inspected again, and a deletion that it holds is not one of the data that is there now.
+func (c *Controller) Resume() error {
+	earlier := c.store.Setting(store.OriginSetting) != ""
+	var kept []specs.Object
+	err := c.store.Update(func(tx *store.Tx) error {
+		tx.UseReserve()
+		for _, record := range tx.List(specs.Claims, "") {
+			if record.Object.GetDeletionTimestamp() != nil && c.mayBeAnothers(record.Object.(*corev1.PersistentVolumeClaim), earlier) {
+				rollout.Perform(tx, rollout.CancelDeletion(tx, record))
+				kept = append(kept, record.Object)
+			}
+		}
+		if earlier {
+			rollout.Perform(tx, rollout.InspectAll(tx))
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, claim := range kept {
+		c.node.Warn(claim, "DeletionCancelled", "The store is from a time when this claim was being deleted, "+
+			"and the data may be newer than that. It is kept; if you do not want it, delete the claim again")
+	}
+	return nil
+}
+
+// mayBeAnothers reports whether there is data under a deleted claim's name that a later claim may have written.
+func (c *Controller) mayBeAnothers(claim *corev1.PersistentVolumeClaim, earlier bool) bool {
+	recorded, _ := c.owners.get(specs.KeyOf(claim))
+	if recorded.DataIn != "" && !recorded.Deleted {
+		return earlier || recorded.UID != claim.UID
+	}
+	return earlier && isFolder(c.path(owner{Namespace: claim.Namespace, Name: claim.Name, DataIn: specs.OwnFolder}))
+}

@@ -1,0 +1,51 @@
+package claims
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/specs"
+)
+
+// unclaimedPeriod is how soon the report notices that somebody has deleted the data by hand.
+const unclaimedPeriod = 10 * time.Second
+
+// reportUnclaimed names the data that no claim has, as after a reset or a restore.
+func (c *Controller) reportUnclaimed(struct{}) time.Duration {
+	owners := slices.DeleteFunc(c.owners.list(), func(o owner) bool { return o.Deleted || o.Volume == "" })
+	for _, claim := range claimsIn(c.volumes.Claims) {
+		owners = append(owners, owner{Namespace: claim.Namespace, Name: claim.Name, DataIn: specs.OwnFolder})
+	}
+	var messages []string
+	for _, o := range owners {
+		if message := c.describeUnclaimed(o); message != "" {
+			messages = append(messages, message)
+		}
+	}
+	c.node.SetProblem("UnclaimedData", messages...)
+	if len(messages) > 0 {
+		return unclaimedPeriod
+	}
+	return checkPeriod
+}
+
+func (c *Controller) describeUnclaimed(o owner) string {
+	record, exists := c.store.Get(o.claim())
+	if !exists {
+		// The claim may have been disposed of since the owners were listed.
+		if recorded, _ := c.owners.get(o.claim()); o.Volume != "" && recorded != o || !hasData(c.path(o)) {
+			return ""
+		}
+		return fmt.Sprintf("%s holds the data of the claim %s, which does not exist; "+
+			"apply that claim to use the data, and then delete it if you want neither", c.path(o), o)
+	}
+	claim := record.Object.(*corev1.PersistentVolumeClaim)
+	if o.Volume != "" || claim.Spec.VolumeName == "" || record.DataIn == specs.OwnFolder || !hasData(c.path(o)) {
+		return ""
+	}
+	return fmt.Sprintf("%s holds data of the claim %s, which uses the volume %s instead; move the data, or delete the folder",
+		c.path(o), o, claim.Spec.VolumeName)
+}

@@ -1,0 +1,96 @@
+package claims
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/specs"
+)
+
+// syncFolder is a round of the worker for a folder that PersistentVolumes stand for.
+func (c *Controller) syncFolder(folder string) time.Duration {
+	err := c.reclaim(folder)
+	records, _ := c.store.List(specs.Volumes, "")
+	records = slices.DeleteFunc(records, func(r specs.Record) bool {
+		return specs.FolderOf(r.Object.(*corev1.PersistentVolume)) != folder
+	})
+	for _, record := range records {
+		if record.Uninspected {
+			err = errors.Join(err, c.inspectVolume(record.Object.(*corev1.PersistentVolume), records))
+		}
+	}
+	if err != nil {
+		return retryPeriod
+	}
+	return 0
+}
+
+// reclaim frees a folder whose claim and volume have both been deleted, which is how Kubernetes hands retained data on.
+func (c *Controller) reclaim(folder string) error {
+	c.mu.Lock()
+	volumes := c.reclaimed[folder]
+	delete(c.reclaimed, folder)
+	c.mu.Unlock()
+	if len(volumes) == 0 {
+		return nil
+	}
+	released := func(o owner) bool { return o.Deleted && slices.Contains(volumes, o.Volume) }
+	editLabel(folder, released)
+	var errs []error
+	for _, o := range c.owners.list() {
+		if o.DataIn == folder && released(o) {
+			errs = append(errs, c.replaceOwner(o, owner{}))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// replaceOwner changes another worker's owner file, unless that has done so meanwhile. The zero owner stands for no file.
+func (c *Controller) replaceOwner(old, next owner) error {
+	claim := cmp.Or(next, old).claim()
+	defer c.locks.lock(claim)()
+	switch current, err := c.owners.get(claim); {
+	case err != nil || current != old:
+		return nil //nolint:nilerr // the claim's own worker reports a file that cannot be read
+	case next == owner{}:
+		return c.owners.remove(claim)
+	}
+	return c.owners.put(next)
+}
+
+// inspectVolume reserves a volume that is new to the store for the claim whose data it holds, and lets the rules bind it.
+// siblings are all the volumes that stand for its folder.
+func (c *Controller) inspectVolume(volume *corev1.PersistentVolume, siblings []specs.Record) error {
+	o, owned := c.ownerOfVolume(volume, siblings)
+	if owned && volume.Spec.ClaimRef == nil && o.DataIn == "" { // from the label: the state folder may be new
+		o.DataIn, o.Labelled = specs.FolderOf(volume), true
+		if err := c.replaceOwner(owner{}, o); err != nil {
+			return err
+		}
+	}
+	return c.edit(volume, func(r *specs.Record) {
+		r.Uninspected = false
+		if spec := &r.Object.(*corev1.PersistentVolume).Spec; owned && spec.ClaimRef == nil {
+			spec.ClaimRef = new(o.reference())
+		}
+	})
+}
+
+func (c *Controller) ownerOfVolume(volume *corev1.PersistentVolume, siblings []specs.Record) (owner, bool) {
+	folder := specs.FolderOf(volume)
+	owners := slices.DeleteFunc(c.ownersOf(folder), func(o owner) bool {
+		recorded, _ := c.owners.get(o.claim())
+		awaited := recorded.DataIn == folder && !recorded.Deleted
+		hasSibling := o.Volume != volume.Name && slices.ContainsFunc(siblings, func(r specs.Record) bool { return r.Object.GetName() == o.Volume })
+		return hasSibling || !awaited && isEmpty(folder)
+	})
+	if len(owners) == 0 {
+		return owner{}, false
+	}
+	i := slices.IndexFunc(owners, func(o owner) bool { return o.Volume == volume.Name })
+	return owners[max(i, 0)], true
+}
