@@ -19,7 +19,7 @@ const (
 	// maxEvents bounds the events that are kept. They do not expire by age: on a
 	// node that is seldom visited, the last thing that happened is worth knowing.
 	maxEvents       = 1000
-	maxEventMessage = 1024
+	maxEventMessage = 2048
 )
 
 // event is something to tell people about an object.

@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -22,6 +21,8 @@ import (
 const (
 	// commitRetry is how soon the loop tries again when the store cannot be written.
 	commitRetry = time.Second
+	// resyncPeriod is how often every object gets a pass, and every subscriber hears of it, in case a change was missed.
+	resyncPeriod = 5 * time.Minute
 	// maxPasses bounds one round, so that the API gets its turn whatever the rules do.
 	maxPasses = 10_000
 	// together is how long a CloneSet waits after one pod's readiness has changed, for that of others.
@@ -43,9 +44,12 @@ type loop struct {
 	queue      rollout.Queue
 	rechecks   map[specs.Key]time.Duration
 	held       []specs.Key // those whose pass was due while they were held
+	resyncAt   time.Duration
+	panics     map[specs.Key]string // see contain
 	failing    bool
 	pings      chan struct{}
 	prefetches prefetches
+	orphans    orphans
 	// servicesChanged wakes keepServices, which has a goroutine of its own.
 	servicesChanged chan struct{}
 }
@@ -54,6 +58,8 @@ func newLoop(parts Parts, node *node, pods *pod.Manager, router *traffic.Router,
 	return &loop{
 		Parts: parts, node: node, pods: pods, router: router, claims: claims,
 		rechecks: map[specs.Key]time.Duration{}, pings: make(chan struct{}),
+		panics:          map[specs.Key]string{},
+		orphans:         orphans{node, map[specs.Key]string{}},
 		prefetches:      prefetches{jobs: map[specs.Key]prefetch{}},
 		servicesChanged: make(chan struct{}, 1),
 	}
@@ -89,10 +95,11 @@ func (l *loop) run(ctx context.Context) {
 }
 
 func (l *loop) alarm() <-chan time.Time {
-	if len(l.rechecks) == 0 {
-		return nil
+	next := l.resyncAt
+	for _, at := range l.rechecks {
+		next = min(next, at)
 	}
-	return time.After(slices.Min(slices.Collect(maps.Values(l.rechecks))) - l.Store.Now().Elapsed)
+	return time.After(next - l.Store.Now().Elapsed)
 }
 
 // round records the workers' reports and runs passes until the rules rest, all
@@ -104,10 +111,10 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 	err := l.Store.Update(func(tx *store.Tx) error {
 		changed = l.catchUp(tx)
 		for _, report := range mail.reports {
-			l.record(tx, report)
+			l.contain(report.Key, func() { l.record(tx, report) })
 		}
 		for _, report := range mail.services {
-			recordService(tx, report)
+			l.contain(report.Key, func() { recordService(tx, report) })
 		}
 		recordEvents(tx, append(mail.events, l.settle(tx)...))
 		if slices.ContainsFunc(tx.Changes(), carriesDeletion) {
@@ -117,15 +124,15 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 		return nil
 	})
 	if err != nil {
-		if !l.failing {
-			l.Log.Error("cannot record changes; running pods are left as they are until the store can be written", zap.Error(err))
-		}
+		l.node.SetProblem(storeProblem, "Pods run on, but none can be added or replaced, and status stands still: "+err.Error())
+		l.recordEventsAlone(mail.events)
 		l.node.putBack(mail)
 		l.seen, l.failing = 0, true
 		return false
 	}
 	if l.failing {
 		l.Log.Info("the store can be written again")
+		l.node.SetProblem(storeProblem)
 	}
 	l.seen, l.failing = version, false
 	l.announce(ctx, changed)
@@ -133,6 +140,23 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 		close(passed)
 	}
 	return true
+}
+
+const storeProblem = "StoreNotWritable"
+
+// recordEventsAlone keeps the events of a round whose commit has failed. By themselves they need no disk.
+func (l *loop) recordEventsAlone(events []event) {
+	now := l.Store.Now()
+	for _, e := range events {
+		obj := e.object(now)
+		if _, repeated := l.Store.Get(specs.KeyOf(obj)); !repeated {
+			logEvent(l.Log, obj)
+		}
+	}
+	_ = l.Store.Update(func(tx *store.Tx) error { // the log has them, and the failure has been reported
+		recordEvents(tx, events)
+		return nil
+	})
 }
 
 func carriesDeletion(change store.Change) bool {
@@ -144,7 +168,7 @@ func (l *loop) announce(ctx context.Context, changes []store.Change) {
 	// Services come first: a pod that was applied with one must find its name and its variables.
 	for _, change := range changes {
 		if s, ok := change.After.(*corev1.Service); ok {
-			l.router.SetService(s)
+			l.contain(specs.KeyOf(s), func() { l.router.SetService(s) })
 		} else if change.Key.Kind == specs.Services {
 			l.router.RemoveService(change.Key)
 		} else {
@@ -152,13 +176,14 @@ func (l *loop) announce(ctx context.Context, changes []store.Change) {
 		}
 		nudge(l.servicesChanged)
 	}
+	l.orphans.changed(changes)
 	needed := map[string][]specs.Key{} // by namespace
 	for _, change := range changes {
 		switch obj := cmp.Or(change.After, change.Before).(type) {
 		case *corev1.Pod:
-			l.pods.Sync(ctx, obj)
+			l.contain(specs.KeyOf(obj), func() { l.pods.Sync(ctx, obj) })
 		case *appsv1.Deployment:
-			l.syncPrefetch(ctx, specs.KeyOf(obj))
+			l.contain(specs.KeyOf(obj), func() { l.syncPrefetch(ctx, specs.KeyOf(obj)) })
 		case *corev1.ConfigMap, *corev1.Secret:
 			needed[obj.GetNamespace()] = append(needed[obj.GetNamespace()], specs.KeyOf(obj))
 		case *corev1.PersistentVolumeClaim:
@@ -185,22 +210,9 @@ func (l *loop) announce(ctx context.Context, changes []store.Change) {
 // catchUp queues what others' commits and the passing of time have made due, and returns those commits' changes.
 func (l *loop) catchUp(tx *store.Tx) []store.Change {
 	changes, _, err := l.Store.Since(l.seen)
-	if err != nil { // there is no telling what changed, so everything gets a look
-		tellRouter(l.Store, l.router)
-		nudge(l.servicesChanged)
-		rollout.Perform(tx, rollout.EnsureNamespace(tx, corev1.NamespaceDefault))
-		for _, kind := range specs.Kinds() {
-			if kind.Diagnostic {
-				continue
-			}
-			for _, record := range tx.List(kind, "") {
-				rollout.Perform(tx, rollout.EnsureNamespace(tx, record.Object.GetNamespace())) // a store may be from before they had records
-				l.queue.Add(specs.KeyOf(record.Object))
-				changes = append(changes, store.Change{After: record.Object})
-			}
-		}
-	} else {
-		l.wake(tx, changes)
+	l.wake(tx, changes)
+	if err != nil || l.resyncAt <= tx.Now.Elapsed { // after an error there is no telling what changed
+		changes = append(changes, l.resync(tx)...)
 	}
 	for key, at := range l.rechecks {
 		if at <= tx.Now.Elapsed {
@@ -210,9 +222,31 @@ func (l *loop) catchUp(tx *store.Tx) []store.Change {
 	return changes
 }
 
+// resync queues every object, and returns a change for each.
+func (l *loop) resync(tx *store.Tx) (changes []store.Change) {
+	l.resyncAt = tx.Now.Elapsed + resyncPeriod
+	l.contain(specs.Services.Key("", ""), func() { tellRouter(l.Store, l.router) })
+	nudge(l.servicesChanged)
+	rollout.Perform(tx, rollout.EnsureNamespace(tx, corev1.NamespaceDefault))
+	for _, kind := range specs.Kinds() {
+		if kind.Diagnostic {
+			continue
+		}
+		for _, record := range tx.List(kind, "") {
+			key := specs.KeyOf(record.Object)
+			rollout.Perform(tx, rollout.EnsureNamespace(tx, key.Namespace)) // a store may be from before they had records
+			l.queue.Add(key)
+			changes = append(changes, store.Change{Key: key, After: record.Object})
+		}
+	}
+	return changes
+}
+
 func (l *loop) wake(tx *store.Tx, changes []store.Change) {
 	for _, change := range changes {
-		for _, key := range rollout.Woken(tx, change.Before, change.After) {
+		var woken []specs.Key
+		l.contain(change.Key, func() { woken = rollout.Woken(tx, change.Before, change.After) })
+		for _, key := range woken {
 			if soon := tx.Now.Elapsed + together; key.Kind == specs.CloneSets && changesReadiness(change) {
 				l.rechecks[key] = min(cmp.Or(l.rechecks[key], soon), soon)
 			} else {
@@ -225,6 +259,7 @@ func (l *loop) wake(tx *store.Tx, changes []store.Change) {
 		}
 		if change.After == nil {
 			delete(l.rechecks, change.Key)
+			l.forgetPanic(change.Key)
 		}
 	}
 }
@@ -265,19 +300,32 @@ func (l *loop) settle(tx *store.Tx) (events []event) {
 		if !ok {
 			return events
 		}
-		subject, _ := tx.Get(key)
-		if subject.Object != nil && rollout.IsHeld(tx, subject) && !slices.Contains(l.held, key) {
-			l.held = append(l.held, key)
-		}
-		plan := rollout.Next(tx, key, l.MaxPods, tx.Now)
-		if delete(l.rechecks, key); plan.Recheck != 0 {
-			l.rechecks[key] = plan.Recheck
-		}
-		rollout.Perform(tx, plan.Steps)
-		for _, step := range plan.Steps {
-			if step.Event.Reason != "" {
-				events = append(events, eventOfStep(subject.Object, step))
-			}
+		if l.contain(key, func() { events = append(events, l.pass(tx, key)...) }) {
+			l.forgetPanic(key)
 		}
 	}
+}
+
+// pass runs the rules for one object, and takes their steps.
+func (l *loop) pass(tx *store.Tx, key specs.Key) (events []event) {
+	subject, _ := tx.Get(key)
+	if subject.Object != nil && rollout.IsHeld(tx, subject) && !slices.Contains(l.held, key) {
+		l.held = append(l.held, key)
+	}
+	plan := rollout.Next(tx, key, l.MaxPods, tx.Now)
+	delete(l.rechecks, key)
+	if plan.Recheck != 0 {
+		l.rechecks[key] = plan.Recheck
+	}
+	for _, step := range plan.Steps {
+		step = l.attachLog(tx, step)
+		rollout.Perform(tx, []rollout.Step{step})
+		if entry := l.Log.Check(zap.DebugLevel, "step"); entry != nil {
+			entry.Write(zap.Stringer("pass", key), zap.Stringer("verb", step.Verb), zap.Stringer("object", specs.KeyOf(step.Record.Object)))
+		}
+		if step.Event.Reason != "" {
+			events = append(events, eventOfStep(subject.Object, step))
+		}
+	}
+	return events
 }

@@ -109,7 +109,7 @@ func (n *node) collect() inbox {
 	return taken
 }
 
-// putBack returns what could not be stored. Newer reports win, and the events are dropped, lest they pile up.
+// putBack returns what could not be stored. Newer reports win. The events are for the caller to deal with.
 func (n *node) putBack(taken inbox) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

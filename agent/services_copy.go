@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,6 +21,7 @@ import (
 
 // keepServices writes the copy after each change, until ctx ends.
 func (l *loop) keepServices(ctx context.Context) {
+	var written []byte
 	for {
 		select {
 		case <-ctx.Done():
@@ -32,6 +34,9 @@ func (l *loop) keepServices(ctx context.Context) {
 			services = append(services, record.Object)
 		}
 		text, err := json.Marshal(services)
+		if err == nil && bytes.Equal(text, written) {
+			continue
+		}
 		if err == nil {
 			err = os.WriteFile(l.ServicesFile+".new", text, 0o600)
 		}
@@ -40,7 +45,9 @@ func (l *loop) keepServices(ctx context.Context) {
 		}
 		if err != nil {
 			l.Log.Warn("cannot keep a copy of the Services", zap.Error(err))
+			continue
 		}
+		written = text
 	}
 }
 

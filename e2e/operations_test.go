@@ -127,3 +127,18 @@ func TestPodsDoNotWaitForTheAgentsAddresses(t *testing.T) {
 		}, true)
 	})
 }
+
+func TestTheLogLevelSaysWhatIsLogged(t *testing.T) {
+	onHost(t, func(h *host) {
+		logged := func(level, name string) string {
+			h.stopAgent()
+			before := len(h.run("cat", h.logPath()))
+			h.startAgent("--log-level", level)
+			h.deploy(deployment(name, "v1", 1))
+			return h.run("cat", h.logPath())[before:]
+		}
+		h.contains(logged("debug", "loud"), "INFO\tserving", "DEBUG\tstep", `"verb": "create", "object": "replicasets/default/loud-`)
+		quiet := logged("warn", "quiet")
+		equal(h, "lines below the level", strings.Count(quiet, "INFO\t")+strings.Count(quiet, "DEBUG\t"), 0)
+	})
+}

@@ -28,7 +28,7 @@ type clonePass struct {
 	current *appsv1.ControllerRevision // the one that all its pods last had
 }
 
-func nextForCloneSet(view View, record specs.Record, room int, now specs.Now) Plan {
+func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now) Plan {
 	stored := record.Object.(*kruise.CloneSet)
 	if stored.DeletionTimestamp != nil {
 		return Plan{}
@@ -42,7 +42,7 @@ func nextForCloneSet(view View, record specs.Record, room int, now specs.Now) Pl
 	if !p.continueInPlace() {
 		b := p.budget()
 		before := len(p.Steps)
-		if failure = p.scale(b, room); len(p.Steps) == before && failure.kind == "" {
+		if failure = p.scale(b, maxPods); len(p.Steps) == before && failure.kind == "" {
 			failure = p.updatePods(b)
 		}
 	}

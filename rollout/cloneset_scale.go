@@ -16,13 +16,13 @@ import (
 )
 
 // scale creates the pods that are missing, or else deletes those that are marked, or else those that are too many.
-func (p *clonePass) scale(b cloneBudget, room int) cloneFailure {
+func (p *clonePass) scale(b cloneBudget, maxPods int) cloneFailure {
 	inOrder := func(tests ...func(Pod) bool) []Pod {
 		return slices.SortedFunc(slices.Values(p.where(tests...)), cloneOrder(true, p.isAvailable))
 	}
 	switch excess := len(p.pods) - b.wanted; {
 	case excess < 0:
-		return p.grow(b, -excess, room)
+		return p.grow(b, -excess, maxPods)
 	case p.number(p.isMarked) > 0:
 		p.deleteWithin(b, inOrder(p.isMarked))
 	case excess > 0:
@@ -34,11 +34,12 @@ func (p *clonePass) scale(b cloneBudget, room int) cloneFailure {
 }
 
 // grow tops the old pods up to the partition first. The rest are new.
-func (p *clonePass) grow(b cloneBudget, missing, room int) cloneFailure {
+func (p *clonePass) grow(b cloneBudget, missing, maxPods int) cloneFailure {
 	if limit := p.set.Spec.ScaleStrategy.MaxUnavailable; limit != nil {
 		missing = min(missing, int(share(*limit, int64(*p.set.Spec.Replicas), math.Ceil))-b.down)
 	}
-	n := max(min(missing, room, burst), 0)
+	room := RoomFor(p.view, missing, maxPods)
+	n := min(room, burst)
 	old := min(n, max(b.wantedOld-p.number(p.isOld), 0))
 	taken := map[string]bool{}
 	p.createClones(p.current, old, taken)

@@ -46,6 +46,10 @@ const (
 	Remove
 )
 
+func (v Verb) String() string {
+	return [...]string{Create: "create", Update: "update", Remove: "remove"}[v]
+}
+
 // Step is one change to the store.
 type Step struct {
 	Verb   Verb
@@ -82,6 +86,14 @@ type Event struct {
 	Message string
 	// Named asks for the name of the step's object, which may not be chosen yet, to end the message.
 	Named bool
+	// Failed, if set, asks for the end of a container's log to be kept with the event. See WithLog.
+	Failed FailedContainer
+}
+
+// FailedContainer names one attempt of a pod's container.
+type FailedContainer struct {
+	Pod         specs.Key
+	ContainerID string
 }
 
 func (p *Plan) add(verb Verb, record specs.Record, event Event) {
@@ -104,7 +116,6 @@ func Next(view View, key specs.Key, maxPods int, now specs.Now) Plan {
 	if len(plan.Steps) > 0 || IsHeld(view, record) {
 		return plan
 	}
-	room := max(maxPods-view.Count(specs.Pods), 0)
 	switch record.Object.(type) {
 	case *corev1.Namespace:
 		return nextForNamespace(view, record, now)
@@ -113,13 +124,26 @@ func Next(view View, key specs.Key, maxPods int, now specs.Now) Plan {
 	case *corev1.PersistentVolume:
 		return nextForVolume(view, record)
 	case *kruise.CloneSet:
-		return nextForCloneSet(view, record, room, now)
+		return nextForCloneSet(view, record, maxPods, now)
 	case *appsv1.Deployment:
 		return nextForDeployment(view, record, now)
 	case *appsv1.ReplicaSet, *corev1.ReplicationController:
-		return nextForSet(view, record, room, now)
+		return nextForSet(view, record, maxPods, now)
 	}
 	return plan
+}
+
+// RoomFor returns how many of the wanted pods fit on a node that may run maxPods. Finished pods take no room.
+func RoomFor(view View, wanted, maxPods int) int {
+	room := maxPods - view.Count(specs.Pods)
+	if wanted > max(room, 0) { // only a node that seems full pays for a look at every pod
+		for _, pod := range podsIn(view.List(specs.Pods, "")) {
+			if specs.IsTerminal(pod.Pod) {
+				room++
+			}
+		}
+	}
+	return max(min(wanted, room), 0)
 }
 
 func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }

@@ -46,7 +46,8 @@ func deploymentProgress(d *appsv1.Deployment, revision int64) (message string, d
 	case s.ObservedGeneration < d.Generation:
 		return "Waiting for deployment spec update to be observed...", false, nil
 	case findCondition(d, RolledBack) != nil:
-		return "", false, fmt.Errorf("deployment %q exceeded its progress deadline. %s", d.Name, findCondition(d, RolledBack).Message)
+		cause, _ := SplitLog(findCondition(d, RolledBack).Message)
+		return "", false, fmt.Errorf("deployment %q exceeded its progress deadline. %s", d.Name, cause)
 	case progress != nil && progress.Reason == progressTimedOut.reason:
 		return "", false, fmt.Errorf("deployment %q exceeded its progress deadline", d.Name)
 	case pull != nil && pull.Status == corev1.ConditionFalse:

@@ -21,8 +21,8 @@ const (
 	nodeFull = "the node holds as many pods as it may (the agent's --max-pods)"
 )
 
-// nextForSet is a pass of a ReplicaSet or a ReplicationController. The node has room for so many more pods.
-func nextForSet(view View, record specs.Record, room int, now specs.Now) Plan {
+// nextForSet is a pass of a ReplicaSet or a ReplicationController.
+func nextForSet(view View, record specs.Record, maxPods int, now specs.Now) Plan {
 	var plan Plan
 	set := record.Object
 	w, _ := specs.WorkloadOf(set)
@@ -36,7 +36,8 @@ func nextForSet(view View, record specs.Record, room int, now specs.Now) Plan {
 	full := false
 	if set.GetDeletionTimestamp() == nil {
 		missing := min(int(*w.Replicas)-len(pods), burst)
-		plan.createPods(set, w.Template, min(missing, room))
+		room := RoomFor(view, missing, maxPods)
+		plan.createPods(set, w.Template, room)
 		plan.deletePods(pods, min(-missing, burst), now)
 		full = missing > room
 	}

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -84,29 +85,72 @@ func (p *deploymentPass) rollBack(timedOut Event) Event {
 	if err != nil { // only a ConfigMap or a Secret has changed, and those have no history
 		return timedOut
 	}
-	message := fmt.Sprintf("Rolled back to revision %d: %s", Revision(good), timedOut.Message) + p.trouble()
+	cause, failed := p.failure()
+	message := fmt.Sprintf("Rolled back to revision %d: %s", Revision(good), timedOut.Message) + cause
 	p.d.Spec.Template = undone.(*appsv1.Deployment).Spec.Template
 	specs.CountTemplateAsApplied(p.d)
 	p.d.Generation++
 	p.marks.RolledBack = p.d.Generation
 	p.setCondition(RolledBack, verdict{corev1.ConditionTrue, progressTimedOut.reason}, message)
-	return Event{Warning: true, Reason: string(RolledBack), Message: message}
+	return Event{Warning: true, Reason: string(RolledBack), Message: message, Failed: failed}
 }
 
-// trouble says what is wrong with the new revision, whose pods are about to go.
-func (p *deploymentPass) trouble() string {
+// failure says what is wrong with the new revision, whose pods are about to go. A container that
+// has failed tells more than one that is only not ready.
+func (p *deploymentPass) failure() (cause string, failed FailedContainer) {
 	if c := p.condition(ImagesPulled); c != nil && c.Status == corev1.ConditionFalse {
-		return " " + c.Message
+		return " " + c.Message, failed
 	}
 	if p.newSet == nil {
-		return ""
+		return "", failed
 	}
 	for _, pod := range podsIn(p.view.Owned(p.newSet.UID)) {
-		if !specs.IsReady(pod.Pod) {
-			return fmt.Sprintf(" Pod %s is not ready (%s).", pod.Name, specs.PodSummary(pod.Pod))
+		if specs.IsReady(pod.Pod) {
+			continue
+		}
+		notReady := fmt.Sprintf(" Pod %s is not ready (%s).", pod.Name, specs.PodSummary(pod.Pod))
+		cause = cmp.Or(cause, notReady)
+		for _, status := range specs.AllStatuses(pod.Pod) {
+			exit := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+			switch {
+			case status.Ready:
+			case exit != nil:
+				exited := fmt.Sprintf(" Container %s exited with code %d (%s).", status.Name, exit.ExitCode, exit.Reason)
+				return notReady + exited, FailedContainer{specs.KeyOf(pod.Pod), exit.ContainerID}
+			case status.State.Running != nil && failed.ContainerID == "":
+				cause, failed = notReady, FailedContainer{specs.KeyOf(pod.Pod), status.ContainerID}
+			}
 		}
 	}
-	return ""
+	return cause, failed
+}
+
+// logHeading parts a rollback's message from the lines of the log that follow it.
+const logHeading = " Its log ends:\n"
+
+// WithLog adds the end of the failed container's log to the step of a rollback: to its event, and to the
+// Deployment's condition, which stays until the next release.
+func WithLog(step Step, log string) Step {
+	d, isDeployment := step.Record.Object.(*appsv1.Deployment)
+	log = strings.TrimRight(log, "\r\n")
+	if !isDeployment || log == "" {
+		return step
+	}
+	step.Event.Message += logHeading + log
+	d = d.DeepCopy()
+	for i, c := range d.Status.Conditions {
+		if c.Type == RolledBack {
+			d.Status.Conditions[i].Message = step.Event.Message
+		}
+	}
+	step.Record.Object = d
+	return step
+}
+
+// SplitLog parts the message of a rollback into its cause and the log that WithLog added.
+func SplitLog(message string) (cause, log string) {
+	cause, log, _ = strings.Cut(message, logHeading)
+	return cause, log
 }
 
 // awaitImages reports whether the old pods must stay because the new images are not known to be on disk.

@@ -92,6 +92,7 @@ func (n *Node) Start(listener net.Listener) (err error) {
 	n.API = api.Parts{
 		Store: n.Store, Runtime: n.Runtime, Logs: n.Logs(), NodeName: "node", MaxPods: n.MaxPods, Version: "test",
 		ImagesChanged: a.ImagesChanged, ServiceRange: network.DefaultServices, Obstacles: a.Obstacles, Problems: a.Problems(),
+		ClaimsFolder: n.Volumes().Claims,
 	}
 	n.server = &http.Server{Handler: api.New(n.API)}
 	ctx, kill := context.WithCancel(context.Background())

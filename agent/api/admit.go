@@ -64,7 +64,7 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 	case !exists && rollout.IsClosing(tx, key.Namespace):
 		return written{}, apierrors.NewForbidden(key.Kind.GroupResource(), key.Name,
 			fmt.Errorf("unable to create new content in namespace %s because it is being terminated", key.Namespace))
-	case !exists && key.Kind == specs.Pods && tx.Count(specs.Pods) >= s.MaxPods:
+	case !exists && key.Kind == specs.Pods && rollout.RoomFor(tx, 1, s.MaxPods) == 0:
 		return written{}, apierrors.NewForbidden(key.Kind.GroupResource(), key.Name,
 			fmt.Errorf("this node runs at most %d pods (the agent's --max-pods)", s.MaxPods))
 	case !exists:

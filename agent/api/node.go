@@ -49,6 +49,7 @@ func (s *server) node(c call) (*corev1.Node, error) {
 	node := &corev1.Node{TypeMeta: coreType("Node"), ObjectMeta: metav1.ObjectMeta{
 		Name: s.NodeName, UID: types.UID(s.NodeName),
 		CreationTimestamp: specs.Timestamp(time.Now().Add(-time.Duration(system.Uptime) * time.Second)),
+		Annotations:       map[string]string{specs.ClaimsFolderAnnotation: s.ClaimsFolder},
 		Labels:            map[string]string{corev1.LabelHostname: s.NodeName, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH},
 	}}
 	capacity := corev1.ResourceList{

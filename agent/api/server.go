@@ -56,6 +56,8 @@ type Parts struct {
 	Obstacles func(s *corev1.Service, others []specs.Record) []string
 	// ImagesChanged is called after an import or a pull.
 	ImagesChanged func()
+	// ClaimsFolder has the folders of the claims that have no volume.
+	ClaimsFolder string
 	// Problems become the Node's conditions.
 	Problems *health.Problems
 }

@@ -41,6 +41,15 @@ type chores struct {
 
 func (c chores) warn(reason, message string) { c.node.Warn(nil, reason, message) }
 
+// report makes an error the node's problem for a reason. nil ends that problem.
+func (c chores) report(reason, prefix string, err error) {
+	if err == nil {
+		c.node.SetProblem(reason)
+	} else {
+		c.node.SetProblem(reason, prefix+err.Error())
+	}
+}
+
 // run works until ctx ends.
 func (c chores) run(ctx context.Context) {
 	var running sync.WaitGroup
@@ -83,12 +92,8 @@ func every(ctx context.Context, period time.Duration, work func()) {
 
 func (c chores) checkHost(ctx context.Context) {
 	every(ctx, checkPeriod, func() {
-		for _, problem := range c.network.Problems() {
-			c.warn("NetworkProblem", problem)
-		}
-		if err := c.api.Store.FillReserve(); err != nil {
-			c.warn("NoReserve", "Cannot set room aside for a full disk: "+err.Error())
-		}
+		c.node.SetProblem("NetworkProblem", c.network.Problems()...)
+		c.report("NoReserve", "Cannot set room aside for a full disk: ", c.api.Store.FillReserve())
 	})
 }
 
@@ -115,11 +120,13 @@ func (c chores) followHost(ctx context.Context) {
 // capLogs keeps each container's log, and a private containerd's, within its size.
 func (c chores) capLogs(ctx context.Context) {
 	every(ctx, trimPeriod, func() {
+		var failures []string
 		names, _ := fs.Glob(os.DirFS(c.StateDir), "logs/*/*.log") // the pattern is sound
 		for _, name := range append(names, "containerd/containerd.log") {
 			if err := logfile.Trim(filepath.Join(c.StateDir, name), c.LogSize); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				c.warn("FailedLogCap", "Cannot cap "+name+", so it may fill the disk: "+err.Error())
+				failures = append(failures, "Cannot cap "+name+", so it may fill the disk: "+err.Error())
 			}
 		}
+		c.node.SetProblem("FailedLogCap", failures...)
 	})
 }

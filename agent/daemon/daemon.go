@@ -67,6 +67,10 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	if err := o.checkAddresses(); err != nil {
 		return err
 	}
+	waitForMounts(ctx, log) // the state folder may be on one
+	if ctx.Err() != nil {
+		return nil
+	}
 	if err := o.prepareFolders(); err != nil {
 		return err
 	}
@@ -122,6 +126,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		Store: objects, Runtime: runtime, Logs: parts.Logs, Ports: sandboxes, Access: authority, NodeName: parts.Host.Name,
 		MaxPods: o.MaxPods, Version: o.Version, RuntimeClasses: slices.Collect(maps.Keys(o.RuntimeClasses)), ServiceRange: o.ServiceCIDR,
 		ImagesChanged: node.ImagesChanged, Obstacles: node.Obstacles, Problems: node.Problems(),
+		ClaimsFolder: parts.Volumes.Claims,
 	}
 
 	var running sync.WaitGroup
@@ -147,7 +152,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		}
 	}
 	log.Info("serving", zap.String("version", o.Version), zap.String("socket", o.Socket), zap.String("containerd", address))
-	return serve(ctx, o.doors(listener, apiParts), upkeep.warn, log)
+	return serve(ctx, o.doors(listener, apiParts), node.SetProblem, log)
 }
 
 func (o *Options) folders() layout.Folders { return layout.Folders{State: o.StateDir, Run: o.RunDir} }

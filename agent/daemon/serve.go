@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -56,7 +58,7 @@ func (o *Options) doors(socket net.Listener, parts api.Parts) []door {
 			return netutil.LimitListener(listener, 16), nil
 		}
 		doors = append(doors, door{"--metrics-address", open, metrics.Handler(metrics.Node{
-			Store: parts.Store, Name: parts.NodeName, Version: parts.Version,
+			Store: parts.Store, Name: parts.NodeName, Version: parts.Version, Problems: parts.Problems,
 			DiskUse: func() (float64, error) { return parts.Runtime.DiskUse(context.Background()) },
 		})})
 	}
@@ -77,21 +79,38 @@ func (d door) knock(ctx context.Context) net.Listener {
 	}
 }
 
+// listenFailures is the addresses that cannot be served yet, as a problem of the node.
+type listenFailures struct {
+	setProblem func(reason string, messages ...string)
+
+	mu     sync.Mutex
+	byFlag map[string]string
+}
+
+func (f *listenFailures) set(flag string, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.byFlag, flag)
+	if err != nil {
+		f.byFlag[flag] = fmt.Sprintf("Cannot serve %s yet, and will keep trying: %v", flag, err)
+	}
+	f.setProblem("FailedListen", slices.Sorted(maps.Values(f.byFlag))...)
+}
+
 // serve answers requests until ctx ends, and then lets those that are under way finish. Watches end with ctx.
 //
 // A door that will not open is waited for. A node may boot without the link that has its address, and must run its pods all the same.
-func serve(ctx context.Context, doors []door, warn func(reason, message string), log *zap.Logger) (err error) {
+func serve(ctx context.Context, doors []door, setProblem func(reason string, messages ...string), log *zap.Logger) (err error) {
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var servers []*http.Server
 	var listeners []net.Listener
+	closed := listenFailures{setProblem: setProblem, byFlag: map[string]string{}}
 	for _, d := range doors { // all before any answers, so that whoever is answered finds the others open
 		listener, err := d.open()
-		if err != nil {
-			warn("FailedListen", fmt.Sprintf("Cannot serve %s yet, and will keep trying: %v", d.flag, err))
-		}
+		closed.set(d.flag, err)
 		server := api.NewServer(ctx, d.handler)
 		server.ErrorLog, _ = zap.NewStdLogAt(log, zap.DebugLevel) // anybody can fail a handshake, and so could fill the disk
 		servers, listeners = append(servers, server), append(listeners, listener)
@@ -103,6 +122,7 @@ func serve(ctx context.Context, doors []door, warn func(reason, message string),
 				if listener = doors[i].knock(ctx); listener == nil {
 					return
 				}
+				closed.set(doors[i].flag, nil)
 				log.Info("now serving", zap.String("flag", doors[i].flag), zap.Stringer("address", listener.Addr()))
 			}
 			failed <- servers[i].Serve(listener)

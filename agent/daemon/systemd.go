@@ -70,12 +70,17 @@ func notify(state string) { _, _ = systemd.SdNotify(false, state) } // fails onl
 
 // hostIsGoingDown tells a shutdown from a stop or restart of the unit. The signal is the same.
 func hostIsGoingDown(ctx context.Context) bool {
+	return strings.TrimSpace(systemctl(ctx, "is-system-running")) == "stopping"
+}
+
+// systemctl returns what a query prints, whatever its exit code.
+func systemctl(ctx context.Context, args ...string) string {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	ask := exec.CommandContext(ctx, "systemctl", "is-system-running")
-	ask.Env = []string{}     // with NOTIFY_SOCKET it would speak for the unit
-	state, _ := ask.Output() // it fails for every state but "running"
-	return strings.TrimSpace(string(state)) == "stopping"
+	query := exec.CommandContext(ctx, "systemctl", args...)
+	query.Env = []string{} // with NOTIFY_SOCKET it would speak for the unit
+	output, _ := query.Output()
+	return string(output)
 }
 
 func (u *unit) run(ctx context.Context, asked <-chan struct{}) {

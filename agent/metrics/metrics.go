@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/agent/internal/health"
 	"berth/specs"
 	"berth/store"
 )
@@ -21,6 +22,8 @@ type Node struct {
 	Name, Version string
 	// DiskUse asks containerd how full the disk with the images is.
 	DiskUse func() (float64, error)
+	// Problems become conditions of the node.
+	Problems *health.Problems
 }
 
 // Handler serves /metrics.
@@ -45,6 +48,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		top.send("berth_image_disk_used_ratio", use)
 	}
 	top.with("node", c.Name).with("condition", "Ready").condition("kube_node_status_condition", "status", statusOf(err == nil))
+	c.collectProblems(top)
 	for _, kind := range specs.Kinds() {
 		if kind.Diagnostic {
 			continue
@@ -54,6 +58,17 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			top.with("namespace", record.Object.GetNamespace()).with(kind.Singular(), record.Object.GetName()).object(record)
 		}
 	}
+}
+
+// collectProblems always sends the manifest folder's gauge, so that a dashboard can tell "good" from "no data".
+func (c collector) collectProblems(top series) {
+	badManifest := false
+	conditions, _ := c.Problems.Conditions()
+	for _, condition := range conditions {
+		top.with("node", c.Name).with("condition", string(condition.Type)).condition("kube_node_status_condition", "status", condition.Status)
+		badManifest = badManifest || condition.Type == "BadManifest"
+	}
+	top.flag("berth_bad_manifest", badManifest)
 }
 
 func statusOf(holds bool) corev1.ConditionStatus {

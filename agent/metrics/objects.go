@@ -37,6 +37,7 @@ func (s series) object(record specs.Record) {
 		s.flag("berth_service_pending", len(obj.Status.Conditions) > 0)
 	case *corev1.PersistentVolumeClaim:
 		s.oneOf("kube_persistentvolumeclaim_status_phase", "phase", string(obj.Status.Phase), "Bound", "Lost", "Pending")
+		s.flag("berth_persistentvolumeclaim_data_missing", len(obj.Status.Conditions) > 0)
 	}
 }
 

@@ -68,7 +68,7 @@ func agentCommand() *cli.Command {
 			period("pull-timeout", time.Minute, "give up a pull when the registry sends nothing for `TIME`"),
 			setting("log-size", "10Mi", "keep `SIZE` bytes of each container's log"),
 			maxPodsFlag("run at most `N` pods"),
-			setting("log-level", "info", "log at `LEVEL` and above: info, warn or error"),
+			setting("log-level", "info", "log at `LEVEL` and above: debug, info, warn or error"),
 		},
 		Action: runAgent,
 	}

@@ -178,14 +178,19 @@ func failedProbe(events []specs.Object, pod specs.Object) string {
 }
 
 // lastLines returns the end of a container's log. One that never started has none.
-func (s *session) lastLines(ctx context.Context, a *ailment) (lines []string) {
+func (s *session) lastLines(ctx context.Context, a *ailment) []string {
 	log, err := s.agent.Logs(ctx, specs.KeyOf(a.obj), client.LogOptions{Container: a.container, Tail: logLinesShown})
 	if err != nil {
 		return nil
 	}
 	defer func() { _ = log.Close() }()
 	text, _ := io.ReadAll(io.LimitReader(log, maxLogBytes))
-	for line := range strings.Lines(strings.ToValidUTF8(string(text), "\uFFFD")) {
+	return logLines(string(text))
+}
+
+// logLines splits a log into lines that fit in a report.
+func logLines(log string) (lines []string) {
+	for line := range strings.Lines(strings.ToValidUTF8(log, "\uFFFD")) {
 		line, _ = clip(strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    "), logLineWidth)
 		lines = append(lines, line)
 	}

@@ -38,12 +38,16 @@ func backup(s *session) error {
 	defer func() { _ = content.Close() }()
 	if path == "-" {
 		_, err = io.Copy(s, content)
-		return err
+	} else {
+		err = store.Replace(path, content, nil)
 	}
-	if err := store.Replace(path, content, nil); err != nil {
+	if err != nil {
 		return fmt.Errorf("writing the backup: %w", err)
 	}
-	s.say("backup written to " + path)
+	if path != "-" {
+		s.say("backup written to " + path)
+	}
+	s.aside("It holds no claims' data and no images. 'berth describe pvc -A' shows the folders to copy.")
 	return nil
 }
 

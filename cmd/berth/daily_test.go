@@ -44,6 +44,8 @@ func happen(ts *testscript.TestScript, _ bool, args []string) {
 		node.Runtime.Do(func(w *agenttest.World) { w.Away = true })
 	case "warning":
 		node.Agent.Warn(nil, args[1], args[2])
+	case "problem":
+		node.Agent.SetProblem(args[1], args[2:]...)
 	case "crashes":
 		for left, deadline := 2, time.Now().Add(time.Minute); left > 0; time.Sleep(10 * time.Millisecond) {
 			var id string

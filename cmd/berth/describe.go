@@ -43,6 +43,12 @@ func (s *session) describe(obj specs.Object) error {
 	if err != nil {
 		return err
 	}
+	var claims claimView
+	if specs.KindOf(obj) == specs.Claims {
+		if claims, err = s.claimView(dependents); err != nil {
+			return err
+		}
+	}
 	s.sheet(func(page sheet) {
 		page.metadata(obj)
 		switch obj := obj.(type) {
@@ -64,7 +70,7 @@ func (s *session) describe(obj specs.Object) error {
 		case *corev1.Secret:
 			page.secret(obj)
 		case *corev1.PersistentVolumeClaim:
-			page.claim(obj, dependents)
+			page.claim(obj, claims)
 		case *corev1.Service:
 			page.service(obj, dependents)
 		case *corev1.PersistentVolume, *corev1.Endpoints, *discoveryv1.EndpointSlice:
@@ -128,6 +134,14 @@ func (p sheet) deployment(d *appsv1.Deployment, sets []specs.Object) {
 		conditions = append(conditions, []string{string(c.Type), string(c.Status), c.Reason})
 	}
 	p.table("Conditions", conditionHeader, conditions)
+
+	if c := conditionOf(d, rollout.RolledBack); c != nil {
+		cause, log := rollout.SplitLog(c.Message)
+		p.field("Rollback", cause)
+		if log != "" {
+			p.list("Last Log Lines", logLines(log))
+		}
+	}
 
 	var old []string
 	current := ""

@@ -58,13 +58,17 @@ func (p sheet) columns(obj specs.Object) {
 	}
 }
 
-func (p sheet) claim(claim *corev1.PersistentVolumeClaim, users []specs.Object) {
+func (p sheet) claim(claim *corev1.PersistentVolumeClaim, view claimView) {
 	p.columns(claim)
+	p.field("Path", view.path(claim))
 	var names []string
-	for _, pod := range users {
+	for _, pod := range view.pods {
 		names = append(names, pod.GetName())
 	}
 	p.list("Used By", names)
+	if problems := view.problems(claim); len(problems) > 0 {
+		p.list("Problems", problems)
+	}
 }
 
 func (p sheet) mounts(mounts []corev1.VolumeMount) {

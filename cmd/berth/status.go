@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -21,8 +22,9 @@ import (
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name: "status", Usage: "Show the whole node on one screen, trouble first",
-		UsageText: "berth status [options]", Description: "berth status",
-		Flags: []cli.Flag{socketFlag()}, Action: action(status),
+		UsageText: "berth status [options]", Description: "berth status\nberth status --exit-code",
+		Flags:  []cli.Flag{socketFlag(), switchFlag("exit-code", "exit with 1 if anything is wrong, for health checks")},
+		Action: action(status),
 	}
 }
 
@@ -51,7 +53,8 @@ func (s *session) survey() (*survey, error) {
 	}
 	topOf := map[specs.Key]specs.Key{}
 	for _, kind := range []*specs.Kind{ // owners before what they own
-		specs.Deployments, specs.CloneSets, specs.ReplicationControllers, specs.ReplicaSets, specs.Pods, specs.Services, specs.Claims, specs.Events,
+		specs.Deployments, specs.CloneSets, specs.ReplicationControllers, specs.ReplicaSets, specs.Pods, specs.Services, specs.Claims,
+		specs.Volumes, specs.Events,
 	} {
 		if v.objects[kind], err = s.agent.List(s.ctx, client.Query{Kind: kind}); err != nil {
 			return nil, err
@@ -112,6 +115,9 @@ func status(s *session) error {
 			reserved += min(len(later.rows), 3) + 1
 		}
 		p.table(sec, p.room-reserved)
+	}
+	if s.Bool("exit-code") && len(troubles) > 0 {
+		return errors.New("the node has " + counted(len(troubles), "problem"))
 	}
 	return nil
 }

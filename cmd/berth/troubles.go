@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,13 +12,6 @@ import (
 
 	"berth/rollout"
 	"berth/specs"
-)
-
-const (
-	// Nothing says when the cause of a node's warning has gone. So it counts as trouble for a while, and is then listed as earlier.
-	warningLife = time.Hour
-	// warningsShown is how many of one reason are listed.
-	warningsShown = 3
 )
 
 // within reports whether something has just happened. What lies far ahead is from before a boot that set the clock back.
@@ -31,19 +25,21 @@ func (v *survey) troubles() (now []trouble, earlier [][]string) {
 	if fault := nodeFault(v.node); fault != nil {
 		now = append(now, trouble{fault.Reason, "pods keep running, but none can start or stop: " + oneLine(fault.Message)})
 	}
-	earlier = [][]string{{"EARLIER", "REASON", "MESSAGE"}}
-	seen := map[string]int{}
-	for _, obj := range slices.Backward(v.objects[specs.Events]) {
-		e := obj.(*corev1.Event)
-		if e.InvolvedObject.Kind != "Node" || e.Type != corev1.EventTypeWarning {
+	shown := map[string]bool{} // by reason
+	for _, c := range v.node.Status.Conditions {
+		if c.Type == corev1.NodeReady || c.Status != corev1.ConditionTrue {
 			continue
 		}
-		age := specs.Age(e.LastTimestamp, time.Now()) + " ago"
-		switch seen[e.Reason]++; {
-		case seen[e.Reason] <= warningsShown && within(warningLife, e.LastTimestamp):
-			now = append(now, trouble{e.Reason + " (" + age + ")", oneLine(e.Message)})
-		case seen[e.Reason] == 1:
-			earlier = append(earlier, []string{age, e.Reason, oneLine(e.Message)})
+		shown[c.Reason] = true
+		for message := range strings.Lines(c.Message) {
+			now = append(now, trouble{c.Reason, oneLine(message)})
+		}
+	}
+	earlier = [][]string{{"EARLIER", "REASON", "MESSAGE"}}
+	for _, obj := range slices.Backward(v.objects[specs.Events]) {
+		if e := obj.(*corev1.Event); e.InvolvedObject.Kind == "Node" && e.Type == corev1.EventTypeWarning && !shown[e.Reason] {
+			shown[e.Reason] = true
+			earlier = append(earlier, []string{specs.Age(e.LastTimestamp, time.Now()) + " ago", e.Reason, oneLine(e.Message)})
 		}
 	}
 	for _, obj := range slices.Concat(v.tops, v.objects[specs.Services], v.objects[specs.Claims]) {
@@ -69,9 +65,7 @@ func (v *survey) troublesOf(obj specs.Object) (texts []string) {
 			texts = append(texts, "no pod has its labels, "+labels.FormatLabels(obj.Spec.Selector))
 		}
 	case *corev1.PersistentVolumeClaim:
-		if obj.Status.Phase == corev1.ClaimPending && !isPlainFolder(obj) {
-			texts = append(texts, "pending: the volume that it asks for is not there")
-		}
+		texts = claimView{v.node, v.objects[specs.Volumes], v.objects[specs.Pods]}.problems(obj)
 	default:
 		if _, _, err := rollout.Progress(obj, 0); err != nil && specs.KindOf(obj) != specs.Pods {
 			texts = append(texts, err.Error())

@@ -112,6 +112,8 @@ eventually same active unit ActiveState
 untouched
 
 step "At a reboot berth stops the pods, in order, and after it they come back."
+printf '[Service]\nType=oneshot\nExecStart=sleep 3\n' >"$root/etc/systemd/system/slow-disk.service"
+echo 'tmpfs /mnt tmpfs size=1m,nofail,x-systemd.requires=slow-disk.service' >>"$root/etc/fstab"
 reboot_guest
 has '^all pods have stopped' journal -b -1 -u berth
 eventually same 1 field pod/slow '{.status.containerStatuses[0].restartCount}'
@@ -119,6 +121,13 @@ settled
 # Had systemd signalled it, the hook would not have come first.
 same $'sleeping\nhook\ngot terminated' guest berth logs slow --previous
 same 0 grep -c '^Stopping berth-.*scope' <(journal -b -1)
+
+step "The agent has waited for a slow nofail mount, and for the network."
+same active guest systemctl is-active mnt.mount
+mounted=$(guest systemctl show mnt.mount --value -p ActiveEnterTimestampMonotonic)
+(($(unit ActiveEnterTimestampMonotonic) > mounted)) || fail "the agent was ready before the disk"
+has 'network-online.target' unit After
+has 'remote-fs.target' unit After
 
 step "A reset waits for the agent's stop, and keeps the claims' data."
 has 'systemctl stop berth' guest berth reset --yes

@@ -72,12 +72,18 @@ func (c *Controller) inspectVolume(volume *corev1.PersistentVolume, siblings []s
 			return err
 		}
 	}
-	return c.edit(volume, func(r *specs.Record) {
-		r.Uninspected = false
-		if spec := &r.Object.(*corev1.PersistentVolume).Spec; owned && spec.ClaimRef == nil {
+	reserved := false
+	err := c.edit(volume, func(r *specs.Record) {
+		spec := &r.Object.(*corev1.PersistentVolume).Spec
+		r.Uninspected, reserved = false, owned && spec.ClaimRef == nil
+		if reserved {
 			spec.ClaimRef = new(o.reference())
 		}
 	})
+	if reserved && err == nil {
+		c.node.Warn(volume, "Reserved", "The volume holds the data of the claim "+o.String()+", and is reserved for it")
+	}
+	return err
 }
 
 func (c *Controller) ownerOfVolume(volume *corev1.PersistentVolume, siblings []specs.Record) (owner, bool) {

@@ -1,0 +1,243 @@
+package agent_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"berth/specs"
+)
+
+var claimHistories = flag.Uint64("claim-histories", 24, "how many seeded histories of claims to try")
+
+// dataset is what a database has written, as the test remembers it. Its file holds id.
+type dataset struct {
+	id, claim, folder string
+	// hiddenAt is where the folder is while its disk is not mounted.
+	hiddenAt string
+	// deleting says that its claim has been deleted, and deleted that the claim has gone since.
+	deleting, deleted bool
+	// volumeDeleted and deleted together let another claim have it.
+	volumeDeleted bool
+}
+
+type claimHistory struct {
+	*host
+	*rand.Rand
+	datasets map[string]*dataset // by id
+	live     map[string]*dataset // by claim
+	checked  map[string]bool     // containers
+	backups  [][]byte
+}
+
+var (
+	historyClaims  = []string{"a", "b", "c"}
+	historyVolumes = []string{"first", "second"}
+)
+
+// TestNoClaimGetsAnothersDataOrLosesItsOwn logs each step, so a failure reads as a story.
+// To search further: go test ./agent -run NoClaimGets -claim-histories 1000
+func TestNoClaimGetsAnothersDataOrLosesItsOwn(t *testing.T) {
+	for seed := range *claimHistories {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			onHost(t, func(h *host) {
+				c := &claimHistory{
+					host: h, Rand: rand.New(rand.NewPCG(seed, 0)),
+					datasets: map[string]*dataset{}, live: map[string]*dataset{}, checked: map[string]bool{},
+				}
+				h.must(os.MkdirAll(h.filePath(""), 0o700))
+				for range 40 {
+					c.step()
+					c.check()
+				}
+				c.recoverEverything()
+			}, withFolder)
+		})
+	}
+}
+
+func (c *claimHistory) step() {
+	name, volume := historyClaims[c.IntN(len(historyClaims))], historyVolumes[c.IntN(len(historyVolumes))]
+	database := []string{claimOf(name), databaseOf(name)}
+	steps := map[string]func(){
+		"apply":                 func() { c.apply(database...) },
+		"apply again":           func() { c.apply(database...) },
+		"apply the claim":       func() { c.apply(claimOf(name)) },
+		"apply the volume":      func() { c.apply(c.volumeOf(volume)) },
+		"apply both":            func() { c.apply(append(database, c.volumeOf(volume))...) },
+		"add the file":          func() { c.file(name+".yaml", database...) },
+		"add the volume's file": func() { c.file(volume+".yaml", c.volumeOf(volume)) },
+		"remove the file":       func() { c.removeFile(name) },
+		"remove the volume's file": func() {
+			c.noteVolumeDeleted(volume)
+			c.removeFile(volume)
+		},
+		"delete the workload": func() { c.deleteIfThere(key(specs.Deployments, name)) },
+		"delete the claim":    func() { c.deleteClaim(name) },
+		"delete both": func() {
+			c.deleteClaim(name)
+			c.deleteIfThere(key(specs.Deployments, name))
+		},
+		"delete the volume": func() {
+			c.noteVolumeDeleted(volume)
+			c.deleteIfThere(specs.Volumes.Key("", volume))
+		},
+		"replace the pod": func() { c.sees(name) },
+		"back up":         func() { c.backups = append(c.backups, c.snapshot()) },
+		"back up again":   func() { c.backups = append(c.backups, c.snapshot()) },
+		"restore":         c.restoreSome,
+		"restore again":   c.restoreSome,
+		"reset":           func() { c.replaceStore(c.reset) },
+		"lose the store":  func() { c.replaceStore(c.losing("berth.db")) },
+		"reboot":          func() { c.whileStopped(c.Reboot) },
+		"hide or show":    func() { c.toggleDisk(c.live[name]) },
+	}
+	choice := slices.Sorted(maps.Keys(steps))[c.IntN(len(steps))]
+	c.t.Logf("%s (%s, %s)", choice, name, volume)
+	steps[choice]()
+}
+
+func (c *claimHistory) removeFile(name string) {
+	c.must(os.RemoveAll(c.filePath(name + ".yaml")))
+	c.pass(12 * time.Second)
+}
+
+func (c *claimHistory) deleteIfThere(key specs.Key) {
+	if record, ok := c.Store.Get(key); ok {
+		c.delete(record.Object)
+	}
+}
+
+func (c *claimHistory) deleteClaim(name string) {
+	c.must(os.RemoveAll(c.filePath(name + ".yaml"))) // or it would be back before the test saw it go
+	c.pass(2 * time.Second)
+	c.check()
+	if _, ok := c.Store.Get(key(specs.Claims, name)); ok && c.live[name] != nil {
+		c.live[name].deleting = true
+	}
+	c.deleteIfThere(key(specs.Claims, name))
+}
+
+func (c *claimHistory) noteVolumeDeleted(volume string) {
+	for _, data := range c.datasets {
+		data.volumeDeleted = data.volumeDeleted || data.folder == c.disk(volume)
+	}
+}
+
+func (c *claimHistory) restoreSome() {
+	if len(c.backups) > 0 {
+		c.replaceStore(c.restoring(c.backups[c.IntN(len(c.backups))]))
+	}
+}
+
+// replaceStore also takes back every deletion that was still waiting for a pod.
+func (c *claimHistory) replaceStore(how func()) {
+	for _, data := range c.live {
+		data.deleting = false
+	}
+	c.whileStopped(how)
+}
+
+func (c *claimHistory) toggleDisk(data *dataset) {
+	switch {
+	case data == nil:
+	case data.hiddenAt == "":
+		data.hiddenAt = filepath.Join(c.Folder, "hidden-"+data.id)
+		c.must(os.Rename(data.folder, data.hiddenAt))
+	default:
+		c.must(os.MkdirAll(filepath.Dir(data.folder), 0o700))
+		c.must(os.Rename(data.hiddenAt, data.folder))
+		data.hiddenAt = ""
+	}
+}
+
+func idIn(folder string) string {
+	text, _ := os.ReadFile(filepath.Join(folder, "owner"))
+	return string(text)
+}
+
+func (c *claimHistory) check() {
+	c.t.Helper()
+	for range 3 { // a claim may go, and be applied again, within the seconds
+		c.checkDataOnDisk()
+		c.checkNewContainers()
+		c.pass(time.Second)
+	}
+	c.checkDataOnDisk()
+	c.checkNewContainers()
+}
+
+func (c *claimHistory) checkDataOnDisk() {
+	c.t.Helper()
+	for name, data := range c.live {
+		record, exists := c.Store.Get(key(specs.Claims, name))
+		if data.deleting && (!exists || record.Object.GetDeletionTimestamp() == nil) {
+			data.deleted = true
+			delete(c.live, name)
+		} else if data.hiddenAt == "" && idIn(data.folder) != data.id {
+			c.t.Fatalf("%s has lost its data %s in %s", name, data.id, data.folder)
+		}
+	}
+}
+
+func (c *claimHistory) checkNewContainers() {
+	c.t.Helper()
+	for _, name := range historyClaims {
+		folder, container := c.dataFolder(name)
+		if container == "" || c.checked[container] {
+			continue
+		}
+		c.checked[container] = true
+		found, own := c.datasets[idIn(folder)], c.live[name]
+		switch {
+		case own != nil && found != own:
+			c.t.Fatalf("%s has the data %s in %s, and was started on %+v in %s", name, own.id, own.folder, found, folder)
+		case own != nil:
+		case found != nil && found.claim != name && (!found.deleted || !found.volumeDeleted):
+			c.t.Fatalf("%s was given %+v", name, *found)
+		default:
+			data := &dataset{id: fmt.Sprint(name, len(c.datasets)), claim: name, folder: folder}
+			c.inheritDeletions(data)
+			c.must(os.WriteFile(filepath.Join(folder, "owner"), []byte(data.id), 0o600))
+			c.datasets[data.id], c.live[name] = data, data
+			c.t.Logf("    %s writes %s in %s", name, data.id, strings.TrimPrefix(folder, c.Folder))
+		}
+	}
+}
+
+// inheritDeletions notes those that were asked for before the data was written, and still wait.
+func (c *claimHistory) inheritDeletions(data *dataset) {
+	claim := c.claim(data.claim)
+	data.deleting = claim.DeletionTimestamp != nil
+	if volume, ok := c.Store.Get(specs.Volumes.Key("", claim.Spec.VolumeName)); ok {
+		_, err := os.Stat(c.filePath(claim.Spec.VolumeName + ".yaml"))
+		data.volumeDeleted = volume.Object.GetDeletionTimestamp() != nil || volume.Followed && err != nil
+	}
+}
+
+// recoverEverything shows that waiting is not all that berth does: the same manifests bring all data back.
+func (c *claimHistory) recoverEverything() {
+	c.t.Log("reset, and apply everything")
+	c.replaceStore(func() {
+		c.reset()
+		for _, data := range c.live {
+			if data.hiddenAt != "" {
+				c.toggleDisk(data)
+			}
+		}
+	})
+	for _, i := range c.Perm(len(historyClaims)) {
+		c.apply(claimOf(historyClaims[i]), databaseOf(historyClaims[i]), c.volumeOf(historyVolumes[i%len(historyVolumes)]))
+		c.check()
+	}
+	for name, data := range c.live {
+		equal(c.host, "the data of "+name, c.sees(name), data.id)
+	}
+}
