@@ -66,7 +66,7 @@ func TestAChangeThatWakesNobodyIsFoundByTheResync(t *testing.T) {
 	})
 }
 
-// fillDisk makes every write to the open store fail with ENOSPC, until the function that it returns is called.
+// fillDisk makes every write to the open store fail, until the function that it returns is called.
 func (h *host) fillDisk() (free func()) {
 	links, _ := filepath.Glob("/proc/self/fd/*")
 	for _, link := range links {
@@ -76,9 +76,9 @@ func (h *host) fillDisk() (free func()) {
 		fd, _ := strconv.Atoi(filepath.Base(link))
 		original, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		h.must(err)
-		full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
+		readOnly, err := os.Open(h.StorePath())
 		h.must(err)
-		h.must(errors.Join(unix.Dup3(int(full.Fd()), fd, unix.O_CLOEXEC), full.Close()))
+		h.must(errors.Join(unix.Dup3(int(readOnly.Fd()), fd, unix.O_CLOEXEC), readOnly.Close()))
 		return func() { h.must(errors.Join(unix.Dup3(original, fd, unix.O_CLOEXEC), unix.Close(original))) }
 	}
 	h.t.Fatal("the store is not open")
