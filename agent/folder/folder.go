@@ -2,18 +2,16 @@
 //
 // A manifest is applied when it differs from the one that the folder last had for
 // its object, and only then. So what has happened to the object since, a rollback above all, stays.
+// An object is removed only when all of the folder could be read, from the disks that it was on before.
 package folder
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
-	"berth/rollout"
 	"berth/specs"
 	"berth/store"
 )
@@ -26,13 +24,19 @@ const (
 	retryPeriod = 10 * time.Second
 )
 
+// The reasons of the node's problems.
+const (
+	reasonBadManifest = "BadManifest"
+	reasonDiskMissing = "ManifestDiskMissing"
+)
+
 // Follower follows one folder.
 type Follower struct {
 	Path  string
 	Store *store.Store
 	// Apply is what "berth apply" does with one manifest.
 	Apply func(*store.Tx, specs.Manifest) (warnings, problems specs.Problems)
-	// Warn records an event about the node.
+	// Warn records an event about the node. It stands in for Event and SetProblem where those are nil.
 	Warn func(reason, message string)
 	// Event records an event about an object, or for nil about the node.
 	Event func(about specs.Object, eventType, reason, message string)
@@ -42,19 +46,25 @@ type Follower struct {
 	SkipUnsupported bool
 	Log             *zap.Logger
 
+	readMounts func() (mountTable, error)
+
 	polled, read string // the folder's stamps at the last poll, and when it was last read
+	trees        map[string]*tree
 	wanted       map[specs.Key]bool
-	// While there are troubles, nothing is removed: it may be in the file that cannot be read.
-	troubles []string
-	retryAt  time.Time
-	missing  map[specs.Key]time.Time
+	missing      map[specs.Key]time.Time
+	warned       map[specs.Problem]bool
+	hasProblems  bool
+	retryAt      time.Time
 }
 
 // Run works until ctx ends.
 func (f *Follower) Run(ctx context.Context) {
 	f.polled, f.read = "unknown", "never"
+	if f.readMounts == nil {
+		f.readMounts = hostMounts
+	}
 	for {
-		f.poll()
+		f.poll(ctx)
 		select {
 		case <-ctx.Done():
 			return
@@ -63,162 +73,81 @@ func (f *Follower) Run(ctx context.Context) {
 	}
 }
 
-func (f *Follower) poll() {
-	var now listing
-	now.scan(f.Path, 0)
+func (f *Follower) poll(ctx context.Context) {
+	now := f.scan()
 	if now.stamps != f.polled {
 		f.polled = now.stamps
 		return
 	}
 	// Another look brings back what was deleted by hand, and tries again what was refused.
-	if now.stamps != f.read || time.Now().After(f.retryAt) && (len(f.troubles) > 0 || f.lacksAny()) {
-		f.read, f.retryAt = now.stamps, time.Now().Add(retryPeriod)
-		f.report(append(now.problems, f.applyAll(now.paths)...))
-		f.noteMissing()
+	if now.stamps != f.read || time.Now().After(f.retryAt) && (f.hasProblems || f.lacksAny()) {
+		f.sync(ctx, now)
+		return
 	}
-	f.removeMissing()
+	f.prune()
 }
 
 func (f *Follower) lacksAny() bool {
 	for key := range f.wanted {
-		if _, ok := f.Store.Get(key); !ok {
+		if record, ok := f.Store.Get(key); !ok || isDeletedWhileBound(record.Object) {
 			return true
 		}
 	}
 	return false
 }
 
-var errRefused = errors.New("a file is refused")
+// sync reads the folder, applies what has changed, and works out what is missing from it.
+func (f *Follower) sync(ctx context.Context, now listing) {
+	before := loadCheckpoint(f.Store)
+	if slices.Contains(now.markers, before.marker()) {
+		before = checkpoint{Folder: before.Folder, Bases: before.Bases, accepted: true}
+	}
+	disks := newDisks(f.Path, before, f.readMounts)
+	sources, bases := f.readSources(ctx, now.sources, disks, before.Bases)
+	if ctx.Err() != nil || f.scan().stamps != now.stamps {
+		return // what was read may be half of one checkout and half of the next, or from under a mount
+	}
+	f.read, f.retryAt = now.stamps, time.Now().Add(retryPeriod)
 
-// applyAll applies in one commit every file that has no problem.
-func (f *Follower) applyAll(paths []string) (problems specs.Problems) {
-	var files []scanned
-	for _, path := range paths {
-		files = append(files, read(path))
+	var after checkpoint
+	problems := f.applyAll(sources, func(tx *store.Tx) {
+		after = f.nextCheckpoint(tx, before, disks, sources)
+		after.Bases = bases
+		after.save(tx)
+	})
+	if disks.err != nil {
+		problems = append(problems, specs.Problem{Source: f.Path, Message: disks.err.Error()})
 	}
-	var notes specs.Problems
-	err := errRefused
-	for errors.Is(err, errRefused) { // each time with one file fewer
-		err = f.Store.Update(func(tx *store.Tx) (err error) {
-			notes, err = f.applyFiles(tx, files)
-			return err
-		})
+	diskProblems := after.explainUnmounted(disks.unmounted)
+	if len(problems)+len(diskProblems) > 0 {
+		f.missing = nil // it may be in what cannot be read
+	} else {
+		f.findMissing(after.Held)
+		diskProblems = after.explainHeld()
 	}
-	if err != nil {
-		return specs.Problems{{Source: f.Path, Message: err.Error()}}
-	}
-	for _, note := range notes {
-		f.Log.Info("manifest folder: " + note.String())
-	}
-	for _, file := range files {
-		problems = append(problems, file.problems...)
-	}
-	return problems
+	f.report(problems, diskProblems)
 }
 
-func (f *Follower) applyFiles(tx *store.Tx, files []scanned) (notes specs.Problems, err error) {
-	last := map[specs.Key]*specs.Manifest{} // of an object that is given twice
-	for _, file := range files {
-		for i := range file.manifests {
-			if len(file.problems) == 0 {
-				last[specs.KeyOf(file.manifests[i].Object)] = &file.manifests[i]
-			}
-		}
-	}
-	f.wanted = map[specs.Key]bool{}
-	for i, file := range files {
-		before := len(notes)
-		for j, manifest := range file.manifests {
-			key, digest := specs.KeyOf(manifest.Object), specs.Digest(string(manifest.JSON), 26)
-			if last[key] != &file.manifests[j] {
-				continue
-			}
-			f.wanted[key] = true
-			record, _ := tx.Get(key)
-			if slices.ContainsFunc(files[i:], func(other scanned) bool { return other.path == record.FiledIn && len(other.problems) > 0 }) {
-				continue // that file may still have the last word
-			}
-			// A workload that is held is applied again, but not the release that it was rolled back from.
-			due := record.Filed != digest || record.Held && record.RolledBack != record.Object.GetGeneration()
-			var warnings specs.Problems
-			if due {
-				if warnings, files[i].problems = f.Apply(tx, manifest); len(files[i].problems) > 0 {
-					return nil, errRefused
-				}
-				record, _ = tx.Get(key)
-			}
-			if due || record.Held || record.FiledIn != file.path {
-				record.Object, record.Filed, record.FiledIn = specs.Copy(record.Object), digest, file.path
-				record.Followed, record.Held = record.Followed || due, false
-				tx.Put(record)
-			}
-			if !due {
-				continue
-			}
-			notes = append(append(notes, manifest.Place.Says("", "applied")), warnings...)
-		}
-		if len(notes) > before {
-			notes = append(notes, file.warnings...)
-		}
-	}
-	return notes, nil
-}
-
-func (f *Follower) report(problems specs.Problems) {
-	var troubles []string
+func (f *Follower) report(problems specs.Problems, diskProblems []string) {
+	var messages []string
 	for _, problem := range problems {
-		troubles = append(troubles, problem.String())
-		f.Warn("BadManifest", problem.String()) // at each retry, so that the event's time shows that it still holds
+		messages = append(messages, problem.String())
 	}
-	if len(troubles) == 0 && len(f.troubles) > 0 {
+	f.setProblem(reasonBadManifest, messages)
+	f.setProblem(reasonDiskMissing, diskProblems)
+	had := f.hasProblems
+	f.hasProblems = len(messages)+len(diskProblems) > 0
+	if had && !f.hasProblems {
 		f.Log.Info("manifest folder: every file is sound again")
 	}
-	f.troubles = troubles
 }
 
-func (f *Follower) noteMissing() {
-	since := f.missing
-	if f.missing = nil; len(f.troubles) > 0 {
+func (f *Follower) setProblem(reason string, messages []string) {
+	if f.SetProblem != nil {
+		f.SetProblem(reason, messages...)
 		return
 	}
-	f.missing = map[specs.Key]time.Time{}
-	for _, kind := range specs.Kinds() {
-		records, _ := f.Store.List(kind, "")
-		for _, record := range records {
-			if key := specs.KeyOf(record.Object); record.Followed && !f.wanted[key] && kind != specs.Claims {
-				if f.missing[key] = since[key]; since[key].IsZero() {
-					f.missing[key] = time.Now()
-				}
-			}
-		}
+	for _, message := range messages {
+		f.Warn(reason, message) // at each retry, so that the event's time shows that it still holds
 	}
-}
-
-func (f *Follower) removeMissing() {
-	for _, key := range slices.SortedFunc(maps.Keys(f.missing), specs.Key.Compare) {
-		if time.Since(f.missing[key]) < absence {
-			continue
-		}
-		kept, removed := false, false
-		err := f.Store.Update(func(tx *store.Tx) error {
-			record, _ := tx.Get(key)
-			if kept = key.Kind == specs.Namespaces && isInUse(tx, key.Name); !kept && record.Followed && rollout.CheckDelete(tx, record.Object) == nil {
-				tx.UseReserve()
-				rollout.Perform(tx, rollout.Delete(tx, record, rollout.Deletion{}, tx.Now))
-				removed = true
-			}
-			return nil
-		})
-		if err != nil || kept {
-			f.missing[key] = time.Now()
-			continue
-		}
-		if delete(f.missing, key); removed {
-			f.Log.Info("manifest folder: removed " + key.String())
-		}
-	}
-}
-
-func isInUse(tx *store.Tx, namespace string) bool {
-	return slices.ContainsFunc(specs.Kinds(), func(kind *specs.Kind) bool { return !kind.Diagnostic && len(tx.List(kind, namespace)) > 0 })
 }

@@ -2,33 +2,62 @@ package folder
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 
+	"berth/internal/kustomize"
 	"berth/specs"
 )
 
 // maxDepth ends a loop of symlinks.
 const maxDepth = 16
 
-// listing is the folder's manifest files at one moment.
+// listing is the folder's sources at one moment, none of them read yet.
 type listing struct {
-	paths []string
-	// stamps differs whenever one of the files does.
-	stamps   string
-	problems specs.Problems
+	sources []source
+	// markers names the files by which an operator may have accepted the folder; see checkpoint.marker.
+	markers []string
+	// stamps differs whenever one of the sources does, or the disk under it.
+	stamps string
+}
+
+type scanner struct {
+	listing
+	text         strings.Builder
+	known, trees map[string]*tree // of the last scan, and of this one
 }
 
 // scan asks the file system and not inotify, which loses track when a folder is
 // swapped or its symlink turned, as a checkout does, and hears nothing from a network mount.
-func (l *listing) scan(folder string, depth int) {
+func (f *Follower) scan() listing {
+	s := scanner{known: f.trees, trees: map[string]*tree{}}
+	s.scanFolder(filepath.Clean(f.Path), 0)
+	s.stamps, f.trees = s.text.String(), s.trees
+	return s.listing
+}
+
+func (s *scanner) scanFolder(folder string, depth int) {
+	s.text.WriteString(stampsOf(folder))
 	entries, err := os.ReadDir(folder)
 	if err == nil && depth > maxDepth {
 		err = syscall.ELOOP
 	}
 	if err != nil {
-		l.complain(folder, err)
+		s.addUnreadable(source{path: folder}, err)
+		return
+	}
+	for _, entry := range entries {
+		if depth == 0 && strings.HasPrefix(entry.Name(), markerPrefix) {
+			s.markers = append(s.markers, entry.Name())
+			s.text.WriteString(entry.Name())
+		}
+	}
+	if slices.ContainsFunc(entries, kustomize.IsFile) {
+		s.addTree(folder)
 		return
 	}
 	for _, entry := range entries {
@@ -37,35 +66,50 @@ func (l *listing) scan(folder string, depth int) {
 		}
 		path := filepath.Join(folder, entry.Name())
 		switch info, err := os.Stat(path); {
-		case err == nil && info.IsDir():
-			l.scan(path, depth+1)
-		case !specs.IsManifestName(entry.Name()):
 		case err != nil:
-			l.complain(path, err)
-		case info.Mode().IsRegular():
-			stat := info.Sys().(*syscall.Stat_t)
-			l.paths, l.stamps = append(l.paths, path), l.stamps+fmt.Sprintln(path, stat.Ino, stat.Size, stat.Ctim)
+			s.addUnreadable(source{path: path, optional: !specs.IsManifestName(entry.Name())}, err)
+		case info.IsDir():
+			s.scanFolder(path, depth+1)
+		case info.Mode().IsRegular() && specs.IsManifestName(entry.Name()):
+			s.sources = append(s.sources, source{path: path})
+			s.text.WriteString(stamp(path, info))
 		}
 	}
 }
 
-func (l *listing) complain(path string, err error) {
-	l.problems = append(l.problems, specs.Unreadable(path, err))
-	l.stamps += fmt.Sprintln(path, err)
-}
-
-// scanned is what one file asks for. If it has problems, it asks for nothing.
-type scanned struct {
-	path               string
-	manifests          []specs.Manifest
-	problems, warnings specs.Problems
-}
-
-func read(path string) scanned {
-	var reader specs.Reader
-	reader.ReadPath(path)
-	if len(reader.Manifests)+len(reader.Problems)+len(reader.Warnings) == 0 {
-		reader.Problems = specs.Problems{{Source: path, Message: "it has no manifest; to remove its objects, remove the file"}}
+func (s *scanner) addTree(folder string) {
+	t := s.known[folder]
+	if t == nil {
+		t = &tree{dir: folder}
 	}
-	return scanned{path, reader.Manifests, reader.Problems, reader.Warnings}
+	t.refresh()
+	s.trees[folder] = t
+	s.sources = append(s.sources, source{path: folder, tree: t})
+	s.text.WriteString(t.stamps)
+}
+
+func (s *scanner) addUnreadable(unreadable source, err error) {
+	unreadable.problems = specs.Problems{specs.Unreadable(unreadable.path, err)}
+	s.sources = append(s.sources, unreadable)
+	fmt.Fprintln(&s.text, unreadable.path, err)
+}
+
+// stamp differs when a file is changed or replaced, and when a folder is replaced.
+func stamp(path string, info fs.FileInfo) string {
+	stat := info.Sys().(*syscall.Stat_t)
+	if info.IsDir() {
+		return fmt.Sprintln(path, stat.Dev, stat.Ino)
+	}
+	return fmt.Sprintln(path, stat.Dev, stat.Ino, stat.Size, stat.Ctim)
+}
+
+// stampsOf joins the stamps of those paths that exist.
+func stampsOf(paths ...string) string {
+	var stamps strings.Builder
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil {
+			stamps.WriteString(stamp(path, info))
+		}
+	}
+	return stamps.String()
 }

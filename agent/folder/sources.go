@@ -1,0 +1,114 @@
+package folder
+
+import (
+	"bytes"
+	"context"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"berth/internal/kustomize"
+	"berth/specs"
+)
+
+// source is a manifest file, a Kustomize tree, or a path that cannot be read. If it has failed, it asks for nothing.
+type source struct {
+	path string
+	tree *tree
+	// optional marks a path that cannot be read and may be anything, such as a dangling symlink.
+	optional  bool
+	unmounted bool
+
+	manifests          []specs.Manifest
+	problems, warnings specs.Problems
+}
+
+func (s source) failed() bool { return s.unmounted || len(s.problems) > 0 }
+
+func (s source) inputs() []string {
+	if s.tree == nil {
+		return []string{s.path}
+	}
+	return append([]string{s.path}, s.tree.Inputs...)
+}
+
+// readSources reads what is to be applied, in the order of the paths. It also returns
+// the paths that it has left out as the bases of kustomizations, to be given back as formerBases.
+func (f *Follower) readSources(ctx context.Context, listed []source, disks *disks, formerBases []string) (
+	sources []source, bases []string,
+) {
+	filed := f.filedPaths()
+	hasObjects := func(s source) bool {
+		return slices.ContainsFunc(filed, func(path string) bool { return kustomize.Within(s.path, path) })
+	}
+	for _, path := range append(filed, filepath.Clean(f.Path)) {
+		if !disks.check(path) {
+			sources = append(sources, source{path: path, unmounted: true})
+		}
+	}
+	referred, incomplete := basesOf(listed)
+	for _, s := range listed {
+		switch {
+		case !disks.check(s.inputs()...):
+			s = source{path: s.path, unmounted: true}
+		case s.optional && !hasObjects(s):
+			continue
+		case s.failed():
+		case s.tree != nil && s.tree.Err != nil:
+			s.problems = specs.Problems{{Source: s.path, Message: s.tree.Err.Error()}}
+		case s.tree != nil && s.tree.Component || isBase(s.path, referred):
+			bases = append(bases, s.path)
+			continue
+		case s.tree != nil && !s.tree.Incomplete && incomplete != "" && !hasObjects(s):
+			s.problems = specs.Problems{{
+				Source: s.path, Message: "it is not applied until " + incomplete + " is sound, whose base it may be",
+			}}
+		default:
+			f.readSource(ctx, &s)
+			sources = append(sources, s.tree.emptyResources()...)
+		}
+		sources = append(sources, s)
+	}
+	if slices.ContainsFunc(sources, source.failed) { // what has failed may be what referred to them
+		sources = slices.DeleteFunc(sources, func(s source) bool {
+			return !s.failed() && slices.Contains(formerBases, s.path)
+		})
+		bases = append(bases, formerBases...)
+	}
+	slices.SortStableFunc(sources, func(a, b source) int {
+		return slices.Compare(strings.Split(a.path, "/"), strings.Split(b.path, "/"))
+	})
+	slices.Sort(bases)
+	return sources, slices.Compact(bases)
+}
+
+// filedPaths lists the paths in the folder that the node's objects came from.
+func (f *Follower) filedPaths() (paths []string) {
+	for _, record := range f.followed() {
+		if kustomize.Within(f.Path, record.FiledIn) {
+			paths = append(paths, record.FiledIn)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+func (f *Follower) readSource(ctx context.Context, s *source) {
+	reader := specs.Reader{SkipUnsupported: f.SkipUnsupported}
+	empty := "it has no manifest; to remove its objects, remove the file"
+	if s.tree == nil {
+		reader.ReadPath(s.path)
+	} else {
+		output, err := s.tree.render(ctx)
+		if err != nil {
+			s.problems = specs.Problems{{Source: s.path, Message: err.Error()}}
+			return
+		}
+		reader.Read(s.path, bytes.NewReader(output))
+		empty = "the kustomization renders no manifest; to remove its objects, remove its files"
+	}
+	s.manifests, s.problems, s.warnings = reader.Manifests, reader.Problems, reader.Warnings
+	if len(s.manifests)+len(s.problems)+len(s.warnings) == 0 {
+		s.problems = specs.Problems{{Source: s.path, Message: empty}}
+	}
+}
