@@ -64,7 +64,7 @@ func TestRecreateWaitsForEveryOldPodThatMayRun(t *testing.T) {
 			old := h.pods()[0]
 			h.touch(old, func(c *agenttest.Container) { c.Hung = true })
 			h.apply(deploymentYAML("web", "v2", 1, recreate), deploymentYAML("bystander", "v9", 1))
-			h.pass(time.Hour)
+			h.pass(29 * time.Second) // at the end of the grace period its shim would be killed
 			h.wantPods("v1 Unknown", "v9 Running")
 			h.touch(old, func(c *agenttest.Container) { c.Hung = false })
 			h.wantPods("v2 Running", "v9 Running")

@@ -23,6 +23,9 @@ import (
 //
 // Any other command fails as ReadyCommand does in a container that is not ready.
 func (r *Runtime) Exec(ctx context.Context, id string, process pod.Process) (exitCode int, err error) {
+	if !r.begin(ctx, "Exec", id) {
+		return 0, pod.ErrAway
+	}
 	ready := false
 	err = r.read(ctx, func(w *World) error {
 		switch c, ok := w.Containers[id]; {

@@ -37,8 +37,10 @@ type Container struct {
 	Ready bool
 	// Stubborn makes it ignore every signal but SIGKILL.
 	Stubborn bool
-	// Hung makes its shim fail every call.
+	// Hung makes its shim fail every call at once, and hides its process, as a virtual machine would.
 	Hung bool
+	// ShimStopped makes every call to its shim time out, as SIGSTOP does. The kernel still shows its process.
+	ShimStopped bool
 	// Stuck makes its removal fail.
 	Stuck bool
 }
@@ -65,6 +67,8 @@ type World struct {
 	Registry func(ctx context.Context, name string, keyring registry.Keyring) error
 	// Checkpoint is called before and after each call that changes something.
 	Checkpoint func()
+	// Before, if set, is called with the name of each call about a container, ahead of it. It may block.
+	Before func(ctx context.Context, call string, c pod.Container)
 }
 
 // Runtime is a pod.Runtime with no processes.
@@ -150,7 +154,7 @@ func (r *Runtime) viaShim(ctx context.Context, id string, ifGone error, work fun
 		case !ok:
 			return ifGone
 		case c.Hung:
-			return errors.New("the shim does not answer")
+			return errNoAnswer
 		default:
 			return work(w, c)
 		}
@@ -178,6 +182,8 @@ func (c *Container) snapshot() pod.Container {
 	seen.Labels = maps.Clone(c.Labels)
 	if c.Hung {
 		seen.State = pod.Unknown
+	} else if c.ShimStopped {
+		seen.State, seen.KernelState = pod.Unknown, c.State
 	}
 	return seen
 }
@@ -195,6 +201,7 @@ func (r *Runtime) List(ctx context.Context) (all []pod.Container, err error) {
 
 // Inspect implements pod.Runtime.
 func (r *Runtime) Inspect(ctx context.Context, id string) (seen pod.Container, err error) {
+	r.begin(ctx, "Inspect", id)
 	err = r.read(ctx, func(w *World) error {
 		c, ok := w.Containers[id]
 		if !ok {
@@ -208,6 +215,7 @@ func (r *Runtime) Inspect(ctx context.Context, id string) (seen pod.Container, e
 
 // Create implements pod.Runtime.
 func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
+	r.before(ctx, "Create", pod.Container{ID: config.ID, Note: &config.Note})
 	return r.write(ctx, config.ID, func(w *World) error {
 		if _, ok := w.Images[config.Image]; !ok {
 			return pod.ErrNotFound
@@ -225,6 +233,9 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 
 // Start implements pod.Runtime.
 func (r *Runtime) Start(ctx context.Context, id string) error {
+	if !r.begin(ctx, "Start", id) {
+		return pod.ErrAway
+	}
 	return r.viaShim(ctx, id, pod.ErrNotFound, func(w *World, c *Container) error {
 		if c.State != pod.Created {
 			return nil
@@ -254,9 +265,13 @@ func (r *Runtime) Annotate(ctx context.Context, id string, note pod.Note, edit p
 
 // Signal implements pod.Runtime.
 func (r *Runtime) Signal(ctx context.Context, id, signal string) error {
+	r.begin(ctx, "Signal", id)
 	return r.viaShim(ctx, id, nil, func(_ *World, c *Container) error {
 		c.Signals = append(c.Signals, signal)
 		if signal == "SIGKILL" {
+			if c.State == pod.Created { // its process exists, and waits to be started
+				c.State = pod.Running
+			}
 			c.Exit(137)
 		} else if !c.Stubborn {
 			c.Exit(0)
@@ -267,8 +282,9 @@ func (r *Runtime) Signal(ctx context.Context, id, signal string) error {
 
 // Remove implements pod.Runtime.
 func (r *Runtime) Remove(ctx context.Context, id string) error {
-	return r.viaShim(ctx, id, nil, func(w *World, c *Container) error {
-		if c.Stuck {
+	r.begin(ctx, "Remove", id)
+	return r.write(ctx, id, func(w *World) error {
+		if c, ok := w.Containers[id]; ok && c.Stuck {
 			return errors.New("device or resource busy")
 		}
 		delete(w.Containers, id)

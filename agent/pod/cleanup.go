@@ -50,7 +50,10 @@ func (w *worker) cleanUp(ctx context.Context) {
 }
 
 func (w *worker) remove(ctx context.Context, id string) error {
-	if err := w.stopping.do(ctx, func() error { return w.runtime.Remove(ctx, id) }); err != nil {
+	var err error
+	workload := w.workload()
+	w.await(ctx, func() { err = w.removing.do(ctx, workload, func() error { return w.runtime.Remove(ctx, id) }) })
+	if err != nil {
 		return fmt.Errorf("removing container %s: %w", id, err)
 	}
 	w.forget(id)

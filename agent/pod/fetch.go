@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/distribution/reference"
+	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/specs"
@@ -40,7 +41,8 @@ func (m *Manager) Fetch(ctx context.Context, pod *corev1.Pod, tell func(failure 
 
 func (m *Manager) fetchAll(ctx context.Context, pod *corev1.Pod) error {
 	for c := range specs.AllContainers(&pod.Spec) {
-		if err := m.fetch(ctx, pod, c); err != nil {
+		err := contain(m.log, zap.String("image", c.Image), func() error { return m.fetch(ctx, pod, c) })
+		if err != nil {
 			return fmt.Errorf("Failed to pull image %q: %w", c.Image, err) //nolint:staticcheck // as in a pod's event
 		}
 	}

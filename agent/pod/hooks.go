@@ -42,12 +42,12 @@ func (w *worker) startHook(ctx context.Context, s *slot, name string, handler *c
 	h, pod, container := &hook{done: make(chan struct{})}, w.pod, s.spec.Name
 	ctx, h.cancel = context.WithCancel(ctx)
 	action := w.action(s, handler)
-	w.helpers.Go(func() {
-		defer w.poke()
-		defer close(h.done)
-		if h.err = action(ctx); h.err != nil && ctx.Err() == nil {
+	w.goHelper(ctx, "running the "+name+" hook of container "+container, func() {
+		h.err = action(ctx)
+		if h.err != nil && ctx.Err() == nil {
 			w.node.Event(pod, corev1.EventTypeWarning, "Failed"+name+"Hook", fmt.Sprintf("%sHook failed in container %s: %v", name, container, h.err))
 		}
+		close(h.done)
 	})
 	return h
 }
@@ -85,6 +85,13 @@ func (w *worker) postStart(ctx context.Context, s *slot) {
 		s.wait("PostStartHookError", err.Error())
 	default:
 		r.hooked = true
-		w.amendNote(ctx, r, func(note *Note) { note.Hooked = true })
+	}
+}
+
+// noteHooked saves that a run's postStart hook has succeeded, unless that has been done.
+func (w *worker) noteHooked(ctx context.Context, s *slot) {
+	c, seen := w.containers[s.run.id]
+	if seen && s.hooks().PostStart != nil && s.run.hooked && !c.Note.Hooked {
+		w.amendNote(ctx, s.run, func(note *Note) { note.Hooked = true })
 	}
 }

@@ -65,11 +65,12 @@ type Manager struct {
 	host      inputs.Host
 	log       *zap.Logger
 
-	halting            atomic.Bool // the host is going down
-	away               atomic.Bool // the runtime has stopped answering
-	pulls              pulls
-	starting, stopping limiter
-	running            sync.WaitGroup
+	halting atomic.Bool // the host is going down
+	away    atomic.Bool // the runtime has stopped answering
+	pulls   pulls
+	running sync.WaitGroup
+	// Signals have a limiter of their own, so that no grace period is spent waiting for removals.
+	starting, signalling, removing limiter
 	// surveyed is closed once the runtime's containers have been listed. Until
 	// then no worker knows what it has, so none starts or stops anything.
 	surveyed chan struct{}
@@ -88,8 +89,8 @@ func NewManager(node Node, traffic Traffic, parts Parts) *Manager {
 	return &Manager{
 		node: node, traffic: traffic, runtime: parts.Runtime, sandboxes: parts.Sandboxes, volumes: parts.Volumes,
 		logs: parts.Logs, host: parts.Host, log: parts.Log,
-		pulls:    pulls{runtime: parts.Runtime, running: map[string]*pull{}},
-		starting: make(limiter, width), stopping: make(limiter, width),
+		pulls:    pulls{runtime: parts.Runtime, log: parts.Log, running: map[string]*pull{}},
+		starting: limiter{width: width}, signalling: limiter{width: width}, removing: limiter{width: width},
 		surveyed: make(chan struct{}), workers: map[types.UID]*worker{},
 	}
 }
@@ -102,28 +103,39 @@ func (m *Manager) Surveyed() <-chan struct{} { return m.surveyed }
 //
 // By the time it returns, Traffic has been told of a pod that was running before.
 func (m *Manager) Sync(ctx context.Context, pod specs.Object) {
+	w, isNew := m.workerFor(pod)
+	if !isNew {
+		w.poke()
+		return
+	}
+	// The host and the router can be slow, so no lock is held here.
+	w.try(stepLoad, func() {
+		if w.reload() {
+			w.offer(specs.IsReady(w.pod))
+		}
+	})
+	m.running.Go(func() {
+		w.run(ctx)
+		if ctx.Err() == nil {
+			w.try(stepLeave, func() { m.traffic.Remove(w.uid) })
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.workers, w.uid)
+	})
+}
+
+func (m *Manager) workerFor(pod specs.Object) (w *worker, isNew bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	uid := pod.GetUID()
 	if w, ok := m.workers[uid]; ok {
-		w.poke()
-		return
+		return w, false
 	}
-	w := newWorker(m, specs.KeyOf(pod), uid)
-	if !w.reload() {
-		return
-	}
-	w.offer(specs.IsReady(w.pod))
+	w = newWorker(m, specs.KeyOf(pod), uid)
 	w.look(m.found[uid]...)
 	m.workers[uid] = w
-	m.running.Go(func() {
-		if w.run(ctx); ctx.Err() == nil {
-			m.traffic.Remove(uid)
-		}
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		delete(m.workers, uid)
-	})
+	return w, true
 }
 
 // Poke tells a pod's worker that something which it may be waiting for has changed, so that it tries again at once.
@@ -140,6 +152,16 @@ func (m *Manager) pokeAll() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, w := range m.workers {
+		w.poke()
+	}
+}
+
+// resyncAll has each worker check what it otherwise hears of only once.
+func (m *Manager) resyncAll() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, w := range m.workers {
+		w.resyncDue.Store(true)
 		w.poke()
 	}
 }
@@ -175,21 +197,4 @@ func (m *Manager) containerChanged(id string) {
 	if w, ok := m.workers[podOfID(id)]; ok {
 		w.look(id)
 	}
-}
-
-// limiter bounds how many workers do something costly at once.
-type limiter chan struct{}
-
-// do runs work in its turn. Work that hangs gives up its place, so that it holds up no other pod.
-func (l limiter) do(ctx context.Context, work func() error) error {
-	const patience = 3 * time.Second
-	select {
-	case l <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	leave := sync.OnceFunc(func() { <-l })
-	defer leave()
-	defer time.AfterFunc(patience, leave).Stop()
-	return work()
 }

@@ -44,24 +44,47 @@ func (w *worker) prepareVolumes() (map[string]string, error) {
 	return folders, nil
 }
 
-// refreshVolumes has the volumes of a running pod follow the objects that they show. One that cannot stays as it was.
+// volumeRefresh is how far a pod's projected volumes have followed their inputs.
+type volumeRefresh struct {
+	version  string   // of the inputs at the last try
+	failures []string // of that try
+	retry    backoff
+}
+
+// refreshVolumes has the volumes of a running pod follow the objects that they show.
+// One that cannot stays as it was, and is tried again. Only a new failure is warned of.
 func (w *worker) refreshVolumes() {
 	if len(w.pod.Spec.Volumes) == 0 || w.sandbox == nil || w.ended() {
 		return
 	}
-	from := w.source()
+	from, last := w.source(), &w.refresh
 	version := from.Version()
-	if version == w.projected {
+	if version != last.version {
+		last.retry.reset()
+	} else if len(last.failures) == 0 {
 		return
 	}
-	w.projected = version
+	if !last.retry.due() {
+		w.wakeAt(last.retry.until)
+		return
+	}
+	var failures []string
 	for _, v := range usedVolumes(&w.pod.Spec) {
 		if specs.Projected(v) == nil {
 			continue
 		}
 		if err := w.volumes.Refresh(from, v); err != nil {
-			w.warn("FailedMount", mountFailure(v, err).Error())
+			failures = append(failures, mountFailure(v, err).Error())
 		}
+	}
+	for _, failure := range failures {
+		if !slices.Contains(last.failures, failure) {
+			w.warn("FailedMount", failure)
+		}
+	}
+	last.version, last.failures = version, failures
+	if len(failures) > 0 {
+		w.wakeAt(last.retry.fail())
 	}
 }
 

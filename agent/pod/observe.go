@@ -17,7 +17,9 @@ func (w *worker) observe(ctx context.Context) bool {
 		return true
 	}
 	for _, id := range sets.List(w.ids) {
-		c, err := w.runtime.Inspect(ctx, id)
+		var c Container
+		var err error
+		w.await(ctx, func() { c, err = w.runtime.Inspect(ctx, id) })
 		switch {
 		case errors.Is(err, ErrNotFound), err == nil && c.Note == nil:
 			w.forget(id)
@@ -57,16 +59,12 @@ func (w *worker) observeSlot(ctx context.Context, s *slot) {
 		}
 		return
 	}
-	if c.State == Unknown && !r.unknown {
-		w.warn("ContainerUnknown", "The shim of container "+s.spec.Name+" does not say whether it runs")
-	}
-	r.unknown = c.State == Unknown
+	r.unknown, r.kernel = c.State == Unknown || c.State == Created, c.KernelState
+	w.checkShim(ctx, s, c)
 	switch c.State {
-	case Running:
-	case Unknown:
-		w.doubt()
+	case Running, Unknown:
 	case Created:
-		w.startProcess(ctx, s)
+		w.try(stepRun, func() { w.startProcess(ctx, s) })
 	case Exited:
 		reason := "Error"
 		if c.OOMKilled {

@@ -32,7 +32,7 @@ func (w *worker) syncProbes(ctx context.Context, s *slot) {
 	}
 	staying, started := r.stop == nil && w.pod.DeletionTimestamp == nil, s.started()
 	w.syncProbe(ctx, s, startup, s.spec.StartupProbe, !started && staying)
-	w.syncProbe(ctx, s, liveness, s.spec.LivenessProbe, started && staying && !r.unknown)
+	w.syncProbe(ctx, s, liveness, s.spec.LivenessProbe, started && staying && r.seemsToRun())
 	w.syncProbe(ctx, s, readiness, s.spec.ReadinessProbe, started)
 }
 
@@ -51,20 +51,21 @@ func (w *worker) syncProbe(ctx context.Context, s *slot, kind *probeKind, spec *
 	}
 	ctx, r.probes[kind] = context.WithCancel(ctx)
 	pod, name := w.pod, s.spec.Name
-	prober := probe.Prober{Spec: spec, Check: w.check(s, spec), Age: time.Since(r.since), Failed: func(err error) {
+	prober := probe.Prober{Spec: spec, Check: w.check(s, spec), Failed: func(err error) {
 		w.node.Event(pod, corev1.EventTypeWarning, "Unhealthy", kind.name+" probe failed: "+err.Error())
 	}}
 	giveUp := func() {
 		message := fmt.Sprintf("Container %s failed %s probe, will be restarted", name, strings.ToLower(kind.name))
 		r.fault.CompareAndSwap(nil, &fault{message, spec.TerminationGracePeriodSeconds})
 	}
-	if kind == readiness {
-		prober.Ready, prober.Changed = r.ready.Load(), func(ready bool) {
-			r.ready.Store(ready)
-			w.poke()
-		}
+	prober.Changed = func(ready bool) {
+		r.ready.Store(ready)
+		nudge(w.probed)
+		w.poke()
 	}
-	w.helpers.Go(func() {
+	since := r.since
+	w.goHelper(ctx, "probing container "+name, func() {
+		prober.Ready, prober.Age = r.ready.Load(), time.Since(since)
 		switch {
 		case kind == readiness:
 			prober.Run(ctx)
@@ -73,7 +74,7 @@ func (w *worker) syncProbe(ctx context.Context, s *slot, kind *probeKind, spec *
 		case kind == liveness && prober.AwaitFailure(ctx), kind == startup && ctx.Err() == nil:
 			giveUp()
 		}
-		w.poke()
+		nudge(w.probed)
 	})
 }
 

@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"sync"
 
+	"go.uber.org/zap"
+
 	"berth/agent/registry"
 )
 
 // pulls lets one pull serve every pod that needs an image at the time.
 type pulls struct {
 	runtime Runtime
+	log     *zap.Logger
 	active  sync.WaitGroup
 
 	mu      sync.Mutex
@@ -28,7 +31,11 @@ type pull struct {
 // credentials. A pull ends when nobody waits for it any more.
 func (ps *pulls) do(ctx context.Context, name string, keyring registry.Keyring) error {
 	key := fmt.Sprintf("%s %q", name, keyring)
-	p := ps.join(ctx, key, func(ctx context.Context) error { return ps.runtime.Pull(ctx, name, keyring, func(int64, int64) {}) })
+	p := ps.join(ctx, key, func(ctx context.Context) error {
+		return contain(ps.log, zap.String("image", name), func() error {
+			return ps.runtime.Pull(ctx, name, keyring, func(int64, int64) {})
+		})
+	})
 	defer ps.leave(key, p)
 	select {
 	case <-p.done:

@@ -41,14 +41,23 @@ type Runtime interface {
 	// Annotate replaces a container's note and edits its labels, in one update.
 	Annotate(ctx context.Context, id string, note Note, edit LabelEdit) error
 	// Signal succeeds on a container that has exited. SIGKILL also ends what is left of one that the runtime has lost.
+	// If the shim does not answer, the signal goes straight to a process that the kernel shows.
 	Signal(ctx context.Context, id, signal string) error
-	// Remove kills and removes all there is of a container. It succeeds on one that is gone.
+	// Remove kills and removes all there is of a container, even a hung shim. It succeeds on one that is gone.
 	Remove(ctx context.Context, id string) error
 	// Exec runs a further process in a container. One that outlasts ctx is killed, and the error is ctx's.
+	// A slow runtime is not held against the process: the time to start it is added to ctx's
+	// deadline, and the error is ErrAway unless it is known to have outlasted that.
 	Exec(ctx context.Context, id string, process Process) (exitCode int, err error)
 
 	Image(ctx context.Context, name string) (Image, error)
 	Pull(ctx context.Context, name string, keyring registry.Keyring, progress func(done, total int64)) error
+}
+
+// ShimKiller is a Runtime that can get rid of a hung shim.
+type ShimKiller interface {
+	// KillShim kills a container's processes and its shim. The container becomes Absent, and its exit code is lost.
+	KillShim(ctx context.Context, id string) error
 }
 
 // State is what a runtime knows of a container's process.
@@ -74,6 +83,8 @@ type Container struct {
 	ExitedAt time.Time
 	// OOMKilled says that the kernel ended it for want of memory.
 	OOMKilled bool
+	// KernelState is what the kernel shows of its process while State is Unknown. Absent means that it cannot tell.
+	KernelState State
 }
 
 // Note is what berth keeps on each container: enough to rebuild its pod's

@@ -46,9 +46,11 @@ type run struct {
 	since          time.Time // its start, on the monotonic clock
 	noted          bool      // what its container's note says has been taken in
 
-	exit    *corev1.ContainerStateTerminated // nil until it is known to have ended
-	unknown bool
-	judged  bool // its exit has been counted towards the back-off
+	exit      *corev1.ContainerStateTerminated // nil until it is known to have ended
+	unknown   bool
+	kernel    State     // see Container.KernelState
+	hungSince time.Time // zero while its shim answers
+	judged    bool      // its exit has been counted towards the back-off
 
 	postStart *hook
 	hooked    bool
@@ -56,8 +58,9 @@ type run struct {
 	startedUp, ready atomic.Bool
 	fault            atomic.Pointer[fault]
 
-	probes map[*probeKind]context.CancelFunc
-	stop   *stop // nil until it is to be stopped
+	probes       map[*probeKind]context.CancelFunc
+	stop         *stop    // nil until it is to be stopped
+	killFailures []string // the last two that were warned of, since a signal's and a shim's can alternate
 }
 
 // fault is a reason to stop a run and to count it as failed, however it exits.
@@ -67,6 +70,9 @@ type fault struct {
 }
 
 func (r *run) mayBeAlive() bool { return r != nil && r.exit == nil }
+
+// seemsToRun reports whether its shim, or failing that the kernel, last showed its process running.
+func (r *run) seemsToRun() bool { return !r.unknown || r.kernel == Running }
 
 func (r *run) succeeded() bool {
 	return r != nil && r.exit != nil && r.exit.ExitCode == 0 && r.fault.Load() == nil
@@ -154,7 +160,8 @@ func (s *slot) ready() bool {
 	if s.role == preparer {
 		return s.run.succeeded()
 	}
-	return s.started() && !s.run.unknown && s.run.fault.Load() == nil && (s.spec.ReadinessProbe == nil || s.run.ready.Load())
+	r := s.run
+	return s.started() && r.seemsToRun() && r.fault.Load() == nil && (s.spec.ReadinessProbe == nil || r.ready.Load())
 }
 
 // isSet is false for an empty probe too, which a pod that an earlier release stored may have.

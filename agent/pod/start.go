@@ -39,7 +39,7 @@ func (w *worker) start(ctx context.Context, s *slot) {
 		if !w.imageReady(ctx, s) {
 			return
 		}
-		err = w.starting.do(ctx, func() error { return w.launch(ctx, s, folders) })
+		err = w.launchInTurn(ctx, s, folders)
 	}
 	if refusal, ok := errors.AsType[*setupError](err); ok && ctx.Err() == nil {
 		w.hold(s, refusal.waiting, refusal.event, refusal.Error())
@@ -98,6 +98,33 @@ func (w *worker) ensureSandbox(ctx context.Context) error {
 	return nil
 }
 
+// launchInTurn waits for the limit on parallel starts, unless the pod is to stop meanwhile.
+func (w *worker) launchInTurn(ctx context.Context, s *slot, folders map[string]string) error {
+	turn := w.starting.enqueue(w.workload())
+	defer w.starting.release(turn)
+	if !w.awaitTurn(ctx, turn) {
+		return nil
+	}
+	return w.launch(ctx, s, folders)
+}
+
+func (w *worker) awaitTurn(ctx context.Context, turn *ticket) bool {
+	for {
+		select {
+		case <-turn.admitted:
+			return true
+		case <-ctx.Done():
+			return false
+		case <-w.wake:
+			w.wakeAt(time.Now()) // the round that it asks for follows this one
+			record, exists := w.node.Get(w.key)
+			if !exists || record.Object.GetDeletionTimestamp() != nil || w.halting.Load() {
+				return false
+			}
+		}
+	}
+}
+
 // launch makes a new container for a slot and starts it.
 func (w *worker) launch(ctx context.Context, s *slot, folders map[string]string) error {
 	if err := w.ensureSandbox(ctx); err != nil {
@@ -153,8 +180,10 @@ func (w *worker) startProcess(ctx context.Context, s *slot) {
 
 // tryProcess fails only if the process cannot be run.
 func (w *worker) tryProcess(ctx context.Context, s *slot) error {
+	s.run.unknown = true
 	switch err := w.runtime.Start(ctx, s.run.id); {
 	case err == nil:
+		s.run.unknown = false
 		w.tell("Started", "Started container "+s.spec.Name)
 		if s.hooking() {
 			w.poke()
@@ -162,7 +191,6 @@ func (w *worker) tryProcess(ctx context.Context, s *slot) error {
 	case errors.Is(err, ErrCannotRun):
 		return err
 	default:
-		s.run.unknown = true
 		w.doubt()
 	}
 	return nil

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"berth/specs"
@@ -25,6 +27,7 @@ type stop struct {
 	preStop   *hook
 	waited    bool
 	signalled time.Time
+	overdue   bool // SIGKILL is due
 	killed    bool
 }
 
@@ -55,6 +58,7 @@ func (w *worker) stop(ctx context.Context, s *slot, grace time.Duration, outOfTu
 			return
 		}
 		r.stop.signalled = time.Now()
+		r.stop.waited = r.stop.waited || time.Since(r.stop.began) > slowStop
 	}
 	if extended := r.stop.signalled.Add(lastChance); r.stop.waited && grace > 0 && extended.After(deadline) {
 		deadline = extended
@@ -62,6 +66,7 @@ func (w *worker) stop(ctx context.Context, s *slot, grace time.Duration, outOfTu
 	if time.Now().Before(deadline) {
 		w.wakeAt(deadline)
 	} else if !r.stop.killed {
+		r.stop.overdue = true
 		r.stop.killed = w.signal(ctx, s, killSignal)
 	}
 }
@@ -86,14 +91,24 @@ func (w *worker) beginStop(ctx context.Context, s *slot, grace time.Duration) bo
 }
 
 func (w *worker) signal(ctx context.Context, s *slot, signal string) bool {
-	err := w.stopping.do(ctx, func() error { return w.runtime.Signal(ctx, s.run.id, signal) })
+	began := time.Now()
+	err := w.signalling.do(ctx, w.workload(), func() error { return w.runtime.Signal(ctx, s.run.id, signal) })
 	if err != nil {
-		if !errors.Is(err, ErrAway) && ctx.Err() == nil {
-			w.warn("FailedKillPod", "Cannot signal container "+s.spec.Name+": "+err.Error())
-		}
+		w.failToKill(ctx, s.run, fmt.Errorf("container %s: %w", s.spec.Name, err))
+	}
+	if err != nil || time.Since(began) > slowStop { // no event comes from a shim that hangs
 		w.doubt()
 	}
 	return err == nil
+}
+
+// failToKill warns once of each failure, however often it is repeated.
+func (w *worker) failToKill(ctx context.Context, r *run, err error) {
+	if errors.Is(err, ErrAway) || ctx.Err() != nil || slices.Contains(r.killFailures, err.Error()) {
+		return
+	}
+	r.killFailures = append(r.killFailures[max(len(r.killFailures)-1, 0):], err.Error())
+	w.warn("FailedKillPod", "Cannot signal "+err.Error())
 }
 
 // noteStop saves how far a slow stop has come. Without a note, the next

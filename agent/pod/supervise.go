@@ -19,6 +19,7 @@ func (w *worker) supervise(ctx context.Context, s *slot) {
 	if s.hooking() && !r.unknown && r.stop == nil {
 		w.postStart(ctx, s)
 	}
+	w.noteHooked(ctx, s)
 	// A stop that has begun is seen through. The new image is on disk before the old container is touched.
 	switch f := r.fault.Load(); {
 	case f != nil:

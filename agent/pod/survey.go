@@ -37,6 +37,7 @@ func (m *Manager) Follow(ctx context.Context) {
 			return
 		case <-connected:
 		case <-timer.C:
+			m.resyncAll()
 		}
 		timer.Reset(surveyPeriod)
 		if err := m.survey(ctx); err != nil && ctx.Err() == nil {
@@ -111,7 +112,11 @@ func (m *Manager) survey(ctx context.Context) error {
 	for _, c := range containers {
 		uid := podOfID(c.ID)
 		if generation, recorded := generations[uid]; c.Note != nil && (!recorded || c.Note.Pod.Generation > generation) {
-			recovered, err := m.takeIn(ctx, c.ID)
+			recovered := false
+			err := contain(m.log, zap.String("container", c.ID), func() (err error) {
+				recovered, err = m.takeIn(ctx, c.ID)
+				return err
+			})
 			if errors.Is(err, ErrAway) {
 				return err
 			}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -24,10 +26,13 @@ type worker struct {
 	key  specs.Key
 	uid  types.UID
 	wake chan struct{}
+	// probed comes with a wake when a probe has a new verdict; see await.
+	probed chan struct{}
 	// helpers are its probes, hooks and pulls.
-	helpers sync.WaitGroup
-	news    atomic.Bool // see Manager.Poke
-	halted  atomic.Bool // see Manager.Halt
+	helpers   sync.WaitGroup
+	news      atomic.Bool // see Manager.Poke
+	halted    atomic.Bool // see Manager.Halt
+	resyncDue atomic.Bool // see Manager.resyncAll
 
 	hintsMu sync.Mutex
 	hints   []string // container IDs to look at
@@ -43,17 +48,19 @@ type worker struct {
 	toldAway   bool
 	sandbox    *Sandbox
 	obstacle   string // why the pod cannot be given what it needs of the host
-	projected  string // the version of the inputs that its volumes show
+	refresh    volumeRefresh
 	last       Report
 	next       time.Time // when to wake by itself; zero for never
 	cleanup    backoff
 	cleanedUp  bool
+	panics     map[step]backoff
 }
 
 func newWorker(m *Manager, key specs.Key, uid types.UID) *worker {
 	return &worker{
-		Manager: m, key: key, uid: uid, wake: make(chan struct{}, 1),
+		Manager: m, key: key, uid: uid, wake: make(chan struct{}, 1), probed: make(chan struct{}, 1),
 		ids: sets.New[string](), containers: map[string]Container{}, cleanup: quickBackoff,
+		refresh: volumeRefresh{retry: quickBackoff}, panics: map[step]backoff{},
 	}
 }
 
@@ -99,11 +106,15 @@ func (w *worker) run(ctx context.Context) {
 		case <-w.wake:
 		case <-w.alarm():
 		}
-		if !w.reload() {
+		w.next = time.Time{}
+		exists := true
+		loaded := w.try(stepLoad, func() { exists = w.reload() })
+		if !exists {
 			return
 		}
-		w.next = time.Time{}
-		w.round(ctx)
+		if loaded {
+			w.try(stepRound, func() { w.round(ctx) })
+		}
 	}
 }
 
@@ -120,9 +131,8 @@ func (w *worker) reload() bool {
 	if !ok || record.Object.GetUID() != w.uid {
 		return false
 	}
-	first := w.pod == nil
 	w.pod = record.Object.(*corev1.Pod)
-	if first {
+	if w.slots == nil {
 		w.resume(record)
 	}
 	for i, spec := range slices.Collect(specs.AllContainers(&w.pod.Spec)) {
@@ -140,37 +150,38 @@ func (w *worker) resume(record specs.Record) {
 		w.recovered = w.recovered || sandbox.Serving && !specs.IsReady(w.pod)
 	}
 	statuses := specs.AllStatuses(w.pod)
+	var slots []*slot
 	for spec := range specs.AllContainers(&w.pod.Spec) {
 		s := resumeSlot(spec.Name, statuses)
-		if len(w.slots) < len(w.pod.Spec.InitContainers) {
+		if len(slots) < len(w.pod.Spec.InitContainers) {
 			if s.role = preparer; specs.IsSidecar(spec) {
 				s.role = sidecar
 			}
 		}
 		if s.run != nil {
 			w.ids.Insert(s.run.id)
-			s.run.unknown = s.run.mayBeAlive() && w.sandbox == nil // the host has probably rebooted
+			rebooted := w.sandbox == nil // probably
+			wasUnknown := w.pod.Status.Phase == corev1.PodUnknown && !s.run.ready.Load()
+			s.run.unknown = s.run.mayBeAlive() && (rebooted || wasUnknown)
 		}
-		w.slots = append(w.slots, s)
+		slots = append(slots, s)
 	}
+	w.slots = slots
 }
 
 func (w *worker) round(ctx context.Context) {
-	if w.news.Swap(false) {
-		for _, s := range w.slots {
-			s.setup.reset()
-		}
-		w.readdress()
-	}
 	// Without the runtime it still probes and reports, from what it last knew.
-	inTouch := w.isSurveyed()
+	surveyed, inTouch := w.isSurveyed(), false
 	w.takeHints()
-	inTouch = inTouch && w.observe(ctx) && w.syncLabels(ctx)
+	w.try(stepObserve, func() {
+		w.takeNews()
+		inTouch = surveyed && w.observe(ctx) && w.syncLabels(ctx)
+	})
 	if ctx.Err() != nil {
 		return
 	}
-	w.report(ctx, inTouch) // before anything slow, so that an exit takes the pod out of service at once
-	w.refreshVolumes()
+	w.tryReport(ctx, inTouch) // before anything slow, so that an exit takes the pod out of service at once
+	w.try(stepRefresh, w.refreshVolumes)
 	w.mentionAbsence()
 	if !inTouch {
 		return
@@ -179,17 +190,45 @@ func (w *worker) round(ctx context.Context) {
 	switch {
 	case specs.IsTerminal(w.pod):
 	case w.pod.DeletionTimestamp != nil:
-		w.stopAll(ctx, seconds(*w.pod.DeletionGracePeriodSeconds))
+		w.try(stepStop, func() { w.stopAll(ctx, seconds(*w.pod.DeletionGracePeriodSeconds)) })
 	case w.finished() || halting:
-		w.stopAll(ctx, w.gracePeriod())
+		w.try(stepStop, func() { w.stopAll(ctx, w.gracePeriod()) })
 	default:
-		w.advanceAll(ctx)
+		w.try(stepRun, func() { w.advanceAll(ctx) })
 	}
 	if ctx.Err() == nil {
-		w.report(ctx, !w.stale)
+		w.tryReport(ctx, !w.stale)
 		w.halted.Store(halting && w.ended())
-		w.cleanUp(ctx)
+		w.try(stepCleanUp, func() { w.cleanUp(ctx) })
 	}
+}
+
+func (w *worker) tryReport(ctx context.Context, certain bool) {
+	w.try(stepReport, func() { w.report(ctx, certain) })
+}
+
+// takeNews acts on Manager.Poke and Manager.resyncAll.
+func (w *worker) takeNews() {
+	news, resync := w.news.Swap(false), w.resyncDue.Swap(false)
+	if news {
+		for _, s := range w.slots {
+			s.setup.reset()
+		}
+	}
+	if news || resync {
+		w.readdress()
+	}
+	if resync && !specs.IsTerminal(w.pod) && !equality.Semantic.DeepEqual(w.pod.Status, w.last.Status) {
+		w.node.Report(w.last)
+	}
+}
+
+// workload is what the pod shares with its replicas, or its own UID if it has none.
+func (w *worker) workload() types.UID {
+	if owner := metav1.GetControllerOf(w.pod); owner != nil {
+		return owner.UID
+	}
+	return w.uid
 }
 
 // mentionAbsence says once why a pod that should start or stop does neither.
