@@ -13,12 +13,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/agenttest"
-	"berth/agent/containerd"
 	"berth/agent/pod"
 )
 
 type runtime interface {
 	pod.Runtime
+	pod.ShimKiller
 	Import(context.Context, io.Reader) ([]pod.Image, error)
 }
 
@@ -27,11 +27,7 @@ func TestTheFakeRuntimeBehavesAsTheRealOne(t *testing.T) {
 	onBareHost(t, func(h *host) {
 		contract(h, agenttest.NewRuntime(), strings.NewReader("localhost/demo:v1"))
 
-		h.startContainerd()
-		actual, err := containerd.New(containerd.Options{
-			Address: h.address, Snapshotter: "overlayfs", CgroupParent: os.Getenv("BERTH_CGROUP_PARENT"), ScratchDir: "/run/pipes",
-		})
-		h.must(err)
+		actual := h.startRuntime()
 		archive, err := os.Open(filepath.Join(built, "images.tar"))
 		h.must(err)
 		contract(h, actual, archive)
@@ -95,4 +91,12 @@ func contract(h *host, r runtime, archive io.Reader) {
 	_, err = r.Inspect(ctx, "c")
 	wantError(err, pod.ErrNotFound)
 	eventually(h, "an event for each creation, update, exit and removal", func() bool { return events.Load() >= 5 }, true)
+
+	h.must(errors.Join(r.Create(ctx, config), r.Signal(ctx, "c", "SIGKILL")))
+	eventually(h, "state, killed before its start", func() pod.State { return inspect().State }, pod.Exited)
+	h.must(r.Remove(ctx, "c"))
+
+	h.must(errors.Join(r.Create(ctx, config), r.Start(ctx, "c"), r.KillShim(ctx, "c")))
+	equal(h, "state without its shim", inspect().State, pod.Absent)
+	h.must(r.Remove(ctx, "c"))
 }

@@ -66,14 +66,10 @@ func (r *Runtime) Inspect(ctx context.Context, id string) (pod.Container, error)
 		return pod.Container{}, err
 	}
 	c := describe(record)
-	if r.readState(ctx, &c) {
-		return c, nil
-	}
-	finishCutStart(id) // an earlier agent's may be what holds the shim up
-	// It is Unknown only if the shim fails twice, with containerd itself answering after.
-	if !r.readState(ctx, &c) {
+	answered, err := r.askShim(ctx, &c)
+	if !answered {
 		c.State = pod.Unknown
-		_, err = r.record(ctx, id)
+		c.KernelState, _ = r.kernelState(record)
 	}
 	return c, err
 }

@@ -32,6 +32,7 @@ func clearScratch(folder string) error {
 
 // Exec implements pod.Runtime. A Read of the input may still be pending when it returns.
 func (r *Runtime) Exec(ctx context.Context, id string, wanted pod.Process) (exitCode int, err error) {
+	began := time.Now()
 	// Setting up and tearing down are not cut short, which could strand a process in the shim.
 	around, cancel := context.WithTimeout(context.WithoutCancel(ctx), quickCall)
 	defer cancel()
@@ -49,19 +50,59 @@ func (r *Runtime) Exec(ctx context.Context, id string, wanted pod.Process) (exit
 		_ = process.IO().Close()
 	}()
 
-	exited, err := process.Wait(ctx)
+	waiting, stopWaiting := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopWaiting()
+	exited, err := process.Wait(waiting)
 	if err == nil {
 		err = process.Start(around)
 	}
 	if err != nil {
 		return 0, translate(err)
 	}
-	code, _, err := streams.attend(ctx, process, exited).Result()
-	if ctx.Err() != nil {
-		return 0, ctx.Err()
+	running, stop := extend(ctx, time.Since(began))
+	defer stop()
+	status, ended := streams.attend(running, process, exited)
+	if !ended {
+		return 0, whyCutShort(running, process)
 	}
-	streams.drain(ctx, process.IO())
+	code, _, err := status.Result()
+	streams.drain(running, process.IO())
 	return int(code), translate(err)
+}
+
+// extend returns a context that is cancelled with ctx, but whose deadline is later.
+func extend(ctx context.Context, by time.Duration) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return context.WithCancel(ctx)
+	}
+	extended, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline.Add(by))
+	stop := context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.Canceled) {
+			cancel()
+		}
+	})
+	return extended, func() {
+		stop()
+		cancel()
+	}
+}
+
+// whyCutShort blames a command for its time-out only if it still runs. Word of its end may be stuck in the shim.
+func whyCutShort(ended context.Context, process client.Process) error {
+	if !errors.Is(ended.Err(), context.DeadlineExceeded) {
+		return ended.Err()
+	}
+	if stat, err := statOf(int(process.Pid())); err == nil && stat.State == "Z" {
+		return pod.ErrAway
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), quickCall)
+	defer cancel()
+	status, err := process.Status(ctx)
+	if err != nil || status.Status != client.Running {
+		return pod.ErrAway
+	}
+	return ended.Err()
 }
 
 func (r *Runtime) prepareExec(ctx context.Context, id string, s *streams) (client.Process, error) {
@@ -138,13 +179,17 @@ func (o output) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// attend passes on the end of the input and the terminal's size until the process exits.
-func (s *streams) attend(ctx context.Context, process client.Process, exited <-chan client.ExitStatus) client.ExitStatus {
+// attend passes on the end of the input and the terminal's size until the process exits or ctx ends.
+func (s *streams) attend(
+	ctx context.Context, process client.Process, exited <-chan client.ExitStatus,
+) (status client.ExitStatus, ended bool) {
 	// Their failure means that the process has gone.
 	for inputEnded, resize := s.inputEnded, s.Resize; ; {
 		select {
 		case status := <-exited:
-			return status
+			return status, true
+		case <-ctx.Done():
+			return status, false
 		case <-inputEnded:
 			_, inputEnded = process.CloseIO(ctx, client.WithStdinCloser), nil
 		case size, open := <-resize:

@@ -7,8 +7,6 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
-
-	"github.com/prometheus/procfs"
 )
 
 // finishCutStart frees a start that hangs because an earlier one was cut short.
@@ -40,7 +38,6 @@ func watchStart(ctx context.Context, id string) {
 
 // runsItsProgram reports whether a container's process has stopped being runc's.
 func runsItsProgram(id string) bool {
-	const forkedWithoutExec = 0x40 // the kernel's PF_FORKNOEXEC
 	var state struct {
 		Pid int `json:"init_process_pid"`
 	}
@@ -48,10 +45,6 @@ func runsItsProgram(id string) bool {
 	if json.Unmarshal(data, &state) != nil {
 		return false
 	}
-	process, err := procfs.NewProc(state.Pid)
-	if err != nil {
-		return false
-	}
-	stat, err := process.Stat()
+	stat, err := statOf(state.Pid)
 	return err == nil && stat.Flags&forkedWithoutExec == 0
 }

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -29,20 +28,19 @@ const (
 // It offers no way to find these again but the container's ID.
 func (r *Runtime) removeStrays(id string) error {
 	cgroup := r.cgroups.folder(id)
-	processes, err := filepath.Glob("/proc/[0-9]*")
-	for _, process := range processes {
-		command, _ := os.ReadFile(process + "/cmdline") // one that has just exited has none
-		groups, _ := os.ReadFile(process + "/cgroup")
-		stray := strings.Contains(string(groups), cgroup+"\n") || strings.Contains(string(groups), cgroup+"/") || isShimOf(id, string(command))
-		if pid, _ := strconv.Atoi(filepath.Base(process)); stray {
-			_ = syscall.Kill(pid, syscall.SIGKILL) // it fails only if the process has gone
-		}
-	}
 	hierarchies, _ := filepath.Glob(cgroupRoot + "/*")
+	hierarchies = append(hierarchies, cgroupRoot)
+	err := killShims(id)
 	deadline := time.Now().Add(time.Second) // for the killed to die
-	for _, hierarchy := range append(hierarchies, cgroupRoot) {
-		for errors.Is(syscall.Rmdir(hierarchy+cgroup), syscall.EBUSY) {
-			if time.Sleep(10 * time.Millisecond); time.Now().After(deadline) {
+	for _, hierarchy := range hierarchies {
+		for {
+			pids, _ := processesIn(hierarchy + cgroup) // if they cannot be listed, it stays busy
+			kill(pids)
+			if !errors.Is(syscall.Rmdir(hierarchy+cgroup), syscall.EBUSY) {
+				break
+			}
+			time.Sleep(10 * time.Millisecond)
+			if time.Now().After(deadline) {
 				return &fs.PathError{Op: "rmdir", Path: hierarchy + cgroup, Err: syscall.EBUSY}
 			}
 		}
@@ -50,13 +48,6 @@ func (r *Runtime) removeStrays(id string) error {
 	// A shim names its socket by what it serves, and one that is killed leaves it.
 	_ = os.Remove(filepath.Join(shimSockets, digest.FromString(filepath.Join(r.options.Address, namespace, id)).Encoded()))
 	return errors.Join(err, os.RemoveAll(filepath.Join(runcRoot, id)), removeBundle(id))
-}
-
-// isShimOf tells a container's shim by its command line. "delete" is containerd's own clean-up after a dead one.
-func isShimOf(id, command string) bool {
-	program, arguments, _ := strings.Cut(command, "\x00")
-	return filepath.Base(program) == "containerd-shim-runc-v2" && strings.HasPrefix(arguments, "-namespace\x00"+namespace+"\x00") &&
-		strings.Contains(arguments, "\x00-id\x00"+id+"\x00") && !strings.HasSuffix(arguments, "\x00delete\x00")
 }
 
 // removeBundle finds a task's folder by its mounted root, since containerd does not tell where it keeps its state.

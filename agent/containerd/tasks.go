@@ -66,6 +66,19 @@ func (r *Runtime) Start(ctx context.Context, id string) error {
 	return cannotRun(ctx, err)
 }
 
+// askShim is readState that blames the shim only if that fails twice, with containerd itself answering after.
+func (r *Runtime) askShim(ctx context.Context, c *pod.Container) (answered bool, err error) {
+	if r.readState(ctx, c) {
+		return true, nil
+	}
+	finishCutStart(c.ID) // an earlier agent's may be what holds the shim up
+	if r.readState(ctx, c) {
+		return true, nil
+	}
+	_, err = r.record(ctx, c.ID)
+	return false, err
+}
+
 // readState asks a container's shim for its state, and reports whether it got an answer.
 func (r *Runtime) readState(ctx context.Context, c *pod.Container) bool {
 	ctx, cancel := context.WithTimeout(ctx, quickCall)
@@ -95,10 +108,15 @@ func (r *Runtime) Signal(ctx context.Context, id, name string) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	call, cancel := context.WithTimeout(ctx, quickCall)
 	defer cancel()
-	_, err = r.client.TaskService().Kill(ctx, &tasks.KillRequest{ContainerID: id, Signal: uint32(number), All: number == syscall.SIGKILL})
-	if c := (pod.Container{ID: id}); err != nil && number == syscall.SIGKILL && r.readState(ctx, &c) && c.State == pod.Absent {
+	request := &tasks.KillRequest{ContainerID: id, Signal: uint32(number), All: number == syscall.SIGKILL}
+	_, err = r.client.TaskService().Kill(call, request)
+	if errors.Is(translate(err), context.DeadlineExceeded) {
+		return r.signalDirectly(ctx, id, number)
+	}
+	c := pod.Container{ID: id}
+	if err != nil && number == syscall.SIGKILL && r.readState(call, &c) && c.State == pod.Absent {
 		return r.removeStrays(id)
 	}
 	return ignoreNotFound(err)
@@ -106,8 +124,12 @@ func (r *Runtime) Signal(ctx context.Context, id, name string) error {
 
 func (r *Runtime) removeTask(ctx context.Context, id string) error {
 	c := pod.Container{ID: id}
-	if !r.readState(ctx, &c) {
-		return errors.New("neither containerd nor the shim says whether it runs")
+	answered, err := r.askShim(ctx, &c)
+	if err == nil && !answered { // nothing that it could tell is needed any more
+		err = r.KillShim(ctx, id)
+	}
+	if err != nil {
+		return ignoreNotFound(err)
 	}
 	if c.State == pod.Created || c.State == pod.Running {
 		if err := r.Signal(ctx, id, "SIGKILL"); err != nil {
@@ -117,7 +139,7 @@ func (r *Runtime) removeTask(ctx context.Context, id string) error {
 			return ignoreNotFound(err)
 		}
 	}
-	_, err := r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
+	_, err = r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
 	if err = translate(err); errors.Is(err, pod.ErrNotFound) {
 		return r.removeStrays(id)
 	}

@@ -1,0 +1,92 @@
+package containerd
+
+import (
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/containerd/v2/core/containers"
+
+	"berth/agent/pod"
+)
+
+// This file has what stands in for a shim that does not answer.
+
+var errNoAnswer = errors.New("neither containerd nor the shim says whether it runs")
+
+// kernelState returns what the kernel shows of a container, with its main process if there is one.
+// It is Absent under a shim other than runc's, which may keep the processes elsewhere.
+func (r *Runtime) kernelState(record containers.Container) (state pod.State, pid int) {
+	pids, err := r.cgroups.processes(record.ID)
+	if err != nil || record.Runtime.Name != runtimeName {
+		return pod.Absent, 0
+	}
+	switch main, found := mainProcess(pids); {
+	case !found:
+		return pod.Exited, 0
+	case main.Flags&forkedWithoutExec != 0:
+		return pod.Created, main.PID
+	default:
+		return pod.Running, main.PID
+	}
+}
+
+// signalDirectly does what the shim would have done, provided that containerd itself answers.
+func (r *Runtime) signalDirectly(ctx context.Context, id string, signal syscall.Signal) error {
+	record, err := r.record(ctx, id)
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	switch state, pid := r.kernelState(record); {
+	case state == pod.Absent:
+		return errNoAnswer
+	case state == pod.Exited:
+		return nil
+	case signal == syscall.SIGKILL:
+		pids, err := r.cgroups.processes(id)
+		kill(pids)
+		return err
+	default:
+		_ = syscall.Kill(pid, signal) // it fails only if the process has gone
+		return nil
+	}
+}
+
+func kill(pids []int) {
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // it fails only if the process has gone
+	}
+}
+
+// killShims kills a container's shim and its process group, in which runc may hang.
+func killShims(id string) error {
+	pids, err := shimsOf(id)
+	for _, pid := range pids {
+		kill([]int{-pid, pid})
+	}
+	return err
+}
+
+// KillShim implements pod.ShimKiller. It returns once containerd has cleaned up, as after any shim's death.
+func (r *Runtime) KillShim(ctx context.Context, id string) error {
+	pids, _ := r.cgroups.processes(id) // removeStrays makes sure of them before the container counts as ended
+	kill(pids)
+	if err := killShims(id); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*quickCall)
+	defer cancel()
+	for { // unlike Get, Delete tells a task that is gone from one whose clean-up is under way
+		_, err := r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
+		if ignoreNotFound(err) == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return errors.New("containerd has not let go of its task")
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
