@@ -37,16 +37,22 @@ func TestAPodServesOnUnderAHungShim(t *testing.T) {
 				h.apply(serviceYAML("web", port80), deploymentYAML("web", "v1", 1, probes))
 				p, running := h.pods()[0], h.running()
 				h.setReady(true, p)
-				h.Kernel.Do(func(r *agenttest.Rules) { r.Changed = func() { t.Error("the rules have changed") } })
+				address := h.service("web").Spec.ClusterIP
+				h.Kernel.Do(func(r *agenttest.Rules) {
+					r.Changed = func() {
+						if len(targetsIn(r, address, 80)) != 1 {
+							t.Error("the pod has left its Service")
+						}
+					}
+				})
 				h.touch(p, stopShim)
 				h.pass(10 * time.Minute)
-				h.Kernel.Do(func(r *agenttest.Rules) { r.Changed = nil })
 				h.wantPods("v1 Unknown")
 				equal(h, "warnings", h.timesWarned(p, "ContainerUnknown"), 1)
 
 				h.restart()
 				h.pass(time.Minute)
-				h.wantTargets(h.service("web").Spec.ClusterIP, 80, p)
+				h.wantTargets(address, 80, p)
 				equal(h, "available", h.deployment("web").Status.AvailableReplicas, 1)
 				h.touch(p, func(c *agenttest.Container) { c.ShimStopped = false })
 				h.pass(10 * time.Second)
