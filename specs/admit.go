@@ -3,6 +3,7 @@ package specs
 import (
 	"fmt"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -20,7 +21,7 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 	Default(next)
 	inherit(next, old)
 	errs, warnings = Validate(next)
-	errs = append(errs, CheckSize(next, old, maxPods)...)
+	errs = slices.Concat(FirstErrors(errs), CheckSize(next, old, maxPods), checkStoredSize(next, old))
 	if old == nil {
 		return errs, warnings
 	}
@@ -39,12 +40,15 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 	return errs, warnings
 }
 
-// CheckSize refuses a workload that asks for more pods than the node may run.
+// CheckSize refuses a workload that asks for more pods than the node may run or hold.
 // One that is over a lowered limit already may still be changed and shrunk.
 func CheckSize(next, old Object, maxPods int) field.ErrorList {
 	w, ok := WorkloadOf(next)
-	if !ok || int(*w.Replicas) <= maxPods {
+	if !ok {
 		return nil
+	}
+	if int(*w.Replicas) <= maxPods {
+		return checkPodsSize(w, old)
 	}
 	if old != nil {
 		if was, _ := WorkloadOf(old); *w.Replicas <= *was.Replicas {

@@ -25,35 +25,41 @@ var wholeNumber = regexp.MustCompile(`^(-?\d+)\.0+$`)
 // hugeExponent would keep the library of quantities computing for hours.
 var hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9]\d\d`)
 
-const (
-	maxQuantityLength = 64
-	// maxEntries bounds the entries of all lists and maps in an object. One of three
-	// bytes, "{},", becomes a kilobyte of structs and errors, so the limit on bytes is not enough.
-	maxEntries = 20_000
-)
+const maxQuantityLength = 64
+
+func isAbsurdQuantity(text []byte) bool {
+	return len(text) > maxQuantityLength || hugeExponent.Match(text)
+}
 
 // decoder reads one object.
 type decoder struct {
 	checks
-	entries int
+	room int // for entries of lists and maps
 }
 
 // fits counts a list's or a map's entries, unless they are too many.
 func (c *decoder) fits(path *field.Path, entries int) bool {
-	if c.entries+entries > maxEntries {
-		c.add(field.Forbidden(path, fmt.Sprintf("too large: the lists and maps of one object may have %d entries together", maxEntries)))
+	if entries > c.room {
+		c.add(field.Forbidden(path, errTooManyEntries.Error()))
 		return false
 	}
-	c.entries += entries
+	c.room -= entries
 	return true
 }
 
 // Decode reads an object of this kind from JSON. Unlike a JSON library it goes
 // on after a mistake, and reports each unknown field and each value of the wrong
 // type by its full path. The object holds everything that could be read.
-func (k *Kind) Decode(data []byte) (Object, field.ErrorList) {
+func (k *Kind) Decode(data []byte) (Object, field.ErrorList) { return k.decode(data, maxEntries) }
+
+// DecodeStored is Decode for an edit of a stored object, which has gained entries since it was accepted.
+func (k *Kind) DecodeStored(data []byte) (Object, field.ErrorList) {
+	return k.decode(data, maxStoredEntries)
+}
+
+func (k *Kind) decode(data []byte, entries int) (Object, field.ErrorList) {
 	obj := k.New()
-	var c decoder
+	c := decoder{room: entries}
 	c.decode(nil, bytes.TrimSpace(data), reflect.ValueOf(obj).Elem())
 	if got := obj.GetObjectKind().GroupVersionKind(); got.Kind != k.Kind || !k.serves(got.GroupVersion().String()) {
 		c.add(field.Invalid(field.NewPath("kind"), got.GroupVersion().String()+" "+got.Kind, "must be "+k.APIVersion()+" "+k.Kind))
@@ -70,7 +76,7 @@ func (c *decoder) decode(path *field.Path, raw json.RawMessage, into reflect.Val
 	case into.Kind() == reflect.Pointer:
 		into.Set(reflect.New(into.Type().Elem()))
 		c.decode(path, raw, into.Elem())
-	case into.Type() == reflect.TypeFor[resource.Quantity]() && (len(raw) > maxQuantityLength || hugeExponent.Match(raw)):
+	case into.Type() == reflect.TypeFor[resource.Quantity]() && isAbsurdQuantity(raw):
 		c.wrongType(path, raw, "must be a quantity such as 500m or 2Gi")
 	case isScalar(into.Type()):
 		if whole := wholeNumber.FindSubmatch(raw); whole != nil && into.Kind() != reflect.String {

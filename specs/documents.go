@@ -8,9 +8,6 @@ import (
 	"io"
 	"iter"
 	"regexp"
-	"slices"
-	"strings"
-	"unicode/utf8"
 
 	yamltree "go.yaml.in/yaml/v4"
 	"sigs.k8s.io/yaml"
@@ -23,75 +20,120 @@ type section struct {
 }
 
 // A separator takes along the directive before it. The end marker "..." separates too.
-var separator = regexp.MustCompile(`(?m)^\x{FEFF}?(?:(?:%YAML.*\n)?---|\.\.\.)(?:[ \t\r]|$)`)
+var separator = regexp.MustCompile(`^\x{FEFF}?(?:(?:%YAML.*\n)?---|\.\.\.)(?:[ \t\r]|(?m:$))`)
 
 // sections splits a file first, as kubectl does, so that a mistake in one
 // document hides none of those in the next.
 func sections(text []byte) iter.Seq[section] {
 	return func(yield func(section) bool) {
-		start, line := 0, 1
-		for _, match := range separator.FindAllIndex(text, -1) {
-			if !yield(section{text[start:match[0]], line}) {
+		start, line, next := 0, 1, 0
+		for row := range bytes.Lines(text) {
+			at := next
+			next += len(row)
+			if at < start || !maySeparate(row) {
+				continue
+			}
+			length := len(separator.Find(text[at:]))
+			if length == 0 {
+				continue
+			}
+			if !yield(section{text[start:at], line}) {
 				return
 			}
-			line += bytes.Count(text[start:match[1]], []byte("\n"))
-			start = match[1]
+			line += bytes.Count(text[start:at+length], []byte("\n"))
+			start = at + length
 		}
 		yield(section{text[start:], line})
 	}
 }
 
-// values returns a section's documents as JSON: none if it has only comments,
-// and several if it is a run of JSON objects. budget bounds their size with aliases expanded.
-func (s section) values(budget int) ([]json.RawMessage, *Problem) {
-	for i, line := range bytes.Split(s.text, []byte("\n")) {
-		if !utf8.Valid(line) || bytes.ContainsRune(line, 0) {
-			return nil, s.problem(i+1, "this is not UTF-8 text; save the file as UTF-8")
-		}
-	}
-	if values, ok := jsonValues(s.text); ok {
-		if slices.ContainsFunc(values, isOversized) {
-			return nil, s.problem(1, tooLarge)
-		}
-		// JSON is YAML but for a few escapes, and those rare files go without this check.
-		var tree yamltree.Node
-		_ = yamltree.Unmarshal(s.text, &tree)
-		return values, s.repetition(&tree)
-	}
+// maySeparate spares most lines the regular expression, which would take seconds for a large file.
+func maySeparate(row []byte) bool {
+	row = bytes.TrimPrefix(row, []byte("\uFEFF"))
+	return bytes.HasPrefix(row, []byte("---")) || bytes.HasPrefix(row, []byte("...")) || bytes.HasPrefix(row, []byte("%"))
+}
 
-	if isOversized(s.text) {
-		return nil, s.problem(1, tooLarge)
-	}
-	// The tree tells what the conversion would not: how far aliases expand, and which keys repeat.
-	var tree, extra yamltree.Node
-	decoder := yamltree.NewDecoder(bytes.NewReader(s.text))
-	if err := decoder.Decode(&tree); errors.Is(err, io.EOF) {
+// documents returns a section's documents as JSON: none if it has only comments,
+// and several if it is a run of JSON objects.
+func (s section) documents() ([]json.RawMessage, *Problem) {
+	if len(bytes.Trim(s.text, " \r\n")) == 0 {
 		return nil, nil
-	} else if err != nil {
-		return nil, s.syntaxError(err)
 	}
-	if err := decoder.Decode(&extra); err == nil {
-		return nil, s.problem(extra.Line, "a second document begins here; put --- on a line of its own, ended by LF or CRLF")
-	} else if !errors.Is(err, io.EOF) {
-		return nil, s.syntaxError(err)
-	}
-	if !isList(&tree) {
-		budget = min(budget, MaxObjectBytes)
-	}
-	if expandedSize(&tree, budget, map[*yamltree.Node]int{}) > budget {
-		return nil, s.problem(tree.Line, tooLarge)
-	}
-	if problem := s.repetition(&tree); problem != nil {
+	if problem := s.checkEncoding(); problem != nil {
 		return nil, problem
 	}
-	value, err := yaml.YAMLToJSON(s.text)
+	if documents, ok := splitJSON(s.text); ok {
+		return documents, s.checkJSON(documents)
+	}
+	if isEmpty, problem := s.checkYAML(); isEmpty || problem != nil {
+		return nil, problem
+	}
+	document, err := yaml.YAMLToJSON(s.text)
 	if err != nil {
 		return nil, s.syntaxError(err)
 	}
-	return []json.RawMessage{value}, nil
+	return []json.RawMessage{document}, nil
 }
 
-// isOversized spots a file of data before it is parsed, which takes a hundred times its size. Only a List may be that long.
+func (s section) checkJSON(documents []json.RawMessage) *Problem {
+	if measureJSON(s.text).values > maxApplyValues {
+		return s.tooLarge(errTooManyValues)
+	}
+	for _, document := range documents {
+		if isOversized(document) {
+			return s.tooLarge(errTooManyBytes)
+		}
+		if err := measureJSON(document).check(); err != nil {
+			return s.tooLarge(err)
+		}
+	}
+	decoder := json.NewDecoder(bytes.NewReader(s.text))
+	decoder.UseNumber()
+	for range documents {
+		if repeated := findRepeatedMember(decoder, s.text); repeated != nil {
+			return s.repetition(repeated.key, s.lineAt(int(repeated.first)), s.lineAt(int(repeated.again)))
+		}
+	}
+	return nil
+}
+
+// checkYAML finds what the conversion to JSON would not: how far aliases expand, and which keys repeat.
+func (s section) checkYAML() (isEmpty bool, _ *Problem) {
+	if isOversized(s.text) {
+		return false, s.tooLarge(errTooManyBytes)
+	}
+	if problem := s.checkCharacters(); problem != nil {
+		return false, problem
+	}
+	if hasMoreTokens(s.text, 2*maxDocumentValues) {
+		return false, s.tooLarge(errTooManyValues)
+	}
+	var tree, extra yamltree.Node
+	decoder := yamltree.NewDecoder(bytes.NewReader(s.text))
+	if err := decoder.Decode(&tree); errors.Is(err, io.EOF) {
+		return true, nil
+	} else if err != nil {
+		return false, s.syntaxError(err)
+	}
+	if err := decoder.Decode(&extra); err == nil {
+		return false, s.problem(extra.Line, "a second document begins here; put --- on a line of its own, ended by LF or CRLF")
+	} else if !errors.Is(err, io.EOF) {
+		return false, s.syntaxError(err)
+	}
+	expanded := expandedExtent(tree.Content[0], map[*yamltree.Node]extent{})
+	if err := expanded.check(); err != nil {
+		return false, s.tooLarge(err)
+	}
+	if expanded.bytes > MaxObjectBytes && !isList(&tree) {
+		return false, s.tooLarge(errTooManyBytes)
+	}
+	if first, again := repeatedKey(&tree); again != nil {
+		return false, s.repetition(again.Value, first.Line, again.Line)
+	}
+	return false, nil
+}
+
+// isOversized spots a file of data before it is parsed. Only a List may be that long.
 func isOversized(text json.RawMessage) bool {
 	return len(text) > MaxObjectBytes && !bytes.Contains(text, []byte("items"))
 }
@@ -100,60 +142,14 @@ func (s section) problem(line int, message string) *Problem {
 	return &Problem{Line: s.line + max(line, 1) - 1, Message: message}
 }
 
-var (
-	secretKind   = regexp.MustCompile(`kind["']?\s*:\s*["']?Secret`)
-	quotedAnchor = regexp.MustCompile(`anchor '.*'`)
-)
+func (s section) tooLarge(limit error) *Problem { return s.problem(1, limit.Error()) }
 
-// syntaxError passes on a parser's complaint. In a Secret it leaves out what that quotes, such as a password that begins with *.
-func (s section) syntaxError(err error) *Problem {
-	syntax, ok := errors.AsType[*yamltree.LoadError](err)
-	isSecret := secretKind.Match(s.text)
-	if !ok && isSecret {
-		return s.problem(1, "a key or a value of this Secret is not plain text; put it in quotes")
-	} else if !ok {
-		return s.problem(1, strings.TrimPrefix(err.Error(), "yaml: "))
-	}
-	message, line, from := syntax.Message, max(syntax.Mark.Line, 1), syntax.ContextMark.Line
-	if isSecret && quotedAnchor.MatchString(message) {
-		message = "a value that begins with * must be in quotes"
-	}
-	if from > 0 && from < line {
-		message += fmt.Sprintf(", %s that begins on line %d", syntax.ContextMsg, s.line+from-1)
-	}
-	// The parser's words seldom name these causes. It may notice them a line late.
-	lines := bytes.Split(s.text, []byte("\n"))
-	near := string(bytes.Join(lines[min(max(line-2, 0), len(lines)):min(line, len(lines))], []byte("\n")))
-	switch {
-	case strings.Contains("\n"+near, "\n\t"):
-		message += " (YAML is indented with spaces, not tabs)"
-	case strings.Contains(near, "\u00a0"):
-		message += " (there is a non-breaking space here)"
-	case strings.Contains(near, "```"):
-		message += " (remove the Markdown fence)"
-	case bytes.Contains(s.text, []byte("{{")):
-		message += ` (if this is a Helm template, apply the output of "helm template")`
-	}
-	return s.problem(line, message)
-}
+// lineAt returns the number, within the section, of the line that has an offset.
+func (s section) lineAt(offset int) int { return 1 + bytes.Count(s.text[:offset], []byte("\n")) }
 
-func jsonValues(text []byte) (values []json.RawMessage, ok bool) {
-	for decoder := json.NewDecoder(bytes.NewReader(text)); ; {
-		var value json.RawMessage
-		if err := decoder.Decode(&value); err != nil {
-			return values, errors.Is(err, io.EOF)
-		}
-		values = append(values, value)
-	}
-}
-
-func (s section) repetition(tree *yamltree.Node) *Problem {
-	first, again := repeatedKey(tree)
-	if again == nil {
-		return nil
-	}
-	return s.problem(again.Line, fmt.Sprintf("%q was already given on line %d; remove one, or put --- between two objects",
-		again.Value, s.line+first.Line-1))
+func (s section) repetition(key string, first, again int) *Problem {
+	return s.problem(again, fmt.Sprintf("%q was already given on line %d; remove one, or put --- between two objects",
+		key, s.line+first-1))
 }
 
 func isList(document *yamltree.Node) bool {
@@ -167,25 +163,33 @@ func isList(document *yamltree.Node) bool {
 	return false
 }
 
-// expandedSize estimates a node's size as JSON, giving up once it is over the limit.
-func expandedSize(node *yamltree.Node, limit int, anchors map[*yamltree.Node]int) int {
+// expandedExtent estimates a node's extent as JSON, giving up once it is past a limit.
+func expandedExtent(node *yamltree.Node, anchors map[*yamltree.Node]extent) extent {
 	if node.Kind == yamltree.AliasNode {
-		size, complete := anchors[node.Alias]
+		e, complete := anchors[node.Alias]
 		if !complete { // it refers to itself
-			return limit + 1
+			return extent{bytes: MaxApplyBytes + 1}
 		}
-		return size
+		return e
 	}
-	size := len(node.Value) + 2
+	e := extent{bytes: quotedLength(node.Value) + 2, values: 1}
+	switch {
+	case node.Kind != yamltree.ScalarNode:
+		e.depth = 1
+	case node.Tag == "!!binary": // each of its bytes may need an escape
+		e.bytes *= 5
+	}
 	for _, child := range node.Content {
-		if size += expandedSize(child, limit, anchors); size > limit {
+		inner := expandedExtent(child, anchors)
+		e = extent{e.bytes + inner.bytes, e.values + inner.values, max(e.depth, inner.depth+1)}
+		if e.check() != nil {
 			break
 		}
 	}
 	if node.Anchor != "" {
-		anchors[node] = size
+		anchors[node] = e
 	}
-	return size
+	return e
 }
 
 // repeatedKey finds a key that a map gives twice, so that one value would be

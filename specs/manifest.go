@@ -37,7 +37,7 @@ type header struct {
 
 // document reads one JSON document. The items of a typed list inherit their kind from it.
 func (r *Reader) document(place Problem, data json.RawMessage, list header) {
-	if string(data) == "null" {
+	if string(data) == "null" || !r.withinLimits(place.Source) {
 		return
 	}
 	if !bytes.HasPrefix(data, []byte("{")) {
@@ -53,16 +53,17 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 		r.list(place, head, list.Kind != "")
 		return
 	}
-	place.Object = head.Kind
+	r.objects++
+	place.Object = shorten(head.Kind)
 	if head.Metadata.Name != "" {
-		place.Object, place.Line = strings.TrimSpace(fmt.Sprintf("%s %q", head.Kind, head.Metadata.Name)), 0
+		place.Object, place.Line = strings.TrimSpace(fmt.Sprintf("%s %q", place.Object, shorten(head.Metadata.Name))), 0
 	}
 	kind, rule, err := classify(head.TypeMeta)
 	switch {
 	case err != nil:
 		r.Problems = append(r.Problems, place.because(err))
 	case len(data) > MaxObjectBytes:
-		r.Problems = append(r.Problems, place.Says("", tooLarge))
+		r.Problems = append(r.Problems, place.Says("", errTooManyBytes.Error()))
 	case kind != nil:
 		r.object(place, kind, head, data)
 	case rule.treatment == skippable && !r.SkipUnsupported:
@@ -73,12 +74,17 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 }
 
 func (r *Reader) list(place Problem, head header, nested bool) {
-	var items []json.RawMessage
-	if nested || head.Items != nil && json.Unmarshal(head.Items, &items) != nil {
+	if !nested && (head.Items == nil || string(head.Items) == "null") {
+		return
+	}
+	items := json.NewDecoder(bytes.NewReader(head.Items)) // one at a time, so as not to hold another copy of them all
+	if opening, _ := items.Token(); nested || opening != json.Delim('[') {
 		r.Problems = append(r.Problems, place.Says("items", "must be a list of objects that are not lists themselves"))
 		return
 	}
-	for _, item := range items {
+	for !r.stopped && items.More() {
+		var item json.RawMessage
+		_ = items.Decode(&item) // the list is valid JSON
 		r.document(place, item, head)
 	}
 }
@@ -92,7 +98,15 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 		r.Problems = append(r.Problems, place.Says("metadata.namespace", err.Error()))
 		namespace = head.Metadata.Namespace
 	}
+	written := len(data)
 	data = authored(data, head.TypeMeta, namespace)
+	// What is stored has some characters escaped. The margin is for what authored has filled in.
+	const margin = 256
+	r.size += max(len(data)-written-margin, 0)
+	if len(data) > MaxObjectBytes+margin {
+		r.Problems = append(r.Problems, place.Says("", errTooManyBytes.Error()))
+		return
+	}
 	obj, errs := kind.Decode(data)
 	if unbound := withoutBinding(data, obj); !bytes.Equal(unbound, data) {
 		data = unbound

@@ -28,8 +28,8 @@ func Merge(current Object, manifest Manifest) (Object, error) {
 			return nil, fmt.Errorf("merging with the last applied manifest: %w", err)
 		}
 	}
-	next, errs := KindOf(manifest.Object).Decode(merged)
-	return next, errs.ToAggregate()
+	next, errs := KindOf(manifest.Object).DecodeStored(merged)
+	return next, FirstErrors(errs).ToAggregate()
 }
 
 func mergeThreeWays(current, wanted Object, modified []byte) ([]byte, error) {
@@ -136,6 +136,9 @@ func Patch(current Patchable, patchType types.PatchType, patch []byte) ([]byte, 
 		operations, err := jsonpatch.DecodePatch(patch)
 		if err != nil {
 			return nil, err
+		}
+		if len(operations) > maxPatchOperations {
+			return nil, errTooManyOperations
 		}
 		options := jsonpatch.NewApplyOptions()
 		options.AccumulatedCopySizeLimit = MaxObjectBytes

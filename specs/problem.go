@@ -25,7 +25,7 @@ func (p Problem) String() string {
 	if p.Line > 0 {
 		line = fmt.Sprintf("line %d", p.Line)
 	}
-	parts := []string{p.Source, line, p.Object, p.Field, p.Message}
+	parts := []string{shorten(p.Source), line, p.Object, p.Field, p.Message}
 	return Printable(strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ": "))
 }
 
@@ -44,8 +44,17 @@ func Printable(text string) string {
 
 // Says returns a problem at the same place as p, with a message.
 func (p Problem) Says(field, message string) Problem {
-	p.Field, p.Message = field, message
+	p.Field, p.Message = shorten(field), shorten(message)
 	return p
+}
+
+// shorten leaves out the middle of a text that quotes a long value.
+func shorten(text string) string {
+	const kept = 500
+	if len(text) <= 2*kept {
+		return text
+	}
+	return strings.ToValidUTF8(text[:kept]+" ... "+text[len(text)-kept:], "")
 }
 
 func (p Problem) because(err *field.Error) Problem { return p.Says(err.Field, Explain(err)) }

@@ -19,8 +19,6 @@ import (
 const (
 	MaxApplyBytes  = 32 << 20
 	MaxObjectBytes = 3 << 20
-
-	tooLarge = "too large: the limits are 3 MiB for one object and 32 MiB for one apply, with YAML aliases expanded"
 )
 
 // Reader gathers the manifests of one apply, and everything that is wrong with them.
@@ -36,8 +34,10 @@ type Reader struct {
 	Problems  Problems
 	Warnings  Problems
 
-	size int
-	seen map[Key]string
+	size, values, objects int
+	// stopped says that a limit on the whole apply has been reported, and nothing more is read.
+	stopped bool
+	seen    map[Key]string
 }
 
 // Err returns the problems found so far, or nil.
@@ -104,8 +104,8 @@ func Unreadable(source string, err error) Problem {
 
 // Read reads YAML or JSON documents. source names them in problems.
 func (r *Reader) Read(source string, in io.Reader) {
-	if r.size > MaxApplyBytes {
-		return // reported already
+	if r.stopped {
+		return
 	}
 	room := MaxApplyBytes - r.size
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), int64(room)+1))
@@ -113,35 +113,70 @@ func (r *Reader) Read(source string, in io.Reader) {
 		r.unreadable(source, err)
 		return
 	}
-	if !r.spend(source, len(text)) {
-		return
-	}
+	r.size += len(text)
 	for section := range sections(text) {
-		r.size -= len(section.text) // from here it counts as the larger of its text and its expansion
-		values, problem := section.values(MaxApplyBytes - r.size)
-		if problem != nil {
-			problem.Source = source
-			r.Problems, values = append(r.Problems, *problem), nil
-		}
-		expanded := 0
-		for _, value := range values {
-			expanded += len(value)
-		}
-		if !r.spend(source, max(expanded, len(section.text))) {
+		if !r.withinLimits(source) {
 			return
 		}
-		for _, value := range values {
-			r.document(Problem{Source: source, Line: section.line}, value, header{})
+		r.section(source, section)
+	}
+	r.withinLimits(source)
+}
+
+func (r *Reader) section(source string, s section) {
+	before := len(r.Problems)
+	documents, problem := s.documents()
+	if problem != nil {
+		problem.Source = source
+		r.Problems = append(r.Problems, *problem)
+		if strings.HasPrefix(problem.Message, ErrTooLarge.Error()) { // each may take a second to measure
+			r.stop()
 		}
+		return
+	}
+	expanded, values := 0, 0
+	for _, document := range documents {
+		expanded += len(document)
+		values += measureJSON(document).values
+	}
+	r.size += max(expanded-len(s.text), 0) // it counts as the larger of its text and its expansion
+	r.values += max(values, 1)
+	for _, document := range documents {
+		r.document(Problem{Source: source, Line: s.line}, document, header{})
+	}
+	if len(r.Problems) == before || r.stopped {
+		return
+	}
+	if cause := s.falseIndentation(); cause != nil { // the other problems are its echoes
+		cause.Source = source
+		r.Problems = append(r.Problems[:before], *cause)
 	}
 }
 
-func (r *Reader) spend(source string, size int) bool {
-	if r.size += size; r.size > MaxApplyBytes {
-		r.Problems = append(r.Problems, Problem{Source: source, Message: tooLarge})
+// withinLimits reports whether reading may go on. The first time that it may not, it says why.
+func (r *Reader) withinLimits(source string) bool {
+	var limit error
+	switch {
+	case r.stopped:
+		return false
+	case len(r.Problems) > MaxProblems:
+		r.Problems, limit = slices.Clone(r.Problems[:MaxProblems]), errTooManyProblems
+	case r.size > MaxApplyBytes:
+		limit = errTooManyBytes
+	case r.values > maxApplyValues:
+		limit = errTooManyValues
+	case r.objects > MaxApplyObjects:
+		limit = errTooManyObjects
+	default:
+		return true
 	}
-	return r.size <= MaxApplyBytes
+	r.Problems = append(r.Problems, Problem{Source: source, Message: limit.Error()})
+	r.stop()
+	return false
 }
+
+// stop ends the reading at a limit. The manifests so far are only a part, and not worth checking any further.
+func (r *Reader) stop() { r.stopped, r.Manifests = true, nil }
 
 // keep adds a manifest that has no problems of its own.
 func (r *Reader) keep(m Manifest) {

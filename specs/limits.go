@@ -1,0 +1,119 @@
+package specs
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// A limit on bytes does not bound memory: two bytes of YAML become a few hundred of parse tree, and an empty
+// container as many of struct. So values are counted too. Each scalar, key, list and map is one.
+const (
+	// MaxApplyObjects bounds the objects of one apply, those that are skipped too.
+	MaxApplyObjects   = 10_000
+	maxApplyValues    = 500_000
+	maxDocumentValues = 300_000
+	maxDocumentDepth  = 100
+	// The libraries of patches hold a copy of each level. No field of an object is half as deep.
+	maxRequestDepth    = 32
+	maxPatchOperations = 1000
+	// maxEntries bounds the entries of all lists and maps in an object.
+	maxEntries = 20_000
+	// MaxProblems is how many problems are reported at once.
+	MaxProblems = 1000
+)
+
+// Limits on what is stored. An object that exists has more room than a new one, so that all that was accepted can be
+// edited, with the defaults, the status and the applied manifest that it has gained.
+const (
+	// MaxStoredBytes bounds an object as the API sends it.
+	MaxStoredBytes   = maxCreatedBytes + 1<<20
+	maxCreatedBytes  = 4 * MaxObjectBytes
+	maxStoredEntries = 3 * maxEntries
+	// maxNewPodsBytes and maxPodsBytes bound a workload's template times its replicas.
+	maxNewPodsBytes = 32 << 20
+	maxPodsBytes    = maxNewPodsBytes + 4<<20
+)
+
+// ErrTooLarge is wrapped by the error about an input that is past a limit.
+var ErrTooLarge = errors.New("too large")
+
+var (
+	errTooManyBytes = fmt.Errorf("%w: the limits are 3 MiB for one object and 32 MiB for one apply, "+
+		"with YAML aliases expanded", ErrTooLarge)
+	errTooManyObjects = fmt.Errorf("%w: one apply may have %d objects", ErrTooLarge, MaxApplyObjects)
+	errTooManyValues  = fmt.Errorf("%w: one document may have %d keys and values, and one apply or request %d",
+		ErrTooLarge, maxDocumentValues, maxApplyValues)
+	errTooManyEntries = fmt.Errorf("%w: the lists and maps of one object may have %d entries together",
+		ErrTooLarge, maxEntries)
+	errTooDeep = fmt.Errorf("%w: lists and maps may be nested %d deep in a manifest, and %d deep in a request",
+		ErrTooLarge, maxDocumentDepth, maxRequestDepth)
+	errTooManyOperations = fmt.Errorf("%w: a JSON patch may have %d operations", ErrTooLarge, maxPatchOperations)
+	errTooManyProblems   = fmt.Errorf("there are more problems; only the first %d are listed", MaxProblems)
+)
+
+// extent is how much there is of a document, as JSON.
+type extent struct{ bytes, values, depth int }
+
+// check returns the limit on one document that e is past, if any.
+func (e extent) check() error {
+	switch {
+	case e.bytes > MaxApplyBytes:
+		return errTooManyBytes
+	case e.values > maxDocumentValues:
+		return errTooManyValues
+	case e.depth > maxDocumentDepth:
+		return errTooDeep
+	}
+	return nil
+}
+
+// CheckJSON refuses the body of a request that would take too much memory to decode. It does not check the syntax.
+func CheckJSON(data []byte) error {
+	switch e := measureJSON(data); {
+	case e.values > maxApplyValues:
+		return errTooManyValues
+	case e.depth > maxRequestDepth:
+		return errTooDeep
+	}
+	return nil
+}
+
+// FirstErrors cuts a list of errors down to as many as are reported at once.
+func FirstErrors(errs field.ErrorList) field.ErrorList { return errs[:min(len(errs), MaxProblems)] }
+
+// checkStoredSize refuses an object that could not be sent back for an edit. old is nil for a new object.
+func checkStoredSize(next, old Object) field.ErrorList {
+	limit := MaxStoredBytes
+	if old == nil {
+		limit = maxCreatedBytes
+	}
+	if Size(next) <= limit/2 { // it counts all the text, and field names take less than the fields
+		return nil
+	}
+	if data, _ := json.Marshal(next); len(data) <= limit { // an API type cannot fail
+		return nil
+	}
+	return field.ErrorList{field.Forbidden(metadataPath, fmt.Sprintf(
+		"too large: with its defaults and its applied manifest, an object may come to %d MiB of JSON", limit>>20))}
+}
+
+// checkPodsSize refuses a workload whose pods would not fit in one commit. old is nil for a new one.
+func checkPodsSize(next Workload, old Object) field.ErrorList {
+	total := func(w Workload) int64 { return int64(*w.Replicas) * int64(Size(w.Template)) }
+	limit := int64(maxNewPodsBytes)
+	if old != nil {
+		was, _ := WorkloadOf(old)
+		if *next.Replicas <= *was.Replicas {
+			limit = max(maxPodsBytes, total(was))
+		}
+	}
+	if total(next) <= limit {
+		return nil
+	}
+	return field.ErrorList{field.Invalid(specPath.Child("replicas"), *next.Replicas, fmt.Sprintf(
+		"too large: each pod takes %d KiB for its template, and the pods of one workload may take %d MiB together",
+		Size(next.Template)>>10, maxNewPodsBytes>>20))}
+}
