@@ -5,6 +5,8 @@ import (
 	"os"
 	"runtime/debug"
 	"time"
+
+	"berth/internal/memlimit"
 )
 
 const (
@@ -18,7 +20,7 @@ const (
 // shedMemory keeps the agent small until ctx ends. Go holds on to a burst's memory for
 // minutes, and on a small node it is the pods that need it.
 func (c chores) shedMemory(ctx context.Context) {
-	growth := 0
+	growth, limit := 0, memlimit.OfCgroup()
 	allow := func(percent int) {
 		if percent != growth && os.Getenv("GOGC") == "" {
 			growth = percent
@@ -35,7 +37,10 @@ func (c chores) shedMemory(ctx context.Context) {
 			quiet = time.After(lull)
 		case <-quiet:
 			allow(quietGrowth)
+			c.api.Store.TrimJournal()
 			debug.FreeOSMemory()
+			limit = memlimit.OfCgroup()
 		}
+		memlimit.Set(limit)
 	}
 }

@@ -14,10 +14,12 @@ import (
 	"github.com/urfave/cli/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"berth/internal/memlimit"
 	"berth/specs"
 )
 
 func main() {
+	memlimit.Set(memlimit.OfCgroup())
 	app := newApp()
 	args, err := flagsFirst(app, os.Args)
 	if err == nil {
