@@ -4,8 +4,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"iter"
 	"net/http"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,27 +33,29 @@ type Applied[T any] struct {
 }
 
 func (s *server) apply(c call) error {
-	data, err := c.body(2 * specs.MaxApplyBytes) // the reader has the exact limit
+	reader, err := c.readSources()
 	if err != nil {
 		return err
 	}
-	var sources []Source
-	if err := json.Unmarshal(data, &sources); err != nil {
-		return apierrors.NewBadRequest("expected a list of {name, manifest}: " + err.Error())
+	applied := map[string]bool{}
+	for _, manifest := range reader.Manifests {
+		applied[manifest.Place.Object] = true
 	}
-	var reader specs.Reader
-	for _, source := range sources {
-		reader.Read(source.Name, bytes.NewReader(source.Manifest))
-	}
-
-	results := []Applied[specs.Object]{}
+	var results []Applied[specs.Object]
+	areStored := c.param("dryRun") == ""
 	err = s.transact(c, nil, func(tx *store.Tx) error {
 		problems := reader.Problems
-		for _, manifest := range reader.Manifests {
+		for manifest := range drain(reader.Manifests) {
 			w, err := s.applyOne(tx, manifest)
 			problems = append(problems, problemsIn(manifest.Place, err)...)
+			if len(problems) > specs.MaxProblems {
+				break
+			}
 			if err != nil {
 				continue
+			}
+			if stored, _ := tx.Get(specs.KeyOf(w.object)); w.outcome == Unchanged {
+				w.object = stored.Object // so as not to hold it twice
 			}
 			result := Applied[specs.Object]{Outcome: w.outcome, Object: specs.AsApplied(w.object)}
 			for _, warning := range w.warnings {
@@ -66,12 +69,49 @@ func (s *server) apply(c call) error {
 		return err
 	}
 	for _, warning := range reader.Warnings {
-		if !slices.ContainsFunc(reader.Manifests, func(m specs.Manifest) bool { return m.Place.Object == warning.Object }) {
+		if !applied[warning.Object] {
 			c.warn(warning.String()) // about a document that was passed over, and so has no result
 		}
 	}
-	send(c, http.StatusOK, results)
+	sendItems(c, []Applied[specs.Object]{}, results, areStored)
 	return nil
+}
+
+// readSources reads the manifests in a list of Sources, one Source at a time.
+func (c call) readSources() (*specs.Reader, error) {
+	data, err := c.body(maxApplyBody)
+	if err != nil {
+		return nil, err
+	}
+	const expected = "expected a list of {name, manifest}"
+	sources := json.NewDecoder(bytes.NewReader(data))
+	if opening, _ := sources.Token(); !json.Valid(data) || opening != json.Delim('[') && opening != nil {
+		return nil, apierrors.NewBadRequest(expected)
+	}
+	var reader specs.Reader
+	for n := 0; sources.More(); n++ {
+		if n == specs.MaxApplyObjects {
+			return nil, fmt.Errorf("%w: one apply may have %d objects", specs.ErrTooLarge, n)
+		}
+		var source Source
+		if err := sources.Decode(&source); err != nil {
+			return nil, apierrors.NewBadRequest(expected + ": " + err.Error())
+		}
+		reader.Read(source.Name, bytes.NewReader(source.Manifest))
+	}
+	return &reader, nil
+}
+
+// drain yields each manifest and lets go of it, so that the memory is free for the commit.
+func drain(manifests []specs.Manifest) iter.Seq[specs.Manifest] {
+	return func(yield func(specs.Manifest) bool) {
+		for i, manifest := range manifests {
+			manifests[i] = specs.Manifest{}
+			if !yield(manifest) {
+				return
+			}
+		}
+	}
 }
 
 // Apply does with one manifest what ApplyPath does. If there are problems, the transaction must be given up.

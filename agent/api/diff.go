@@ -2,7 +2,6 @@ package api
 
 import (
 	"bytes"
-	"net/http"
 	"slices"
 
 	"berth/specs"
@@ -19,19 +18,22 @@ type Difference[T any] struct {
 }
 
 func (s *server) diff(c call) error {
-	data, err := c.body(2 * specs.MaxApplyBytes) // the reader has the exact limit
+	data, err := c.body(maxApplyBody)
 	if err != nil {
 		return err
 	}
 	var reader specs.Reader
 	reader.Read("request", bytes.NewReader(data))
-	differences := []Difference[specs.Object]{}
+	var differences []Difference[specs.Object]
 	err = s.Store.Rehearse(func(tx *store.Tx) error {
 		keys, before := concerned(tx, reader.Manifests)
 		problems := reader.Problems
-		for _, manifest := range reader.Manifests {
+		for manifest := range drain(reader.Manifests) {
 			_, more := s.Apply(tx, manifest)
 			problems = append(problems, more...)
+			if len(problems) > specs.MaxProblems {
+				break
+			}
 		}
 		for _, key := range keys {
 			if after, ok := tx.Get(key); ok && (before[key] == nil || !specs.Equal(before[key], after.Object)) {
@@ -45,7 +47,7 @@ func (s *server) diff(c call) error {
 		return refusal(problems)
 	})
 	if err == nil {
-		send(c, http.StatusOK, differences)
+		sendItems(c, []Difference[specs.Object]{}, differences, false)
 	}
 	return err
 }

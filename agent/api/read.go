@@ -97,16 +97,16 @@ func (s *server) list(c call) error {
 
 func (c call) sendList(version string, objects []specs.Object) {
 	if c.wantsTable() {
-		send(c, http.StatusOK, c.table(version, objects...))
+		sendItems(c, c.table(version), c.table(version, objects...).Rows, true)
 		return
 	}
 	for i, obj := range objects {
 		objects[i] = c.versioned(obj)
 	}
-	send(c, http.StatusOK, List[specs.Object]{
+	sendItems(c, List[specs.Object]{
 		TypeMeta: metav1.TypeMeta{APIVersion: c.apiVersion(), Kind: c.key.Kind.Kind + "List"},
-		Metadata: metav1.ListMeta{ResourceVersion: version}, Items: objects,
-	})
+		Metadata: metav1.ListMeta{ResourceVersion: version}, Items: []specs.Object{},
+	}, objects, true)
 }
 
 // table is metav1.Table, with cells that are known to be text.

@@ -62,7 +62,10 @@ type Parts struct {
 	Problems *health.Problems
 }
 
-type server struct{ Parts }
+type server struct {
+	Parts
+	memory *memory
+}
 
 // call is one request. Its key says what the path names, as far as it does.
 type call struct {
@@ -72,6 +75,7 @@ type call struct {
 	// version is the one in which objects are read and sent.
 	version string
 	objects *store.Store
+	held    *holdings
 }
 
 // verbs maps a path's methods to their handlers. A handler that returns an error has sent nothing.
@@ -79,11 +83,11 @@ type verbs map[string]func(call) error
 
 // New returns the API.
 func New(parts Parts) http.Handler {
-	s, mux := &server{parts}, http.NewServeMux()
+	s, mux := &server{parts, newMemory()}, http.NewServeMux()
 	for _, kind := range specs.Kinds() {
 		for _, version := range kind.Versions() {
 			for path, handlers := range s.routesOf(kind) {
-				mux.Handle(rootOf(schema.GroupVersion{Group: kind.Group, Version: version})+path, handlers.on(s.Store, kind, version))
+				mux.Handle(rootOf(schema.GroupVersion{Group: kind.Group, Version: version})+path, handlers.on(s, kind, version))
 			}
 		}
 	}
@@ -95,12 +99,13 @@ func New(parts Parts) http.Handler {
 		BackupPath: {"GET": s.backup}, PrunePath: {"POST": s.pruneImages},
 		ImagesPath: {"GET": s.listImages, "DELETE": s.removeImage}, ImportPath: {"POST": s.importImages}, PullPath: {"POST": s.pullImage},
 	})
+	maps.Copy(others, profileRoutes())
 	if s.Access != nil {
 		others[KubeconfigsPath] = verbs{"GET": onSocket(s.listGrants), "POST": onSocket(s.grant), "DELETE": onSocket(s.revoke)}
 		others[KubeconfigsPath+"/{name}"] = verbs{"DELETE": onSocket(s.revoke)}
 	}
 	for path, handlers := range others {
-		mux.Handle(path, handlers.on(s.Store, nil, ""))
+		mux.Handle(path, handlers.on(s, nil, ""))
 	}
 	return mux
 }
@@ -136,9 +141,11 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 	return routes
 }
 
-func (v verbs) on(objects *store.Store, kind *specs.Kind, version string) http.HandlerFunc {
+func (v verbs) on(s *server, kind *specs.Kind, version string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := call{w, r, specs.Key{Kind: kind, Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}, version, objects}
+		key := specs.Key{Kind: kind, Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}
+		c := call{w, r, key, version, s.Store, &holdings{memory: s.memory}}
+		defer c.held.endTurn()
 		c.awaitBody() // one that no handler reads is waited for too, before the answer
 		if err := v.serve(c); err != nil {
 			status := StatusOf(err)
@@ -183,6 +190,8 @@ func StatusOf(err error) *metav1.Status {
 	known, ok := errors.AsType[*apierrors.StatusError](err)
 	switch {
 	case ok:
+	case errors.Is(err, specs.ErrTooLarge):
+		known = failure(http.StatusRequestEntityTooLarge, metav1.StatusReasonRequestEntityTooLarge, err.Error())
 	case errors.Is(err, pod.ErrAway):
 		known = apierrors.NewServiceUnavailable(err.Error())
 	default:

@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -45,48 +46,134 @@ func (s *server) watch(c call, f filter) error {
 	defer cancel()
 	// A client may say whether to begin with what there is. Otherwise that goes by whether it knows a version.
 	initial := c.flag("sendInitialEvents") || version == 0 && c.param("sendInitialEvents") == ""
-	if initial || version == 0 {
-		var records []specs.Record
-		records, version = s.Store.List(c.key.Kind, c.key.Namespace)
-		if initial && c.sendInitial(f, records, version) != nil {
-			return nil // the client has gone
-		}
+	w := watcher{call: c, filter: f, version: version}
+	if initial {
+		err = w.sendInitial(ctx)
+	} else if version == 0 {
+		_, w.version = s.Store.List(c.key.Kind, c.key.Namespace)
 	}
-	var changes []store.Change
+	if err == nil {
+		err = w.follow(ctx)
+	}
+	if errors.Is(err, store.ErrExpired) {
+		expired := apierrors.NewResourceExpired(fmt.Sprintf("%v: %d", err, w.version))
+		_ = stream(c, WatchEvent[*metav1.Status]{watch.Error, StatusOf(expired)})
+	}
+	return nil // otherwise the time is up, or the client has gone
+}
+
+// watcher is a watch that has been sent everything up to a version.
+type watcher struct {
+	call
+	filter  filter
+	version uint64
+}
+
+// batch is the changes that a watcher is to be sent next, and the version that they bring it to.
+type batch struct {
+	changes        []store.Change
+	version        uint64
+	total, largest int
+}
+
+// add appends a change as the filter sees it, with only the object that will be sent:
+// one that stops matching is deleted, and has no After.
+func (b *batch) add(f filter, change store.Change) {
+	was, is := f.matches(change.Before), f.matches(change.After)
+	switch {
+	case !was && !is:
+		return
+	case !was:
+		change.Before = nil
+	case !is:
+		change.After = nil
+	default:
+		change.Before = change.After
+	}
+	size := specs.Size(cmp.Or(change.After, change.Before))
+	b.changes, b.total, b.largest = append(b.changes, change), b.total+size, max(b.largest, size)
+}
+
+func (b *batch) bytes() int { return min(b.total, batchBytes) + 2*b.largest }
+
+func (w *watcher) sendInitial(ctx context.Context) error {
+	err := w.sendBatch(ctx, func() (b batch, _ error) {
+		var records []specs.Record
+		records, b.version = w.objects.List(w.key.Kind, w.key.Namespace)
+		for _, obj := range w.filter.pick(records) {
+			b.add(w.filter, store.Change{After: obj})
+		}
+		return b, nil
+	})
+	if err != nil {
+		return err
+	}
+	return w.endInitial(w.watched(), store.FormatVersion(w.version))
+}
+
+func (w *watcher) follow(ctx context.Context) error {
 	var more <-chan struct{}
-	for {
+	next := func() (b batch, err error) {
+		var changes []store.Change
+		changes, more, err = w.objects.Since(w.version)
+		b.version = w.version
 		for _, change := range changes {
-			if c.sendChange(f, change) != nil {
-				return nil // the client has gone
+			if b.total >= batchBytes {
+				break
 			}
-			version = change.Version
+			b.add(w.filter, change)
+			b.version = change.Version
 		}
-		if changes, more, err = s.Store.Since(version); err != nil {
-			_ = stream(c, WatchEvent[*metav1.Status]{watch.Error, StatusOf(apierrors.NewResourceExpired(fmt.Sprintf("%v: %d", err, version)))})
-			return nil
+		return b, err
+	}
+	for ctx.Err() == nil {
+		from := w.version
+		if err := w.sendBatch(ctx, next); err != nil {
+			return err
 		}
-		if len(changes) > 0 && ctx.Err() == nil {
+		if w.version != from {
 			continue
 		}
-		_ = c.flush() // the headers, if nothing else has been sent
+		_ = w.flush() // the headers, if nothing else has been sent
 		select {
 		case <-more:
 		case <-ctx.Done():
-			if len(changes) == 0 { // so that the next watch need not begin at a version that has expired meanwhile
-				_ = c.sendBookmark(c.watched(), store.FormatVersion(version), nil)
-			}
-			return nil
 		}
 	}
+	// So that the next watch need not begin at a version that has expired meanwhile.
+	return w.sendBookmark(w.watched(), store.FormatVersion(w.version), nil)
 }
 
-func (c call) sendInitial(f filter, records []specs.Record, version uint64) error {
-	for _, obj := range f.pick(records) {
-		if err := c.sendChange(f, store.Change{Version: version, After: obj}); err != nil {
+// sendBatch sends what next returns. It holds no objects while it waits for the memory, and asks for them again.
+func (w *watcher) sendBatch(ctx context.Context, next func() (batch, error)) error {
+	release, granted := func() {}, 0
+	defer func() { release() }()
+	for {
+		b, err := next()
+		if err != nil {
 			return err
 		}
+		if wanted := b.bytes(); wanted > granted {
+			release()
+			granted = wanted
+			var ok bool
+			release, ok = w.held.watches.tryAcquire(&w.held.progress, wanted)
+			if !ok {
+				release, err = w.held.watches.acquire(ctx, &w.held.progress, wanted)
+				if err != nil {
+					return err
+				}
+				continue
+			}
+		}
+		for _, change := range b.changes {
+			if err := w.sendChange(change); err != nil {
+				return err
+			}
+		}
+		w.version = b.version
+		return nil
 	}
-	return c.endInitial(c.watched(), store.FormatVersion(version))
 }
 
 func (c call) watched() metav1.TypeMeta {
@@ -111,15 +198,13 @@ func (c call) sendBookmark(of metav1.TypeMeta, version string, annotations map[s
 	}})
 }
 
-// sendChange tells a change as the filter sees it: an object that stops matching is deleted.
-func (c call) sendChange(f filter, change store.Change) error {
+// sendChange sends one change of a batch.
+func (c call) sendChange(change store.Change) error {
 	event := WatchEvent[specs.Object]{watch.Modified, change.After}
-	switch was, is := f.matches(change.Before), f.matches(change.After); {
-	case !was && !is:
-		return nil
-	case !was:
+	switch {
+	case change.Before == nil:
 		event.Type = watch.Added
-	case !is:
+	case change.After == nil:
 		event.Type, event.Object = watch.Deleted, specs.Copy(change.Before)
 		event.Object.SetResourceVersion(store.FormatVersion(change.Version))
 	}

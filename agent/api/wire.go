@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -45,27 +45,23 @@ func (c call) awaitBody() {
 type patient struct{ call call }
 
 func (p patient) Read(data []byte) (int, error) {
-	p.call.awaitBody()
-	return p.call.Body.Read(data)
+	if p.call.ContentLength == 0 { // the server is reading on already, and a deadline would end the request
+		return 0, io.EOF
+	}
+	return p.call.held.during(p.call.control().SetReadDeadline, func() (int, error) { return p.call.Body.Read(data) })
 }
 
 func (p patient) Write(data []byte) (written int, err error) {
-	control := p.call.control()
 	for piece := range slices.Chunk(data, 32<<10) {
-		_ = control.SetWriteDeadline(time.Now().Add(stallPatience))
-		n, err := p.call.ResponseWriter.Write(piece)
-		if written += n; err != nil {
+		n, err := p.call.held.during(p.call.control().SetWriteDeadline, func() (int, error) {
+			return p.call.ResponseWriter.Write(piece)
+		})
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}
 	return written, nil
-}
-
-// send writes the whole answer. If the client has gone, there is nobody to tell.
-func send[T any](c call, code int, body T) {
-	c.ResponseWriter.Header().Set("Content-Type", "application/json")
-	c.WriteHeader(code)
-	_ = json.NewEncoder(patient{c}).Encode(body)
 }
 
 // stream writes one of a series of answers, at once.
@@ -73,7 +69,8 @@ func stream[T any](c call, body T) error {
 	if err := json.NewEncoder(patient{c}).Encode(body); err != nil {
 		return err
 	}
-	if err := c.flush(); err != nil {
+	_, err := c.held.during(c.control().SetWriteDeadline, func() (int, error) { return 0, c.flush() })
+	if err != nil {
 		return err
 	}
 	_ = c.control().SetWriteDeadline(time.Time{}) // the next may be long in coming
@@ -81,17 +78,6 @@ func stream[T any](c call, body T) error {
 }
 
 func (c call) flush() error { return c.control().Flush() }
-
-func (c call) body(limit int64) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(patient{c}, limit+1))
-	if err != nil {
-		return nil, apierrors.NewBadRequest("reading the request: " + err.Error())
-	}
-	if int64(len(data)) > limit {
-		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes", limit))
-	}
-	return data, nil
-}
 
 // protobufType is one of Kubernetes' own types. A CloneSet is not, and no client sends one as protobuf.
 type protobufType interface {
@@ -102,9 +88,12 @@ type protobufType interface {
 // jsonBody returns the object in a request as JSON, so that all objects are checked alike. Kubernetes'
 // typed clients send protobuf, which is read through empty. They all take JSON for an answer.
 func (c call) jsonBody(empty runtime.Object) ([]byte, error) {
-	data, err := c.body(specs.MaxObjectBytes)
-	if err != nil || len(data) == 0 || c.mediaType() != runtime.ContentTypeProtobuf {
-		return data, err
+	data, err := c.body(c.editLimit())
+	if err != nil {
+		return nil, err
+	}
+	if len(data) == 0 || c.mediaType() != runtime.ContentTypeProtobuf {
+		return data, specs.CheckJSON(data)
 	}
 	typed, ok := empty.(protobufType)
 	if !ok {
@@ -112,8 +101,16 @@ func (c call) jsonBody(empty runtime.Object) ([]byte, error) {
 	}
 	var envelope runtime.Unknown
 	data, marked := bytes.CutPrefix(data, []byte("k8s\x00"))
-	if !marked || envelope.Unmarshal(data) != nil || typed.Unmarshal(envelope.Raw) != nil {
-		return nil, apierrors.NewBadRequest("this is not the protobuf of an object that belongs at " + c.URL.Path)
+	misplaced := apierrors.NewBadRequest("this is not the protobuf of an object that belongs at " + c.URL.Path)
+	if !marked || envelope.Unmarshal(data) != nil {
+		return nil, misplaced
+	}
+	err = specs.CheckProtobuf(envelope.Raw, typed)
+	if errors.Is(err, specs.ErrTooLarge) {
+		return nil, err
+	}
+	if err != nil || typed.Unmarshal(envelope.Raw) != nil {
+		return nil, misplaced
 	}
 	typed.GetObjectKind().SetGroupVersionKind(envelope.GroupVersionKind())
 	return json.Marshal(typed)

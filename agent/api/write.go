@@ -18,16 +18,17 @@ import (
 	"berth/store"
 )
 
-// maxStoredBytes is what an object of the largest size comes to with its applied manifest and its defaults.
-const maxStoredBytes = 3 * specs.MaxObjectBytes
-
 // decode reads the object that a request is about. Unknown fields are refused,
 // unless the request asks for Kubernetes' leniency with fieldValidation.
 func (c call) decode(data []byte) (specs.Object, error) {
-	if len(data) > maxStoredBytes {
-		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes", maxStoredBytes))
+	if len(data) > specs.MaxStoredBytes {
+		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes", specs.MaxStoredBytes))
 	}
-	obj, errs := c.key.Kind.Decode(data)
+	decode := c.key.Kind.DecodeStored
+	if c.Method == http.MethodPost {
+		decode = c.key.Kind.Decode
+	}
+	obj, errs := decode(data)
 	if lenience := c.param("fieldValidation"); lenience == metav1.FieldValidationWarn || lenience == metav1.FieldValidationIgnore {
 		errs = slices.DeleteFunc(errs, func(err *field.Error) bool {
 			if specs.IsUnknownField(err) && lenience == metav1.FieldValidationWarn {
@@ -40,7 +41,8 @@ func (c call) decode(data []byte) (specs.Object, error) {
 		errs = append(errs, field.Invalid(field.NewPath("apiVersion"), specs.VersionOf(obj), "must be "+c.apiVersion()+", as in the URL"))
 	}
 	if len(errs) > 0 {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("this is not a valid %s: %v", c.key.Kind.Kind, errs.ToAggregate()))
+		faults := specs.FirstErrors(errs).ToAggregate()
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("this is not a valid %s: %v", c.key.Kind.Kind, faults))
 	}
 	obj.SetNamespace(c.key.Kind.Key(cmp.Or(obj.GetNamespace(), c.key.Namespace), "").Namespace)
 	if obj.GetNamespace() != c.key.Namespace || c.key.Name != "" && obj.GetName() != c.key.Name {
@@ -145,17 +147,23 @@ func (c call) patcher() (func(specs.Patchable) ([]byte, error), error) {
 	if !slices.Contains(specs.PatchTypes, patchType) {
 		return nil, unsupportedMedia(c.mediaType(), specs.PatchTypes...)
 	}
-	patch, err := c.body(specs.MaxObjectBytes)
+	patch, err := c.body(c.editLimit())
+	if err != nil {
+		return nil, err
+	}
 	return func(target specs.Patchable) ([]byte, error) {
 		patched, err := specs.Patch(target, patchType, patch)
+		if errors.Is(err, specs.ErrTooLarge) {
+			return nil, err
+		}
 		if err != nil {
 			if c.key.Kind == specs.Secrets { // the libraries quote what they stumble on
 				err = errors.New("it is malformed, or does not fit this Secret")
 			}
 			return nil, failure(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, "the patch cannot be applied: "+err.Error())
 		}
-		return patched, nil
-	}, err
+		return patched, specs.CheckJSON(patched)
+	}, specs.CheckJSON(patch)
 }
 
 func (c call) answer(code int, obj specs.Object, err error) error {

@@ -62,6 +62,7 @@ type request struct {
 	query        url.Values
 	contentType  string
 	body         io.Reader
+	length       int64 // of a body that net/http cannot measure
 }
 
 func (r request) url() string { return "http://berth" + r.path + "?" + r.query.Encode() }
@@ -74,6 +75,16 @@ func withJSON[T any](r request, body T) (request, error) {
 	return r, encoder.Encode(body)
 }
 
+// withParts gives a request a body of JSON that is in memory already, without another copy of it.
+func withParts(r request, parts [][]byte) request {
+	for _, part := range parts {
+		r.length += int64(len(part))
+	}
+	buffers := net.Buffers(parts)
+	r.contentType, r.body = "application/json", &buffers
+	return r
+}
+
 // open makes a request and returns the body of a good answer.
 func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	if c.DryRun && r.method != http.MethodGet {
@@ -83,6 +94,7 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, err
 	}
+	sent.ContentLength = max(sent.ContentLength, r.length)
 	if r.contentType != "" {
 		sent.Header.Set("Content-Type", r.contentType)
 	}
@@ -131,6 +143,35 @@ func fetch[T any](ctx context.Context, c *Client, r request, into T) (T, error) 
 		err = json.Unmarshal(data, &into)
 	}
 	return into, err
+}
+
+// fetchWith makes a request whose answer may be too large to hold twice, and has read decode it piece by piece.
+func (c *Client) fetchWith(ctx context.Context, r request, read func(*json.Decoder) error) error {
+	body, err := c.open(ctx, r)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = body.Close() }()
+	if err := read(json.NewDecoder(body)); err != nil {
+		return err
+	}
+	_, err = io.Copy(io.Discard, body) // so that the connection can be used again
+	return err
+}
+
+// eachIn calls read for each entry of the list or the object that comes next.
+func eachIn(decoder *json.Decoder, read func() error) error {
+	opening, err := decoder.Token()
+	if err != nil || opening == nil {
+		return err
+	}
+	for decoder.More() {
+		if err := read(); err != nil {
+			return err
+		}
+	}
+	_, err = decoder.Token()
+	return err
 }
 
 // Backup returns the node's store, as one file.

@@ -15,20 +15,23 @@ import (
 
 // Diff returns what applying some manifests would change, which may be more than the objects that they name.
 func (c *Client) Diff(ctx context.Context, manifests []specs.Manifest) (differences []api.Difference[specs.Object], err error) {
-	file := api.List[json.RawMessage]{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}}
+	var file [][]byte
 	for _, manifest := range manifests {
-		file.Items = append(file.Items, manifest.JSON)
+		file = append(file, manifest.JSON, []byte("\n---\n"))
 	}
-	r, err := withJSON(request{method: http.MethodPost, path: api.DiffPath}, file)
-	if err != nil {
-		return nil, err
-	}
-	answer, err := fetch(ctx, c, r, []api.Difference[json.RawMessage]{})
-	for _, raw := range answer {
-		before, beforeErr := decode(raw.Before)
-		after, afterErr := decode(raw.After)
-		differences, err = append(differences, api.Difference[specs.Object]{Before: before, After: after}), errors.Join(err, beforeErr, afterErr)
-	}
+	r := withParts(request{method: http.MethodPost, path: api.DiffPath}, file)
+	err = c.fetchWith(ctx, r, func(answer *json.Decoder) error {
+		return eachIn(answer, func() error {
+			var raw api.Difference[json.RawMessage]
+			if err := answer.Decode(&raw); err != nil {
+				return err
+			}
+			before, beforeErr := decode(raw.Before)
+			after, afterErr := decode(raw.After)
+			differences = append(differences, api.Difference[specs.Object]{Before: before, After: after})
+			return errors.Join(beforeErr, afterErr)
+		})
+	})
 	return differences, err
 }
 

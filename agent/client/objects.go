@@ -53,13 +53,28 @@ func (c *Client) List(ctx context.Context, q Query) ([]specs.Object, error) {
 }
 
 func (c *Client) list(ctx context.Context, q Query) (objects []specs.Object, version string, err error) {
-	list, err := fetch(ctx, c, q.request(), api.List[json.RawMessage]{})
-	for _, item := range list.Items {
-		obj := q.Kind.New()
-		err = errors.Join(err, json.Unmarshal(item, obj))
-		objects = append(objects, obj)
+	var metadata metav1.ListMeta
+	err = c.fetchWith(ctx, q.request(), func(list *json.Decoder) error {
+		return eachIn(list, func() error {
+			switch name, err := list.Token(); {
+			case err != nil:
+				return err
+			case name == "metadata":
+				return list.Decode(&metadata)
+			case name != "items":
+				return list.Decode(new(json.RawMessage))
+			}
+			return eachIn(list, func() error {
+				obj := q.Kind.New()
+				objects = append(objects, obj)
+				return list.Decode(obj)
+			})
+		})
+	})
+	if err != nil {
+		return nil, "", err
 	}
-	return objects, list.Metadata.ResourceVersion, err
+	return objects, metadata.ResourceVersion, nil
 }
 
 // Create stores a new object.
@@ -115,17 +130,27 @@ func (c *Client) Delete(ctx context.Context, key specs.Key, options metav1.Delet
 
 // Apply applies manifests, all or none. If the agent refuses them, the error is a specs.Problems.
 func (c *Client) Apply(ctx context.Context, manifests []specs.Manifest) ([]api.Applied[specs.Object], error) {
-	sources := make([]api.Source, len(manifests))
-	results := make([]api.Applied[specs.Object], len(manifests))
+	sources := [][]byte{[]byte("[")}
 	for i, manifest := range manifests {
-		sources[i] = api.Source{Name: manifest.Place.Source, Manifest: manifest.JSON}
-		results[i].Object = specs.KindOf(manifest.Object).New()
+		if i > 0 {
+			sources = append(sources, []byte(","))
+		}
+		name, _ := json.Marshal(manifest.Place.Source) // a string cannot fail
+		sources = append(sources, fmt.Appendf(nil, `{"name":%s,"manifest":`, name), manifest.JSON, []byte("}"))
 	}
-	r, err := withJSON(request{method: http.MethodPost, path: api.ApplyPath}, sources)
-	if err != nil {
-		return nil, err
-	}
-	results, err = fetch(ctx, c, r, results)
+	r := withParts(request{method: http.MethodPost, path: api.ApplyPath}, append(sources, []byte("]")))
+	results := make([]api.Applied[specs.Object], 0, len(manifests))
+	err := c.fetchWith(ctx, r, func(answer *json.Decoder) error {
+		return eachIn(answer, func() error {
+			var raw api.Applied[json.RawMessage]
+			if err := answer.Decode(&raw); err != nil {
+				return err
+			}
+			obj, err := decode(raw.Object)
+			results = append(results, api.Applied[specs.Object]{Outcome: raw.Outcome, Object: obj, Warnings: raw.Warnings})
+			return err
+		})
+	})
 	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsInvalid(err) {
 		var problems specs.Problems
 		for _, cause := range refusal.Status().Details.Causes {

@@ -1,0 +1,117 @@
+package api
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// smallBytes is what a request may hold without asking a budget.
+	smallBytes = 64 << 10
+	// contendedTimeout is how long a client may stall while others wait for the memory that it holds.
+	contendedTimeout = time.Second
+)
+
+// budget bounds the bytes that requests hold while they wait for their clients.
+type budget struct {
+	capacity int
+	free     *semaphore.Weighted
+
+	mu      sync.Mutex
+	holders map[*progress]struct{}
+}
+
+func newBudget(capacity int) *budget {
+	return &budget{capacity: capacity, free: semaphore.NewWeighted(int64(capacity)), holders: map[*progress]struct{}{}}
+}
+
+// tryAcquire is acquire that does not wait.
+func (b *budget) tryAcquire(holder *progress, bytes int) (release func(), ok bool) {
+	if bytes <= smallBytes {
+		return func() {}, true
+	}
+	weight := int64(min(bytes, b.capacity))
+	if !b.free.TryAcquire(weight) {
+		return func() {}, false
+	}
+	return b.hold(holder, weight), true
+}
+
+// acquire waits its turn for some bytes, or for all if there are fewer. Meanwhile it cuts off the holders that have
+// stalled. release may always be called, and more than once.
+func (b *budget) acquire(ctx context.Context, holder *progress, bytes int) (release func(), err error) {
+	if release, ok := b.tryAcquire(holder, bytes); ok {
+		return release, nil
+	}
+	waiting, stop := context.WithCancel(ctx)
+	var cutter sync.WaitGroup
+	defer cutter.Wait()
+	defer stop()
+	cutter.Go(func() {
+		for waiting.Err() == nil {
+			b.cutStalled()
+			select {
+			case <-waiting.Done():
+			case <-time.After(contendedTimeout / 4):
+			}
+		}
+	})
+	weight := int64(min(bytes, b.capacity))
+	if err := b.free.Acquire(ctx, weight); err != nil {
+		return func() {}, err
+	}
+	return b.hold(holder, weight), nil
+}
+
+func (b *budget) hold(holder *progress, weight int64) (release func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.holders[holder] = struct{}{}
+	return sync.OnceFunc(func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		delete(b.holders, holder)
+		b.free.Release(weight)
+	})
+}
+
+func (b *budget) cutStalled() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for holder := range b.holders {
+		holder.cutIfStalled()
+	}
+}
+
+// progress tells other requests how long one has been waiting for its client.
+type progress struct {
+	mu    sync.Mutex
+	since time.Time
+	// setDeadline is for the read or the write that is under way. It is nil if there is none.
+	setDeadline func(time.Time) error
+}
+
+// during runs one read or write, which fails if the client stalls.
+func (p *progress) during(setDeadline func(time.Time) error, transfer func() (int, error)) (int, error) {
+	_ = setDeadline(time.Now().Add(stallPatience))
+	p.set(setDeadline)
+	defer p.set(nil)
+	return transfer()
+}
+
+func (p *progress) set(setDeadline func(time.Time) error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.since, p.setDeadline = time.Now(), setDeadline
+}
+
+func (p *progress) cutIfStalled() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.setDeadline != nil && time.Since(p.since) >= contendedTimeout {
+		_ = p.setDeadline(time.Now())
+	}
+}

@@ -1,0 +1,167 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"runtime/debug"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"berth/specs"
+)
+
+const (
+	// maxApplyBody leaves room for the names of the files. The reader has the exact limit on manifests.
+	maxApplyBody = specs.MaxApplyBytes + 4<<20
+	// batchBytes is how much of a list or a watch is counted, or held, at a time.
+	batchBytes = 4 << 20
+	// bulkBytes is the size of a body after which the agent gives its memory back at once.
+	bulkBytes = 8 << 20
+)
+
+// memory is what bounds the memory of all requests together. A request takes a part of bodies, then the turn, then a
+// part of answers. Watches have a budget of their own, so that those which are not read delay no other answer.
+type memory struct {
+	bodies, answers, watches *budget
+	// turn is held from the end of a body to the start of its answer, since decoding takes many times the body's size.
+	turn chan struct{}
+}
+
+func newMemory() *memory {
+	return &memory{
+		bodies: newBudget(maxApplyBody + 4<<20), answers: newBudget(24 << 20), watches: newBudget(32 << 20),
+		turn: make(chan struct{}, 1),
+	}
+}
+
+// holdings is one request's part of the memory.
+type holdings struct {
+	*memory
+	progress
+	releaseBody func()
+	hasTurn     bool
+	isBulk      bool
+}
+
+// endTurn lets the next request be decoded.
+func (h *holdings) endTurn() {
+	if h.releaseBody != nil {
+		h.releaseBody()
+	}
+	if !h.hasTurn {
+		return
+	}
+	if h.isBulk { // the store's copy is about to be made, outside the heap
+		debug.FreeOSMemory()
+	}
+	h.hasTurn = false
+	<-h.turn
+}
+
+// body reads a request's body, and waits for the turn to decode it.
+func (c call) body(limit int64) ([]byte, error) {
+	tooLarge := apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes", limit))
+	if c.ContentLength > limit {
+		// Many clients read no answer before they have sent it all.
+		_, _ = io.CopyN(io.Discard, patient{c}, 2*maxApplyBody)
+		return nil, tooLarge
+	}
+	expected := c.ContentLength
+	if expected < 0 {
+		expected = limit
+	}
+	var err error
+	c.held.releaseBody, err = c.held.bodies.acquire(c.Context(), &c.held.progress, int(expected))
+	if err != nil {
+		return nil, err
+	}
+	data := bytes.NewBuffer(make([]byte, 0, max(c.ContentLength, 0)+bytes.MinRead))
+	if _, err := data.ReadFrom(io.LimitReader(patient{c}, limit+1)); err != nil {
+		return nil, apierrors.NewBadRequest("reading the request: " + err.Error())
+	}
+	if int64(data.Len()) > limit {
+		return nil, tooLarge
+	}
+	select {
+	case c.held.turn <- struct{}{}:
+	case <-c.Context().Done():
+		return nil, c.Context().Err()
+	}
+	c.held.hasTurn, c.held.isBulk = true, data.Len() > bulkBytes
+	if c.held.isBulk { // a list that is not read would keep alive the objects that this replaces
+		c.held.answers.cutStalled()
+		c.held.watches.cutStalled()
+	}
+	return data.Bytes(), nil
+}
+
+// editLimit is the limit on the body of a request about the object that the path names. A client sends back what it
+// has read, and that has the applied manifest and the defaults too.
+func (c call) editLimit() int64 {
+	record, ok := c.objects.Get(c.key)
+	if !ok || c.ContentLength >= 0 && c.ContentLength <= specs.MaxObjectBytes {
+		return specs.MaxObjectBytes
+	}
+	return int64(min(specs.MaxObjectBytes+2*specs.Size(record.Object), specs.MaxStoredBytes))
+}
+
+// beginAnswer waits until an answer may hold some bytes, and sends its head. It reports false if the client has gone.
+func (c call) beginAnswer(code, bytes int) (release func(), ok bool) {
+	release, err := c.held.answers.acquire(c.Context(), &c.held.progress, bytes)
+	c.held.endTurn()
+	if err != nil {
+		c.WriteHeader(http.StatusServiceUnavailable)
+		return nil, false
+	}
+	c.ResponseWriter.Header().Set("Content-Type", "application/json")
+	c.WriteHeader(code)
+	return release, true
+}
+
+// send writes the whole answer. If the client has gone, there is nobody to tell.
+func send[T any](c call, code int, body T) {
+	if release, ok := c.beginAnswer(code, 2*specs.Size(body)); ok { // the value, and its JSON
+		defer release()
+		_ = json.NewEncoder(patient{c}).Encode(body)
+	}
+}
+
+// sendItems is send for an answer that ends with a list, and encodes one item at a time. empty is the answer without
+// items. The items are held until the end, so only those that are in the store anyway are not counted in full.
+func sendItems[Empty, Item any](c call, empty Empty, items []Item, areStored bool) {
+	total, largest := 0, 0
+	for _, item := range items {
+		size := specs.Size(item)
+		total, largest = total+size, max(largest, size)
+	}
+	if areStored {
+		total = min(total, batchBytes)
+	}
+	release, ok := c.beginAnswer(http.StatusOK, total+largest)
+	if !ok {
+		return
+	}
+	defer release()
+	frame, _ := json.Marshal(empty) // an API type cannot fail
+	end := bytes.LastIndexByte(frame, ']')
+	out := patient{c}
+	_, err := out.Write(frame[:end])
+	for i := 0; i < len(items) && err == nil; i++ {
+		if i > 0 {
+			_, _ = out.Write([]byte(",")) // the next write fails too
+		}
+		err = json.NewEncoder(trimmed{out}).Encode(items[i])
+	}
+	_, _ = out.Write(append(frame[end:], '\n'))
+}
+
+// trimmed drops the newline that a json.Encoder puts after a value. json.Marshal has none, but makes another copy.
+type trimmed struct{ io.Writer }
+
+func (t trimmed) Write(value []byte) (int, error) {
+	_, err := t.Writer.Write(bytes.TrimSuffix(value, []byte("\n")))
+	return len(value), err
+}
