@@ -42,6 +42,9 @@ func withoutDefaults(doc json.RawMessage, kind *specs.Kind) json.RawMessage {
 		specs.Default(obj)
 		return obj
 	}
+	if _, fields := partsOf(doc); fields["spec"] == nil {
+		return doc
+	}
 	whole, paths := read(doc), map[string]bool{}
 	listPaths(doc, "", paths)
 	for _, joined := range slices.Sorted(maps.Keys(paths)) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -11,8 +12,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"sigs.k8s.io/yaml"
 
+	"berth/cmd/berth/internal/render"
 	"berth/rollout"
 	"berth/specs"
 	"berth/specs/kruise"
@@ -91,7 +92,7 @@ func diffText(obj, other specs.Object, side string) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		return yaml.JSONToYAML(text)
+		return render.JSONToYAML(text)
 	}
 	masked := struct {
 		*corev1.Secret
@@ -105,7 +106,11 @@ func diffText(obj, other specs.Object, side string) ([]byte, error) {
 			masked.Data[key] += " (" + side + ")"
 		}
 	}
-	return yaml.Marshal(masked)
+	text, err := json.Marshal(masked)
+	if err != nil {
+		return nil, err
+	}
+	return render.JSONToYAML(text)
 }
 
 // consequence says what a change to an object does to its pods, if it has any.

@@ -11,9 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/yaml"
 
 	"berth/agent/client"
+	"berth/cmd/berth/internal/render"
 	"berth/rollout"
 	"berth/specs"
 	"berth/specs/kruise"
@@ -62,7 +62,7 @@ func export(s *session) error {
 		}
 		doc, err := withoutStatus(portable(obj))
 		if err == nil {
-			doc, err = yaml.JSONToYAML(withoutDefaults(doc, specs.KindOf(obj)))
+			doc, err = render.JSONToYAML(withoutDefaults(doc, specs.KindOf(obj)))
 		}
 		if err != nil {
 			return err

@@ -1,15 +1,14 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/jsonpath"
-	"sigs.k8s.io/yaml"
 
+	"berth/cmd/berth/internal/render"
 	"berth/specs"
 )
 
@@ -66,7 +65,36 @@ func (f format) print(s *session, objects []specs.Object, single bool) error {
 	case single:
 		return printValue(s, f, objects[0])
 	}
-	return printValue(s, f, &list{APIVersion: "v1", Kind: "List", Items: append([]specs.Object{}, objects...)})
+	if f.name == "jsonpath" || len(objects) == 0 {
+		return printValue(s, f, &list{APIVersion: "v1", Kind: "List", Items: append([]specs.Object{}, objects...)})
+	}
+	return printList(s, f, objects)
+}
+
+// printList prints what printValue would for a list, but holds the text of only one item at a time.
+func printList(s *session, f format, objects []specs.Object) error {
+	head, separator, tail := "apiVersion: v1\nitems:\n", "", "kind: List\nmetadata:\n  resourceVersion: \"\"\n"
+	encode := func(item render.Tree) ([]byte, error) { return render.YAML([]render.Tree{item}) }
+	if f.name == "json" {
+		const indent = "        "
+		head, separator = "{\n    \"apiVersion\": \"v1\",\n    \"items\": [\n"+indent, ",\n"+indent
+		tail = "\n    ],\n    \"kind\": \"List\",\n    \"metadata\": {\n        \"resourceVersion\": \"\"\n    }\n}\n"
+		encode = func(item render.Tree) ([]byte, error) { return render.JSON(item, indent) }
+	}
+	for _, obj := range objects {
+		item, err := runtime.DefaultUnstructuredConverter.ToUnstructured(obj)
+		if err != nil {
+			return err
+		}
+		text, err := encode(item)
+		if err != nil {
+			return err
+		}
+		s.print(head + string(text))
+		head = separator
+	}
+	s.print(tail)
+	return nil
 }
 
 // inVersionMeant returns an object in the version that the command line names, as in
@@ -91,13 +119,13 @@ func printValue[T any](s *session, f format, value T) error {
 	case "jsonpath":
 		return f.path.Execute(s, tree)
 	case "yaml":
-		text, err := yaml.Marshal(tree)
+		text, err := render.YAML(tree)
 		s.print(string(text))
 		return err
 	}
-	encoder := json.NewEncoder(s)
-	encoder.SetIndent("", "    ")
-	return encoder.Encode(tree)
+	text, err := render.JSON(tree, "")
+	s.print(string(text) + "\n")
+	return err
 }
 
 // valueAt evaluates a path in an object, as text.
