@@ -18,6 +18,7 @@ import (
 
 // deleteOptions may come in the body or in the query.
 func (c call) deleteOptions() (metav1.DeleteOptions, error) {
+	defer c.held.endTurn() // what follows takes little memory, and may wait for containerd
 	var options metav1.DeleteOptions
 	data, err := c.jsonBody(&metav1.DeleteOptions{})
 	if err != nil {

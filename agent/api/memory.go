@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"runtime/debug"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -18,8 +17,6 @@ const (
 	maxApplyBody = specs.MaxApplyBytes + 4<<20
 	// batchBytes is how much of a list or a watch is counted, or held, at a time.
 	batchBytes = 4 << 20
-	// bulkBytes is the size of a body after which the agent gives its memory back at once.
-	bulkBytes = 8 << 20
 )
 
 // memory is what bounds the memory of all requests together. A request takes a part of bodies, then the turn, then a
@@ -43,7 +40,6 @@ type holdings struct {
 	progress
 	releaseBody func()
 	hasTurn     bool
-	isBulk      bool
 }
 
 // endTurn lets the next request be decoded.
@@ -51,14 +47,10 @@ func (h *holdings) endTurn() {
 	if h.releaseBody != nil {
 		h.releaseBody()
 	}
-	if !h.hasTurn {
-		return
+	if h.hasTurn {
+		h.hasTurn = false
+		<-h.turn
 	}
-	if h.isBulk { // the store's copy is about to be made, outside the heap
-		debug.FreeOSMemory()
-	}
-	h.hasTurn = false
-	<-h.turn
 }
 
 // body reads a request's body, and waits for the turn to decode it.
@@ -90,8 +82,8 @@ func (c call) body(limit int64) ([]byte, error) {
 	case <-c.Context().Done():
 		return nil, c.Context().Err()
 	}
-	c.held.hasTurn, c.held.isBulk = true, data.Len() > bulkBytes
-	if c.held.isBulk { // a list that is not read would keep alive the objects that this replaces
+	c.held.hasTurn = true
+	if data.Len() > batchBytes { // a list that is not read would keep alive the objects that this replaces
 		c.held.answers.cutStalled()
 		c.held.watches.cutStalled()
 	}
