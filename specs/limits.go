@@ -21,6 +21,8 @@ const (
 	maxPatchOperations = 1000
 	// maxEntries bounds the entries of all lists and maps in an object.
 	maxEntries = 20_000
+	// maxMergedEntries is the longest list that apply merges by its keys, which takes quadratic time.
+	maxMergedEntries = 500
 	// MaxProblems is how many problems are reported at once.
 	MaxProblems = 1000
 )

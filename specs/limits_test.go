@@ -98,3 +98,19 @@ func TestAJSONPatchHasFewOperations(t *testing.T) {
 		equal(t, fmt.Sprint(n, " are too many"), errors.Is(err, specs.ErrTooLarge), want)
 	}
 }
+
+func TestAVeryLongListIsReplacedWhole(t *testing.T) {
+	withEnv := func(n int) string {
+		var env strings.Builder
+		for i := range n {
+			fmt.Fprintf(&env, "{name: V%d},", i)
+		}
+		return webWith("        args:", "        env: ["+env.String()+"]\n        args:")
+	}
+	for n, want := range map[int]int{10: 11, 501: 501} {
+		live := applied(t, nil, withEnv(n))
+		container := &live.Spec.Template.Spec.Containers[0]
+		container.Env = append(container.Env, corev1.EnvVar{Name: "BY_HAND"})
+		equal(t, fmt.Sprint("variables after ", n), len(applied(t, live, withEnv(n)).Spec.Template.Spec.Containers[0].Env), want)
+	}
+}

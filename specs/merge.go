@@ -59,6 +59,7 @@ func mergeThreeWays(current, wanted Object, modified []byte) ([]byte, error) {
 // withoutAmbiguousLists removes from a document those lists whose entries, in
 // obj, cannot be told apart by their merge key. The manifest's list is then
 // taken whole. Merged, port 53 over both TCP and UDP would lose one of the two.
+// A very long list is taken whole too.
 func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage {
 	if s, ok := obj.(*corev1.Service); ok && len(document) > 0 && isAmbiguous(s.Spec.Ports, func(p corev1.ServicePort) int32 { return p.Port }) {
 		return editAt(document, []string{"spec"}, func(spec members) { delete(spec, "ports") })
@@ -69,6 +70,9 @@ func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage
 	}
 	at := strings.Split(path.String(), ".")
 	for list, ambiguous := range map[string]bool{
+		"containers":                len(spec.Containers) > maxMergedEntries,
+		"initContainers":            len(spec.InitContainers) > maxMergedEntries,
+		"volumes":                   len(spec.Volumes) > maxMergedEntries,
 		"hostAliases":               isAmbiguous(spec.HostAliases, func(a corev1.HostAlias) string { return a.IP }),
 		"imagePullSecrets":          isAmbiguous(spec.ImagePullSecrets, func(s corev1.LocalObjectReference) string { return s.Name }),
 		"topologySpreadConstraints": isAmbiguous(spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) string { return c.TopologyKey }),
@@ -79,8 +83,9 @@ func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage
 	}
 	for c := range AllContainers(spec) {
 		for list, ambiguous := range map[string]bool{
-			"ports": isAmbiguous(c.Ports, func(p corev1.ContainerPort) int32 { return p.ContainerPort }),
-			"env":   isAmbiguous(c.Env, func(v corev1.EnvVar) string { return v.Name }),
+			"volumeMounts": len(c.VolumeMounts) > maxMergedEntries,
+			"ports":        isAmbiguous(c.Ports, func(p corev1.ContainerPort) int32 { return p.ContainerPort }),
+			"env":          isAmbiguous(c.Env, func(v corev1.EnvVar) string { return v.Name }),
 		} {
 			if ambiguous && len(document) > 0 {
 				document = editAt(document, at, func(spec members) { dropList(spec, c.Name, list) })
@@ -106,13 +111,14 @@ func dropList(podSpec members, container, list string) {
 }
 
 // isAmbiguous reports whether two entries have one key, or one has none, as charts leave a pull secret that is not set.
+// A list that is too long to merge counts too.
 func isAmbiguous[T any, K comparable](list []T, key func(T) K) bool {
 	var none K
 	keys := map[K]bool{none: true}
 	for _, entry := range list {
 		keys[key(entry)] = true
 	}
-	return len(keys) <= len(list)
+	return len(keys) <= len(list) || len(list) > maxMergedEntries
 }
 
 // Patchable is a pointer to an API struct, whose tags say how its lists merge.

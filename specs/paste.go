@@ -10,29 +10,38 @@ import (
 type pasteFault struct {
 	line  *regexp.Regexp
 	cause string
+	// harmlessInFlow says that it is no fault between brackets or braces, as in JSON.
+	harmlessInFlow bool
 }
 
 // falseSpace is a character that looks like a space, or like nothing, and that YAML takes for a letter.
 const falseSpace = `[\x{A0}\x{1680}\x{2000}-\x{200B}\x{202F}\x{205F}\x{3000}]`
 
 var (
-	fence = pasteFault{regexp.MustCompile("^[ \t]*(```|~~~)"), "remove the Markdown fence, and any text around it"}
-	tab   = pasteFault{regexp.MustCompile(`^[ -]*\t`), "YAML is indented with spaces, not tabs"}
+	fence = pasteFault{
+		line: regexp.MustCompile("^[ \t]*(```|~~~)"), cause: "remove the Markdown fence, and any text around it",
+	}
 	// It is in the indentation, or after a dash or a key.
 	noBreakSpace = pasteFault{
-		regexp.MustCompile(`^[ \t-]*(?:["']?[\w./-]+["']?: *)?` + falseSpace), "there is a non-breaking space here",
+		line:  regexp.MustCompile(`^[ \t-]*(?:["']?[\w./-]+["']?: *)?` + falseSpace),
+		cause: "there is a non-breaking space here",
+	}
+	tab = pasteFault{
+		line: regexp.MustCompile(`^ *\t\s*[^\s#]`), cause: "YAML is indented with spaces, not tabs", harmlessInFlow: true,
+	}
+	slashComment = pasteFault{
+		line: regexp.MustCompile(`^\s*(//|/\*)(\s|\*)`), cause: "JSON has no comments, and YAML's begin with #",
 	}
 )
 
 // findPasteFault returns the first line with a fault that explains a syntax error, and its cause, or 0.
 func (s section) findPasteFault(errorLine int) (line int, cause string) {
-	if line := s.find(fence, errorLine); line > 0 {
-		return line, fence.cause
+	for _, fault := range []pasteFault{fence, noBreakSpace, tab, slashComment} {
+		if line := s.find(fault, errorLine); line > 0 {
+			return line, fault.cause
+		}
 	}
-	if line := s.find(noBreakSpace, errorLine); line > 0 {
-		return line, noBreakSpace.cause
-	}
-	return s.find(tab, errorLine), tab.cause
+	return 0, ""
 }
 
 // falseIndentation finds the no-break space that has made another document of one whose syntax is sound.
@@ -55,8 +64,9 @@ func (s section) find(fault pasteFault, errorLine int) int {
 	for line := range bytes.Lines(s.text) {
 		number++
 		isText := tokens.isInsideScalar(start) && number != errorLine
+		isHarmless := fault.harmlessInFlow && tokens.flowDepth > 0
 		start += len(line)
-		if !isText && fault.line.Match(line[:min(len(line), margin)]) {
+		if !isText && !isHarmless && fault.line.Match(line[:min(len(line), margin)]) {
 			return number
 		}
 		if number == errorLine {

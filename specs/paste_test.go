@@ -26,6 +26,8 @@ func TestWhatPastingDoesIsNamedWithItsLine(t *testing.T) {
 		"a fence after a sentence": {"Try this\n\n```\n" + web + "```\n", "line 3:", fence},
 		"a fence around JSON":      {"```json\n" + asJSON(web) + "\n```\n", "line 1:", fence},
 		"the end of a fence":       {web + "```\n", "line 19:", fence},
+		"a comment in JSON":        {"{\n  // why\n  \"kind\": \"Pod\"\n}", "line 2:", "JSON has no comments"},
+		"none, in JSON with tabs":  {"{\n\t\"a\": [],\n\t\"b\": []\n\t\"c\": []\n}", "line 4:", "expected ',' or '}'"},
 		"U+0085":                   {config + "  a: \"b\u0085c\"\n", "line 6:", `write it as \u0085`},
 		"DEL":                      {config + "  a: b\x7f\n", "line 6:", "U+007F"},
 		"none, in text":            {makefile + "  b: c: d\n", "line 11:", "not allowed in this context"},

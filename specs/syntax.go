@@ -43,6 +43,15 @@ var (
 	quotedAnchor = regexp.MustCompile(`anchor '.*'`)
 )
 
+// conversionError gives an error of the conversion to JSON, which has only text, the form of the parser's.
+func conversionError(err error) *yamltree.LoadError {
+	syntax := &yamltree.LoadError{Message: strings.TrimPrefix(err.Error(), "yaml: ")}
+	if _, err := fmt.Sscanf(syntax.Message, "line %d:", &syntax.Mark.Line); err == nil {
+		_, syntax.Message, _ = strings.Cut(syntax.Message, ": ")
+	}
+	return syntax
+}
+
 // syntaxError passes on a parser's complaint. In a Secret it leaves out what that quotes, such as a password that begins with *.
 func (s section) syntaxError(err error) *Problem {
 	syntax, ok := errors.AsType[*yamltree.LoadError](err)
@@ -50,7 +59,7 @@ func (s section) syntaxError(err error) *Problem {
 	if !ok && isSecret {
 		return s.problem(1, "a key or a value of this Secret is not plain text; put it in quotes")
 	} else if !ok {
-		return s.problem(1, shorten(strings.TrimPrefix(err.Error(), "yaml: ")))
+		syntax = conversionError(err)
 	}
 	message, line, from := shorten(syntax.Message), max(syntax.Mark.Line, 1), syntax.ContextMark.Line
 	if strings.HasPrefix(message, "exceeded max depth") {
