@@ -13,8 +13,8 @@ import (
 	"strings"
 )
 
-// usual is the soft limit while the live heap is well below it. It keeps the process within 300 MiB.
-const usual = 200 << 20
+// usual is the soft limit while the live heap is well below it. With the store's mapped files, that is within 300 MiB.
+const usual = 160 << 20
 
 // Set gives the runtime a soft limit that suits the live heap and a cap, unless GOMEMLIMIT has given it one.
 func Set(limit int64) {
