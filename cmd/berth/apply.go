@@ -13,13 +13,14 @@ import (
 func applyCommand() *cli.Command {
 	return &cli.Command{
 		Name: "apply", Usage: "Create or update objects from manifests",
-		UsageText: "berth apply -f PATH [options]",
+		UsageText: "berth apply -f PATH | -k DIR [options]",
 		Description: `Every manifest is checked first. Then all of them are stored, or none.
 
 berth apply -f web.yaml --wait
+berth apply -k overlays/site
 helm template chart | berth apply --skip-unsupported -f -`,
 		Flags: objectFlags(
-			filenameFlag(), recursiveFlag(), dryRunFlag(), objectOutputFlag(),
+			filenameFlag(), recursiveFlag(), kustomizeFlag(), dryRunFlag(), objectOutputFlag(),
 			switchFlag("wait", "wait until the workloads have rolled out"), timeoutFlag(),
 			skipUnsupportedFlag(),
 			maxPodsFlag("with --dry-run=client, check against a node that runs at most `N` pods"),
@@ -69,13 +70,17 @@ func apply(s *session) error {
 	return s.awaitRollouts(objects, 0, progress, screen)
 }
 
-// manifestsToApply reads what -f names. As long as there is a manifest, the reader's problems are left for submit.
+// manifestsToApply reads what -f or -k names.
+// As long as there is a manifest, the reader's problems are left for submit.
 func (s *session) manifestsToApply() (*specs.Reader, error) {
-	if s.NArg() > 0 || len(s.StringSlice("filename")) == 0 {
-		return nil, usageError(s.Context, "give each file or folder with its own -f, and nothing else")
+	if s.NArg() > 0 || !s.hasManifests() {
+		return nil, usageError(s.Context,
+			"give each file or folder with its own -f, or one kustomization with -k, and nothing else")
 	}
 	reader := &specs.Reader{SkipUnsupported: s.Bool("skip-unsupported")}
-	s.readManifests(reader)
+	if err := s.readManifests(reader); err != nil {
+		return nil, err
+	}
 	for _, warning := range reader.Warnings {
 		s.warn(warning.String())
 	}

@@ -16,7 +16,7 @@ import (
 func deleteCommand() *cli.Command {
 	return &cli.Command{
 		Name: "delete", Usage: "Delete objects",
-		UsageText: "berth delete TYPE NAME... | TYPE/NAME... | -f PATH [options]",
+		UsageText: "berth delete TYPE NAME... | TYPE/NAME... | -f PATH | -k DIR [options]",
 		Description: `berth delete -f web.yaml
 berth delete pods -l app=web --grace-period=5`,
 		Flags: targetFlags(

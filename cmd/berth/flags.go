@@ -23,7 +23,7 @@ func objectFlags(own ...cli.Flag) []cli.Flag {
 
 // targetFlags adds the flags that choose objects without naming them.
 func targetFlags(own ...cli.Flag) []cli.Flag {
-	return objectFlags(append(own, selectorFlag(), filenameFlag(), recursiveFlag())...)
+	return objectFlags(append(own, selectorFlag(), filenameFlag(), recursiveFlag(), kustomizeFlag())...)
 }
 
 func selectorFlag() cli.Flag {
@@ -32,6 +32,12 @@ func selectorFlag() cli.Flag {
 
 func filenameFlag() cli.Flag {
 	return &cli.StringSliceFlag{Name: "filename", Aliases: []string{"f"}, KeepSpace: true, Usage: "read manifests from `PATH`: a file, a folder, or - for standard input"}
+}
+
+func kustomizeFlag() cli.Flag {
+	return &cli.StringFlag{
+		Name: "kustomize", Aliases: []string{"k"}, Usage: "render the kustomization in `DIR` with kustomize or kubectl",
+	}
 }
 
 func recursiveFlag() cli.Flag { return switchFlag("recursive", "read folders within folders too", "R") }

@@ -100,21 +100,6 @@ func nodeWide(kinds []*specs.Kind) bool {
 	return !slices.ContainsFunc(kinds, func(kind *specs.Kind) bool { return !kind.NodeWide })
 }
 
-// readManifests reads what -f names into a reader.
-func (s *session) readManifests(reader *specs.Reader) {
-	reader.Namespace, reader.Recursive = s.String("namespace"), s.Bool("recursive")
-	for _, path := range s.StringSlice("filename") {
-		switch {
-		case path == "-":
-			reader.Read("<stdin>", s.App.Reader)
-		case strings.HasPrefix(path, "http://") || strings.HasPrefix(path, "https://"):
-			reader.Problems = append(reader.Problems, specs.Problem{Source: path, Message: "berth fetches no URLs; use 'curl -fsSL URL | berth apply -f -'"})
-		default:
-			reader.ReadPath(path)
-		}
-	}
-}
-
 func (s *session) nothingFound(among ...*specs.Kind) {
 	if s.namespace() == "" || nodeWide(among) {
 		s.aside("No resources found")

@@ -18,12 +18,14 @@ type targets struct {
 	queries []client.Query
 }
 
-// targets reads TYPE[,TYPE] [NAME...] or TYPE/NAME..., with -f, -l and their like.
+// targets reads TYPE[,TYPE] [NAME...] or TYPE/NAME..., with -f, -k, -l and their like.
 func (s *session) targets(words []string) (t targets, err error) {
-	files := len(s.StringSlice("filename")) > 0
+	files := s.hasManifests()
 	switch {
 	case s.Bool("all") && (s.IsSet("selector") || s.IsSet("field-selector")):
 		return t, usageError(s.Context, "--all does not go with a selector")
+	case s.IsSet("kustomize") && (len(words) > 0 || s.IsSet("selector")):
+		return t, usageError(s.Context, "-k does not go with a type, a name or a selector")
 	case files && (len(words) > 0 || s.IsSet("selector")):
 		return t, usageError(s.Context, "-f does not go with a type, a name or a selector")
 	case files:
@@ -51,7 +53,9 @@ func (s *session) targets(words []string) (t targets, err error) {
 
 func (s *session) targetsInFiles() (t targets, err error) {
 	reader := specs.Reader{NamesOnly: true, SkipUnsupported: true}
-	s.readManifests(&reader)
+	if err := s.readManifests(&reader); err != nil {
+		return t, err
+	}
 	for _, manifest := range reader.Manifests {
 		if key := specs.KeyOf(manifest.Object); !slices.Contains(t.keys, key) {
 			t.keys = append(t.keys, key)
