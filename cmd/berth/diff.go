@@ -25,9 +25,9 @@ var errDiffers = errors.New("something would change")
 func diffCommand() *cli.Command {
 	return &cli.Command{
 		Name: "diff", Usage: "Show what apply would change, and which pods it would replace",
-		UsageText:   "berth diff -f PATH [options]",
+		UsageText:   "berth diff -f PATH | -k DIR [options]",
 		Description: "It exits with 0 if nothing would change, 1 if something would, and 2 if it cannot tell.\n\nberth diff -f web.yaml",
-		Flags:       objectFlags(filenameFlag(), recursiveFlag(), skipUnsupportedFlag()),
+		Flags:       objectFlags(filenameFlag(), recursiveFlag(), kustomizeFlag(), skipUnsupportedFlag()),
 		Action: action(func(s *session) error {
 			differs, err := showDiff(s)
 			if err == nil && s.writeErr == nil && differs {

@@ -43,7 +43,7 @@ func nodeState(node *corev1.Node) string {
 }
 
 func (s *session) getNode(names []string, f format) error {
-	if s.Bool("watch") || s.IsSet("selector") || s.IsSet("field-selector") || s.IsSet("filename") {
+	if s.Bool("watch") || s.IsSet("selector") || s.IsSet("field-selector") || s.hasManifests() {
 		return errors.New("there is one node, which this command neither watches nor selects")
 	}
 	node, err := s.agent.Node(s.ctx)
