@@ -224,17 +224,15 @@ func TestAFailureOfTheCopyIsReportedAndSoIsItsEnd(t *testing.T) {
 		s := open(t, path, store.Boot{})
 		create(t, s, specs.Pods, "a")
 		must(t, os.Mkdir(path+".copy", 0o700))
-		var latest error
-		go s.MaintainCopy(t.Context(), func(err error) { latest = err })
-		time.Sleep(10 * time.Second)
-		synctest.Wait()
-		if latest == nil || !strings.Contains(latest.Error(), path+".copy") {
-			t.Fatalf("it reports %v", latest)
+		reports := make(chan error, 10)
+		go s.MaintainCopy(t.Context(), func(err error) { reports <- err })
+		for range 2 { // at once, and for the pod
+			if err := <-reports; err == nil || !strings.Contains(err.Error(), path+".copy") {
+				t.Fatalf("it reports %v", err)
+			}
 		}
 		must(t, os.Remove(path+".copy"))
-		time.Sleep(time.Minute)
-		synctest.Wait()
-		must(t, latest)
+		must(t, <-reports)
 		equal(t, "pods in the copy", podsIn(afterCrash(t, path+".copy", store.Boot{})), "a")
 	})
 }

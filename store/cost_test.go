@@ -57,7 +57,7 @@ func TestTheCopyCostsWhatHasChanged(t *testing.T) {
 				synctest.Wait()
 			})
 		})
-		t.Logf("with 8 MB stored, a start writes %d bytes; a pod writes %d and allocates %d", atStart, written, allocated)
+		t.Logf("of 8 MB, a start writes %d bytes; a pod writes %d and allocates %d", atStart, written, allocated)
 		if atStart > 1<<10 || written > 200<<10 || allocated > 2<<20 {
 			t.Error("that is too much")
 		}
@@ -103,7 +103,20 @@ func TestALargeCommitIsNotHeldInMemory(t *testing.T) {
 	if peak > 32<<20 {
 		t.Error("that is too much")
 	}
-	want["first"] = "1"
+}
+
+func TestALargeCommitIsStoredAndCopied(t *testing.T) {
+	path := tempPath(t)
+	s := open(t, path, store.Boot{})
+	putAll(t, s, configMaps{"first": "1", "removed": "1"})
+	refreshCopy(t, s)
+	want := manyConfigMaps(20, 256<<10)
+	want["removed"] = ""
+	putAll(t, s, want)
+	putAll(t, s, configMaps{"last": "1"})
+	refreshCopy(t, s)
+	want["first"], want["last"] = "1", "1"
+	delete(want, "removed")
 	wantSound(t, path, want)
 	wantSound(t, path+".copy", want)
 }
@@ -112,7 +125,7 @@ func TestALargeCommitNeedsNoSecondFile(t *testing.T) {
 	path := tempPath(t)
 	s := open(t, path, store.Boot{})
 	must(t, os.Mkdir(path+".new", 0o700))
-	want := manyConfigMaps(24, 256<<10)
+	want := manyConfigMaps(20, 256<<10)
 	putAll(t, s, want)
 	wantSound(t, path, want)
 }

@@ -183,6 +183,8 @@ func scramble(part []byte, random *rand.Rand) {
 
 func flip(part []byte, random *rand.Rand) { part[random.IntN(len(part))] ^= 1 << random.IntN(8) }
 
+func inUse(page []byte) []byte { return page[:max(len(bytes.TrimRight(page, "\x00")), 1)] }
+
 // pointTo sets the number at an offset. At 24 a branch has its first child, and a freelist its second page.
 func pointTo(page []byte, offset, id int) { binary.NativeEndian.PutUint64(page[offset:], uint64(id)) }
 
@@ -199,7 +201,7 @@ var damages = map[string]damage{
 	"one more page":   onPage(func(p []byte, _ int, _ *rand.Rand) { p[12]++ }),
 	"bit in header":   onPage(func(p []byte, _ int, r *rand.Rand) { flip(p[:16], r) }),
 	"bit in elements": onPage(func(p []byte, _ int, r *rand.Rand) { flip(p[16:64], r) }),
-	"bit in body":     onPage(func(p []byte, _ int, r *rand.Rand) { flip(p[:max(len(bytes.TrimRight(p, "\x00")), 1)], r) }),
+	"bit in body":     onPage(func(p []byte, _ int, r *rand.Rand) { flip(inUse(p), r) }),
 	"cycle":           onPage(func(p []byte, id int, _ *rand.Rand) { pointTo(p, 24, id); pointTo(p, 40, id) }),
 	"other page":      onPage(func(p []byte, _ int, r *rand.Rand) { pointTo(p, 24, 2+r.IntN(30)) }),
 	"truncated":       func(f []byte, id int, r *rand.Rand) []byte { return f[:id*pageSize+r.IntN(pageSize)] },
@@ -379,7 +381,8 @@ func TestAStoreThatAnEarlierReleaseWroteLast(t *testing.T) {
 
 func TestDamageIsNotTakenForALaterRelease(t *testing.T) {
 	sample := newSample(t)
-	for sound, damaged := range map[string]string{"format1": "format3", "configmaps/default/latest": "configmapr/default/latest"} {
+	flips := map[string]string{"format1": "format3", "configmaps/default/latest": "configmapr/default/latest"}
+	for sound, damaged := range flips {
 		path := install(t, bytes.ReplaceAll(sample.store, []byte(sound), []byte(damaged)), sample.copy)
 		wantConfigMaps(t, open(t, path, store.Boot{}), sample.copied)
 	}

@@ -137,7 +137,7 @@ func (d *database) write(m meta, changes records, everything func() (meta, recor
 		return nil, d.update(m, changes, math.MaxInt64)
 	}
 	if errors.Is(repaired, errDamaged) {
-		err = fmt.Errorf("%v, and cannot be written anew: %w", repaired, err)
+		err = fmt.Errorf("%w, and cannot be written anew: %w", repaired, err)
 	}
 	return nil, err
 }

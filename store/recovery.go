@@ -67,12 +67,13 @@ func bestOf(path string, own *contents, damage error) (best *contents, outcome s
 		return own, rebuilt + " with nothing lost", nil
 	}
 	spare, unusable := readEarlier(path + copySuffix)
+	hasCopy := unusable == nil
 	switch {
 	case errors.Is(unusable, ErrNewerFormat):
 		return nil, "", fmt.Errorf("its copy: %w", unusable)
-	case salvageable && (unusable != nil || own.verified && own.meta.isAfter(spare.meta)):
+	case salvageable && (!hasCopy || own.verified && own.meta.isAfter(spare.meta)):
 		return own.markOrigin(FromCopy), rebuilt + ", but may lack its last commit", nil
-	case unusable == nil:
+	case hasCopy:
 		return spare.markOrigin(FromCopy), "and its copy has taken over", nil
 	case damage == nil && (errors.Is(unusable, fs.ErrNotExist) || errors.Is(unusable, errEmpty)):
 		return own, "", nil

@@ -24,7 +24,8 @@ import (
 func ownPaths(t *testing.T) (paths []string) {
 	names, _ := filepath.Glob("*.go")
 	var source []byte
-	for _, name := range slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
+	names = slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, "_test.go") })
+	for _, name := range names {
 		text, err := os.ReadFile(name)
 		if err != nil {
 			t.Fatal(err)
@@ -57,7 +58,7 @@ func newWritable(t *testing.T) (handler http.Handler, state func() string) {
 	runtime.Do(func(w *agenttest.World) {
 		w.Images["docker.io/library/old:latest"] = pod.Image{Name: "docker.io/library/old:latest", Pulled: true}
 	})
-	handler = api.New(api.Parts{Store: objects, Runtime: runtime, Access: authority, MaxPods: 1, ImagesChanged: func() {}})
+	handler = api.New(api.Parts{Store: objects, Runtime: runtime, Access: authority, ImagesChanged: func() {}})
 	return handler, func() string {
 		images, err := runtime.Images(t.Context())
 		must(err)
@@ -109,12 +110,15 @@ func TestNoRouteIgnoresDryRun(t *testing.T) {
 	for route, w := range writes {
 		handler, state := newWritable(t)
 		before := state()
-		dryRuns := []write{{"dryRun=All", w.body, w.dryRunCode}, {"dryRun=true", w.body, 400}, {"dryRun=&dryRun=All", w.body, 400}}
+		dryRuns := []write{
+			{"dryRun=All", w.body, w.dryRunCode}, {"dryRun=true", w.body, 400}, {"dryRun=&dryRun=All", w.body, 400},
+		}
 		if strings.HasPrefix(route, "DELETE") {
 			dryRuns = append(dryRuns, write{"", `{"dryRun": ["All"]}`, w.dryRunCode})
 		}
 		for _, dry := range dryRuns {
-			if code := send(handler, route, w.query+"&"+dry.query, dry.body); code != dry.dryRunCode || state() != before {
+			code := send(handler, route, w.query+"&"+dry.query, dry.body)
+			if code != dry.dryRunCode || state() != before {
 				t.Errorf("%s with %+v gave %d, and changed something: %t", route, dry, code, state() != before)
 			}
 		}

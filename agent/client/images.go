@@ -32,7 +32,8 @@ func (c *Client) Import(ctx context.Context, archive io.Reader) ([]pod.Image, er
 
 // RemoveImage removes an image that nothing needs, and returns it under its full name.
 func (c *Client) RemoveImage(ctx context.Context, name string) ([]pod.Image, error) {
-	return c.removeImages(ctx, request{method: http.MethodDelete, path: api.ImagesPath, query: url.Values{"name": {name}}})
+	query := url.Values{"name": {name}}
+	return c.removeImages(ctx, request{method: http.MethodDelete, path: api.ImagesPath, query: query})
 }
 
 // PruneImages removes all images that nothing needs, and returns them. Imported ones stay unless asked for.

@@ -46,7 +46,8 @@ func TestProblemsLastAsLongAsTheirCause(t *testing.T) {
 		defer func() { _ = objects.Close() }()
 		runtime, current := &failingRuntime{agenttest.NewRuntime(), errors.New("broken")}, problems{}
 		var warnings []string
-		go images.Collector{Store: objects, Runtime: runtime, Problems: current}.Keep(t.Context(), func(reason, _ string) {
+		collector := images.Collector{Store: objects, Runtime: runtime, Problems: current}
+		go collector.Keep(t.Context(), func(reason, _ string) {
 			warnings = append(warnings, reason)
 		})
 		after := func(change func(*agenttest.World), want ...string) {

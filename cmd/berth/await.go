@@ -197,7 +197,8 @@ func (lateError) Is(target error) bool { return target == errTimedOut }
 
 func errDeleted(obj specs.Object) error { return fmt.Errorf("%s has been deleted", specs.Ref(obj)) }
 
-// named has an error say which object it is about. If the command line names just one, kubectl's words stay as they are.
+// named has an error say which object it is about.
+// If the command line names just one, kubectl's words stay as they are.
 func (w *waiter) named(err error) error {
 	words, ref := w.Args().Slice(), specs.Ref(w.obj)
 	one := len(words) == 1 && strings.Contains(words[0], "/") || len(words) == 2 && !strings.ContainsAny(words[0], "/,")

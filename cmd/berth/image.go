@@ -36,7 +36,8 @@ func imageCommand() *cli.Command {
 		}, {
 			Name: "rm", Usage: "Remove images that no pod, workload or kept revision needs",
 			UsageText: "berth image rm IMAGE... [options]", Description: "berth image rm nginx:1.26",
-			Flags: []cli.Flag{dryRunFlag(), socketFlag()}, Action: action(forEachArgument("an image", func(s *session, name string) error {
+			Flags: []cli.Flag{dryRunFlag(), socketFlag()},
+			Action: action(forEachArgument("an image", func(s *session, name string) error {
 				return s.tellRemoved(s.agent.RemoveImage(s.ctx, name))
 			})),
 		}, {
