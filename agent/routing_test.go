@@ -256,6 +256,43 @@ func TestTheSearchForAListenerHoldsUpNobodyElse(t *testing.T) {
 	})
 }
 
+// A search inside the store's transaction hangs this test.
+func TestAnApplyThatSearchesForAListenerHoldsUpNoOther(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.startWeb()
+		release := h.holdSearches()
+		defer release()
+		var reader specs.Reader
+		const balancer = "type: LoadBalancer"
+		reader.Read("test", strings.NewReader(strings.Join([]string{
+			serviceYAML("ssh", balancer, "ports: [{port: 22}]"),
+			serviceYAML("first", balancer, port80),
+			serviceYAML("second", balancer, port80),
+		}, "\n---\n")))
+		var warnings []string
+		var applying sync.WaitGroup
+		applying.Go(func() {
+			results, err := h.api.Apply(h.t.Context(), reader.Manifests)
+			if err != nil {
+				t.Error(err)
+			}
+			for _, result := range results {
+				for _, warning := range result.Warnings {
+					warnings = append(warnings, warning[strings.Index(warning, "Service"):])
+				}
+			}
+		})
+		h.pass(time.Second)
+		h.wantWebToRoll("v2")
+		release()
+		applying.Wait()
+		equal(h, "warnings", warnings, []string{
+			`Service "ssh": it stays pending: the host's port 22/TCP is held by sshd (pid 1)`,
+			`Service "second": it stays pending: the host's port 80/TCP is held by service default/first`,
+		})
+	})
+}
+
 func TestAResyncRestoresLostForwardsAndStoresNothing(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.startWeb()

@@ -55,9 +55,7 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 	if errs = slices.Concat(errs, faults, rollout.CheckPodsToDelete(tx, next, record.Object)); len(errs) > 0 {
 		return written{}, invalid(key, errs)
 	}
-	if warnings = append(warnings, remarks...); isService && (service.Spec.Type != corev1.ServiceTypeClusterIP || len(service.Spec.ExternalIPs) > 0) {
-		warnings = append(warnings, s.Obstacles(service, tx.List(specs.Services, ""))...)
-	}
+	warnings = append(warnings, remarks...)
 	next = specs.Convert(next, key.Kind.Version)
 	w := written{next, Configured, slices.Concat(warnings, dropMissingOwners(tx, next), s.unknownRuntimeClass(next))}
 	switch {

@@ -43,7 +43,10 @@ func (s *server) apply(c call) error {
 	}
 	var results []Applied[specs.Object]
 	areStored := c.param("dryRun") == ""
+	var services []specs.Record
+	servicePlaces := map[int]specs.Problem{}
 	err = s.transact(c, nil, func(tx *store.Tx) error {
+		services = tx.List(specs.Services, "")
 		problems := reader.Problems
 		for manifest := range drain(reader.Manifests) {
 			w, err := s.applyOne(tx, manifest)
@@ -61,6 +64,9 @@ func (s *server) apply(c call) error {
 			for _, warning := range w.warnings {
 				result.Warnings = append(result.Warnings, manifest.Place.Says("", warning).String())
 			}
+			if specs.KindOf(w.object) == specs.Services {
+				servicePlaces[len(results)] = manifest.Place
+			}
 			results = append(results, result)
 		}
 		return refusal(problems)
@@ -68,6 +74,7 @@ func (s *server) apply(c call) error {
 	if err != nil {
 		return err
 	}
+	s.warnOfObstacles(results, servicePlaces, services)
 	for _, warning := range reader.Warnings {
 		if !applied[warning.Object] {
 			c.warn(warning.String()) // about a document that was passed over, and so has no result
