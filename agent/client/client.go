@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -88,7 +89,9 @@ func withParts(r request, parts [][]byte) request {
 // open makes a request and returns the body of a good answer.
 func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	if c.DryRun && r.method != http.MethodGet {
-		r.query = url.Values{"dryRun": {metav1.DryRunAll}}
+		query := url.Values{"dryRun": {metav1.DryRunAll}}
+		maps.Copy(query, r.query)
+		r.query = query
 	}
 	sent, err := http.NewRequestWithContext(ctx, r.method, r.url(), r.body)
 	if err != nil {

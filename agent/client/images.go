@@ -9,8 +9,6 @@ import (
 	"net/http"
 	"net/url"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"berth/agent/api"
 	"berth/agent/pod"
 )
@@ -33,21 +31,13 @@ func (c *Client) Import(ctx context.Context, archive io.Reader) ([]pod.Image, er
 // RemoveImage removes an image that nothing needs, and returns it under its full name.
 func (c *Client) RemoveImage(ctx context.Context, name string) ([]pod.Image, error) {
 	query := url.Values{"name": {name}}
-	return c.removeImages(ctx, request{method: http.MethodDelete, path: api.ImagesPath, query: query})
+	return fetch(ctx, c, request{method: http.MethodDelete, path: api.ImagesPath, query: query}, []pod.Image{})
 }
 
 // PruneImages removes all images that nothing needs, and returns them. Imported ones stay unless asked for.
 func (c *Client) PruneImages(ctx context.Context, imported bool) ([]pod.Image, error) {
 	query := url.Values{"imported": {fmt.Sprint(imported)}}
-	return c.removeImages(ctx, request{method: http.MethodPost, path: api.PrunePath, query: query})
-}
-
-// removeImages adds dryRun to a query itself, where open would put it in the query's place.
-func (c *Client) removeImages(ctx context.Context, r request) ([]pod.Image, error) {
-	if c.DryRun {
-		r.query.Set("dryRun", metav1.DryRunAll)
-	}
-	return fetch(ctx, &Client{Warn: c.Warn, http: c.http}, r, []pod.Image{})
+	return fetch(ctx, c, request{method: http.MethodPost, path: api.PrunePath, query: query}, []pod.Image{})
 }
 
 // Pull has the node pull an image, and tells progress how many bytes have come.
