@@ -39,8 +39,11 @@ type Agent struct {
 // New returns an agent that has not been started.
 func New(parts Parts) (*Agent, error) {
 	node := newNode(parts.Store, parts.Host.Name)
+	parts.Store.Repaired = func(damage error) {
+		node.Warn(nil, "StoreRepaired", damage.Error()+"; it was written anew from memory, and nothing is lost, but its disk may be failing")
+	}
 	router := traffic.New(node, parts.Traffic)
-	storage := claims.New(parts.Store, parts.Volumes, node)
+	storage := claims.New(parts.Store, parts.Volumes, node, parts.Log)
 	if err := storage.Resume(); err != nil {
 		return nil, err
 	}

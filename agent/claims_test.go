@@ -420,6 +420,7 @@ func TestAClaimWithTheLongestNameHasAnOwner(t *testing.T) {
 		h.apply(claimOf(name), podYAML("p", v1+", volumeMounts: [{name: d, mountPath: /d}]",
 			"volumes: [{name: d, persistentVolumeClaim: {claimName: "+name+"}}]"))
 		h.wantPods("v1 Running")
+		equal(h, "a warning while it was being bound", slices.Contains(h.reasons(h.pod("p")), "FailedScheduling"), false)
 		entries, err := os.ReadDir(h.mounted("/d").Source)
 		h.must(err)
 		equal(h, "what the pod sees in its folder", len(entries), 0)

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"berth/agent/internal/panics"
 	"berth/specs"
 )
 
@@ -15,25 +16,19 @@ import (
 const panicRetry = time.Minute
 
 // contain does some work for one object, and reports whether that ended without a panic.
-//
-// What makes the work panic is most likely in the store, and would end every agent that started.
-// So it holds up that object alone, which is reported until a pass over it succeeds.
+// A panic holds up that object alone, which is reported until a pass over it succeeds.
 func (l *loop) contain(key specs.Key, work func()) (ok bool) {
-	defer func() {
-		cause := recover()
-		if cause == nil {
-			return
-		}
-		message := fmt.Sprintf("A bug in berth holds up %s: %v; apply it again or delete it, and report the stack in the agent's log", key, cause)
-		if l.panics[key] != message {
-			l.Log.Error("panic", zap.Stringer("object", key), zap.String("cause", fmt.Sprint(cause)), zap.Stack("stack"))
-			l.panics[key] = message
-			l.reportPanics()
-		}
-		l.rechecks[key] = l.Store.Now().Elapsed + panicRetry
-	}()
-	work()
-	return true
+	p := panics.Catch(work)
+	if p == nil {
+		return true
+	}
+	if _, known := l.panics[key]; !known {
+		p.Log(l.Log, zap.Stringer("object", key))
+		l.panics[key] = fmt.Sprintf("A bug in berth holds up %s; apply it again or delete it, and report the stack in the agent's log", key)
+		l.reportPanics()
+	}
+	l.rechecks[key] = l.Store.Now().Elapsed + panicRetry
+	return false
 }
 
 func (l *loop) forgetPanic(key specs.Key) {

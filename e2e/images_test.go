@@ -84,6 +84,7 @@ func TestPullPolicies(t *testing.T) {
 		warnings := h.run("sh", "-c", `"$0" image import "$1" 2>&1`, berthPath(), archive+".gz")
 		h.contains(warnings, "pod/p1 runs an older build of "+r.name("latest"), "berth delete pod p3")
 		equal(h, "pods on an older build", strings.Count(warnings, "older build"), 2)
+		h.contains(h.berth("status"), "pod/p1: runs an older build of "+r.name("latest"))
 		equal(h, "version after an import", versionOf("latest"), "local")
 		h.contains(h.berth("image", "pull", r.name("latest")), r.name("latest")+" pulled (sha256:")
 		r.push("latest", "third")

@@ -16,6 +16,7 @@ import (
 	"berth/agent/api"
 	"berth/agent/folder"
 	"berth/agent/images"
+	"berth/agent/internal/panics"
 	"berth/agent/logfile"
 	"berth/agent/network"
 	"berth/agent/sandbox"
@@ -54,29 +55,53 @@ func (c chores) report(reason, prefix string, err error) {
 func (c chores) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	running.Go(func() { c.capLogs(ctx) })
-	running.Go(func() { c.shedMemory(ctx) })
-	running.Go(func() { c.followHost(ctx) })
-	running.Go(func() { c.checkHost(ctx) })
-	running.Go(func() {
+	start := func(doing string, chore func(context.Context)) {
+		running.Go(func() { supervise(ctx, doing, c.warn, c.log, chore) })
+	}
+	start("capping logs", c.capLogs)
+	start("tuning the heap", c.shedMemory)
+	start("following the host's address", c.followHost)
+	start("checking the host", c.checkHost)
+	start("keeping the network", func(ctx context.Context) {
 		c.network.Keep(ctx, func(what string) { c.warn("NetworkMended", "Something else had changed "+what) })
 	})
-	running.Go(func() {
-		c.api.Store.KeepCopy(ctx, func(err error) { c.warn("FailedCopy", "Cannot refresh the store's copy: "+err.Error()) })
+	start("copying the store", func(ctx context.Context) {
+		c.api.Store.MaintainCopy(ctx, func(err error) { c.report("FailedCopy", "Cannot refresh the store's copy: ", err) })
 	})
 	select { // the rest must know of every pod
 	case <-ctx.Done():
 		return
 	case <-c.node.Surveyed():
 	}
-	running.Go(func() { images.Collector{Store: c.api.Store, Runtime: c.api.Runtime}.Keep(ctx, c.warn) })
+	start("collecting images", func(ctx context.Context) {
+		images.Collector{Store: c.api.Store, Runtime: c.api.Runtime, Problems: c.node}.Keep(ctx, c.warn)
+	})
 	if c.ManifestDir != "" {
-		follower := &folder.Follower{
-			Path: c.ManifestDir, SkipUnsupported: c.SkipUnsupported, Store: c.api.Store, Apply: c.api.Apply,
-			Warn: c.warn, Event: c.node.Event, SetProblem: c.node.SetProblem, Log: c.log,
-		}
-		follower.Run(ctx)
+		start("following the manifest folder", c.followFolder)
 	}
+}
+
+// supervise runs a chore until it returns. After a panic it starts it again.
+func supervise(ctx context.Context, doing string, warn func(reason, message string), log *zap.Logger, chore func(context.Context)) {
+	for {
+		p := panics.Catch(func() { chore(ctx) })
+		if p == nil {
+			return
+		}
+		p.Log(log, zap.String("while", doing))
+		warn("InternalError", "The agent panicked while "+doing+", and will try again; its log has the stack")
+		if !pause(ctx, checkPeriod) {
+			return
+		}
+	}
+}
+
+func (c chores) followFolder(ctx context.Context) {
+	follower := &folder.Follower{
+		Path: c.ManifestDir, SkipUnsupported: c.SkipUnsupported, Store: c.api.Store, Apply: c.api.Apply,
+		Warn: c.warn, Event: c.node.Event, SetProblem: c.node.SetProblem, Log: c.log,
+	}
+	follower.Run(ctx)
 }
 
 func every(ctx context.Context, period time.Duration, work func()) {

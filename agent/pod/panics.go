@@ -3,11 +3,12 @@ package pod
 import (
 	"context"
 	"errors"
-	"runtime/debug"
 	"time"
 
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/internal/panics"
 )
 
 // step names a part of a worker's round. Each backs off by itself after a
@@ -29,35 +30,10 @@ const (
 // errPanic stands for a panic that has been logged. It leaves out the panic's value, which may quote a Secret.
 var errPanic = errors.New("internal error; the agent's log has the stack")
 
-// panicked is a panic that has been recovered.
-type panicked struct {
-	value any
-	stack []byte
-}
-
-// catch returns nil unless work panics. A *panicked that is raised again keeps its first stack.
-func catch(work func()) (p *panicked) {
-	defer func() {
-		switch value := recover().(type) {
-		case nil:
-		case *panicked:
-			p = value
-		default:
-			p = &panicked{value, debug.Stack()}
-		}
-	}()
-	work()
-	return nil
-}
-
-func (p *panicked) log(log *zap.Logger, fields ...zap.Field) {
-	log.Error("recovered from a panic", append(fields, zap.Any("panic", p.value), zap.ByteString("stack", p.stack))...)
-}
-
 // contain runs work that has no worker, and turns a panic into errPanic.
 func contain(log *zap.Logger, about zap.Field, work func() error) (err error) {
-	if p := catch(func() { err = work() }); p != nil {
-		p.log(log, about)
+	if p := panics.Catch(func() { err = work() }); p != nil {
+		p.Log(log, about)
 		return errPanic
 	}
 	return err
@@ -67,7 +43,7 @@ func contain(log *zap.Logger, about zap.Field, work func() error) (err error) {
 func (w *worker) try(s step, work func()) bool {
 	retry, failedBefore := w.panics[s]
 	if retry.due() {
-		p := catch(work)
+		p := panics.Catch(work)
 		if p == nil {
 			return true
 		}
@@ -89,7 +65,7 @@ func (w *worker) goHelper(ctx context.Context, doing string, work func()) {
 	w.helpers.Go(func() {
 		defer w.poke()
 		for retry := kubeletBackoff; ; {
-			p := catch(work)
+			p := panics.Catch(work)
 			if p == nil {
 				return
 			}
@@ -104,8 +80,8 @@ func (w *worker) goHelper(ctx context.Context, doing string, work func()) {
 }
 
 // reportPanic may be called from any goroutine. pod is nil if it could not be read.
-func (w *worker) reportPanic(pod *corev1.Pod, doing string, p *panicked) {
-	p.log(w.log, zap.String("pod", w.key.Namespace+"/"+w.key.Name), zap.String("while", doing))
+func (w *worker) reportPanic(pod *corev1.Pod, doing string, p *panics.Panic) {
+	p.Log(w.log, zap.String("pod", w.key.Namespace+"/"+w.key.Name), zap.String("while", doing))
 	if pod != nil {
 		message := "The agent panicked while " + doing + ", and will try again; its log has the stack"
 		w.node.Event(pod, corev1.EventTypeWarning, "InternalError", message)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"berth/agent/internal/panics"
 )
 
 // shimTimeout is how long a shim is waited for, before it is killed if it is in the way.
@@ -42,11 +44,11 @@ func (w *worker) checkShim(ctx context.Context, s *slot, c Container) {
 // await makes a call that a shim can hold up. Meanwhile the probes' verdicts still reach the Services.
 // call runs in a goroutine of its own, so it must not touch the worker's state.
 func (w *worker) await(ctx context.Context, call func()) {
-	var p *panicked
+	var p *panics.Panic
 	done := make(chan struct{})
 	w.helpers.Go(func() {
 		defer close(done)
-		p = catch(call)
+		p = panics.Catch(call)
 	})
 	for {
 		select {

@@ -52,6 +52,9 @@ func (w *worker) admitted() bool {
 	obstacle := ""
 	if w.sandbox == nil {
 		err := w.claimsReady()
+		if errors.Is(err, errBinding) {
+			return false
+		}
 		if err == nil {
 			err = w.traffic.Reserve(w.pod)
 		}
@@ -66,6 +69,20 @@ func (w *worker) admitted() bool {
 	return obstacle == ""
 }
 
+// errBinding is no obstacle to tell of: a claim will be bound as soon as the agent has looked for its data.
+var errBinding = errors.New("a claim is being bound")
+
+func unboundError(record specs.Record) error {
+	claim := record.Object.(*corev1.PersistentVolumeClaim)
+	switch {
+	case len(claim.Status.Conditions) > 0:
+		return fmt.Errorf("persistentvolumeclaim %q lacks its data; see 'berth status'", claim.Name)
+	case record.Uninspected || claim.Spec.VolumeName == "" && claim.Spec.Selector == nil:
+		return errBinding
+	}
+	return fmt.Errorf("persistentvolumeclaim %q is not bound: no PersistentVolume matches it", claim.Name)
+}
+
 func (w *worker) claimsReady() error {
 	own, _ := w.node.Get(w.key)
 	for _, key := range specs.ClaimsOf(w.pod) {
@@ -73,7 +90,7 @@ func (w *worker) claimsReady() error {
 		case !ok:
 			return fmt.Errorf("persistentvolumeclaim %q not found", key.Name)
 		case record.Object.(*corev1.PersistentVolumeClaim).Status.Phase != corev1.ClaimBound:
-			return fmt.Errorf("persistentvolumeclaim %q is not bound: no PersistentVolume matches it", key.Name)
+			return unboundError(record)
 		case own.Sequence <= record.Admitted:
 		case record.Object.GetDeletionTimestamp() != nil:
 			return fmt.Errorf("persistentvolumeclaim %q is being deleted", key.Name)

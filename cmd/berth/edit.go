@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -98,61 +96,4 @@ func replaceImages(obj specs.Object, changes []string) error {
 		}
 	}
 	return nil
-}
-
-func labelCommand() *cli.Command {
-	return &cli.Command{
-		Name: "label", Usage: "Add, change or remove labels",
-		UsageText:   "berth label TYPE NAME... KEY=VALUE... KEY-... [options]",
-		Description: "To take a pod out of its Deployment and keep it running:\n\nberth label pod web-x2v9k --overwrite app=quarantine",
-		Flags:       targetFlags(allFlag(), dryRunFlag(), switchFlag("overwrite", "allow a label's value to change")),
-		Action:      action(label),
-	}
-}
-
-func label(s *session) error {
-	words, changes, err := s.splitAt(func(word string) bool { return strings.Contains(word, "=") || strings.HasSuffix(word, "-") }, "tier=front")
-	if err != nil {
-		return err
-	}
-	for _, change := range changes {
-		if key, _, isSet := strings.Cut(change, "="); isSet && slices.Contains(changes, key+"-") {
-			return fmt.Errorf("the label %q cannot be both set and removed in one command", key)
-		}
-	}
-	return s.each(words, true, func(obj specs.Object) error {
-		outcome := ""
-		_, _, err := s.agent.Edit(s.ctx, specs.KeyOf(obj), func(obj specs.Object) (_ specs.Object, err error) {
-			outcome, err = relabel(obj, changes, s.Bool("overwrite"))
-			return obj, err
-		})
-		if err == nil {
-			s.done(specs.Ref(obj) + " " + outcome)
-		}
-		return err
-	})
-}
-
-func relabel(obj specs.Object, changes []string, overwrite bool) (outcome string, err error) {
-	before, labels := obj.GetLabels(), map[string]string{}
-	maps.Copy(labels, before)
-	for _, change := range changes {
-		key, value, isSet := strings.Cut(change, "=")
-		if !isSet {
-			delete(labels, strings.TrimSuffix(key, "-"))
-			continue
-		}
-		if had, ok := before[key]; ok && had != value && !overwrite {
-			err = errors.Join(err, fmt.Errorf("'%s' already has a value (%s), and --overwrite is false", key, had))
-		}
-		labels[key] = value
-	}
-	obj.SetLabels(labels)
-	switch {
-	case maps.Equal(before, labels):
-		return "not labeled", err
-	case len(labels) < len(before):
-		return "unlabeled", err
-	}
-	return "labeled", err
 }

@@ -15,6 +15,7 @@ import (
 
 	"berth/agent/api"
 	"berth/agent/client"
+	"berth/agent/pod"
 	"berth/rollout"
 	"berth/specs"
 )
@@ -34,6 +35,7 @@ type survey struct {
 	versions api.Versions
 	usage    api.Usage
 	pulls    []api.Pull
+	images   []pod.Image
 	objects  map[*specs.Kind][]specs.Object
 	// tops are the workloads and pods that nothing controls, and pods has the pods of each.
 	tops []specs.Object
@@ -47,6 +49,7 @@ func (s *session) survey() (*survey, error) {
 	asking.Go(func() (err error) { v.versions, err = s.agent.Versions(s.ctx); return err })
 	asking.Go(func() (err error) { v.usage, err = s.agent.Usage(s.ctx); return err })
 	asking.Go(func() (err error) { v.pulls, err = s.agent.Pulls(s.ctx); return err })
+	asking.Go(func() error { v.images = s.currentImages(); return nil })
 	err := asking.Wait()
 	if err != nil {
 		return nil, err

@@ -47,6 +47,9 @@ func (v *survey) troubles() (now []trouble, earlier [][]string) {
 			now = append(now, trouble{shortRef(obj) + namespaceOption(obj), text})
 		}
 	}
+	for _, o := range findOutdated(v.images, v.objects) {
+		now = append(now, trouble{shortRef(o.obj) + namespaceOption(o.obj), o.problem()})
+	}
 	return now, earlier
 }
 

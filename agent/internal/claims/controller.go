@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/volume"
@@ -56,14 +57,14 @@ type Controller struct {
 
 // New returns a controller with no workers. The owner files are kept beside the claims'
 // folders and not among them, since those may be on a disk of their own.
-func New(objects *store.Store, volumes volume.Volumes, node Node) *Controller {
+func New(objects *store.Store, volumes volume.Volumes, node Node, log *zap.Logger) *Controller {
 	c := &Controller{
 		store: objects, volumes: volumes, node: node, reclaimed: map[string][]string{},
 		owners: ownerFiles(filepath.Join(filepath.Dir(volumes.Claims), "claim-owners")),
 	}
-	c.claims = workers[specs.Key]{running: &c.running, sync: c.syncClaim}
-	c.folders = workers[string]{running: &c.running, sync: c.syncFolder}
-	c.unclaimed = workers[struct{}]{running: &c.running, sync: c.reportUnclaimed}
+	c.claims = workers[specs.Key]{running: &c.running, log: log, sync: c.syncClaim}
+	c.folders = workers[string]{running: &c.running, log: log, sync: c.syncFolder}
+	c.unclaimed = workers[struct{}]{running: &c.running, log: log, sync: c.reportUnclaimed}
 	return c
 }
 

@@ -2,13 +2,19 @@ package claims
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
+
+	"go.uber.org/zap"
+
+	"berth/agent/internal/panics"
 )
 
 // workers runs a goroutine for each key that has work.
 type workers[K comparable] struct {
 	running *sync.WaitGroup
+	log     *zap.Logger
 	// sync does a key's work, and returns how soon to do it again. With 0, only a wake-up does that.
 	sync func(K) time.Duration
 
@@ -36,7 +42,10 @@ func (w *workers[K]) wake(ctx context.Context, key K) {
 
 func (w *workers[K]) run(ctx context.Context, key K, wake <-chan struct{}) {
 	for ctx.Err() == nil {
-		again := w.sync(key)
+		again := checkPeriod
+		if p := panics.Catch(func() { again = w.sync(key) }); p != nil {
+			p.Log(w.log, zap.String("while", fmt.Sprint("syncing ", key)))
+		}
 		if again == 0 && w.retire(key) {
 			return
 		}

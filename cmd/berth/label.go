@@ -1,0 +1,97 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"berth/specs"
+)
+
+// metadataMap is an object's labels or its annotations, which "label" and "annotate" edit alike.
+type metadataMap struct {
+	noun, example string
+	get           func(specs.Object) map[string]string
+	set           func(specs.Object, map[string]string)
+	// The outcomes, in kubectl's words.
+	added, removed, unchanged string
+}
+
+func labelCommand() *cli.Command {
+	labels := metadataMap{
+		noun: "label", example: "tier=front", get: specs.Object.GetLabels, set: specs.Object.SetLabels,
+		added: "labeled", removed: "unlabeled", unchanged: "not labeled",
+	}
+	return labels.command("label",
+		"To take a pod out of its Deployment and keep it running:\n\nberth label pod web-x2v9k --overwrite app=quarantine")
+}
+
+func annotateCommand() *cli.Command {
+	annotations := metadataMap{
+		noun: "annotation", example: "berth/pull-first=true", get: specs.Object.GetAnnotations, set: specs.Object.SetAnnotations,
+		added: "annotated", removed: "annotated", unchanged: "annotated",
+	}
+	return annotations.command("annotate", "berth annotate pvc db-data berth/accept-folder=once")
+}
+
+func (m metadataMap) command(name, description string) *cli.Command {
+	return &cli.Command{
+		Name: name, Usage: "Add, change or remove " + m.noun + "s",
+		UsageText:   "berth " + name + " TYPE NAME... KEY=VALUE... KEY-... [options]",
+		Description: description,
+		Flags:       targetFlags(allFlag(), dryRunFlag(), switchFlag("overwrite", "allow an existing "+m.noun+"'s value to change")),
+		Action:      action(m.run),
+	}
+}
+
+func (m metadataMap) run(s *session) error {
+	isChange := func(word string) bool { return strings.Contains(word, "=") || strings.HasSuffix(word, "-") }
+	words, changes, err := s.splitAt(isChange, m.example)
+	if err != nil {
+		return err
+	}
+	for _, change := range changes {
+		if key, _, isSet := strings.Cut(change, "="); isSet && slices.Contains(changes, key+"-") {
+			return fmt.Errorf("the %s %q cannot be both set and removed in one command", m.noun, key)
+		}
+	}
+	return s.each(words, true, func(obj specs.Object) error {
+		outcome := ""
+		_, _, err := s.agent.Edit(s.ctx, specs.KeyOf(obj), func(obj specs.Object) (_ specs.Object, err error) {
+			outcome, err = m.edit(obj, changes, s.Bool("overwrite"))
+			return obj, err
+		})
+		if err == nil {
+			s.done(specs.Ref(obj) + " " + outcome)
+		}
+		return err
+	})
+}
+
+func (m metadataMap) edit(obj specs.Object, changes []string, overwrite bool) (outcome string, err error) {
+	before, after := m.get(obj), map[string]string{}
+	maps.Copy(after, before)
+	for _, change := range changes {
+		key, value, isSet := strings.Cut(change, "=")
+		if !isSet {
+			delete(after, strings.TrimSuffix(key, "-"))
+			continue
+		}
+		if had, ok := before[key]; ok && had != value && !overwrite {
+			err = errors.Join(err, fmt.Errorf("'%s' already has a value (%s), and --overwrite is false", key, had))
+		}
+		after[key] = value
+	}
+	m.set(obj, after)
+	switch {
+	case maps.Equal(before, after):
+		return m.unchanged, err
+	case len(after) < len(before):
+		return m.removed, err
+	}
+	return m.added, err
+}
