@@ -116,7 +116,8 @@ func (s section) checkYAML() (isEmpty bool, _ *Problem) {
 		return false, s.syntaxError(err)
 	}
 	if err := decoder.Decode(&extra); err == nil {
-		return false, s.problem(extra.Line, "a second document begins here; put --- on a line of its own, ended by LF or CRLF")
+		return false, s.problem(extra.Line,
+			"a second document begins here; put --- on a line of its own, ended by LF or CRLF")
 	} else if !errors.Is(err, io.EOF) {
 		return false, s.syntaxError(err)
 	}

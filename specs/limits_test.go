@@ -111,6 +111,7 @@ func TestAVeryLongListIsReplacedWhole(t *testing.T) {
 		live := applied(t, nil, withEnv(n))
 		container := &live.Spec.Template.Spec.Containers[0]
 		container.Env = append(container.Env, corev1.EnvVar{Name: "BY_HAND"})
-		equal(t, fmt.Sprint("variables after ", n), len(applied(t, live, withEnv(n)).Spec.Template.Spec.Containers[0].Env), want)
+		merged := applied(t, live, withEnv(n)).Spec.Template.Spec.Containers[0]
+		equal(t, fmt.Sprint("variables after ", n), len(merged.Env), want)
 	}
 }

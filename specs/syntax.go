@@ -52,7 +52,8 @@ func conversionError(err error) *yamltree.LoadError {
 	return syntax
 }
 
-// syntaxError passes on a parser's complaint. In a Secret it leaves out what that quotes, such as a password that begins with *.
+// syntaxError passes on a parser's complaint. In a Secret it leaves out what that quotes,
+// such as a password that begins with *.
 func (s section) syntaxError(err error) *Problem {
 	syntax, ok := errors.AsType[*yamltree.LoadError](err)
 	isSecret := bytes.Contains(s.text, []byte("Secret")) && secretKind.Match(s.text)

@@ -13,7 +13,7 @@ import (
 	"strings"
 )
 
-// usual is the soft limit while the live heap is well below it. With the store's mapped files, that is within 300 MiB.
+// usual is the soft limit while the live heap is well below it. It leaves room for the store's mapped files.
 const usual = 160 << 20
 
 // Set gives the runtime a soft limit that suits the live heap and a cap, unless GOMEMLIMIT has given it one.

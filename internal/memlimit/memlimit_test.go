@@ -34,7 +34,9 @@ func TestTheLowestLimitAboveTheProcessCounts(t *testing.T) {
 }
 
 func TestTheSoftLimitFollowsTheCapAndTheHeap(t *testing.T) {
-	for _, mib := range []struct{ limit, live, want int64 }{{90, 10, 60}, {300, 190, 200}, {8000, 10, 160}, {8000, 400, 600}} {
+	for _, mib := range []struct{ limit, live, want int64 }{
+		{90, 10, 60}, {300, 190, 200}, {8000, 10, 160}, {8000, 400, 600},
+	} {
 		if got := softLimit(mib.limit<<20, mib.live<<20) >> 20; got != mib.want {
 			t.Errorf("%+v: got %d", mib, got)
 		}
