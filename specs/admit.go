@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -28,9 +27,8 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 	old = Convert(old, VersionOf(next))
 	errs = append(errs, KindOf(next).rules.validateUpdate(next, old)...)
 	specChanged := part(next, "Spec").IsValid() && !equality.Semantic.DeepEqual(part(next, "Spec").Interface(), part(old, "Spec").Interface())
-	// A Deployment hands its annotations down to its sets, so they count as spec.
 	annotated := !maps.Equal(next.GetAnnotations(), old.GetAnnotations())
-	if old.GetGeneration() > 0 && specChanged || KindOf(next) == Deployments && annotated {
+	if old.GetGeneration() > 0 && specChanged || KindOf(next).annotationsAreSpec && annotated {
 		next.SetGeneration(old.GetGeneration() + 1)
 	}
 	// They have been given before. All that can change in a pod's spec is free of them.
@@ -43,46 +41,34 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 // CheckSize refuses a workload that asks for more pods than the node may run or hold.
 // One that is over a lowered limit already may still be changed and shrunk.
 func CheckSize(next, old Object, maxPods int) field.ErrorList {
-	w, ok := WorkloadOf(next)
-	if !ok {
+	replicas, ok := ReplicasOf(next)
+	switch {
+	case !ok:
+		return nil
+	case int(*replicas) <= maxPods:
+		return checkPodsSize(next, old)
+	case old != nil && *replicas <= PodCountsOf(old).Desired:
 		return nil
 	}
-	if int(*w.Replicas) <= maxPods {
-		return checkPodsSize(w, old)
-	}
-	if old != nil {
-		if was, _ := WorkloadOf(old); *w.Replicas <= *was.Replicas {
-			return nil
-		}
-	}
-	return field.ErrorList{field.Invalid(specPath.Child("replicas"), *w.Replicas,
+	return field.ErrorList{field.Invalid(specPath.Child("replicas"), *replicas,
 		fmt.Sprintf("this node runs at most %d pods (the agent's --max-pods)", maxPods))}
 }
 
 // inherit overwrites the fields that only the agent may set.
 func inherit(next, old Object) {
-	if old == nil {
-		old = KindOf(next).New()
-		if kind := KindOf(next); kind.IsWorkload() || kind == Pods {
-			old.SetGeneration(1)
-		}
-		switch old := old.(type) {
-		case *corev1.Pod:
-			old.Status.Phase = corev1.PodPending
-		case *corev1.Namespace:
-			old.Status.Phase = corev1.NamespaceActive
-		case *corev1.PersistentVolumeClaim:
-			old.Status.Phase = corev1.ClaimPending
-		case *corev1.PersistentVolume:
-			old.Status.Phase = corev1.VolumeAvailable
-		}
+	kind, isNew := KindOf(next), old == nil
+	if isNew {
+		old = kind.New()
+		kind.rules.initStatus(old)
+	}
+	if isNew && kind.HasPodSpec() {
+		old.SetGeneration(1)
 	}
 	if status := part(next, "Status"); status.IsValid() {
 		status.Set(part(old, "Status"))
 	}
-	keepBinding(next, old)
-	if service, ok := next.(*corev1.Service); ok && old.GetName() != "" {
-		InheritAddresses(service, old.(*corev1.Service))
+	if !isNew {
+		kind.rules.inherit(next, old)
 	}
 	if old.GetDeletionTimestamp() != nil {
 		next.SetFinalizers(old.GetFinalizers())

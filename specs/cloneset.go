@@ -8,17 +8,41 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"berth/specs/kruise"
 )
+
+// CloneSets are OpenKruise's workload with partitions and updates in place.
+var CloneSets = define(Kind{
+	GroupVersionKind: schema.GroupVersionKind{Group: kruise.Group, Version: kruise.V1Beta1, Kind: "CloneSet"},
+	Resource:         "clonesets", ShortName: "clone", InAll: true,
+	Columns:       columns("Name,Desired,Updated,Updated_Ready,Updated_Available,Ready,Total,Age", workloadColumns),
+	olderVersions: []string{kruise.V1Alpha1},
+}, rules[*kruise.CloneSet]{
+	setDefaults:    defaultCloneSet,
+	validate:       validateCloneSet,
+	validateUpdate: validateCloneSetUpdate,
+	warnings:       cloneSetWarnings,
+	convert:        (*kruise.CloneSet).In,
+	row:            cloneSetRow,
+	metrics:        cloneSetMetrics,
+	export:         exportCloneSet,
+	template:       func(s *kruise.CloneSet) *corev1.PodTemplateSpec { return &s.Spec.Template },
+	selector:       func(s *kruise.CloneSet) *metav1.LabelSelector { return s.Spec.Selector },
+	replicas:       func(s *kruise.CloneSet) *int32 { return s.Spec.Replicas },
+	pods:           cloneSetPods,
+	strategy:       cloneSetStrategy,
+})
 
 // maxCloneSetName leaves room for a dash and a hash in a label's 63 characters.
 const maxCloneSetName = 63 - 1 - hashLength
@@ -66,7 +90,7 @@ func defaultCloneSet(set *kruise.CloneSet) {
 func validateCloneSet(set *kruise.CloneSet) field.ErrorList {
 	var c checks
 	spec := set.Spec
-	c.workload(cloneSetWorkload(set))
+	c.replicated(*spec.Replicas, spec.MinReadySeconds, spec.Selector, &spec.Template)
 	c.history(*spec.RevisionHistoryLimit, spec.ProgressDeadlineSeconds, spec.MinReadySeconds)
 	if len(set.Name) > maxCloneSetName {
 		c.add(field.Invalid(metadataPath.Child("name"), set.Name,
@@ -207,11 +231,45 @@ func validateCloneSetUpdate(next, old *kruise.CloneSet) field.ErrorList {
 	return errs
 }
 
-// DifferOnlyInImages reports whether two pod specs are equal but for the images of their regular containers.
-func DifferOnlyInImages(a, b *corev1.PodSpec) bool {
-	a = a.DeepCopy()
-	for i := range min(len(a.Containers), len(b.Containers)) {
-		a.Containers[i].Image = b.Containers[i].Image
+func cloneSetRow(set *kruise.CloneSet, now time.Time) []string {
+	s := set.Status
+	return append([]string{
+		set.Name, count(*set.Spec.Replicas), count(s.UpdatedReplicas), count(s.UpdatedReadyReplicas), count(s.UpdatedAvailableReplicas),
+		count(s.ReadyReplicas), count(s.Replicas), Age(set.CreationTimestamp, now),
+	}, workloadCells(&set.Spec.Template, set.Spec.Selector)...)
+}
+
+func cloneSetPods(set *kruise.CloneSet) PodCounts {
+	return PodCounts{Desired: ptr.Deref(set.Spec.Replicas, 1), Current: set.Status.Replicas, MinReadySeconds: set.Spec.MinReadySeconds}
+}
+
+func cloneSetStrategy(set *kruise.CloneSet) strategy {
+	s := strategy{deadline: set.Spec.ProgressDeadlineSeconds}
+	policy, rolling := set.Rolling()
+	if policy != kruise.InPlaceOnly {
+		s.overlapRemedy = "use the policy InPlaceOnly, or a claim of the mode ReadWriteOncePod"
 	}
-	return equality.Semantic.DeepEqual(a, b)
+	if rolling == nil {
+		return s
+	}
+	s.paused = &rolling.Paused
+	if surges(rolling.MaxSurge) {
+		s.surgeRemedy = "use a maxSurge of 0"
+	}
+	return s
+}
+
+func cloneSetMetrics(set *kruise.CloneSet) Metrics {
+	return Metrics{Prefix: "kruise_cloneset_", Gauges: map[string]int64{
+		"spec_replicas":             int64(*set.Spec.Replicas),
+		"status_replicas":           int64(set.Status.Replicas),
+		"status_replicas_available": int64(set.Status.AvailableReplicas),
+		"status_replicas_ready":     int64(set.Status.ReadyReplicas),
+		"status_replicas_updated":   int64(set.Status.UpdatedReplicas),
+	}}
+}
+
+func exportCloneSet(set, _ *kruise.CloneSet) []string {
+	set.Spec.ScaleStrategy.PodsToDelete = nil
+	return []string{"a cluster needs OpenKruise for it"}
 }

@@ -3,18 +3,18 @@ package specs
 import (
 	"cmp"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 )
 
-var (
-	endpointsColumns = columns("Name,Endpoints,Age", "")
-	sliceColumns     = columns("Name,AddressType,Ports,Endpoints,Age", "")
-)
+// Endpoints show people where a Service's traffic goes.
+var Endpoints = define(Kind{
+	GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Endpoints"),
+	Resource:         "endpoints", ShortName: "ep", Internal: true, Diagnostic: true,
+	Columns: columns("Name,Endpoints,Age", ""),
+}, rules[*corev1.Endpoints]{row: endpointsRow})
 
 // ReadyEndpoints lists where a Service's traffic goes, as ADDRESS:PORT. keep picks the ports.
 func ReadyEndpoints(e *corev1.Endpoints, keep func(corev1.EndpointPort) bool) (all []string) {
@@ -48,15 +48,4 @@ func firstFew(items []string) string {
 
 func endpointsRow(e *corev1.Endpoints, now time.Time) []string {
 	return []string{e.Name, EndpointsCell(e), Age(e.CreationTimestamp, now)}
-}
-
-func sliceRow(s *discoveryv1.EndpointSlice, now time.Time) []string {
-	var ports, addresses []string
-	for _, port := range s.Ports {
-		ports = append(ports, strconv.Itoa(int(*port.Port)))
-	}
-	for _, endpoint := range s.Endpoints {
-		addresses = append(addresses, endpoint.Addresses...)
-	}
-	return []string{s.Name, string(s.AddressType), firstFew(ports), firstFew(addresses), Age(s.CreationTimestamp, now)}
 }

@@ -103,19 +103,22 @@ func checkStoredSize(next, old Object) field.ErrorList {
 }
 
 // checkPodsSize refuses a workload whose pods would not fit in one commit. old is nil for a new one.
-func checkPodsSize(next Workload, old Object) field.ErrorList {
-	total := func(w Workload) int64 { return int64(*w.Replicas) * int64(Size(w.Template)) }
+func checkPodsSize(next, old Object) field.ErrorList {
+	measure := func(workload Object) (pods, each int64) {
+		template, _ := PodTemplateOf(workload)
+		return int64(PodCountsOf(workload).Desired), int64(Size(template))
+	}
+	pods, each := measure(next)
 	limit := int64(maxNewPodsBytes)
 	if old != nil {
-		was, _ := WorkloadOf(old)
-		if *next.Replicas <= *was.Replicas {
-			limit = max(maxPodsBytes, total(was))
+		if oldPods, oldEach := measure(old); pods <= oldPods {
+			limit = max(maxPodsBytes, oldPods*oldEach)
 		}
 	}
-	if total(next) <= limit {
+	if pods*each <= limit {
 		return nil
 	}
-	return field.ErrorList{field.Invalid(specPath.Child("replicas"), *next.Replicas, fmt.Sprintf(
+	return field.ErrorList{field.Invalid(specPath.Child("replicas"), pods, fmt.Sprintf(
 		"too large: each pod takes %d KiB for its template, and the pods of one workload may take %d MiB together",
-		Size(next.Template)>>10, maxNewPodsBytes>>20))}
+		each>>10, maxNewPodsBytes>>20))}
 }

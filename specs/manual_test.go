@@ -33,7 +33,7 @@ func treatedFields() []string {
 	}
 	walk(reflect.TypeFor[corev1.PodSpec]())
 	for _, kind := range Kinds() {
-		if spec := part(kind.New(), "Spec"); spec.IsValid() && !kind.IsWorkload() {
+		if spec := part(kind.New(), "Spec"); spec.IsValid() && !kind.HasPodTemplate() {
 			walk(spec.Type())
 		}
 	}

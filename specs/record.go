@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -99,20 +97,4 @@ type Marks struct {
 type Record struct {
 	Object Object
 	Marks
-}
-
-// Milestone is the part of an object's status that decides what happens to it next: a
-// pod that has ended is not run again, and a rollout that has completed is not undone.
-func Milestone(obj Object) string {
-	switch obj := obj.(type) {
-	case *corev1.Pod:
-		return string(obj.Status.Phase)
-	case *appsv1.Deployment:
-		for _, c := range obj.Status.Conditions {
-			if c.Type == appsv1.DeploymentProgressing {
-				return c.Reason
-			}
-		}
-	}
-	return ""
 }

@@ -1,76 +1,88 @@
 package specs
 
 import (
-	appsv1 "k8s.io/api/apps/v1"
+	"strconv"
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-
-	"berth/specs/kruise"
 )
 
-// Annotations that Kubernetes' tools read and write.
-const (
-	RestartedAtAnnotation = "kubectl.kubernetes.io/restartedAt"
-	RevisionAnnotation    = "deployment.kubernetes.io/revision"
-	LastAppliedAnnotation = corev1.LastAppliedConfigAnnotation
-)
+// What workloads have in common: the checks and the columns for each ability.
 
-// Workload is what all kinds that keep a number of pods have in common. Its
-// pointers lead into the object, so writing through them changes the object.
-type Workload struct {
-	Replicas        *int32
-	Selector        *metav1.LabelSelector
-	Template        *corev1.PodTemplateSpec
-	MinReadySeconds int32
-	Current         int32 // status.replicas
-	Paused          *bool // nil for one that cannot be paused
-}
+// workloadColumns are those that "-o wide" adds for a kind with a template and a selector.
+const workloadColumns = "Containers,Images,Selector"
 
-// WorkloadOf returns the workload view of an object, if its kind has one.
-func WorkloadOf(obj Object) (Workload, bool) {
-	w := KindOf(obj).rules.workload(obj)
-	return w, w.Template != nil
-}
-
-// LabelSelector compiles the selector. One that would not pass validation matches nothing.
-func (w Workload) LabelSelector() labels.Selector {
-	selector, err := metav1.LabelSelectorAsSelector(w.Selector)
-	if err != nil {
-		return labels.Nothing()
+func workloadCells(template *corev1.PodTemplateSpec, selector *metav1.LabelSelector) []string {
+	var names, images []string
+	for _, c := range template.Spec.Containers {
+		names, images = append(names, c.Name), append(images, c.Image)
 	}
-	return selector
+	return []string{strings.Join(names, ","), strings.Join(images, ","), compileSelector(selector).String()}
 }
 
-// PodSpecOf returns a pod's spec or a workload's template spec, and where in the object it is.
-func PodSpecOf(obj Object) (*corev1.PodSpec, *field.Path, bool) {
-	if pod, ok := obj.(*corev1.Pod); ok {
-		return &pod.Spec, specPath, true
+// replicated checks a workload that keeps a number of pods running.
+func (c *checks) replicated(replicas, minReadySeconds int32, selector *metav1.LabelSelector, template *corev1.PodTemplateSpec) {
+	c.atLeast(specPath.Child("replicas"), int64(replicas), 0)
+	c.atLeast(specPath.Child("minReadySeconds"), int64(minReadySeconds), 0)
+	c.selector(selector, template.Labels)
+	c.podTemplate(templatePath, template, corev1.RestartPolicyAlways)
+}
+
+func (c *checks) selector(selector *metav1.LabelSelector, podLabels labels.Set) {
+	path := specPath.Child("selector")
+	errs := metavalidation.ValidateLabelSelector(selector, metavalidation.LabelSelectorValidationOptions{}, path)
+	switch compiled := compileSelector(selector); {
+	case selector == nil || len(selector.MatchLabels)+len(selector.MatchExpressions) == 0:
+		c.add(field.Required(path, "say which pods belong to this workload, by the labels of its template"))
+	case len(errs) > 0:
+		c.add(errs...)
+	case !compiled.Matches(podLabels):
+		c.add(field.Invalid(templatePath.Child("metadata", "labels"), podLabels.String(),
+			"does not match spec.selector ("+compiled.String()+")"))
 	}
-	if w, ok := WorkloadOf(obj); ok {
-		return &w.Template.Spec, specPath.Child("template", "spec"), true
+}
+
+func (c *checks) podTemplate(path *field.Path, template *corev1.PodTemplateSpec, policies ...corev1.RestartPolicy) {
+	metadata := path.Child("metadata")
+	c.add(metavalidation.ValidateLabels(template.Labels, metadata.Child("labels"))...)
+	c.add(validation.ValidateAnnotations(template.Annotations, metadata.Child("annotations"))...)
+	c.podMetadata(metadata, template.Labels, template.Annotations)
+	c.podSpec(path.Child("spec"), &template.Spec)
+	oneOf(c, path.Child("spec", "restartPolicy"), template.Spec.RestartPolicy, policies...)
+}
+
+// history checks the fields that every workload with rollouts has.
+func (c *checks) history(limit int32, deadline *int32, minReadySeconds int32) {
+	c.atLeast(specPath.Child("revisionHistoryLimit"), int64(limit), 0)
+	if deadline != nil && *deadline <= max(minReadySeconds, 0) {
+		c.add(field.Invalid(specPath.Child("progressDeadlineSeconds"), *deadline, "must be more than minReadySeconds"))
 	}
-	return nil, nil, false
 }
 
-func deploymentWorkload(d *appsv1.Deployment) Workload {
-	return Workload{d.Spec.Replicas, d.Spec.Selector, &d.Spec.Template, d.Spec.MinReadySeconds, d.Status.Replicas, &d.Spec.Paused}
-}
+const noPodCouldBeReplaced = "cannot be 0 when maxSurge is 0: no pod could ever be replaced"
 
-func setWorkload(s *appsv1.ReplicaSet) Workload {
-	return Workload{s.Spec.Replicas, s.Spec.Selector, &s.Spec.Template, s.Spec.MinReadySeconds, s.Status.Replicas, nil}
-}
-
-func controllerWorkload(c *corev1.ReplicationController) Workload {
-	selector := &metav1.LabelSelector{MatchLabels: c.Spec.Selector}
-	return Workload{c.Spec.Replicas, selector, c.Spec.Template, c.Spec.MinReadySeconds, c.Status.Replicas, nil}
-}
-
-func cloneSetWorkload(s *kruise.CloneSet) Workload {
-	w := Workload{s.Spec.Replicas, s.Spec.Selector, &s.Spec.Template, s.Spec.MinReadySeconds, s.Status.Replicas, nil}
-	if _, pace := s.Rolling(); pace != nil {
-		w.Paused = &pace.Paused
+// countOrPercent returns the number in a value such as 3 or "25%", or a negative one if it is invalid.
+func (c *checks) countOrPercent(path *field.Path, value intstr.IntOrString) int64 {
+	if value.Type == intstr.Int {
+		c.atLeast(path, int64(value.IntVal), 0)
+		return int64(value.IntVal)
 	}
-	return w
+	digits, isPercent := strings.CutSuffix(value.StrVal, "%")
+	percent, err := strconv.ParseUint(digits, 10, 31)
+	if !isPercent || err != nil {
+		c.add(field.Invalid(path, value.StrVal, `must be a whole number without quotes, or a percentage such as "25%"`))
+		return -1
+	}
+	return int64(percent)
+}
+
+// surges reports whether a maxSurge allows any extra pod.
+func surges(maxSurge *intstr.IntOrString) bool {
+	return strings.TrimLeft(maxSurge.String(), "0%") != ""
 }

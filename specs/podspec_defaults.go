@@ -2,74 +2,10 @@ package specs
 
 import (
 	"cmp"
-	"maps"
 
 	"github.com/distribution/reference"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 )
-
-// Default fills in what Kubernetes fills in.
-//
-// The defaults of a pod template feed its hash. Changing one, or adding one for
-// a field that is already accepted, would roll every workload at the next apply.
-func Default(obj Object) { KindOf(obj).rules.setDefaults(obj) }
-
-func defaultDeployment(d *appsv1.Deployment) {
-	spec := &d.Spec
-	spec.Replicas = cmp.Or(spec.Replicas, new(int32(1)))
-	spec.RevisionHistoryLimit = cmp.Or(spec.RevisionHistoryLimit, new(int32(10)))
-	spec.ProgressDeadlineSeconds = cmp.Or(spec.ProgressDeadlineSeconds, new(int32(600)))
-	spec.Strategy.Type = cmp.Or(spec.Strategy.Type, appsv1.RollingUpdateDeploymentStrategyType)
-	if spec.Strategy.Type == appsv1.RollingUpdateDeploymentStrategyType {
-		rolling := cmp.Or(spec.Strategy.RollingUpdate, &appsv1.RollingUpdateDeployment{})
-		rolling.MaxSurge = cmp.Or(rolling.MaxSurge, new(intstr.FromString("25%")))
-		rolling.MaxUnavailable = cmp.Or(rolling.MaxUnavailable, new(intstr.FromString("25%")))
-		spec.Strategy.RollingUpdate = rolling
-	}
-	defaultPodSpec(&spec.Template.Spec)
-}
-
-func defaultSet(s *appsv1.ReplicaSet) {
-	s.Spec.Replicas = cmp.Or(s.Spec.Replicas, new(int32(1)))
-	defaultPodSpec(&s.Spec.Template.Spec)
-}
-
-func defaultController(c *corev1.ReplicationController) {
-	c.Spec.Replicas = cmp.Or(c.Spec.Replicas, new(int32(1)))
-	if c.Spec.Template == nil {
-		return
-	}
-	if len(c.Spec.Selector) == 0 {
-		c.Spec.Selector = maps.Clone(c.Spec.Template.Labels)
-	}
-	if len(c.Labels) == 0 {
-		c.Labels = maps.Clone(c.Spec.Template.Labels)
-	}
-	defaultPodSpec(&c.Spec.Template.Spec)
-}
-
-// defaultPod also sets the defaults that Kubernetes gives to pods but not to templates.
-func defaultPod(pod *corev1.Pod) {
-	defaultPodSpec(&pod.Spec)
-	pod.Spec.EnableServiceLinks = cmp.Or(pod.Spec.EnableServiceLinks, new(true))
-	for c := range AllContainers(&pod.Spec) {
-		for name, limit := range c.Resources.Limits {
-			if c.Resources.Requests == nil {
-				c.Resources.Requests = corev1.ResourceList{}
-			}
-			if _, given := c.Resources.Requests[name]; !given {
-				c.Resources.Requests[name] = limit.DeepCopy()
-			}
-		}
-		for i, port := range c.Ports {
-			if pod.Spec.HostNetwork {
-				c.Ports[i].HostPort = cmp.Or(port.HostPort, port.ContainerPort)
-			}
-		}
-	}
-}
 
 func defaultPodSpec(spec *corev1.PodSpec) {
 	spec.RestartPolicy = cmp.Or(spec.RestartPolicy, corev1.RestartPolicyAlways)

@@ -42,7 +42,7 @@ func treat(obj Object) (field.ErrorList, []string) {
 		}
 		t.open(path, reflect.ValueOf(spec))
 		t.ignored = append(t.ignored, tokens...)
-	} else if spec := part(obj, "Spec"); spec.IsValid() && !KindOf(obj).IsWorkload() {
+	} else if spec := part(obj, "Spec"); spec.IsValid() && !KindOf(obj).HasPodTemplate() {
 		t.open(specPath, spec)
 	}
 	if len(t.ignored) > 0 {

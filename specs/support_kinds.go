@@ -88,7 +88,7 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 	})
 	kind, ourName := findKind(func(k *Kind) bool { return k.Kind == meta.Kind })
 	// A custom resource may share the name of a core kind, as Knative's Service does.
-	custom := err == nil && !ourGroup && strings.Contains(version.Group, ".") && (!ourName || !kind.IsWorkload())
+	custom := err == nil && !ourGroup && strings.Contains(version.Group, ".") && (!ourName || !kind.HasPodTemplate())
 	switch {
 	case ourName && meta.APIVersion == "":
 		return nil, kindRule{}, field.Required(apiVersion, "use "+kind.APIVersion())

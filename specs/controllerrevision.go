@@ -2,10 +2,30 @@ package specs
 
 import (
 	"encoding/json"
+	"strconv"
+	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
+
+// ControllerRevisions keep the earlier templates of the workloads that have no ReplicaSets.
+var ControllerRevisions = define(Kind{
+	GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("ControllerRevision"),
+	Resource:         "controllerrevisions", Internal: true,
+	Columns: columns("Name,Controller,Revision,Age", ""),
+}, rules[*appsv1.ControllerRevision]{row: revisionRow})
+
+func revisionRow(r *appsv1.ControllerRevision, now time.Time) []string {
+	controller := None
+	if owner := metav1.GetControllerOfNoCopy(r); owner != nil {
+		controller = strings.ToLower(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String()) + "/" + owner.Name
+	}
+	return []string{r.Name, controller, strconv.FormatInt(r.Revision, 10), Age(r.CreationTimestamp, now)}
+}
 
 // revisionData is what a ControllerRevision holds: a patch that restores its template.
 type revisionData struct {

@@ -90,3 +90,15 @@ func hostIPWarnings(spec *corev1.PodSpec) []string {
 	}
 	return warnings
 }
+
+// HostPorts lists the ports that a pod publishes on the host.
+func HostPorts(spec *corev1.PodSpec) (ports []corev1.ContainerPort) {
+	for c := range AllContainers(spec) {
+		for _, port := range c.Ports {
+			if port.HostPort != 0 {
+				ports = append(ports, port)
+			}
+		}
+	}
+	return ports
+}

@@ -10,10 +10,72 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
 	"berth/specs/kruise"
 )
+
+// Pods are containers that run together. What they share with the templates of workloads is in the podspec files.
+var Pods = define(Kind{
+	GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Pod"),
+	Resource:         "pods", ShortName: "po", InAll: true,
+	Columns: columns("Name,Ready,Status,Restarts,Age", "IP,Node,Nominated Node,Readiness Gates"),
+}, rules[*corev1.Pod]{
+	setDefaults:    defaultPod,
+	validate:       validatePod,
+	validateUpdate: validatePodUpdate,
+	initStatus:     func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodPending },
+	row:            podRow,
+	selectable:     podFields,
+	milestone:      func(pod *corev1.Pod) string { return string(pod.Status.Phase) },
+	export:         exportPod,
+})
+
+// defaultPod also sets the defaults that Kubernetes gives to pods but not to templates.
+func defaultPod(pod *corev1.Pod) {
+	defaultPodSpec(&pod.Spec)
+	pod.Spec.EnableServiceLinks = cmp.Or(pod.Spec.EnableServiceLinks, new(true))
+	for c := range AllContainers(&pod.Spec) {
+		for name, limit := range c.Resources.Limits {
+			if c.Resources.Requests == nil {
+				c.Resources.Requests = corev1.ResourceList{}
+			}
+			if _, given := c.Resources.Requests[name]; !given {
+				c.Resources.Requests[name] = limit.DeepCopy()
+			}
+		}
+		for i, port := range c.Ports {
+			if pod.Spec.HostNetwork {
+				c.Ports[i].HostPort = cmp.Or(port.HostPort, port.ContainerPort)
+			}
+		}
+	}
+}
+
+func validatePod(pod *corev1.Pod) field.ErrorList {
+	var c checks
+	c.podMetadata(metadataPath, pod.Labels, pod.Annotations)
+	c.podSpec(specPath, &pod.Spec)
+	oneOf(&c, specPath.Child("restartPolicy"), pod.Spec.RestartPolicy,
+		corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)
+	return c.errs
+}
+
+func validatePodUpdate(next, old *corev1.Pod) field.ErrorList {
+	old = old.DeepCopy()
+	defaultPod(old) // it may have been stored by a release with fewer defaults
+	allowed := &old.Spec
+	allowed.Tolerations = next.Spec.Tolerations
+	for i := range min(len(allowed.InitContainers), len(next.Spec.InitContainers)) {
+		allowed.InitContainers[i].Image = next.Spec.InitContainers[i].Image
+	}
+	if !DifferOnlyInImages(allowed, &next.Spec) {
+		return field.ErrorList{field.Forbidden(specPath,
+			"only the images and tolerations of an existing pod can change; delete the pod first, or use a Deployment")}
+	}
+	return nil
+}
 
 // lastingStatuses returns the statuses of a pod's sidecars and regular containers, and how many of those it has.
 func lastingStatuses(pod *corev1.Pod) (statuses []corev1.ContainerStatus, total int) {
@@ -129,4 +191,9 @@ func podFields(pod *corev1.Pod) fields.Set {
 		"spec.hostNetwork": strconv.FormatBool(pod.Spec.HostNetwork),
 		"status.phase":     string(pod.Status.Phase), "status.podIP": pod.Status.PodIP,
 	}
+}
+
+func exportPod(pod, applied *corev1.Pod) []string {
+	pod.Spec.NodeName = applied.Spec.NodeName
+	return nil
 }

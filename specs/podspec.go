@@ -3,11 +3,14 @@ package specs
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -15,38 +18,6 @@ import (
 
 	"berth/specs/kruise"
 )
-
-func validatePod(pod *corev1.Pod) field.ErrorList {
-	var c checks
-	c.podMetadata(metadataPath, pod.Labels, pod.Annotations)
-	c.podSpec(specPath, &pod.Spec)
-	oneOf(&c, specPath.Child("restartPolicy"), pod.Spec.RestartPolicy,
-		corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)
-	return c.errs
-}
-
-func validatePodUpdate(next, old *corev1.Pod) field.ErrorList {
-	old = old.DeepCopy()
-	defaultPod(old) // it may have been stored by a release with fewer defaults
-	allowed := &old.Spec
-	allowed.Tolerations = next.Spec.Tolerations
-	for i := range min(len(allowed.InitContainers), len(next.Spec.InitContainers)) {
-		allowed.InitContainers[i].Image = next.Spec.InitContainers[i].Image
-	}
-	if !DifferOnlyInImages(allowed, &next.Spec) {
-		return field.ErrorList{field.Forbidden(specPath,
-			"only the images and tolerations of an existing pod can change; delete the pod first, or use a Deployment")}
-	}
-	return nil
-}
-
-// unique checks that a value has not been seen before.
-func (c *checks) unique(path *field.Path, value string, seen sets.Set[string]) {
-	if value != "" && seen.Has(value) {
-		c.add(field.Duplicate(path, value))
-	}
-	seen.Insert(value)
-}
 
 // passable checks that the kernel can be given a text: it would end at a NUL.
 func (c *checks) passable(path *field.Path, text string) {
@@ -126,4 +97,26 @@ func (c *checks) names(path *field.Path, spec *corev1.PodSpec) {
 			c.add(field.Forbidden(path.Child("options").Index(i), "must have a name, and both name and value must be single words"))
 		}
 	}
+}
+
+func (c *checks) podMetadata(path *field.Path, podLabels, annotations map[string]string) {
+	for _, key := range slices.Sorted(maps.Keys(podLabels)) {
+		if IsReservedLabel(key) {
+			c.add(field.Forbidden(path.Child("labels").Key(key), "this key is reserved on containers, which carry their pod's labels"))
+		}
+	}
+	if cost, ok := annotations[corev1.PodDeletionCost]; ok {
+		if _, err := strconv.ParseInt(cost, 10, 32); err != nil {
+			c.add(field.Invalid(path.Child("annotations").Key(corev1.PodDeletionCost), cost, "must be a whole number of 32 bits"))
+		}
+	}
+}
+
+// DifferOnlyInImages reports whether two pod specs are equal but for the images of their regular containers.
+func DifferOnlyInImages(a, b *corev1.PodSpec) bool {
+	a = a.DeepCopy()
+	for i := range min(len(a.Containers), len(b.Containers)) {
+		a.Containers[i].Image = b.Containers[i].Image
+	}
+	return equality.Semantic.DeepEqual(a, b)
 }

@@ -1,0 +1,119 @@
+package specs
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+)
+
+// Annotations that a Deployment sets to "true".
+const (
+	// AutoRollbackAnnotation has it go back to the last revision that completed when its progress deadline passes.
+	AutoRollbackAnnotation = "berth/auto-rollback"
+	// PullFirstAnnotation keeps its old pods until the new images are on disk.
+	PullFirstAnnotation = "berth/pull-first"
+)
+
+// optsDiffer reports whether two objects differ in the annotations that opt in to what Kubernetes lacks.
+func optsDiffer(a, b Object) bool {
+	return slices.ContainsFunc([]string{RollOnConfigAnnotation, AutoRollbackAnnotation, PullFirstAnnotation}, func(name string) bool {
+		return a.GetAnnotations()[name] != b.GetAnnotations()[name]
+	})
+}
+
+// CountTemplateAsApplied puts a Deployment's template into its last applied manifest, after a rollback.
+// The next apply then removes the fields that its manifest lacks, although the last one lacked them too.
+func CountTemplateAsApplied(d *appsv1.Deployment) {
+	applied := d.Annotations[LastAppliedAnnotation]
+	template := d.Spec.Template.DeepCopy()
+	delete(template.Annotations, RestartedAtAnnotation) // no manifest's
+	encoded, err := json.Marshal(template)
+	if err == nil && json.Valid([]byte(applied)) {
+		d.Annotations[LastAppliedAnnotation] = string(editAt([]byte(applied), []string{"spec"}, func(spec members) { spec["template"] = encoded })) + "\n"
+	}
+}
+
+const (
+	// RollOnConfigAnnotation with the value "true" has a workload roll out when a ConfigMap or Secret of its template changes.
+	RollOnConfigAnnotation = "berth/roll-on-config-change"
+	// ConfigHashAnnotation is what the agent then changes in the template.
+	ConfigHashAnnotation = "berth/config-hash"
+)
+
+// Annotations that Kubernetes' tools read and write.
+const (
+	RestartedAtAnnotation = "kubectl.kubernetes.io/restartedAt"
+	RevisionAnnotation    = "deployment.kubernetes.io/revision"
+	LastAppliedAnnotation = corev1.LastAppliedConfigAnnotation
+)
+
+// RollsOnConfig reports whether a workload, or its template, asks for RollOnConfigAnnotation.
+func RollsOnConfig(obj Object) bool {
+	template, ok := PodTemplateOf(obj)
+	return obj.GetAnnotations()[RollOnConfigAnnotation] == "true" || ok && template.Annotations[RollOnConfigAnnotation] == "true"
+}
+
+// optInWarnings says where the annotations for unattended rollouts will not do what they promise.
+func optInWarnings(obj Object) (warnings []string) {
+	kind := KindOf(obj)
+	template, isWorkload := PodTemplateOf(obj)
+	for _, name := range []string{AutoRollbackAnnotation, PullFirstAnnotation} {
+		switch value, given := obj.GetAnnotations()[name]; {
+		case !given && isWorkload && template.Annotations[name] != "":
+			warnings = append(warnings, "the annotation "+name+" has no effect in the template; move it to the Deployment's own metadata")
+		case !given || value == "false":
+		case value != "true":
+			warnings = append(warnings, fmt.Sprintf(`the annotation %s has no effect: it is %q, not "true"`, name, value))
+		case !kind.Supports(name):
+			warnings = append(warnings, "the annotation "+name+" has no effect: it is for "+kindsThatSupport(name))
+		}
+	}
+	if !kind.Supports(AutoRollbackAnnotation) || obj.GetAnnotations()[AutoRollbackAnnotation] != "true" {
+		return warnings
+	}
+	if ptr.Deref(kind.rules.strategy(obj).deadline, math.MaxInt32) == math.MaxInt32 {
+		warnings = append(warnings, "the annotation "+AutoRollbackAnnotation+" has no effect without a progress deadline")
+	}
+	if CountsAtOnce(obj) {
+		warnings = append(warnings, "with neither a readiness probe nor minReadySeconds, a release that crashes counts as completed, and "+
+			AutoRollbackAnnotation+" will not undo it")
+	}
+	return warnings
+}
+
+func rollOnConfigWarnings(obj Object) []string {
+	const name = RollOnConfigAnnotation
+	switch value, given := obj.GetAnnotations()[name]; {
+	case given && value != "true" && value != "false":
+		return []string{fmt.Sprintf(`the annotation %s has no effect: it is %q, not "true"`, name, value)}
+	case RollsOnConfig(obj) && !KindOf(obj).Supports(name):
+		return []string{"the annotation " + name + " has no effect: only " + kindsThatSupport(name) + " roll out"}
+	}
+	return nil
+}
+
+// kindsThatSupport names them, as in "Deployments and CloneSets".
+func kindsThatSupport(annotation string) string {
+	var names []string
+	for _, kind := range KindsWith(func(k *Kind) bool { return k.Supports(annotation) }) {
+		names = append(names, kind.Kind+"s")
+	}
+	last := len(names) - 1
+	if last == 0 {
+		return names[0]
+	}
+	return strings.Join(names[:last], ", ") + " and " + names[last]
+}
+
+// CountsAtOnce reports whether an object has pods that count as available as soon as they run.
+func CountsAtOnce(obj Object) bool {
+	spec, _, runs := PodSpecOf(obj)
+	hasProbe := func(c corev1.Container) bool { return c.ReadinessProbe != nil }
+	return runs && PodCountsOf(obj).MinReadySeconds == 0 && !slices.ContainsFunc(spec.Containers, hasProbe)
+}

@@ -1,0 +1,95 @@
+package specs
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+)
+
+// Claims are PersistentVolumeClaims: folders whose data outlives their pods.
+var Claims = define(Kind{
+	GroupVersionKind: corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"),
+	Resource:         "persistentvolumeclaims", ShortName: "pvc",
+	Columns: columns("Name,Status,Volume,Capacity,Access Modes,StorageClass,Age", ""),
+}, rules[*corev1.PersistentVolumeClaim]{
+	setDefaults:    defaultClaim,
+	validate:       validateClaim,
+	validateUpdate: validateClaimUpdate,
+	initStatus:     func(c *corev1.PersistentVolumeClaim) { c.Status.Phase = corev1.ClaimPending },
+	inherit:        inheritVolumeName,
+	row:            claimRow,
+	export:         exportClaim,
+})
+
+// AcceptFolderAnnotation lets a claim that has had data take its folder as it is, even missing or empty.
+// The agent removes it after AcceptOnce. AcceptAlways is for a cache in a folder that a reboot empties.
+const (
+	AcceptFolderAnnotation = "berth/accept-folder"
+	AcceptOnce             = "once"
+	AcceptAlways           = "always"
+)
+
+// ClaimsFolderAnnotation, on the Node, is the folder in which each claim without a volume has NAMESPACE/NAME.
+const ClaimsFolderAnnotation = "berth/claims-folder"
+
+// OwnFolder is the Marks.DataIn of a claim that has no volume.
+const OwnFolder = "own"
+
+// IsClaimName reports whether a claim could have a namespace and a name.
+func IsClaimName(namespace, name string) bool {
+	return len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) == 0
+}
+
+func defaultClaim(claim *corev1.PersistentVolumeClaim) {
+	claim.Spec.VolumeMode = cmp.Or(claim.Spec.VolumeMode, new(corev1.PersistentVolumeFilesystem))
+}
+
+func validateClaim(claim *corev1.PersistentVolumeClaim) field.ErrorList {
+	var c checks
+	c.storage(claim.Spec.AccessModes, specPath.Child("resources", "requests"), claim.Spec.Resources.Requests)
+	c.add(metavalidation.ValidateLabelSelector(claim.Spec.Selector, metavalidation.LabelSelectorValidationOptions{}, specPath.Child("selector"))...)
+	if value, given := claim.Annotations[AcceptFolderAnnotation]; given {
+		oneOf(&c, field.NewPath("metadata", "annotations").Key(AcceptFolderAnnotation), value, AcceptOnce, AcceptAlways)
+	}
+	return c.errs
+}
+
+func validateClaimUpdate(next, old *corev1.PersistentVolumeClaim) field.ErrorList {
+	allowed := old.Spec
+	allowed.Resources = next.Spec.Resources
+	if old.Status.Phase == corev1.ClaimBound && !equality.Semantic.DeepEqual(allowed, next.Spec) {
+		return field.ErrorList{field.Forbidden(specPath, "only the size of a bound claim can change")}
+	}
+	return nil
+}
+
+func claimRow(c *corev1.PersistentVolumeClaim, now time.Time) []string {
+	return []string{
+		c.Name, phaseCell(c.ObjectMeta, c.Status.Phase), cmp.Or(c.Spec.VolumeName, None), c.Status.Capacity.Storage().String(),
+		modesCell(c.Spec.AccessModes), cmp.Or(ptr.Deref(c.Spec.StorageClassName, ""), None), Age(c.CreationTimestamp, now),
+	}
+}
+
+func inheritVolumeName(next, old *corev1.PersistentVolumeClaim) {
+	next.Spec.VolumeName = cmp.Or(next.Spec.VolumeName, old.Spec.VolumeName)
+}
+
+// IsPlainFolder reports whether a claim neither has a volume nor asks for a particular one.
+func IsPlainFolder(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Spec.VolumeName == "" && claim.Spec.Selector == nil
+}
+
+func exportClaim(claim, _ *corev1.PersistentVolumeClaim) []string {
+	class := ptr.Deref(claim.Spec.StorageClassName, "")
+	if class == "" || !IsPlainFolder(claim) {
+		return nil
+	}
+	return []string{fmt.Sprintf("its data is not exported, and a cluster needs the storage class %q for it", class)}
+}

@@ -1,0 +1,39 @@
+package specs
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// singleHostWarnings warns of what is valid, but on one host does not do what it does in a cluster.
+func singleHostWarnings(obj Object) (warnings []string) {
+	spec, _, ok := PodSpecOf(obj)
+	if !ok {
+		return nil
+	}
+	warnings = slices.Concat(optInWarnings(obj), hostIPWarnings(spec), rollOnConfigWarnings(obj))
+	strategy := KindOf(obj).rules.strategy(obj)
+	const because = "a rollout starts a new pod beside an old one, "
+	if remedy := strategy.surgeRemedy; remedy != "" && (spec.HostNetwork || len(HostPorts(spec)) > 0) {
+		warnings = append(warnings, because+"which still holds the host's port, so the new one may never get ready; "+remedy)
+	}
+	if remedy := strategy.overlapRemedy; remedy != "" && slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && !v.PersistentVolumeClaim.ReadOnly
+	}) {
+		warnings = append(warnings, because+"so both write to the folder of one claim; if they must not, "+remedy)
+	}
+	if PodCountsOf(obj).Desired > 1 && len(HostPorts(spec)) > 0 {
+		warnings = append(warnings, "only one of its pods can have the host's port; put a Service in front of them instead")
+	}
+	limitsDisk := slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
+		return v.EmptyDir != nil && v.EmptyDir.SizeLimit != nil && v.EmptyDir.Medium != corev1.StorageMediumMemory
+	})
+	for c := range AllContainers(spec) {
+		limitsDisk = limitsDisk || !c.Resources.Limits.StorageEphemeral().IsZero()
+	}
+	if limitsDisk {
+		warnings = append(warnings, "limits on disk space (ephemeral-storage, an emptyDir's sizeLimit) are not enforced: no pod is evicted")
+	}
+	return warnings
+}
