@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/internal/claims"
@@ -25,8 +24,7 @@ const (
 	resyncPeriod = 5 * time.Minute
 	// maxPasses bounds one round, so that the API gets its turn whatever the rules do.
 	maxPasses = 10_000
-	// together is how long a CloneSet waits after one pod's readiness has changed, for that of others.
-	// Its arithmetic takes smaller steps if it hears of them one by one.
+	// together is the wait that rollout.BatchesReadiness asks for.
 	together = 100 * time.Millisecond
 )
 
@@ -179,11 +177,12 @@ func (l *loop) announce(ctx context.Context, changes []store.Change) {
 	l.orphans.changed(changes)
 	needed := map[string][]specs.Key{} // by namespace
 	for _, change := range changes {
+		if change.Key.Kind.Supports(specs.PullFirstAnnotation) {
+			l.contain(change.Key, func() { l.syncPrefetch(ctx, change.Key) })
+		}
 		switch obj := cmp.Or(change.After, change.Before).(type) {
 		case *corev1.Pod:
 			l.contain(specs.KeyOf(obj), func() { l.pods.Sync(ctx, obj) })
-		case *appsv1.Deployment:
-			l.contain(specs.KeyOf(obj), func() { l.syncPrefetch(ctx, specs.KeyOf(obj)) })
 		case *corev1.ConfigMap, *corev1.Secret:
 			needed[obj.GetNamespace()] = append(needed[obj.GetNamespace()], specs.KeyOf(obj))
 		case *corev1.PersistentVolumeClaim:
@@ -247,13 +246,13 @@ func (l *loop) wake(tx *store.Tx, changes []store.Change) {
 		var woken []specs.Key
 		l.contain(change.Key, func() { woken = rollout.Woken(tx, change.Before, change.After) })
 		for _, key := range woken {
-			if soon := tx.Now.Elapsed + together; key.Kind == specs.CloneSets && changesReadiness(change) {
+			if soon := tx.Now.Elapsed + together; rollout.BatchesReadiness(key.Kind) && changesReadiness(change) {
 				l.rechecks[key] = min(cmp.Or(l.rechecks[key], soon), soon)
 			} else {
 				l.queue.Add(key)
 			}
 		}
-		if change.Key.Kind.IsWorkload() { // it may have been released
+		if change.Key.Kind.HasPodTemplate() { // it may have been released
 			l.queue.Add(l.held...)
 			l.held = nil
 		}

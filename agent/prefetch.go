@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/rollout"
@@ -12,10 +11,10 @@ import (
 	"berth/store"
 )
 
-// prefetches pulls the images that Deployments wait for before they roll. It belongs to the loop's goroutine.
+// prefetches pulls the images that workloads wait for before they roll. It belongs to the loop's goroutine.
 type prefetches struct {
 	running sync.WaitGroup
-	jobs    map[specs.Key]prefetch // by Deployment
+	jobs    map[specs.Key]prefetch // by workload
 }
 
 type prefetch struct {
@@ -23,7 +22,7 @@ type prefetch struct {
 	cancel context.CancelFunc
 }
 
-// syncPrefetch starts or ends the pull for a Deployment that has changed or gone.
+// syncPrefetch starts or ends the pull for a workload that has changed or gone.
 func (l *loop) syncPrefetch(ctx context.Context, key specs.Key) {
 	var set specs.Key
 	record, waiting := l.Store.Get(key)
@@ -44,7 +43,8 @@ func (l *loop) syncPrefetch(ctx context.Context, key specs.Key) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	l.prefetches.jobs[key] = prefetch{set, cancel}
-	template := &corev1.Pod{Spec: stored.Object.(*appsv1.ReplicaSet).Spec.Template.Spec}
+	spec, _ := specs.KeptPodSpecOf(stored.Object)
+	template := &corev1.Pod{Spec: *spec}
 	template.Namespace = key.Namespace
 	l.prefetches.running.Go(func() {
 		l.pods.Fetch(ctx, template, func(failure error) error {
@@ -53,7 +53,7 @@ func (l *loop) syncPrefetch(ctx context.Context, key specs.Key) {
 			}
 			return l.Store.Update(func(tx *store.Tx) error {
 				if record, ok := tx.Get(key); ok {
-					rollout.Perform(tx, rollout.NotePull(record, set, failure, tx.Now))
+					rollout.Perform(tx, rollout.RecordPull(record, set, failure, tx.Now))
 				}
 				return nil
 			})

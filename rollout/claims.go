@@ -12,6 +12,17 @@ import (
 	"berth/specs"
 )
 
+const claimFinalizer = "kubernetes.io/pvc-protection"
+
+func claimController() controller {
+	return controller{kind: specs.Claims, pass: nextForClaim, wakes: wokenByClaim, finalizer: claimFinalizer}
+}
+
+func wokenByClaim(_ View, before, after specs.Object) []specs.Key {
+	claim := cmp.Or(after, before).(*corev1.PersistentVolumeClaim)
+	return []specs.Key{specs.Volumes.Key("", claim.Spec.VolumeName)}
+}
+
 // IsDisposable reports whether a claim has been deleted and its last pod has gone.
 // What is left to do is for the agent: first the folder, and then the record.
 func IsDisposable(claim specs.Object) bool {
@@ -20,7 +31,7 @@ func IsDisposable(claim specs.Object) bool {
 
 // nextForClaim binds a claim and admits pods to it. A worker mounts a claim only
 // once its pod's admission is stored, so a claim never goes from under a pod that is just starting.
-func nextForClaim(view View, record specs.Record, now specs.Now) Plan {
+func nextForClaim(view View, record specs.Record, _ int, now specs.Now) Plan {
 	var plan Plan
 	stored, marks := record.Object.(*corev1.PersistentVolumeClaim), record.Marks
 	claim := stored.DeepCopy()
@@ -32,7 +43,7 @@ func nextForClaim(view View, record specs.Record, now specs.Now) Plan {
 		claim.Finalizers = nil
 		// A pod that was rebuilt from its containers has the claim mounted, whatever this store has admitted.
 		if slices.ContainsFunc(users, func(pod Pod) bool { return pod.Sequence <= marks.Admitted || pod.Recovered }) {
-			claim.Finalizers = []string{finalizers[specs.Claims]}
+			claim.Finalizers = []string{claimFinalizer}
 		}
 	case !plan.bind(view, claim, marks, now) || len(users) == 0:
 	case slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod):
@@ -81,7 +92,7 @@ func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks specs.
 func bindOwnFolder(claim *corev1.PersistentVolumeClaim, marks specs.Marks, now specs.Now) bool {
 	status := &claim.Status
 	switch {
-	case claim.Spec.VolumeName != "" || claim.Spec.Selector != nil: // it asks for particular data
+	case !specs.IsPlainFolder(claim): // it asks for particular data
 		return false
 	case marks.Admitted == 0 && marks.DataIn != "" && marks.DataIn != specs.OwnFolder:
 		*status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending, Conditions: status.Conditions}
@@ -113,47 +124,4 @@ func suits(view View, volume *corev1.PersistentVolume, claim *corev1.PersistentV
 	return spec.StorageClassName == ptr.Deref(wanted.StorageClassName, "") && selector.Matches(labels.Set(volume.Labels)) &&
 		spec.Capacity.Storage().Cmp(*wanted.Resources.Requests.Storage()) >= 0 &&
 		!slices.ContainsFunc(wanted.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool { return !slices.Contains(spec.AccessModes, mode) })
-}
-
-func isBound(view View, volume *corev1.PersistentVolume) bool {
-	ref := cmp.Or(volume.Spec.ClaimRef, &corev1.ObjectReference{})
-	claim, ok := view.Get(specs.Claims.Key(ref.Namespace, ref.Name))
-	return ok && claim.Object.GetUID() == ref.UID && claim.Object.(*corev1.PersistentVolumeClaim).Spec.VolumeName == volume.Name
-}
-
-// nextForVolume keeps a volume's phase true, and lets one that was deleted go once no claim has it.
-func nextForVolume(view View, record specs.Record) Plan {
-	var plan Plan
-	volume, phase := *record.Object.(*corev1.PersistentVolume), corev1.VolumeAvailable
-	switch {
-	case isBound(view, &volume):
-		phase = corev1.VolumeBound
-	case volume.DeletionTimestamp != nil:
-		plan.add(Remove, record, Event{})
-		return plan
-	case volume.Spec.ClaimRef != nil && volume.Spec.ClaimRef.UID != "":
-		phase = corev1.VolumeReleased
-	}
-	if volume.Status.Phase != phase {
-		volume.Status.Phase = phase
-		plan.add(Update, specs.Record{Object: &volume, Marks: record.Marks}, Event{})
-	}
-	return plan
-}
-
-// wokenForStorage lists the claims and volumes that a change concerns.
-func wokenForStorage(view View, before, after specs.Object) (keys []specs.Key) {
-	switch obj := cmp.Or(after, before).(type) {
-	case *corev1.Pod:
-		if before == nil || after == nil || specs.IsTerminal(obj) {
-			keys = specs.ClaimsOf(obj)
-		}
-	case *corev1.PersistentVolumeClaim:
-		keys = append(keys, specs.Volumes.Key("", obj.Spec.VolumeName))
-	case *corev1.PersistentVolume:
-		for _, claim := range view.List(specs.Claims, "") {
-			keys = append(keys, specs.KeyOf(claim.Object))
-		}
-	}
-	return keys
 }

@@ -6,7 +6,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"berth/specs"
 	"berth/specs/kruise"
@@ -26,6 +25,18 @@ type clonePass struct {
 	history []specs.Record             // its ControllerRevisions
 	update  *appsv1.ControllerRevision // that of its template
 	current *appsv1.ControllerRevision // the one that all its pods last had
+}
+
+func cloneSetController() controller {
+	return controller{
+		kind: specs.CloneSets, pass: nextForCloneSet, owns: specs.Pods, batchesReadiness: true,
+		progress: cloneSetProgress, checkUpdate: checkPodsToDelete,
+		rollouts: rollouts{
+			history: specs.ControllerRevisions, releaseOf: cloneSetReleaseOf, isUpdated: hasUpdateRevision,
+			describeUpdate: describeCloneSetUpdate, updateRevision: cloneSetUpdateRevision,
+		},
+		partition: partition{heldBack: cloneSetHeldBack, updatesEveryPod: cloneSetUpdatesEveryPod, promote: promoteCloneSet},
+	}
 }
 
 func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now) Plan {
@@ -57,24 +68,6 @@ func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now)
 
 // cloneFailure is a step that could not be taken, as the type and the message of a condition.
 type cloneFailure struct{ kind, message string }
-
-// KeptOld returns the number of pods that a partition leaves on older revisions.
-//
-// A percentage rounds up, so any above 0 keeps a pod. Below 100 it also lets one be updated, if there are two.
-func KeptOld(partition intstr.IntOrString, replicas int32) int32 {
-	kept := share(partition, int64(replicas), math.Ceil)
-	if partition.Type == intstr.String && partition.StrVal != "100%" && replicas > 1 && kept == int64(replicas) {
-		kept--
-	}
-	return int32(min(kept, int64(replicas)))
-}
-
-func keptOld(set *kruise.CloneSet) int32 {
-	if _, pace := set.Rolling(); pace != nil {
-		return KeptOld(*pace.Partition, *set.Spec.Replicas)
-	}
-	return 0
-}
 
 func (p *clonePass) isNew(pod Pod) bool { return pod.Labels[kruise.RevisionLabel] == p.update.Name }
 

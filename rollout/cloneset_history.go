@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -87,4 +88,17 @@ func (p *clonePass) trimHistory() {
 			p.add(Remove, record, Event{})
 		}
 	}
+}
+
+func cloneSetReleaseOf(pod *corev1.Pod, set specs.Object) (string, bool) {
+	return pod.Labels[kruise.RevisionLabel], metav1.IsControlledBy(pod, set)
+}
+
+func hasUpdateRevision(pod *corev1.Pod, set specs.Object) bool {
+	return pod.Labels[appsv1.ControllerRevisionHashLabelKey] == set.(*kruise.CloneSet).Status.UpdateRevision
+}
+
+func cloneSetUpdateRevision(obj specs.Object) (name string, known bool) {
+	set := obj.(*kruise.CloneSet)
+	return set.Status.UpdateRevision, set.Status.ObservedGeneration >= set.Generation
 }

@@ -112,13 +112,10 @@ func (p *clonePass) forgetDeletedPods() {
 	}
 }
 
-// CheckPodsToDelete refuses a CloneSet that newly lists a pod which it could not
+// checkPodsToDelete refuses a CloneSet that newly lists a pod which it could not
 // delete. old is the stored object that next replaces, or nil.
-func CheckPodsToDelete(view View, next, old specs.Object) (errs field.ErrorList) {
-	set, ok := next.(*kruise.CloneSet)
-	if !ok {
-		return nil
-	}
+func checkPodsToDelete(view View, next, old specs.Object) (errs field.ErrorList) {
+	set := next.(*kruise.CloneSet)
 	was, _ := old.(*kruise.CloneSet)
 	for i, name := range set.Spec.ScaleStrategy.PodsToDelete {
 		why := ""

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"fmt"
 	"math"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,9 +22,8 @@ var (
 func (p *clonePass) writeStatus(failure cloneFailure) (event Event) {
 	was, replicas := p.set.Status, *p.set.Spec.Replicas
 	number := func(tests ...func(Pod) bool) int32 { return int32(p.number(tests...)) }
-	w, _ := specs.WorkloadOf(p.set)
 	p.set.Status = kruise.Status{
-		ObservedGeneration: p.set.Generation, LabelSelector: w.LabelSelector().String(), CollisionCount: was.CollisionCount,
+		ObservedGeneration: p.set.Generation, LabelSelector: specs.SelectorOf(p.set).String(), CollisionCount: was.CollisionCount,
 		Replicas: number(), ReadyReplicas: number(Pod.serving), AvailableReplicas: number(p.isAvailable),
 		UpdatedReplicas: number(p.isNew), UpdatedReadyReplicas: number(p.isNew, Pod.serving), UpdatedAvailableReplicas: number(p.isNew, p.isAvailable),
 		ExpectedUpdatedReplicas: replicas - keptOld(p.set), UpdateRevision: p.update.Name, CurrentRevision: p.current.Name,
@@ -82,4 +82,38 @@ func (p *clonePass) setCondition(was kruise.Status, kind string, v verdict, mess
 	c.Type, c.Status, c.Reason, c.Message = kind, v.status, v.reason, message
 	p.set.Status.Conditions = append(p.set.Status.Conditions, c)
 	return news
+}
+
+func cloneSetProgress(obj specs.Object, _ int64) (message string, done bool, err error) {
+	set := obj.(*kruise.CloneSet)
+	s, replicas := set.Status, *set.Spec.Replicas
+	waiting := fmt.Sprintf("Waiting for cloneset %q rollout to finish: ", set.Name)
+	if _, pace := set.Rolling(); pace != nil && pace.Paused {
+		waiting = fmt.Sprintf("Waiting for cloneset %q, which is paused: ", set.Name)
+	}
+	onDelete, held := set.Spec.UpdateStrategy.Type == kruise.OnDeleteType, s.Replicas-s.UpdatedReplicas
+	switch {
+	case s.ObservedGeneration < set.Generation:
+		return "Waiting for cloneset spec update to be observed...", false, nil
+	case s.Condition(kruise.FailedUpdate).Message != "":
+		return "", false, fmt.Errorf("cloneset %q cannot go on: %s", set.Name, s.Condition(kruise.FailedUpdate).Message)
+	case s.UpdatedReplicas < s.ExpectedUpdatedReplicas && !onDelete:
+		message = fmt.Sprintf("%d out of %d new replicas have been updated...", s.UpdatedReplicas, s.ExpectedUpdatedReplicas)
+	case s.Replicas < replicas:
+		message = fmt.Sprintf("%d out of %d replicas have been created...", s.Replicas, replicas)
+	case s.UpdatedAvailableReplicas < s.UpdatedReplicas:
+		message = fmt.Sprintf("%d of %d updated replicas are available...", s.UpdatedAvailableReplicas, s.UpdatedReplicas)
+	case s.Replicas > replicas:
+		message = fmt.Sprintf("%d extra replicas are pending termination...", s.Replicas-replicas)
+	case held == 0:
+		return fmt.Sprintf("cloneset %q successfully rolled out", set.Name), true, nil
+	case onDelete:
+		return fmt.Sprintf("cloneset %q has %d of %d pods updated, %d held back until deleted", set.Name, s.UpdatedReplicas, replicas, held), true, nil
+	default:
+		return fmt.Sprintf("cloneset %q successfully rolled out to its partition: %d of %d pods updated, %d held back", set.Name, s.UpdatedReplicas, replicas, held), true, nil
+	}
+	if s.Condition(kruise.Progressing).Reason == progressTimedOut.reason {
+		return "", false, fmt.Errorf("cloneset %q exceeded its progress deadline", set.Name)
+	}
+	return waiting + message, false, nil
 }

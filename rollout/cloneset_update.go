@@ -149,3 +149,20 @@ func follow(m, old, next map[string]string) {
 		}
 	}
 }
+
+func describeCloneSetUpdate(obj specs.Object, old *corev1.PodTemplateSpec) string {
+	set := obj.(*kruise.CloneSet)
+	how := "replaced"
+	switch policy, _ := set.Rolling(); {
+	case set.Spec.UpdateStrategy.Type == kruise.OnDeleteType:
+		return "replaced only as they are deleted"
+	case policy != kruise.ReCreate && specs.DifferOnlyInImages(&old.Spec, &set.Spec.Template.Spec):
+		how = "updated in place"
+	case policy == kruise.InPlaceOnly:
+		return "left as they are, because more than images changes and the policy is InPlaceOnly"
+	}
+	if kept := keptOld(set); kept > 0 {
+		how += fmt.Sprintf(", but for %d that the partition holds back", kept)
+	}
+	return how
+}

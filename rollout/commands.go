@@ -14,30 +14,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"berth/specs"
-	"berth/specs/kruise"
 )
 
 // The rules of "rollout history", "undo", "pause", "resume", "restart" and "promote",
-// which run in the client. They take any workload for which HasRevisions holds.
+// which run in the client. They take any workload whose kind HasRollouts.
 
 const changeCauseAnnotation = "kubernetes.io/change-cause"
 
 // ErrAlreadyThere is returned by Undo when the revision asked for has the template that is in force.
 var ErrAlreadyThere = errors.New("current template already matches")
 
-// HasRevisions reports whether an object replaces its pods when its template changes.
-func HasRevisions(obj specs.Object) bool { return HistoryKind(obj) != nil }
-
 // HistoryKind returns the kind of object in which a workload keeps its revisions, or nil.
-func HistoryKind(obj specs.Object) *specs.Kind {
-	switch specs.KindOf(obj) {
-	case specs.Deployments:
-		return specs.ReplicaSets
-	case specs.CloneSets:
-		return specs.ControllerRevisions
-	}
-	return nil
-}
+func HistoryKind(obj specs.Object) *specs.Kind { return controllerFor(obj).history }
 
 // Release is one entry of a workload's history.
 type Release struct {
@@ -86,16 +74,16 @@ func FindRelease(history []Release, revision int64) (Release, error) {
 // Undo returns a workload with the template and annotations of a release.
 // Its replicas, strategy and the rest stay.
 func Undo(workload specs.Object, to Release) (specs.Object, error) {
-	workload, w, err := editable(workload, "roll back")
+	workload, template, err := editable(workload, "roll back")
 	if err != nil {
 		return nil, err
 	}
-	present := *w.Template
-	*w.Template = withoutHash(*to.Template.DeepCopy())
+	present := *template
+	*template = withoutHash(*to.Template.DeepCopy())
 	if hash := present.Annotations[specs.ConfigHashAnnotation]; hash != "" && specs.RollsOnConfig(workload) {
 		setConfigHash(workload, hash) // an undo brings back no ConfigMap
 	}
-	if SameTemplate(present, *w.Template) {
+	if SameTemplate(present, *template) {
 		return nil, fmt.Errorf("%w revision %d", ErrAlreadyThere, to.Revision)
 	}
 	annotations := cloneForEdit(workload.GetAnnotations())
@@ -107,70 +95,103 @@ func Undo(workload specs.Object, to Release) (specs.Object, error) {
 
 // Restart returns a workload with a template that differs only in a note of the time.
 func Restart(workload specs.Object, now time.Time) (specs.Object, error) {
-	workload, w, err := editable(workload, "restart")
+	workload, template, err := editable(workload, "restart")
 	if err != nil {
 		return nil, err
 	}
 	stamp := now.Format(time.RFC3339)
-	if last, err := time.Parse(time.RFC3339, w.Template.Annotations[specs.RestartedAtAnnotation]); err == nil && last.Unix() == now.Unix() {
+	if last, err := time.Parse(time.RFC3339, template.Annotations[specs.RestartedAtAnnotation]); err == nil && last.Unix() == now.Unix() {
 		stamp = now.Format("2006-01-02T15:04:05.000000000Z07:00") // a second restart within the second counts too
 	}
-	metav1.SetMetaDataAnnotation(&w.Template.ObjectMeta, specs.RestartedAtAnnotation, stamp)
+	metav1.SetMetaDataAnnotation(&template.ObjectMeta, specs.RestartedAtAnnotation, stamp)
 	return workload, nil
 }
 
-// editable returns a copy of a workload whose template may be changed.
-func editable(workload specs.Object, verb string) (specs.Object, specs.Workload, error) {
-	workload = specs.Copy(workload)
-	w, _ := specs.WorkloadOf(workload)
-	if w.Paused != nil && *w.Paused {
+// editable returns a copy of a workload, and its template, if that may be changed.
+func editable(workload specs.Object, verb string) (specs.Object, *corev1.PodTemplateSpec, error) {
+	if specs.IsPaused(workload) {
 		kind := specs.KindOf(workload).Singular()
-		return nil, w, fmt.Errorf("cannot %s a paused %s; resume it first with 'berth rollout resume %s/%s'", verb, kind, kind, workload.GetName())
+		return nil, nil, fmt.Errorf("cannot %s a paused %s; resume it first with 'berth rollout resume %s/%s'", verb, kind, kind, workload.GetName())
 	}
-	return workload, w, nil
+	workload = specs.Copy(workload)
+	template, _ := specs.PodTemplateOf(workload)
+	return workload, template, nil
 }
 
 // SetPaused returns a workload paused or resumed. It fails if that would change nothing.
 func SetPaused(workload specs.Object, paused bool) (specs.Object, error) {
 	workload = specs.Copy(workload)
-	w, _ := specs.WorkloadOf(workload)
-	if w.Paused == nil {
+	field, ok := specs.PausedOf(workload)
+	if !ok {
 		return nil, fmt.Errorf("%s updates pods only when they are deleted, so there is nothing to pause or resume", specs.Ref(workload))
 	}
-	if *w.Paused == paused {
+	if *field == paused {
 		state := "not paused"
 		if paused {
 			state = "already paused"
 		}
 		return nil, fmt.Errorf("%s %q is %s", specs.KindOf(workload).GroupResource(), workload.GetName(), state)
 	}
-	*w.Paused = paused
+	*field = paused
 	return workload, nil
 }
 
-// Promote returns a CloneSet with a lower partition, so that more of its pods are updated.
+// Promote returns a workload with a lower partition, so that more of its pods are updated.
 func Promote(workload specs.Object, partition intstr.IntOrString) (specs.Object, error) {
-	set, ok := specs.Copy(workload).(*kruise.CloneSet)
-	if !ok {
+	promote := controllerFor(workload).promote
+	if promote == nil {
 		return nil, fmt.Errorf("%s has no partition to lower; only a CloneSet has", specs.Ref(workload))
 	}
-	_, pace := set.Rolling()
-	if pace == nil {
-		return nil, fmt.Errorf("%s has no partition to lower; it updates pods when they are deleted", specs.Ref(set))
+	return promote(workload, partition)
+}
+
+func heldBack(workload specs.Object) (kept, old, updated int32) {
+	if count := controllerFor(workload).heldBack; count != nil {
+		return count(workload)
 	}
-	if kept, wanted := keptOld(set), KeptOld(partition, *set.Spec.Replicas); wanted > kept {
-		return nil, fmt.Errorf("the partition of %s holds back %d pods, and %s would raise that to %d, which turns no pod back; use 'berth rollout undo' for that",
-			specs.Ref(set), kept, &partition, wanted)
-	}
-	pace.Partition = &partition
-	return set, nil
+	return 0, 0, 0
 }
 
 // Stranded returns how many pods a workload's partition may leave on its present
 // revision once it has been undone. They are then the old ones, which a partition keeps.
 func Stranded(workload specs.Object) int32 {
-	if set, ok := workload.(*kruise.CloneSet); ok {
-		return min(keptOld(set), set.Status.UpdatedReplicas)
+	kept, _, updated := heldBack(workload)
+	return min(kept, updated)
+}
+
+// ReleasesPods reports whether a change to a workload lowers its partition so that more of its pods are updated.
+func ReleasesPods(before, after specs.Object) bool {
+	keptBefore, old, _ := heldBack(before)
+	keptAfter, _, _ := heldBack(after)
+	return keptAfter < min(keptBefore, old)
+}
+
+// UpdatesEveryPod reports whether a change to a workload's template, such as Restart makes, gives all its pods new containers.
+func UpdatesEveryPod(workload specs.Object) bool {
+	if updatesEveryPod := controllerFor(workload).updatesEveryPod; updatesEveryPod != nil {
+		return updatesEveryPod(workload)
 	}
-	return 0
+	return specs.KindOf(workload).HasRollouts()
+}
+
+// DescribeUpdate says how a workload moves its pods from an old template to its own, to follow "its pods will be".
+func DescribeUpdate(workload specs.Object, old *corev1.PodTemplateSpec) string {
+	return controllerFor(workload).describeUpdate(workload, old)
+}
+
+// ReleaseOf names the Release of a workload that a pod is of, if it is that workload's. Without rollouts the name is "".
+func ReleaseOf(pod *corev1.Pod, workload specs.Object) (string, bool) {
+	if releaseOf := controllerFor(workload).releaseOf; releaseOf != nil {
+		return releaseOf(pod, workload)
+	}
+	return "", metav1.IsControlledBy(pod, workload)
+}
+
+// UpdateRevision names the Release that a workload is rolling out, for the kinds whose status does not have its number.
+// Progress cannot check a revision for those, so its caller does.
+func UpdateRevision(workload specs.Object) (name string, known bool) {
+	if updateRevision := controllerFor(workload).updateRevision; updateRevision != nil {
+		return updateRevision(workload)
+	}
+	return "", false
 }

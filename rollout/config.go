@@ -14,21 +14,21 @@ import (
 // These rules run in the commit of the write itself: once that is answered, "rollout status" waits for the rollout.
 
 func configUsedBy(obj specs.Object) (keys []specs.Key, follows bool) {
-	if obj == nil || !HasRevisions(obj) || !specs.RollsOnConfig(obj) {
+	if obj == nil || !specs.KindOf(obj).HasRollouts() || !specs.RollsOnConfig(obj) {
 		return nil, false
 	}
-	w, _ := specs.WorkloadOf(obj)
-	return specs.ConfigOf(obj.GetNamespace(), &w.Template.Spec), true
+	template, _ := specs.PodTemplateOf(obj)
+	return specs.ConfigOf(obj.GetNamespace(), &template.Spec), true
 }
 
 func configHash(workload specs.Object) string {
-	w, _ := specs.WorkloadOf(workload)
-	return w.Template.Annotations[specs.ConfigHashAnnotation]
+	template, _ := specs.PodTemplateOf(workload)
+	return template.Annotations[specs.ConfigHashAnnotation]
 }
 
 func setConfigHash(workload specs.Object, hash string) {
-	w, _ := specs.WorkloadOf(workload)
-	metav1.SetMetaDataAnnotation(&w.Template.ObjectMeta, specs.ConfigHashAnnotation, hash)
+	template, _ := specs.PodTemplateOf(workload)
+	metav1.SetMetaDataAnnotation(&template.ObjectMeta, specs.ConfigHashAnnotation, hash)
 }
 
 func digestOf(view View, keys []specs.Key) string {
@@ -44,8 +44,8 @@ func digestOf(view View, keys []specs.Key) string {
 // lacksConfig reports whether a workload's new pods could not start. Its rollout waits for the object that
 // is missing, so that deleting several and creating them again one by one, unchanged, rolls nothing.
 func lacksConfig(view View, workload specs.Object) bool {
-	w, _ := specs.WorkloadOf(workload)
-	return slices.ContainsFunc(specs.RequiredConfigOf(workload.GetNamespace(), &w.Template.Spec), func(key specs.Key) bool {
+	template, _ := specs.PodTemplateOf(workload)
+	return slices.ContainsFunc(specs.RequiredConfigOf(workload.GetNamespace(), &template.Spec), func(key specs.Key) bool {
 		_, exists := view.Get(key)
 		return !exists
 	})
@@ -63,13 +63,21 @@ func StampConfig(view View, next, old specs.Object) {
 	}
 }
 
+// ConfigFollowers lists the workloads that roll out when their ConfigMaps or Secrets change. An empty namespace means all of them.
+func ConfigFollowers(view View, namespace string) (followers []specs.Record) {
+	for _, kind := range specs.KindsWith((*specs.Kind).HasRollouts) {
+		followers = append(followers, view.List(kind, namespace)...)
+	}
+	return slices.DeleteFunc(followers, func(r specs.Record) bool { return !specs.RollsOnConfig(r.Object) })
+}
+
 // FollowConfig plans a new digest for the workloads that use an object which has just been written.
 func FollowConfig(view View, written specs.Key) []Step {
 	var plan Plan
 	if written.Kind != specs.ConfigMaps && written.Kind != specs.Secrets {
 		return nil
 	}
-	for _, record := range append(view.List(specs.Deployments, written.Namespace), view.List(specs.CloneSets, written.Namespace)...) {
+	for _, record := range ConfigFollowers(view, written.Namespace) {
 		keys, _ := configUsedBy(record.Object)
 		if !slices.Contains(keys, written) || lacksConfig(view, record.Object) {
 			continue

@@ -25,7 +25,7 @@ func Delete(view View, record specs.Record, how Deletion, now specs.Now) []Step 
 		return terminate(Pod{pod, record.Marks}, how.GraceSeconds, now)
 	}
 	var plan Plan
-	if finalizer := finalizers[specs.KindOf(record.Object)]; finalizer != "" {
+	if finalizer := controllerFor(record.Object).finalizer; finalizer != "" {
 		return linger(record, finalizer, now)
 	}
 	switch obj := record.Object; how.Propagation {
@@ -38,11 +38,6 @@ func Delete(view View, record specs.Record, how Deletion, now specs.Now) []Step 
 	}
 	plan.add(Remove, record, Event{})
 	return plan.Steps
-}
-
-// finalizers lists the kinds that always outlast their deletion, until their own passes let them go.
-var finalizers = map[*specs.Kind]string{
-	specs.Namespaces: string(corev1.FinalizerKubernetes), specs.Claims: "kubernetes.io/pvc-protection", specs.Volumes: "kubernetes.io/pv-protection",
 }
 
 // linger marks an object as deleted, with the finalizer that says what it waits for.
@@ -85,7 +80,7 @@ func collect(view View, record specs.Record, now specs.Now) Plan {
 		}
 	}
 	var plan Plan
-	if obj.GetDeletionTimestamp() == nil || specs.KindOf(obj) == specs.Pods || finalizers[specs.KindOf(obj)] != "" {
+	if obj.GetDeletionTimestamp() == nil || specs.KindOf(obj) == specs.Pods || controllerFor(obj).finalizer != "" {
 		return plan
 	}
 	dependents := view.Owned(obj.GetUID())

@@ -44,7 +44,18 @@ type set struct {
 func (s *set) size() int64      { return int64(*s.Spec.Replicas) }
 func (s *set) available() int64 { return int64(s.Status.AvailableReplicas) }
 
-func nextForDeployment(view View, record specs.Record, now specs.Now) Plan {
+func deploymentController() controller {
+	return controller{
+		kind: specs.Deployments, pass: nextForDeployment, owns: specs.ReplicaSets, runsLast: true,
+		progress: deploymentProgress, showHold: showDeploymentHold,
+		rollouts: rollouts{
+			history: specs.ReplicaSets, releaseOf: deploymentReleaseOf, isUpdated: hasPresentHash, describeUpdate: describeDeploymentUpdate,
+		},
+		pullFirst: pullFirst{awaitedImages: deploymentAwaitedImages, recordPull: recordDeploymentPull},
+	}
+}
+
+func nextForDeployment(view View, record specs.Record, _ int, now specs.Now) Plan {
 	stored := record.Object.(*appsv1.Deployment)
 	p := &deploymentPass{view: view, now: now, d: stored.DeepCopy(), marks: record.Marks, found: stored.Status}
 	p.resolveLimits()

@@ -11,6 +11,10 @@ import (
 	"berth/specs"
 )
 
+func namespaceController() controller {
+	return controller{kind: specs.Namespaces, pass: nextForNamespace, finalizer: string(corev1.FinalizerKubernetes)}
+}
+
 // EnsureNamespace plans the creation of a namespace that does not exist yet.
 func EnsureNamespace(view View, name string) []Step {
 	if _, exists := view.Get(specs.Namespaces.Key("", name)); exists || name == "" {
@@ -50,7 +54,7 @@ func CheckDelete(view View, obj specs.Object) error {
 }
 
 // nextForNamespace empties a namespace that has been deleted, and then removes it with its events.
-func nextForNamespace(view View, record specs.Record, now specs.Now) Plan {
+func nextForNamespace(view View, record specs.Record, _ int, now specs.Now) Plan {
 	var emptying, ending Plan
 	if record.Object.GetDeletionTimestamp() == nil {
 		return emptying

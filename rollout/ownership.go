@@ -15,8 +15,7 @@ import (
 // oldest first. It plans to release those that no longer match the owner's
 // selector and to adopt ownerless ones that do. Only eligible objects take part.
 func (p *Plan) claim(view View, owner specs.Object, kind *specs.Kind, eligible func(specs.Object) bool) []specs.Record {
-	w, _ := specs.WorkloadOf(owner)
-	selector := w.LabelSelector()
+	selector := specs.SelectorOf(owner)
 	leaving := owner.GetDeletionTimestamp() != nil
 
 	var claimed []specs.Record

@@ -10,12 +10,9 @@ package rollout
 import (
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/specs"
-	"berth/specs/kruise"
 )
 
 // View is the node's objects at one moment. Lists come oldest first.
@@ -116,19 +113,8 @@ func Next(view View, key specs.Key, maxPods int, now specs.Now) Plan {
 	if len(plan.Steps) > 0 || IsHeld(view, record) {
 		return plan
 	}
-	switch record.Object.(type) {
-	case *corev1.Namespace:
-		return nextForNamespace(view, record, now)
-	case *corev1.PersistentVolumeClaim:
-		return nextForClaim(view, record, now)
-	case *corev1.PersistentVolume:
-		return nextForVolume(view, record)
-	case *kruise.CloneSet:
-		return nextForCloneSet(view, record, maxPods, now)
-	case *appsv1.Deployment:
-		return nextForDeployment(view, record, now)
-	case *appsv1.ReplicaSet, *corev1.ReplicationController:
-		return nextForSet(view, record, maxPods, now)
+	if pass := controllerOf(key.Kind).pass; pass != nil {
+		return pass(view, record, maxPods, now)
 	}
 	return plan
 }

@@ -1,8 +1,6 @@
 package rollout
 
 import (
-	"fmt"
-	"maps"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/specs"
-	"berth/specs/kruise"
 )
 
 // These rules are for a store that knows less than the containers do: one that was lost, or
@@ -27,10 +24,8 @@ func IsHeld(view View, record specs.Record) bool {
 }
 
 func topWorkloads(view View) (all []specs.Record) {
-	for _, kind := range specs.Kinds() {
-		if kind.IsWorkload() {
-			all = append(all, view.List(kind, "")...)
-		}
+	for _, kind := range specs.KindsWith((*specs.Kind).HasPodTemplate) {
+		all = append(all, view.List(kind, "")...)
 	}
 	return slices.DeleteFunc(all, func(r specs.Record) bool { return metav1.GetControllerOfNoCopy(r.Object) != nil })
 }
@@ -56,10 +51,10 @@ func Verify(view View, exists func(pod types.UID) bool, cautious bool, now specs
 		if !record.Held {
 			continue
 		}
-		w, _ := specs.WorkloadOf(record.Object)
+		c := controllerFor(record.Object)
 		found := recoveredFor(view, record.Object)
 		owners, count := []specs.Record{record}, len(found)
-		if specs.KindOf(record.Object) == specs.Deployments {
+		if c.owns != specs.Pods {
 			owners = view.Owned(record.Object.GetUID())
 		}
 		for _, owner := range owners {
@@ -77,12 +72,15 @@ func Verify(view View, exists func(pod types.UID) bool, cautious bool, now specs
 				steps = append(steps, Step{Verb: Update, Record: specs.Record{Object: s, Marks: owner.Marks}})
 			}
 		}
-		behind := len(found) > 0 && count > int(*w.Replicas) || slices.ContainsFunc(found, func(pod Pod) bool { return !isOfPresentRevision(pod, record.Object) })
+		tooMany := len(found) > 0 && count > int(specs.PodCountsOf(record.Object).Desired)
+		behind := tooMany || slices.ContainsFunc(found, func(pod Pod) bool { return !isUpdated(pod.Pod, record.Object) })
 		record.Progressed = now.Elapsed // the pods may have long been ready
 		step := held(record, behind && cautious)
 		if step.Record.Held {
 			step.Event = Event{Warning: true, Reason: HeldReason, Message: heldMessage}
-			showHold(step.Record.Object)
+		}
+		if step.Record.Held && c.showHold != nil {
+			c.showHold(step.Record.Object)
 		}
 		steps = append(steps, step)
 	}
@@ -94,56 +92,19 @@ const HeldReason = "Held"
 
 const heldMessage = "The store's copy is older than its running pods, so they are left as they are; apply it again"
 
-func showHold(obj specs.Object) {
-	if d, ok := obj.(*appsv1.Deployment); ok && findCondition(d, HeldReason) == nil {
-		d.Status.Conditions = append(d.Status.Conditions, appsv1.DeploymentCondition{Type: HeldReason, Status: corev1.ConditionTrue, Reason: "StoreBehind", Message: heldMessage})
-	}
-}
-
 // recoveredFor returns the living pods that were rebuilt from their containers, have no owner yet, and match a workload's selector.
 func recoveredFor(view View, workload specs.Object) []Pod {
-	w, _ := specs.WorkloadOf(workload)
+	selector := specs.SelectorOf(workload)
 	return slices.DeleteFunc(podsIn(view.Ownerless(specs.Pods, workload.GetNamespace())), func(pod Pod) bool {
-		return !pod.Recovered || pod.DeletionTimestamp != nil || specs.IsTerminal(pod.Pod) || !w.LabelSelector().Matches(labels.Set(pod.Labels))
+		return !pod.Recovered || pod.DeletionTimestamp != nil || specs.IsTerminal(pod.Pod) || !selector.Matches(labels.Set(pod.Labels))
 	})
 }
 
-func presentHash(d *appsv1.Deployment) string {
-	var collisions int32
-	if d.Status.CollisionCount != nil {
-		collisions = *d.Status.CollisionCount
+// isUpdated reports whether a pod is of a workload's present template. Without revisions, only the images can tell.
+func isUpdated(pod *corev1.Pod, workload specs.Object) bool {
+	if byRevision := controllerFor(workload).isUpdated; byRevision != nil {
+		return byRevision(pod, workload)
 	}
-	return specs.TemplateHash(&d.Spec.Template, collisions)
-}
-
-func isOfPresentRevision(pod Pod, workload specs.Object) bool {
-	switch workload := workload.(type) {
-	case *appsv1.Deployment:
-		return pod.Labels[hashLabel] == presentHash(workload)
-	case *kruise.CloneSet:
-		return pod.Labels[appsv1.ControllerRevisionHashLabelKey] == workload.Status.UpdateRevision
-	}
-	w, _ := specs.WorkloadOf(workload)
-	return slices.EqualFunc(pod.Spec.Containers, w.Template.Spec.Containers, func(a, b corev1.Container) bool { return a.Image == b.Image })
-}
-
-// shelter makes a set for each unknown revision among the recovered pods, and reports whether there
-// was one. They are then rolled over like any old pods, where they would otherwise run on for ever.
-func (p *deploymentPass) shelter() (made bool) {
-	byHash := map[string][]Pod{}
-	for _, pod := range recoveredFor(p.view, p.d) {
-		byHash[pod.Labels[hashLabel]] = append(byHash[pod.Labels[hashLabel]], pod)
-	}
-	for _, hash := range slices.Sorted(maps.Keys(byHash)) {
-		name, sample := p.setName(hash), byHash[hash][0]
-		_, taken := p.view.Get(specs.ReplicaSets.Key(p.d.Namespace, name))
-		if taken || hash == presentHash(p.d) || sample.GenerateName != name+"-" { // the last is another Deployment's, or nobody's
-			continue
-		}
-		template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: sample.Labels, Annotations: sample.Annotations}, Spec: sample.Spec}
-		s := p.makeSet(name, hash, template, int64(len(byHash[hash])))
-		p.add(Create, specs.Record{Object: s.ReplicaSet}, Event{Reason: "Recovered", Message: fmt.Sprintf("Rebuilt replica set %s from its running pods", name)})
-		made = true
-	}
-	return made
+	spec, _, _ := specs.PodSpecOf(workload)
+	return slices.EqualFunc(pod.Spec.Containers, spec.Containers, func(a, b corev1.Container) bool { return a.Image == b.Image })
 }

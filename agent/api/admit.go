@@ -52,7 +52,7 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 		warnings, errs = rollout.AssignAddresses(tx, service, old, s.ServiceRange)
 	}
 	faults, remarks := specs.Admit(next, record.Object, s.MaxPods)
-	if errs = slices.Concat(errs, faults, rollout.CheckPodsToDelete(tx, next, record.Object)); len(errs) > 0 {
+	if errs = slices.Concat(errs, faults, rollout.CheckUpdate(tx, next, record.Object)); len(errs) > 0 {
 		return written{}, invalid(key, errs)
 	}
 	warnings = append(warnings, remarks...)
@@ -88,12 +88,7 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 }
 
 func shrinks(next, old specs.Object) bool {
-	is, ok := specs.WorkloadOf(next)
-	if !ok || old == nil {
-		return false
-	}
-	was, _ := specs.WorkloadOf(old)
-	return *is.Replicas < *was.Replicas
+	return old != nil && specs.PodCountsOf(next).Desired < specs.PodCountsOf(old).Desired
 }
 
 func (s *server) unknownRuntimeClass(obj specs.Object) []string {

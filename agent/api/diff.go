@@ -2,8 +2,8 @@ package api
 
 import (
 	"bytes"
-	"slices"
 
+	"berth/rollout"
 	"berth/specs"
 	"berth/store"
 )
@@ -64,10 +64,8 @@ func concerned(tx *store.Tx, manifests []specs.Manifest) (keys []specs.Key, stor
 	for _, manifest := range manifests {
 		add(specs.KeyOf(manifest.Object))
 	}
-	for _, record := range slices.Concat(tx.List(specs.Deployments, ""), tx.List(specs.CloneSets, "")) {
-		if specs.RollsOnConfig(record.Object) {
-			add(specs.KeyOf(record.Object))
-		}
+	for _, record := range rollout.ConfigFollowers(tx, "") {
+		add(specs.KeyOf(record.Object))
 	}
 	return keys, stored
 }

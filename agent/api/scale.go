@@ -12,15 +12,15 @@ import (
 )
 
 func scaleOf(obj specs.Object) *autoscalingv1.Scale {
-	w, _ := specs.WorkloadOf(obj)
+	counts := specs.PodCountsOf(obj)
 	return &autoscalingv1.Scale{
 		TypeMeta: metav1.TypeMeta{APIVersion: autoscalingv1.SchemeGroupVersion.String(), Kind: "Scale"},
 		ObjectMeta: metav1.ObjectMeta{
 			Name: obj.GetName(), Namespace: obj.GetNamespace(), UID: obj.GetUID(),
 			ResourceVersion: obj.GetResourceVersion(), CreationTimestamp: obj.GetCreationTimestamp(),
 		},
-		Spec:   autoscalingv1.ScaleSpec{Replicas: *w.Replicas},
-		Status: autoscalingv1.ScaleStatus{Replicas: w.Current, Selector: w.LabelSelector().String()},
+		Spec:   autoscalingv1.ScaleSpec{Replicas: counts.Desired},
+		Status: autoscalingv1.ScaleStatus{Replicas: counts.Current, Selector: specs.SelectorOf(obj).String()},
 	}
 }
 
@@ -50,8 +50,8 @@ func (s *server) writeScale(c call) error {
 		next := specs.Copy(stored)
 		next.SetUID(scale.UID)
 		next.SetResourceVersion(scale.ResourceVersion)
-		w, _ := specs.WorkloadOf(next)
-		*w.Replicas = scale.Spec.Replicas
+		replicas, _ := specs.ReplicasOf(next)
+		*replicas = scale.Spec.Replicas
 		return next, nil
 	})
 	if err == nil {

@@ -129,7 +129,7 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 		routes[all]["POST"], routes[one]["PUT"], routes[one]["PATCH"] = s.create, s.replace, s.patch
 		routes[one+"/status"] = verbs{"GET": s.get}
 	}
-	if kind.IsWorkload() {
+	if kind.IsScalable() {
 		routes[one+"/scale"] = verbs{"GET": s.getScale, "PUT": s.writeScale, "PATCH": s.writeScale}
 	}
 	if kind == specs.Pods {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/rollout"
@@ -112,11 +111,8 @@ func configInUse(tx *store.Tx) map[specs.Key]bool {
 	used := map[specs.Key]bool{}
 	for _, kind := range specs.Kinds() {
 		for _, record := range tx.List(kind, "") {
-			spec, _, _ := specs.PodSpecOf(record.Object)
-			if revision, ok := record.Object.(*appsv1.ControllerRevision); ok {
-				spec = &specs.TemplateOf(revision).Spec
-			}
-			if spec == nil {
+			spec, ok := specs.KeptPodSpecOf(record.Object)
+			if !ok {
 				continue
 			}
 			namespace := record.Object.GetNamespace()

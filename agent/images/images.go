@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/distribution/reference"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/pod"
@@ -69,16 +68,12 @@ func (c Collector) users() map[string]string {
 }
 
 func imagesOf(obj specs.Object) (images []string) {
-	spec, _, _ := specs.PodSpecOf(obj)
-	switch obj := obj.(type) {
-	case *appsv1.ControllerRevision:
-		spec = &specs.TemplateOf(obj).Spec
-	case *corev1.Pod:
-		for _, status := range specs.AllStatuses(obj) { // it may still run the image that it had before
+	if pod, ok := obj.(*corev1.Pod); ok {
+		for _, status := range specs.AllStatuses(pod) { // it may still run the image that it had before
 			images = append(images, status.Image)
 		}
 	}
-	if spec != nil {
+	if spec, ok := specs.KeptPodSpecOf(obj); ok {
 		for container := range specs.AllContainers(spec) {
 			images = append(images, container.Image)
 		}

@@ -4,32 +4,15 @@ import (
 	"cmp"
 	"strconv"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth/specs"
-	"berth/specs/kruise"
 )
 
 func (s series) object(record specs.Record) {
+	s.workload(record.Object)
 	switch obj := record.Object.(type) {
-	case *appsv1.Deployment:
-		s.deployment(obj)
-	case *appsv1.ReplicaSet:
-		s.owner("kube_replicaset_owner", obj)
-		s.counts("kube_replicaset_", map[string]int32{
-			"spec_replicas": *obj.Spec.Replicas, "status_replicas": obj.Status.Replicas, "status_ready_replicas": obj.Status.ReadyReplicas,
-		})
-	case *corev1.ReplicationController:
-		s.counts("kube_replicationcontroller_", map[string]int32{
-			"spec_replicas": *obj.Spec.Replicas, "status_replicas": obj.Status.Replicas, "status_ready_replicas": obj.Status.ReadyReplicas,
-		})
-	case *kruise.CloneSet:
-		s.counts("kruise_cloneset_", map[string]int32{
-			"spec_replicas": *obj.Spec.Replicas, "status_replicas": obj.Status.Replicas, "status_replicas_ready": obj.Status.ReadyReplicas,
-			"status_replicas_available": obj.Status.AvailableReplicas, "status_replicas_updated": obj.Status.UpdatedReplicas,
-		})
 	case *corev1.Pod:
 		s.with("uid", string(obj.UID)).pod(obj)
 	case *corev1.Service:
@@ -41,9 +24,21 @@ func (s series) object(record specs.Record) {
 	}
 }
 
-func (s series) counts(prefix string, counts map[string]int32) {
-	for name, count := range counts {
-		s.send(prefix+name, float64(count))
+// workload sends what the object's kind says of it, which for other kinds is nothing.
+func (s series) workload(obj specs.Object) {
+	metrics := specs.MetricsOf(obj)
+	for name, value := range metrics.Gauges {
+		s.send(metrics.Prefix+name, float64(value))
+	}
+	if metrics.Owner {
+		s.owner(metrics.Prefix+"owner", obj)
+	}
+	if !metrics.Conditions {
+		return
+	}
+	for _, c := range specs.ConditionsOf(obj) {
+		s.with("condition", c.Type).with("reason", c.Reason).
+			condition(metrics.Prefix+"status_condition", "status", corev1.ConditionStatus(c.Status))
 	}
 }
 
@@ -52,21 +47,6 @@ func (s series) owner(name string, obj specs.Object) {
 	controlled := strconv.FormatBool(ref != nil)
 	ref = cmp.Or(ref, &metav1.OwnerReference{})
 	s.with("owner_kind", ref.Kind).with("owner_name", ref.Name).with("owner_is_controller", controlled).send(name, 1)
-}
-
-func (s series) deployment(d *appsv1.Deployment) {
-	s.counts("kube_deployment_", map[string]int32{
-		"spec_replicas": *d.Spec.Replicas, "status_replicas": d.Status.Replicas, "status_replicas_ready": d.Status.ReadyReplicas,
-		"status_replicas_available": d.Status.AvailableReplicas, "status_replicas_unavailable": d.Status.UnavailableReplicas,
-		"status_replicas_updated": d.Status.UpdatedReplicas,
-	})
-	s.flag("kube_deployment_spec_paused", d.Spec.Paused)
-	s.send("kube_deployment_created", float64(d.CreationTimestamp.Unix()))
-	s.send("kube_deployment_metadata_generation", float64(d.Generation))
-	s.send("kube_deployment_status_observed_generation", float64(d.Status.ObservedGeneration))
-	for _, c := range d.Status.Conditions {
-		s.with("condition", string(c.Type)).with("reason", c.Reason).condition("kube_deployment_status_condition", "status", c.Status)
-	}
 }
 
 func (s series) pod(p *corev1.Pod) {

@@ -77,7 +77,7 @@ func unboundError(record specs.Record) error {
 	switch {
 	case len(claim.Status.Conditions) > 0:
 		return fmt.Errorf("persistentvolumeclaim %q lacks its data; see 'berth status'", claim.Name)
-	case record.Uninspected || claim.Spec.VolumeName == "" && claim.Spec.Selector == nil:
+	case record.Uninspected || specs.IsPlainFolder(claim):
 		return errBinding
 	}
 	return fmt.Errorf("persistentvolumeclaim %q is not bound: no PersistentVolume matches it", claim.Name)

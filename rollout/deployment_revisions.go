@@ -160,3 +160,8 @@ func (p *deploymentPass) trimHistory() {
 		s.remove = *s.found.Spec.Replicas == 0 && s.Status.Replicas == 0 && s.Status.ObservedGeneration >= s.found.Generation
 	}
 }
+
+func deploymentReleaseOf(pod *corev1.Pod, _ specs.Object) (string, bool) {
+	owner, _, owned := specs.OwnerOf(pod)
+	return owner.Name, owned && owner.Kind == specs.ReplicaSets
+}

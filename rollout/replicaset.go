@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -21,23 +22,35 @@ const (
 	nodeFull = "the node holds as many pods as it may (the agent's --max-pods)"
 )
 
+func replicaSetController() controller {
+	return controller{kind: specs.ReplicaSets, pass: nextForSet, owns: specs.Pods, progress: setProgress}
+}
+
+// replicationControllerController has the rules of a ReplicaSet.
+func replicationControllerController() controller {
+	c := replicaSetController()
+	c.kind = specs.ReplicationControllers
+	return c
+}
+
 // nextForSet is a pass of a ReplicaSet or a ReplicationController.
 func nextForSet(view View, record specs.Record, maxPods int, now specs.Now) Plan {
 	var plan Plan
 	set := record.Object
-	w, _ := specs.WorkloadOf(set)
+	template, _ := specs.PodTemplateOf(set)
+	counts := specs.PodCountsOf(set)
 	pods := podsIn(plan.claim(view, set, specs.Pods, isActive))
 
 	// The status tells what this pass found. The next pass counts what this one does.
-	status := plan.count(w, pods, now)
+	status := plan.count(template, counts.MinReadySeconds, pods, now)
 	status.ObservedGeneration = set.GetGeneration()
-	status.TerminatingReplicas = new(countTerminating(view, set, w.LabelSelector()))
+	status.TerminatingReplicas = new(countTerminating(view, set, specs.SelectorOf(set)))
 
 	full := false
 	if set.GetDeletionTimestamp() == nil {
-		missing := min(int(*w.Replicas)-len(pods), burst)
+		missing := min(int(counts.Desired)-len(pods), burst)
 		room := RoomFor(view, missing, maxPods)
-		plan.createPods(set, w.Template, room)
+		plan.createPods(set, template, room)
 		plan.deletePods(pods, min(-missing, burst), now)
 		full = missing > room
 	}
@@ -60,9 +73,9 @@ func nextForSet(view View, record specs.Record, maxPods int, now specs.Now) Plan
 	return plan
 }
 
-func (p *Plan) count(w specs.Workload, pods []Pod, now specs.Now) appsv1.ReplicaSetStatus {
+func (p *Plan) count(template *corev1.PodTemplateSpec, minReadySeconds int32, pods []Pod, now specs.Now) appsv1.ReplicaSetStatus {
 	status := appsv1.ReplicaSetStatus{Replicas: int32(len(pods))}
-	allLabels := labels.SelectorFromValidatedSet(w.Template.Labels)
+	allLabels := labels.SelectorFromValidatedSet(template.Labels)
 	for _, pod := range pods {
 		if allLabels.Matches(labels.Set(pod.Labels)) {
 			status.FullyLabeledReplicas++
@@ -71,7 +84,7 @@ func (p *Plan) count(w specs.Workload, pods []Pod, now specs.Now) appsv1.Replica
 			continue
 		}
 		status.ReadyReplicas++
-		if at := pod.availableAt(w.MinReadySeconds); at <= now.Elapsed {
+		if at := pod.availableAt(minReadySeconds); at <= now.Elapsed {
 			status.AvailableReplicas++
 		} else {
 			p.recheckAt(at)
@@ -153,4 +166,13 @@ func withStatus(set specs.Object, s appsv1.ReplicaSetStatus) specs.Object {
 		})
 	}
 	return &updated
+}
+
+func setProgress(set specs.Object, _ int64) (message string, done bool, err error) {
+	subject := fmt.Sprintf("%s %q", specs.KindOf(set).Singular(), set.GetName())
+	status, desired := SetStatus(set), specs.PodCountsOf(set).Desired
+	if status.ObservedGeneration < set.GetGeneration() || status.Replicas != desired || status.AvailableReplicas != desired {
+		return fmt.Sprintf("Waiting for %s: %d of %d replicas are available...", subject, status.AvailableReplicas, desired), false, nil
+	}
+	return subject + " is available", true, nil
 }

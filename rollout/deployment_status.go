@@ -7,6 +7,8 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+
+	"berth/specs"
 )
 
 // verdict is a status and a reason, which always go together.
@@ -177,4 +179,33 @@ func findCondition(d *appsv1.Deployment, kind appsv1.DeploymentConditionType) *a
 
 func (p *deploymentPass) removeCondition(kind appsv1.DeploymentConditionType) {
 	p.d.Status.Conditions = slices.DeleteFunc(p.d.Status.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Type == kind })
+}
+
+func deploymentProgress(obj specs.Object, revision int64) (message string, done bool, err error) {
+	d := obj.(*appsv1.Deployment)
+	waiting := fmt.Sprintf("Waiting for deployment %q rollout to finish: ", d.Name)
+	progress := findCondition(d, appsv1.DeploymentProgressing)
+	pull := findCondition(d, ImagesPulled)
+	switch s := d.Status; {
+	case findCondition(d, HeldReason) != nil && s.ObservedGeneration == d.Generation:
+		return "", false, fmt.Errorf("deployment %q is held. %s", d.Name, heldMessage)
+	case revision > 0 && revision != Revision(d):
+		return "", false, fmt.Errorf("desired revision (%d) is different from the running revision (%d)", revision, Revision(d))
+	case s.ObservedGeneration < d.Generation:
+		return "Waiting for deployment spec update to be observed...", false, nil
+	case findCondition(d, RolledBack) != nil:
+		cause, _ := SplitLog(findCondition(d, RolledBack).Message)
+		return "", false, fmt.Errorf("deployment %q exceeded its progress deadline. %s", d.Name, cause)
+	case progress != nil && progress.Reason == progressTimedOut.reason:
+		return "", false, fmt.Errorf("deployment %q exceeded its progress deadline", d.Name)
+	case pull != nil && pull.Status == corev1.ConditionFalse:
+		return waiting + "the old pods stay until the new images are on disk. " + pull.Message, false, nil
+	case s.UpdatedReplicas < *d.Spec.Replicas:
+		return waiting + fmt.Sprintf("%d out of %d new replicas have been updated...", s.UpdatedReplicas, *d.Spec.Replicas), false, nil
+	case stale(s) > 0:
+		return waiting + fmt.Sprintf("%d old replicas are pending termination...", stale(s)), false, nil
+	case s.AvailableReplicas < s.UpdatedReplicas:
+		return waiting + fmt.Sprintf("%d of %d updated replicas are available...", s.AvailableReplicas, s.UpdatedReplicas), false, nil
+	}
+	return fmt.Sprintf("deployment %q successfully rolled out", d.Name), true, nil
 }

@@ -154,7 +154,7 @@ func SplitLog(message string) (cause, log string) {
 }
 
 // awaitImages reports whether the old pods must stay because the new images are not known to be on disk.
-// The agent pulls while the condition ImagesPulled is false, and answers with NotePull.
+// The agent pulls while the condition ImagesPulled is false, and answers with RecordPull.
 func (p *deploymentPass) awaitImages() (waiting bool, err error) {
 	if p.d.Annotations[specs.PullFirstAnnotation] != "true" || len(live(p.oldSets())) == 0 {
 		p.removeCondition(ImagesPulled)
@@ -178,18 +178,13 @@ func (p *deploymentPass) awaitImages() (waiting bool, err error) {
 	return p.condition(ImagesPulled).Status != corev1.ConditionTrue, nil
 }
 
-// AwaitedImages returns the set whose images a Deployment waits for, if there is one.
-func AwaitedImages(record specs.Record) (set specs.Key, waiting bool) {
+func deploymentAwaitedImages(record specs.Record) (set specs.Key, waiting bool) {
 	d := record.Object.(*appsv1.Deployment)
 	c := findCondition(d, ImagesPulled)
 	return specs.ReplicaSets.Key(d.Namespace, record.Pulling), c != nil && c.Status == corev1.ConditionFalse
 }
 
-// NotePull plans to tell a Deployment how the pull of a set's images went. Only a success is progress.
-func NotePull(record specs.Record, set specs.Key, failure error, now specs.Now) []Step {
-	if awaited, waiting := AwaitedImages(record); !waiting || awaited != set {
-		return nil
-	}
+func recordDeploymentPull(record specs.Record, set specs.Key, failure error, now specs.Now) []Step {
 	p := &deploymentPass{now: now, d: record.Object.(*appsv1.Deployment).DeepCopy(), marks: record.Marks}
 	if failure == nil {
 		p.setCondition(ImagesPulled, pullDone, "The new images are on disk.")

@@ -1,8 +1,11 @@
 package rollout
 
 import (
+	"maps"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"berth/specs"
@@ -89,9 +92,39 @@ func (p *deploymentPass) emptyOldSets() (changed bool) {
 // Only Failed and Succeeded prove that a pod's processes are gone, and they
 // prove it whether or not its clean-up ever finishes.
 func (p *deploymentPass) mayStillRun(s *set) bool {
-	w, _ := specs.WorkloadOf(p.d)
-	selector := w.LabelSelector()
+	selector := specs.SelectorOf(p.d)
 	return s.Status.Replicas > 0 || slices.ContainsFunc(podsIn(p.view.Owned(s.UID)), func(pod Pod) bool {
 		return !specs.IsTerminal(pod.Pod) && selector.Matches(labels.Set(pod.Labels))
 	})
+}
+
+// mayUnblockRecreate reports whether a pod's change concerns its set's
+// Deployment directly. Recreate looks at pods that no set's status may count.
+func mayUnblockRecreate(before, after specs.Object) bool {
+	was, ok := before.(*corev1.Pod)
+	if !ok {
+		return false
+	}
+	is, ok := after.(*corev1.Pod)
+	return !ok || specs.IsTerminal(is) || !maps.Equal(was.Labels, is.Labels) || len(was.OwnerReferences) != len(is.OwnerReferences)
+}
+
+// wokenForRecreate lists the Deployments of a pod's sets, if the pod's change may let one go on.
+func wokenForRecreate(view View, before, after specs.Object) (keys []specs.Key) {
+	if !mayUnblockRecreate(before, after) {
+		return nil
+	}
+	for _, set := range ownersOf(before, after) {
+		if record, ok := view.Get(set); ok {
+			keys = append(keys, ownersOf(record.Object)...)
+		}
+	}
+	return keys
+}
+
+func describeDeploymentUpdate(workload specs.Object, _ *corev1.PodTemplateSpec) string {
+	if workload.(*appsv1.Deployment).Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
+		return "replaced, all stopping before any starts"
+	}
+	return "replaced by a rolling update"
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/rollout"
@@ -80,8 +81,7 @@ func TestAPassCreatesAtMost500Pods(t *testing.T) {
 	w := newWorld(t)
 	w.apply(specs.ReplicaSets, "web", "v1", 0)
 	set := specs.Copy(w.sets()[0])
-	workload, _ := specs.WorkloadOf(set)
-	*workload.Replicas = 600
+	*set.(*appsv1.ReplicaSet).Spec.Replicas = 600
 	w.write(set)
 	steps := rollout.Next(w, specs.KeyOf(set), w.maxPods, w.now).Steps
 	equal(w, "creations", len(slices.DeleteFunc(steps, func(s rollout.Step) bool { return s.Verb != rollout.Create })), 500)
@@ -91,8 +91,8 @@ func TestFullyLabeledReplicas(t *testing.T) {
 	w := newWorld(t)
 	w.apply(specs.ReplicaSets, "web", "v1", 2)
 	set := specs.Copy(w.sets()[0])
-	workload, _ := specs.WorkloadOf(set)
-	workload.Template.Labels["tier"], *workload.Replicas = "front", 3
+	spec := &set.(*appsv1.ReplicaSet).Spec
+	spec.Template.Labels["tier"], *spec.Replicas = "front", 3
 	w.write(set)
 	w.settle()
 	equal(w, "replicas and fully labelled", []int32{w.sets()[0].Status.Replicas, w.sets()[0].Status.FullyLabeledReplicas}, []int32{3, 1})

@@ -1,0 +1,137 @@
+package rollout
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"berth/specs"
+)
+
+// controllers is the table of controllers. Each is defined in the file of its kind; a kind that needs none has no row.
+// Where two could adopt the same object, the earlier is woken first.
+var controllers []controller
+
+func init() { // not an initializer, since the passes use the table
+	controllers = []controller{
+		replicaSetController(),
+		replicationControllerController(),
+		cloneSetController(),
+		deploymentController(),
+		podController(),
+		namespaceController(),
+		claimController(),
+		volumeController(),
+	}
+}
+
+// controller is the rules for one kind. It leaves out what it does not have.
+type controller struct {
+	kind *specs.Kind
+	// pass plans what is due for one object, on a node that may run maxPods pods.
+	pass func(view View, record specs.Record, maxPods int, now specs.Now) Plan
+	// owns is the kind that it makes. It adopts the ownerless ones that its selector matches, and likewise those of its history.
+	owns *specs.Kind
+	// wakes lists whom a change to an object of this kind concerns, beside itself, its owner and would-be adopters.
+	wakes func(view View, before, after specs.Object) []specs.Key
+	// runsLast has its passes wait until no other kind's are due. See Queue.
+	runsLast bool
+	// batchesReadiness has it hear of its pods' readiness a little late, and so together. See BatchesReadiness.
+	batchesReadiness bool
+	// finalizer makes a deleted object stay until its own pass lets it go.
+	finalizer string
+	// progress is Progress for this kind.
+	progress func(obj specs.Object, revision int64) (message string, done bool, err error)
+	// checkUpdate refuses what is wrong only beside the node's other objects. old is nil for a new object.
+	checkUpdate func(view View, next, old specs.Object) field.ErrorList
+	// showHold puts into an object's status that it is held. See IsHeld.
+	showHold func(specs.Object)
+
+	rollouts
+	partition
+	pullFirst
+}
+
+// rollouts is for the kinds that have specs.Kind.HasRollouts.
+type rollouts struct {
+	// history is the kind that keeps its revisions: ReplicaSets or ControllerRevisions.
+	history *specs.Kind
+	// releaseOf names the object in the history that a pod is of, if the pod is the workload's.
+	releaseOf func(pod *corev1.Pod, workload specs.Object) (string, bool)
+	// isUpdated reports whether a pod, which may have no owner, is of the workload's present revision.
+	isUpdated func(pod *corev1.Pod, workload specs.Object) bool
+	// describeUpdate is DescribeUpdate for this kind.
+	describeUpdate func(workload specs.Object, old *corev1.PodTemplateSpec) string
+	// updateRevision is UpdateRevision, for a kind whose progress cannot check a revision's number.
+	updateRevision func(workload specs.Object) (name string, known bool)
+}
+
+// partition is for the kinds that can hold pods back from a rollout.
+type partition struct {
+	// heldBack counts the pods that the partition keeps on old revisions, and how many are on old ones and on the present one.
+	heldBack func(workload specs.Object) (kept, old, updated int32)
+	// updatesEveryPod reports whether a change of the template reaches all pods by itself.
+	updatesEveryPod func(workload specs.Object) bool
+	promote         func(workload specs.Object, to intstr.IntOrString) (specs.Object, error)
+}
+
+// pullFirst is for the kinds that support specs.PullFirstAnnotation.
+type pullFirst struct {
+	awaitedImages func(specs.Record) (revision specs.Key, waiting bool)
+	recordPull    func(record specs.Record, revision specs.Key, failure error, now specs.Now) []Step
+}
+
+// controllerOf returns a kind's row, or an empty one.
+func controllerOf(kind *specs.Kind) *controller {
+	if i := slices.IndexFunc(controllers, func(c controller) bool { return c.kind == kind }); i >= 0 {
+		return &controllers[i]
+	}
+	return &noController
+}
+
+var noController controller
+
+func controllerFor(obj specs.Object) *controller { return controllerOf(specs.KindOf(obj)) }
+
+// OwnedKind returns the kind of object that a workload makes directly, or nil: pods, or a Deployment's ReplicaSets.
+func OwnedKind(obj specs.Object) *specs.Kind { return controllerFor(obj).owns }
+
+// BatchesReadiness reports whether a kind's pass should wait a moment after one pod's readiness has changed, for that of
+// others. Its arithmetic takes smaller steps if it hears of them one by one.
+func BatchesReadiness(kind *specs.Kind) bool { return controllerOf(kind).batchesReadiness }
+
+// CheckUpdate refuses what is wrong with an object only beside the node's other objects. old is nil for a new one.
+func CheckUpdate(view View, next, old specs.Object) field.ErrorList {
+	if check := controllerFor(next).checkUpdate; check != nil {
+		return check(view, next, old)
+	}
+	return nil
+}
+
+// Progress says how far an object has come towards running as asked, for a
+// Deployment in kubectl's words. It fails if the object will not get there, or
+// if revision is neither 0 nor the one that a Deployment is rolling out.
+func Progress(obj specs.Object, revision int64) (message string, done bool, err error) {
+	if progress := controllerFor(obj).progress; progress != nil {
+		return progress(obj, revision)
+	}
+	return "", true, nil
+}
+
+// AwaitedImages returns the revision whose images a workload waits for before it rolls, if there is one.
+func AwaitedImages(record specs.Record) (revision specs.Key, waiting bool) {
+	if awaited := controllerFor(record.Object).awaitedImages; awaited != nil {
+		return awaited(record)
+	}
+	return specs.Key{}, false
+}
+
+// RecordPull plans to tell a workload how the pull of a revision's images went. Only a success is progress.
+func RecordPull(record specs.Record, revision specs.Key, failure error, now specs.Now) []Step {
+	if awaited, waiting := AwaitedImages(record); !waiting || awaited != revision {
+		return nil
+	}
+	return controllerFor(record.Object).recordPull(record, revision, failure, now)
+}

@@ -1,0 +1,52 @@
+package rollout
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth/specs"
+)
+
+func showDeploymentHold(obj specs.Object) {
+	if d := obj.(*appsv1.Deployment); findCondition(d, HeldReason) == nil {
+		d.Status.Conditions = append(d.Status.Conditions, appsv1.DeploymentCondition{Type: HeldReason, Status: corev1.ConditionTrue, Reason: "StoreBehind", Message: heldMessage})
+	}
+}
+
+func hasPresentHash(pod *corev1.Pod, workload specs.Object) bool {
+	return pod.Labels[hashLabel] == presentHash(workload.(*appsv1.Deployment))
+}
+
+func presentHash(d *appsv1.Deployment) string {
+	var collisions int32
+	if d.Status.CollisionCount != nil {
+		collisions = *d.Status.CollisionCount
+	}
+	return specs.TemplateHash(&d.Spec.Template, collisions)
+}
+
+// shelter makes a set for each unknown revision among the recovered pods, and reports whether there
+// was one. They are then rolled over like any old pods, where they would otherwise run on for ever.
+func (p *deploymentPass) shelter() (made bool) {
+	byHash := map[string][]Pod{}
+	for _, pod := range recoveredFor(p.view, p.d) {
+		byHash[pod.Labels[hashLabel]] = append(byHash[pod.Labels[hashLabel]], pod)
+	}
+	for _, hash := range slices.Sorted(maps.Keys(byHash)) {
+		name, sample := p.setName(hash), byHash[hash][0]
+		_, taken := p.view.Get(specs.ReplicaSets.Key(p.d.Namespace, name))
+		if taken || hash == presentHash(p.d) || sample.GenerateName != name+"-" { // the last is another Deployment's, or nobody's
+			continue
+		}
+		template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: sample.Labels, Annotations: sample.Annotations}, Spec: sample.Spec}
+		s := p.makeSet(name, hash, template, int64(len(byHash[hash])))
+		p.add(Create, specs.Record{Object: s.ReplicaSet}, Event{Reason: "Recovered", Message: fmt.Sprintf("Rebuilt replica set %s from its running pods", name)})
+		made = true
+	}
+	return made
+}
