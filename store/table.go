@@ -32,6 +32,7 @@ func groupsOf(obj specs.Object) [3]group {
 type table struct {
 	records map[specs.Key]specs.Record
 	groups  map[group]map[specs.Key]struct{}
+	size    int64 // of all the objects
 }
 
 func newTable() *table {
@@ -42,6 +43,7 @@ func (t *table) put(record specs.Record) {
 	key := specs.KeyOf(record.Object)
 	t.remove(key)
 	t.records[key] = record
+	t.size += int64(specs.Size(record.Object))
 	for _, g := range groupsOf(record.Object) {
 		if t.groups[g] == nil {
 			t.groups[g] = map[specs.Key]struct{}{}
@@ -56,6 +58,7 @@ func (t *table) remove(key specs.Key) {
 		return
 	}
 	delete(t.records, key)
+	t.size -= int64(specs.Size(record.Object))
 	for _, g := range groupsOf(record.Object) {
 		if delete(t.groups[g], key); len(t.groups[g]) == 0 {
 			delete(t.groups, g)

@@ -20,6 +20,7 @@ type Tx struct {
 	touched  map[specs.Key]int // each key's last entry in changes
 	changes  []Change
 	growth   map[*specs.Kind]int
+	replaced int64 // the size of the objects in base whose keys are touched
 	settings map[string]string
 	version  uint64
 	sequence uint64
@@ -67,6 +68,9 @@ func (tx *Tx) group(g group) []specs.Record {
 func (tx *Tx) Count(kind *specs.Kind) int {
 	return len(tx.base.groups[group{kind: kind}]) + tx.growth[kind]
 }
+
+// Size returns the sum of specs.Size over all objects.
+func (tx *Tx) Size() int64 { return tx.base.size - tx.replaced + tx.written.size }
 
 // Create stores a new object, which it takes over. It gives the object a name,
 // UID and creation time where it has none. The caller sees to it that a name of its own is free.
@@ -120,6 +124,9 @@ func (tx *Tx) note(key specs.Key, after specs.Object) {
 		tx.growth[key.Kind]++
 	case after == nil:
 		tx.growth[key.Kind]--
+	}
+	if _, again := tx.touched[key]; !again {
+		tx.replaced += int64(specs.Size(before.Object))
 	}
 	tx.version++
 	tx.touched[key] = len(tx.changes)

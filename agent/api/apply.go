@@ -137,7 +137,7 @@ func (s *server) applyOne(tx *store.Tx, manifest specs.Manifest) (written, error
 	if err != nil {
 		return written{}, err
 	}
-	w, err := s.admit(tx, next)
+	w, err := s.admitWithinQuota(tx, next)
 	if record, _ := tx.Get(key); err == nil && (record.Held || record.Followed) { // even if nothing else changes
 		record.Object, record.Held, record.Followed = specs.Copy(record.Object), false, false
 		tx.Put(record)

@@ -97,3 +97,28 @@ func TestProfilesAreServedOnTheSocketAlone(t *testing.T) {
 		}
 	})
 }
+
+func TestTheStoreHasAQuota(t *testing.T) {
+	withServer(t, func(s *server) {
+		parts := s.API
+		parts.MaxStoreBytes = 2 << 20
+		handler := api.New(parts)
+		want := func(code int, method, path, name string, kib int) {
+			t.Helper()
+			body := fmt.Sprintf(`{"metadata": {"name": %q}, "data": {"a": %q}}`, name, strings.Repeat("x", kib<<10))
+			answer := httptest.NewRecorder()
+			handler.ServeHTTP(answer, httptest.NewRequest(method, configMaps+path, strings.NewReader(body)))
+			if answer.Code != code || code == 403 && !strings.Contains(answer.Body.String(), "more than 2 MiB") {
+				t.Fatalf("%s %s of %d KiB: got %d, want %d: %.200s", method, name, kib, answer.Code, code, answer.Body)
+			}
+		}
+		want(201, "POST", "", "a", 1000)
+		want(201, "POST", "", "b", 700)
+		want(201, "POST", "", "c", 300)
+		want(403, "POST", "", "d", 100)
+		want(200, "PUT", "/c", "c", 500)
+		want(403, "PUT", "/c", "c", 700)
+		s.want("DELETE", configMaps+"/a", "", "", 200)
+		want(201, "POST", "", "d", 800)
+	})
+}

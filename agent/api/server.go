@@ -58,6 +58,8 @@ type Parts struct {
 	ImagesChanged func()
 	// ClaimsFolder has the folders of the claims that have no volume.
 	ClaimsFolder string
+	// MaxStoreBytes bounds the size of all objects together, unless it is 0.
+	MaxStoreBytes int64
 	// Problems become the Node's conditions.
 	Problems *health.Problems
 }

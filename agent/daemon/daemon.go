@@ -126,7 +126,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		Store: objects, Runtime: runtime, Logs: parts.Logs, Ports: sandboxes, Access: authority, NodeName: parts.Host.Name,
 		MaxPods: o.MaxPods, Version: o.Version, RuntimeClasses: slices.Collect(maps.Keys(o.RuntimeClasses)), ServiceRange: o.ServiceCIDR,
 		ImagesChanged: node.ImagesChanged, Obstacles: node.Obstacles, Problems: node.Problems(),
-		ClaimsFolder: parts.Volumes.Claims,
+		ClaimsFolder: parts.Volumes.Claims, MaxStoreBytes: maxStoreBytes(),
 	}
 
 	var running sync.WaitGroup

@@ -6,6 +6,8 @@ import (
 	"runtime/debug"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"berth/internal/memlimit"
 )
 
@@ -16,6 +18,13 @@ const (
 	// would take the processors from the containers that are starting.
 	busyGrowth, quietGrowth = 100, 50
 )
+
+// maxStoreBytes is a third of the agent's memory. An apply or a diff of the largest size needs the rest.
+func maxStoreBytes() int64 {
+	var host unix.Sysinfo_t
+	_ = unix.Sysinfo(&host) // it fails only on a bad address
+	return min(memlimit.OfCgroup(), int64(host.Totalram)*int64(host.Unit)) / 3
+}
 
 // shedMemory keeps the agent small until ctx ends. Go holds on to a burst's memory for
 // minutes, and on a small node it is the pods that need it.

@@ -3,6 +3,7 @@ package folder
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,6 +25,23 @@ type source struct {
 }
 
 func (s source) failed() bool { return s.unmounted || len(s.problems) > 0 }
+
+// maxFolderBytes bounds the manifests of all sources, which are held at once both as JSON and decoded.
+const maxFolderBytes = 5 * specs.MaxApplyBytes / 2
+
+// fitInto returns the bytes that the source takes. One that needs more than there is room for fails, and takes none.
+func (s *source) fitInto(room int) (size int) {
+	for _, manifest := range s.manifests {
+		size += len(manifest.JSON) + specs.Size(manifest.Object)
+	}
+	if size <= room {
+		return size
+	}
+	s.manifests = nil
+	s.problems = append(s.problems, specs.Problem{Source: s.path, Message: fmt.Sprintf(
+		"too large: the folder's manifests may take %d MiB of memory together", maxFolderBytes>>20)})
+	return 0
+}
 
 func (s source) inputs() []string {
 	if s.tree == nil {
@@ -47,6 +65,7 @@ func (f *Follower) readSources(ctx context.Context, listed []source, disks *disk
 		}
 	}
 	referred, incomplete := basesOf(listed)
+	room := maxFolderBytes
 	for _, s := range listed {
 		switch {
 		case !disks.check(s.inputs()...):
@@ -65,6 +84,7 @@ func (f *Follower) readSources(ctx context.Context, listed []source, disks *disk
 			}}
 		default:
 			f.readSource(ctx, &s)
+			room -= s.fitInto(room)
 			sources = append(sources, s.tree.emptyResources()...)
 		}
 		sources = append(sources, s)
