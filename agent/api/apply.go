@@ -74,7 +74,7 @@ func (s *server) apply(c call) error {
 	if err != nil {
 		return err
 	}
-	s.warnOfObstacles(results, servicePlaces, services)
+	s.warnOfObstacles(c, results, servicePlaces, services)
 	for _, warning := range reader.Warnings {
 		if !applied[warning.Object] {
 			c.warn(warning.String()) // about a document that was passed over, and so has no result

@@ -85,7 +85,7 @@ func (s *server) write(c call, next func(*store.Tx) (specs.Object, error)) (spec
 	c.warn(w.warnings...)
 	if err == nil && c.key.Kind == specs.Services {
 		others, _ := s.Store.List(specs.Services, "")
-		c.warn(s.obstacles(w.object, others)...)
+		c.warn(s.obstacles(c, w.object, others)...)
 	}
 	return w.object, err
 }
