@@ -190,7 +190,8 @@ func TestInPlaceAnAgentKilledAtAnyCallFinishesTheJob(t *testing.T) {
 			before, calls := h.pods(), 0
 			h.Runtime.Do(func(w *agenttest.World) {
 				w.Checkpoint = func() {
-					if calls++; calls == at {
+					calls++
+					if calls == at {
 						h.Kill()
 					}
 				}

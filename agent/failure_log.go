@@ -49,7 +49,8 @@ func secretLines(tx *store.Tx, p *corev1.Pod) (lines []string) {
 		}
 		for _, value := range secret.Data {
 			for line := range strings.Lines(string(value)) {
-				if line = strings.TrimSpace(line); len(line) >= minSecretBytes {
+				line = strings.TrimSpace(line)
+				if len(line) >= minSecretBytes {
 					lines = append(lines, line)
 				}
 			}

@@ -24,7 +24,8 @@ func TestKilledAtEveryCall(t *testing.T) {
 			calls, kill := 0, h.Kill
 			h.Runtime.Do(func(w *agenttest.World) {
 				w.Checkpoint = func() {
-					if calls++; calls == at {
+					calls++
+					if calls == at {
 						kill()
 					}
 				}

@@ -42,7 +42,8 @@ func recordService(tx *store.Tx, report traffic.Report) {
 		return
 	}
 	s := record.Object.(*corev1.Service).DeepCopy()
-	if s.Status.LoadBalancer = report.LoadBalancer; report.Pending == "" {
+	s.Status.LoadBalancer = report.LoadBalancer
+	if report.Pending == "" {
 		meta.RemoveStatusCondition(&s.Status.Conditions, publishedCondition)
 	} else {
 		meta.SetStatusCondition(&s.Status.Conditions, metav1.Condition{
@@ -73,7 +74,8 @@ func upsert(tx *store.Tx, obj specs.Object) {
 	}
 	obj.SetUID(record.Object.GetUID())
 	obj.SetCreationTimestamp(record.Object.GetCreationTimestamp())
-	if obj.SetResourceVersion(record.Object.GetResourceVersion()); !specs.Equal(obj, record.Object) {
+	obj.SetResourceVersion(record.Object.GetResourceVersion())
+	if !specs.Equal(obj, record.Object) {
 		record.Object = obj
 		tx.Put(record)
 	}

@@ -144,7 +144,8 @@ func TestAPodLeavesItsServicesAndDrainsBeforeItIsStopped(t *testing.T) {
 					h.pass(time.Second)
 					address := h.service("web").Spec.ClusterIP
 					h.watchOrder(address, 3)
-					if test.change(h); restart {
+					test.change(h)
+					if restart {
 						h.restart()
 					}
 					h.pass(10 * time.Second)

@@ -178,7 +178,8 @@ func TestAReleaseThatKeepsCrashingIsRolledBackAtTheDefaultDeadline(t *testing.T)
 			h.apply(annotated(deploymentYAML("web", version, 1, recreate, "minReadySeconds: 10"), specs.AutoRollbackAnnotation))
 		}
 		for range 310 {
-			if h.pass(2 * time.Second); versionOf(h.pods()[0].Spec) == "v2" {
+			h.pass(2 * time.Second)
+			if versionOf(h.pods()[0].Spec) == "v2" {
 				h.touch(h.pods()[0], exit(1))
 			}
 		}

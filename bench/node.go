@@ -60,7 +60,8 @@ func (n node) awaitRollout(w workload) {
 		must(err)
 		d := changes[len(changes)-1].Object.(*appsv1.Deployment)
 		_, done, err := rollout.Progress(d, 0)
-		if must(err); done && *d.Status.TerminatingReplicas == 0 {
+		must(err)
+		if done && *d.Status.TerminatingReplicas == 0 {
 			return
 		}
 	}

@@ -87,7 +87,8 @@ func TestAStalledPullTimesOutAndTheNextResumes(t *testing.T) {
 			blob := httptest.NewRecorder()
 			whole.ServeHTTP(blob, httptest.NewRequest(http.MethodGet, request.URL.Path, nil))
 			var from int64
-			if _, _ = fmt.Sscanf(request.Header.Get("Range"), "bytes=%d-", &from); from == 0 && blob.Body.Len() > sentFirst {
+			_, _ = fmt.Sscanf(request.Header.Get("Range"), "bytes=%d-", &from)
+			if from == 0 && blob.Body.Len() > sentFirst {
 				w.Header().Set("Content-Length", fmt.Sprint(blob.Body.Len()))
 				_, _ = w.Write(blob.Body.Bytes()[:sentFirst])
 				<-request.Context().Done()

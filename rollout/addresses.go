@@ -23,7 +23,8 @@ var clusterIPPath = field.NewPath("spec", "clusterIP")
 func AssignAddresses(view View, next, old *corev1.Service, serviceRange netip.Prefix) (warnings []string, errs field.ErrorList) {
 	specs.Default(next)
 	if old != nil {
-		if specs.InheritAddresses(next, old); equality.Semantic.DeepEqual(next.Spec, old.Spec) {
+		specs.InheritAddresses(next, old)
+		if equality.Semantic.DeepEqual(next.Spec, old.Spec) {
 			return nil, nil
 		}
 	}
@@ -99,7 +100,8 @@ func assignNodePorts(next *corev1.Service, others []*corev1.Service) field.Error
 	taken := map[int32]bool{}
 	for _, s := range append(others, next) {
 		for _, port := range s.Spec.Ports {
-			if taken[port.NodePort] = true; s.Spec.Type == corev1.ServiceTypeLoadBalancer {
+			taken[port.NodePort] = true
+			if s.Spec.Type == corev1.ServiceTypeLoadBalancer {
 				taken[port.Port] = true
 			}
 		}

@@ -34,7 +34,8 @@ func (w *world) replaceService(within string, next *corev1.Service) string {
 	old, _ := stored.(*corev1.Service)
 	warnings, errs := rollout.AssignAddresses(w, next, old, netip.MustParsePrefix(within))
 	invalid, _ := specs.Admit(next, stored, 1000)
-	if errs = append(errs, invalid...); len(errs) > 0 {
+	errs = append(errs, invalid...)
+	if len(errs) > 0 {
 		return errs.ToAggregate().Error()
 	}
 	w.write(next)

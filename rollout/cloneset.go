@@ -53,7 +53,8 @@ func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now)
 	if !p.continueInPlace() {
 		b := p.budget()
 		before := len(p.Steps)
-		if failure = p.scale(b, maxPods); len(p.Steps) == before && failure.kind == "" {
+		failure = p.scale(b, maxPods)
+		if len(p.Steps) == before && failure.kind == "" {
 			failure = p.updatePods(b)
 		}
 	}

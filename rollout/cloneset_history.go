@@ -84,7 +84,8 @@ func (p *clonePass) trimHistory() {
 		if inUse[record.Object.GetName()] {
 			continue
 		}
-		if spare--; spare < 0 {
+		spare--
+		if spare < 0 {
 			p.add(Remove, record, Event{})
 		}
 	}

@@ -92,7 +92,8 @@ func (p *clonePass) deleteWithin(b cloneBudget, victims []Pod) {
 	allowed := b.unavailable - b.down
 	for _, pod := range victims {
 		if pod.serving() {
-			if allowed--; allowed < 0 {
+			allowed--
+			if allowed < 0 {
 				continue
 			}
 		}

@@ -24,11 +24,13 @@ func (p *clonePass) updatePods(b cloneBudget) cloneFailure {
 	unavailable, unavailableNew := p.number(p.isUnavailable), p.number(p.isUnavailable, p.isNew)
 	for _, pod := range old[:min(b.toUpdate, len(old))] {
 		if p.isAvailable(pod) {
-			if unavailable++; unavailable > b.unavailable {
+			unavailable++
+			if unavailable > b.unavailable {
 				break
 			}
 		}
-		if unavailableNew++; unavailableNew > b.unavailable {
+		unavailableNew++
+		if unavailableNew > b.unavailable {
 			break
 		}
 		switch {

@@ -62,7 +62,8 @@ func nextForDeployment(view View, record specs.Record, _ int, now specs.Now) Pla
 	if p.d.DeletionTimestamp == nil && p.shelter() {
 		return p.Plan
 	}
-	if p.removeCondition(HeldReason); p.marks.RolledBack != p.d.Generation {
+	p.removeCondition(HeldReason)
+	if p.marks.RolledBack != p.d.Generation {
 		p.removeCondition(RolledBack)
 	}
 	p.claimSets()

@@ -83,7 +83,8 @@ func TestMovesStayWithinSurgeAndUnavailable(t *testing.T) {
 			active, available := 0, 0
 			for _, r := range w.List(specs.Pods, "") {
 				if pod := r.Object.(*corev1.Pod); pod.DeletionTimestamp == nil && !specs.IsTerminal(pod) {
-					if active++; isAvailable(r) {
+					active++
+					if isAvailable(r) {
 						available++
 					}
 				}

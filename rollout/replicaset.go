@@ -59,7 +59,8 @@ func nextForSet(view View, record specs.Record, maxPods int, now specs.Now) Plan
 	stored := SetStatus(set)
 	if full {
 		plan.recheckAt(now.Elapsed + roomRecheck)
-		if status.Conditions = stored.Conditions; len(status.Conditions) == 0 {
+		status.Conditions = stored.Conditions
+		if len(status.Conditions) == 0 {
 			event = Event{Warning: true, Reason: "FailedCreate", Message: "Error creating: " + nodeFull}
 			status.Conditions = []appsv1.ReplicaSetCondition{{
 				Type: appsv1.ReplicaSetReplicaFailure, Status: corev1.ConditionTrue,

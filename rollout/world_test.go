@@ -103,7 +103,8 @@ func (w *world) settle() {
 			return
 		}
 		plan := rollout.Next(w, key, w.maxPods, w.now)
-		if delete(w.rechecks, key); plan.Recheck != 0 {
+		delete(w.rechecks, key)
+		if plan.Recheck != 0 {
 			w.rechecks[key] = plan.Recheck
 		}
 		rollout.Perform(w, plan.Steps)
@@ -125,7 +126,8 @@ func (w *world) wait(d time.Duration) {
 func (w *world) read(text string) specs.Manifest {
 	w.t.Helper()
 	var r specs.Reader
-	if r.Read("in", strings.NewReader(text)); r.Err() != nil {
+	r.Read("in", strings.NewReader(text))
+	if r.Err() != nil {
 		w.t.Fatalf("%v", r.Err())
 	}
 	return r.Manifests[0]
@@ -138,7 +140,8 @@ func (w *world) write(next specs.Object) {
 	if errs, _ := specs.Admit(next, record.Object, 1000); len(errs) > 0 {
 		w.t.Fatalf("%v", errs)
 	}
-	if record.Object = next; exists {
+	record.Object = next
+	if exists {
 		w.Put(record)
 	} else {
 		w.Create(record)
@@ -197,7 +200,8 @@ func change[T specs.Object](w *world, obj T, edit func(T, *specs.Marks)) {
 func (w *world) setReady(ready bool, pods ...*corev1.Pod) {
 	for _, pod := range pods {
 		change(w, pod, func(pod *corev1.Pod, marks *specs.Marks) {
-			if pod.Status.Conditions = nil; ready {
+			pod.Status.Conditions = nil
+			if ready {
 				pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 				marks.Ready = w.now.Elapsed
 			}

@@ -25,7 +25,8 @@ func treatedFields() []string {
 		default:
 			for name, value := range jsonFields(reflect.New(t).Elem()) {
 				name = t.Name() + "." + name
-				if found[name] = true; fieldRules[name].treatment == supported {
+				found[name] = true
+				if fieldRules[name].treatment == supported {
 					walk(value.Type())
 				}
 			}

@@ -81,7 +81,8 @@ func validatePodUpdate(next, old *corev1.Pod) field.ErrorList {
 func lastingStatuses(pod *corev1.Pod) (statuses []corev1.ContainerStatus, total int) {
 	for i := range pod.Spec.InitContainers {
 		if IsSidecar(&pod.Spec.InitContainers[i]) {
-			if total++; i < len(pod.Status.InitContainerStatuses) {
+			total++
+			if i < len(pod.Status.InitContainerStatuses) {
 				statuses = append(statuses, pod.Status.InitContainerStatuses[i])
 			}
 		}

@@ -72,7 +72,8 @@ func defaultContainer(c *corev1.Container) {
 		probe.PeriodSeconds = cmp.Or(probe.PeriodSeconds, 10)
 		probe.SuccessThreshold = cmp.Or(probe.SuccessThreshold, 1)
 		probe.FailureThreshold = cmp.Or(probe.FailureThreshold, 3)
-		if defaultHTTPGet(probe.HTTPGet); probe.GRPC != nil {
+		defaultHTTPGet(probe.HTTPGet)
+		if probe.GRPC != nil {
 			probe.GRPC.Service = cmp.Or(probe.GRPC.Service, new(""))
 		}
 	}

@@ -40,7 +40,8 @@ func defaultSecret(secret *corev1.Secret) {
 // A key that the next manifest drops from stringData is then removed, which kubectl fails to do.
 func withoutStringData(manifest json.RawMessage, secret *corev1.Secret) json.RawMessage {
 	return edit(manifest, func(doc members) {
-		if delete(doc, "stringData"); len(secret.Data) > 0 {
+		delete(doc, "stringData")
+		if len(secret.Data) > 0 {
 			doc["data"], _ = json.Marshal(secret.Data) // a map of bytes cannot fail
 		}
 	})

@@ -103,7 +103,8 @@ func defaultService(s *corev1.Service) {
 			port.TargetPort = intstr.FromInt32(port.Port)
 		}
 	}
-	switch spec.SessionAffinity = cmp.Or(spec.SessionAffinity, corev1.ServiceAffinityNone); spec.SessionAffinity {
+	spec.SessionAffinity = cmp.Or(spec.SessionAffinity, corev1.ServiceAffinityNone)
+	switch spec.SessionAffinity {
 	case corev1.ServiceAffinityNone:
 		spec.SessionAffinityConfig = nil
 	case corev1.ServiceAffinityClientIP:

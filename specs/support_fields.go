@@ -60,7 +60,8 @@ type treater struct {
 }
 
 func (t *treater) open(path *field.Path, v reflect.Value) {
-	switch v = reflect.Indirect(v); {
+	v = reflect.Indirect(v)
+	switch {
 	case isScalar(v.Type()) || v.Kind() == reflect.Map:
 	case v.Kind() == reflect.Slice:
 		for i := range v.Len() {

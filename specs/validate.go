@@ -52,7 +52,8 @@ func (c *checks) required(path *field.Path, value string) {
 
 // matches adds the complaints of one of apimachinery's format checks.
 func (c *checks) matches(path *field.Path, value string, format func(string) []string) {
-	if c.required(path, value); value == "" {
+	c.required(path, value)
+	if value == "" {
 		return
 	}
 	for _, complaint := range format(value) {

@@ -85,7 +85,8 @@ func TestNoDamageKeepsTheStoreFromOpening(t *testing.T) {
 		if err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
-		if must(t, s.Close()); !strings.HasPrefix(podsIn(s), "a") {
+		must(t, s.Close())
+		if !strings.HasPrefix(podsIn(s), "a") {
 			t.Fatalf("seed %d: it has the pods %q", seed, podsIn(s))
 		}
 	}

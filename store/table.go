@@ -60,7 +60,8 @@ func (t *table) remove(key specs.Key) {
 	delete(t.records, key)
 	t.size -= int64(specs.Size(record.Object))
 	for _, g := range groupsOf(record.Object) {
-		if delete(t.groups[g], key); len(t.groups[g]) == 0 {
+		delete(t.groups[g], key)
+		if len(t.groups[g]) == 0 {
 			delete(t.groups, g)
 		}
 	}

@@ -153,7 +153,8 @@ func (tx *Tx) netChanges() []Change {
 			replaced[change.Key] = true
 			net = append(net, Change{Key: change.Key, Version: change.Version, Before: before})
 		case change.After != nil && tx.touched[change.Key] == i:
-			if change.Before = before; replaced[change.Key] {
+			change.Before = before
+			if replaced[change.Key] {
 				change.Before = nil
 			}
 			net = append(net, change)

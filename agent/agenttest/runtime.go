@@ -135,7 +135,8 @@ func (r *Runtime) read(ctx context.Context, work func(*World) error) error {
 // write runs a call that changes a container. A caller that ends meanwhile does not learn the outcome.
 func (r *Runtime) write(ctx context.Context, id string, work func(*World) error) error {
 	return r.read(ctx, func(w *World) error {
-		if w.Checkpoint(); ctx.Err() != nil {
+		w.Checkpoint()
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 		err := work(w)

@@ -52,7 +52,8 @@ func (s *server) admit(tx *store.Tx, next specs.Object) (written, error) {
 		warnings, errs = rollout.AssignAddresses(tx, service, old, s.ServiceRange)
 	}
 	faults, remarks := specs.Admit(next, record.Object, s.MaxPods)
-	if errs = slices.Concat(errs, faults, rollout.CheckUpdate(tx, next, record.Object)); len(errs) > 0 {
+	errs = slices.Concat(errs, faults, rollout.CheckUpdate(tx, next, record.Object))
+	if len(errs) > 0 {
 		return written{}, invalid(key, errs)
 	}
 	warnings = append(warnings, remarks...)

@@ -67,7 +67,8 @@ func (s *server) copyLog(c call, log *io.LimitedReader, containerID string) {
 		}
 		// Two looks after the exit: the shim may still be writing the last lines at the first.
 		if !s.isRunning(c.key, containerID) {
-			if ended++; ended == 2 {
+			ended++
+			if ended == 2 {
 				return
 			}
 		}

@@ -114,7 +114,8 @@ func New(parts Parts) http.Handler {
 
 // pathsOf returns the patterns, below a kind's root, for all its objects and for one.
 func pathsOf(kind *specs.Kind) (all, one string) {
-	if all = "/" + kind.Resource; !kind.NodeWide {
+	all = "/" + kind.Resource
+	if !kind.NodeWide {
 		all = "/namespaces/{namespace}" + all
 	}
 	return all, all + "/{name}"

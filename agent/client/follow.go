@@ -40,7 +40,8 @@ func (c *Client) Follow(ctx context.Context, q Query) iter.Seq2[[]Change, error]
 					return
 				}
 				for change := range c.watch(ctx, q, version) {
-					if known[change.Object.GetUID()] = change.Object; change.Type == watch.Deleted {
+					known[change.Object.GetUID()] = change.Object
+					if change.Type == watch.Deleted {
 						delete(known, change.Object.GetUID())
 					}
 					if !yield([]Change{change}, nil) {

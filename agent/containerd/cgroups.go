@@ -94,7 +94,8 @@ func (c cgroups) limit(to *specs.LinuxResources, wanted corev1.ResourceRequireme
 		to.CPU.Quota, to.CPU.Period = new(max(millis*period/1000, 1000)), new(uint64(period))
 	}
 	if bytes := wanted.Limits.Memory().Value(); bytes > 0 {
-		if to.Memory = (&specs.LinuxMemory{Limit: &bytes}); c.swapCounted {
+		to.Memory = (&specs.LinuxMemory{Limit: &bytes})
+		if c.swapCounted {
 			to.Memory.Swap = &bytes
 		}
 	}

@@ -123,7 +123,8 @@ func (r *Runtime) prepareExec(ctx context.Context, id string, s *streams) (clien
 		input = s
 	}
 	options := []cio.Opt{cio.WithStreams(input, output{s, s.Stdout}, output{s, s.Stderr}), cio.WithFIFODir(r.options.ScratchDir)}
-	if spec.Process.Args, spec.Process.Terminal = s.Command, s.TTY; s.TTY {
+	spec.Process.Args, spec.Process.Terminal = s.Command, s.TTY
+	if s.TTY {
 		options = append(options, cio.WithTerminal)
 		spec.Process.ConsoleSize = s.firstSize()
 		if !slices.ContainsFunc(spec.Process.Env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") }) {

@@ -61,7 +61,8 @@ func (t meteredTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	response, err := t.next.RoundTrip(request)
 	if err == nil {
 		counts := request.Method == http.MethodGet && response.StatusCode/100 == 2
-		if response.Body = (meteredBody{response.Body, t.meter, counts}); counts {
+		response.Body = (meteredBody{response.Body, t.meter, counts})
+		if counts {
 			t.meter.add(0, max(response.ContentLength, 0))
 		}
 	}
@@ -77,7 +78,8 @@ type meteredBody struct {
 func (b meteredBody) Read(p []byte) (int, error) {
 	watch := b.meter.watch()
 	n, err := b.ReadCloser.Read(p)
-	if watch.Stop(); b.counts {
+	watch.Stop()
+	if b.counts {
 		b.meter.add(int64(n), 0)
 	}
 	return n, err

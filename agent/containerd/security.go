@@ -52,7 +52,8 @@ func userOf(imageUser string, s corev1.SecurityContext) string {
 	if s.RunAsGroup != nil {
 		group = fmt.Sprint(*s.RunAsGroup)
 	}
-	if user = cmp.Or(user, "0"); user == "0" {
+	user = cmp.Or(user, "0")
+	if user == "0" {
 		group = cmp.Or(group, "0") // which saves mounting the image to look it up
 	}
 	return strings.TrimSuffix(user+":"+group, ":")
@@ -75,7 +76,8 @@ func capabilities(wanted corev1.Capabilities) (options []oci.SpecOpts) {
 	names := func(given []corev1.Capability) (known []string, all bool) {
 		for _, name := range given {
 			full := "CAP_" + strings.TrimPrefix(strings.ToUpper(string(name)), "CAP_")
-			if all = all || full == "CAP_ALL"; slices.Contains(cap.Known(), full) {
+			all = all || full == "CAP_ALL"
+			if slices.Contains(cap.Known(), full) {
 				known = append(known, full)
 			}
 		}

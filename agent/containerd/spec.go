@@ -54,7 +54,8 @@ func (r *Runtime) spec(ctx context.Context, record *containers.Container, image 
 func process(image imagespec.ImageConfig, config pod.Config) []oci.SpecOpts {
 	command, args := config.Command, config.Args
 	if len(command) == 0 {
-		if command = image.Entrypoint; len(args) == 0 {
+		command = image.Entrypoint
+		if len(args) == 0 {
 			args = image.Cmd
 		}
 	}

@@ -26,7 +26,8 @@ func (r *Runtime) createTask(ctx context.Context, config pod.Config, rootfs []mo
 	}
 	defer func() { _ = os.Remove(alias) }() // or else the next agent does
 	request := &tasks.CreateTaskRequest{ContainerID: config.ID, Rootfs: mount.ToProto(rootfs), Stdout: alias, Stderr: config.LogPath}
-	if request.Terminal = config.TTY; config.TTY {
+	request.Terminal = config.TTY
+	if config.TTY {
 		request.Stderr = ""
 	}
 	if config.Stdin { // the shim holds both ends open

@@ -119,7 +119,8 @@ func serve(ctx context.Context, doors []door, setProblem func(reason string, mes
 	for i, listener := range listeners {
 		serving.Go(func() {
 			if listener == nil {
-				if listener = doors[i].knock(ctx); listener == nil {
+				listener = doors[i].knock(ctx)
+				if listener == nil {
 					return
 				}
 				closed.set(doors[i].flag, nil)

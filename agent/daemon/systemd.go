@@ -147,7 +147,8 @@ func statusOf(pods []specs.Record) string {
 	ready, all := 0, 0
 	for _, record := range pods {
 		if p := record.Object.(*corev1.Pod); p.DeletionTimestamp == nil && !specs.IsTerminal(p) {
-			if all++; specs.IsReady(p) {
+			all++
+			if specs.IsReady(p) {
 				ready++
 			}
 		}

@@ -80,7 +80,8 @@ func (s Source) resource(ref *corev1.ResourceFieldSelector, own string) string {
 	resources := specs.ContainerNamed(&s.Pod.Spec, cmp.Or(ref.ContainerName, own)).Resources
 	amount := resources.Requests[corev1.ResourceName(name)]
 	if side == "limits" {
-		if amount = resources.Limits[corev1.ResourceName(name)]; amount.IsZero() {
+		amount = resources.Limits[corev1.ResourceName(name)]
+		if amount.IsZero() {
 			amount = s.Host.Capacity[corev1.ResourceName(name)]
 		}
 	}

@@ -33,7 +33,8 @@ func Trim(path string, limit int64) error {
 	}
 	defer func() { _ = file.Close() }()
 	if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
-		if limit *= leeway; info.Sys().(*syscall.Stat_t).Blocks*512 <= limit || info.Size() <= limit {
+		limit *= leeway
+		if info.Sys().(*syscall.Stat_t).Blocks*512 <= limit || info.Size() <= limit {
 			return nil
 		}
 	}
@@ -74,7 +75,8 @@ func (r *Reader) start() (int64, error) {
 	for block := make([]byte, chunk); ; {
 		n, err := r.file.ReadAt(block, start)
 		zeros := n - len(bytes.TrimLeft(block[:n], "\x00"))
-		if start += int64(zeros); zeros < n || err != nil {
+		start += int64(zeros)
+		if zeros < n || err != nil {
 			return start, ignore(err, io.EOF)
 		}
 	}
@@ -95,14 +97,16 @@ func (r *Reader) Read(p []byte) (int, error) {
 			if start, err := r.start(); err != nil {
 				return 0, err
 			} else if start > r.offset {
-				if r.offset = start; !r.inLine {
+				r.offset = start
+				if !r.inLine {
 					continue
 				}
 				r.inLine = false
 				return copy(p, "\n"), nil
 			}
 		}
-		if r.offset += int64(n); n > 0 {
+		r.offset += int64(n)
+		if n > 0 {
 			r.inLine = p[n-1] != '\n'
 		}
 		return n, err
@@ -113,7 +117,8 @@ func (r *Reader) Read(p []byte) (int, error) {
 func (r *Reader) Tail(lines uint64) error {
 	start, startErr := r.start()
 	size, err := r.file.Seek(0, io.SeekEnd)
-	if r.offset = size; err != nil || startErr != nil || lines == 0 {
+	r.offset = size
+	if err != nil || startErr != nil || lines == 0 {
 		return errors.Join(err, startErr)
 	}
 	r.offset = start
@@ -126,7 +131,8 @@ func (r *Reader) Tail(lines uint64) error {
 			return err
 		}
 		for at := bytes.LastIndexByte(block, '\n'); at >= 0; at = bytes.LastIndexByte(block[:at], '\n') {
-			if lines--; lines == 0 {
+			lines--
+			if lines == 0 {
 				r.offset = end + int64(at) + 1
 				return nil
 			}

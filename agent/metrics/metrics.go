@@ -44,7 +44,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	top := series{out: out}
 	use, err := c.DiskUse()
 	top.with("version", c.Version).send("berth_build_info", 1)
-	if top.flag("berth_containerd_up", err == nil); err == nil {
+	top.flag("berth_containerd_up", err == nil)
+	if err == nil {
 		top.send("berth_image_disk_used_ratio", use)
 	}
 	top.with("node", c.Name).with("condition", "Ready").condition("kube_node_status_condition", "status", statusOf(err == nil))

@@ -57,7 +57,8 @@ func (n *Network) addVeth(ns netns.NsHandle) (netip.Addr, netlink.Link, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for range 1 << (32 - n.pods.Bits()) {
-		if n.last = n.last.Next(); !n.pods.Contains(n.last.Next()) { // the last one is for broadcast
+		n.last = n.last.Next()
+		if !n.pods.Contains(n.last.Next()) { // the last one is for broadcast
 			n.last = n.gateway.Next()
 		}
 		name := fmt.Sprintf("berth%x", n.last.AsSlice())

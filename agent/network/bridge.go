@@ -33,7 +33,8 @@ func (n *Network) mendBridge() (links []netlink.Link, mended []string, err error
 	}
 	n.bridge = bridge.Attrs().Index
 	routes, err := n.ensureRoutes(bridge)
-	if mended = append(mended, routes...); err != nil {
+	mended = append(mended, routes...)
+	if err != nil {
 		return nil, mended, err
 	}
 	if links, err = whole(netlink.LinkList); err != nil {

@@ -104,7 +104,8 @@ func (f *Forward) targets() (map[door]target, error) {
 		shared.endpoints = append(shared.endpoints, netip.AddrPortFrom(address, endpoint.Port()))
 	}
 	slices.SortFunc(shared.endpoints, netip.AddrPort.Compare)
-	if shared.endpoints = slices.Compact(shared.endpoints); len(shared.endpoints) > maxEndpoints {
+	shared.endpoints = slices.Compact(shared.endpoints)
+	if len(shared.endpoints) > maxEndpoints {
 		return nil, fmt.Errorf("it has %d endpoints, and the most is %d", len(shared.endpoints), maxEndpoints)
 	}
 

@@ -34,7 +34,8 @@ func census(name func(Protocol, listener) string) Holder {
 		})
 	}
 	return func(p Protocol, address netip.Addr, port uint16) (who string, held bool) {
-		if address = orEveryAddress(address); sockets[p] == nil {
+		address = orEveryAddress(address)
+		if sockets[p] == nil {
 			return "", false
 		}
 		if address != everyAddress {
@@ -89,7 +90,8 @@ func listeners(family, protocol uint8) ([]listener, error) {
 		}
 		address := addrOf(data[addressAt:][:4])
 		if family == unix.AF_INET6 {
-			if address = orEveryAddress(addrOf(data[addressAt:][:16])); !address.Is4() || isV6Only(data[answerSize:]) {
+			address = orEveryAddress(addrOf(data[addressAt:][:16]))
+			if !address.Is4() || isV6Only(data[answerSize:]) {
 				continue
 			}
 		}

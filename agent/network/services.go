@@ -78,7 +78,8 @@ func (c claims) change(changed map[string]*Forward) (touched map[door]bool, refu
 		var asked map[door]target
 		if forward := changed[name]; forward != nil {
 			var invalid error
-			if asked, invalid = forward.targets(); invalid != nil {
+			asked, invalid = forward.targets()
+			if invalid != nil {
 				refused[name] = fmt.Errorf("is not forwarded: %w", invalid)
 			}
 		}
@@ -87,7 +88,8 @@ func (c claims) change(changed map[string]*Forward) (touched map[door]bool, refu
 			if _, kept := asked[d]; kept {
 				continue
 			}
-			if c.queues[d] = slices.DeleteFunc(c.queues[d], func(other string) bool { return other == name }); len(c.queues[d]) == 0 {
+			c.queues[d] = slices.DeleteFunc(c.queues[d], func(other string) bool { return other == name })
+			if len(c.queues[d]) == 0 {
 				delete(c.queues, d)
 			}
 		}
@@ -97,7 +99,8 @@ func (c claims) change(changed map[string]*Forward) (touched map[door]bool, refu
 				c.queues[d] = append(c.queues[d], name)
 			}
 		}
-		if c.doors[name] = asked; len(asked) == 0 {
+		c.doors[name] = asked
+		if len(asked) == 0 {
 			delete(c.doors, name)
 		}
 	}

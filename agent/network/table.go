@@ -61,7 +61,8 @@ func (t *table) connected(work func(*netfilter) error) error {
 }
 
 func (t *table) countAffinity(to target, by int) {
-	if t.affinities[to.affinity] += by; to.affinity == 0 || t.affinities[to.affinity] == 0 {
+	t.affinities[to.affinity] += by
+	if to.affinity == 0 || t.affinities[to.affinity] == 0 {
 		delete(t.affinities, to.affinity)
 	}
 }

@@ -33,7 +33,8 @@ func (m *Manager) Fetch(ctx context.Context, pod *corev1.Pod, tell func(failure 
 		case <-time.After(wait):
 		}
 		stop()
-		if cancel(); ctx.Err() != nil {
+		cancel()
+		if ctx.Err() != nil {
 			return
 		}
 	}

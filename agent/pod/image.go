@@ -92,7 +92,8 @@ func (w *worker) imageReady(ctx context.Context, s *slot) bool {
 	case i.pulled != nil:
 		return false
 	case justPulled:
-		if i.failure = pullErr; pullErr == nil {
+		i.failure = pullErr
+		if pullErr == nil {
 			i.failure = err
 		}
 		i.failures.fail()
@@ -105,7 +106,8 @@ func (w *worker) imageReady(ctx context.Context, s *slot) bool {
 		w.startPull(ctx, s, named.String())
 		return false
 	}
-	if i.found = &image; i.pulled != nil {
+	i.found = &image
+	if i.pulled != nil {
 		i.cancel()
 	}
 	return true
@@ -146,7 +148,8 @@ func (m *Manager) keyring(pod *corev1.Pod) (keyring registry.Keyring, complaints
 			continue
 		}
 		found, err := registry.InSecret(record.Object.(*corev1.Secret))
-		if keyring = append(keyring, found...); err != nil {
+		keyring = append(keyring, found...)
+		if err != nil {
 			complaints = append(complaints, fmt.Sprintf("secret %q: %v", key.Name, err))
 		}
 	}

@@ -23,7 +23,8 @@ func (e LabelEdit) Apply(labels map[string]string) map[string]string {
 	edited := map[string]string{}
 	maps.Copy(edited, labels)
 	for key, value := range e {
-		if edited[key] = value; value == "" {
+		edited[key] = value
+		if value == "" {
 			delete(edited, key)
 		}
 	}

@@ -94,7 +94,8 @@ func (w *worker) takeNote(s *slot, note *Note) {
 		r.since = moment(note.Began)
 	}
 	if note.Stop != nil {
-		if r.stop = (&stop{began: moment(note.Stop.Began)}); note.Stop.Signalled {
+		r.stop = (&stop{began: moment(note.Stop.Began)})
+		if note.Stop.Signalled {
 			r.stop.signalled = r.stop.began
 		} else if s.hooks().PreStop != nil {
 			r.stop = &stop{} // the hook died with the agent, and gets another go
@@ -114,7 +115,8 @@ func (w *worker) amendNote(ctx context.Context, r *run, amend func(*Note)) {
 	}
 	note := *c.Note
 	note.Pod = new(*note.Pod)
-	if amend(&note); w.runtime.Annotate(ctx, r.id, note, nil) == nil {
+	amend(&note)
+	if w.runtime.Annotate(ctx, r.id, note, nil) == nil {
 		c.Note = &note
 		w.containers[r.id] = c
 	}

@@ -65,7 +65,8 @@ func (ps *pulls) join(ctx context.Context, key string, work func(context.Context
 func (ps *pulls) leave(key string, p *pull) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	if p.waiters--; p.waiters == 0 {
+	p.waiters--
+	if p.waiters == 0 {
 		p.cancel()
 		delete(ps.running, key)
 	}

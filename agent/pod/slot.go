@@ -96,7 +96,8 @@ func (r *run) endProbes() {
 
 func (r *run) dismissHelpers() {
 	r.endProbes()
-	if r.postStart.abandon(); r.stop != nil {
+	r.postStart.abandon()
+	if r.stop != nil {
 		r.stop.preStop.abandon()
 	}
 }

@@ -157,7 +157,8 @@ func (w *worker) containerStatus(s *slot, passed bool) corev1.ContainerStatus {
 		status.State.Waiting = s.waiting
 		return status
 	default:
-		if status.State.Waiting = (&corev1.ContainerStateWaiting{Reason: reasonCreating}); len(w.pod.Spec.InitContainers) > 0 {
+		status.State.Waiting = (&corev1.ContainerStateWaiting{Reason: reasonCreating})
+		if len(w.pod.Spec.InitContainers) > 0 {
 			status.State.Waiting.Reason = reasonInitializing
 		}
 		return status

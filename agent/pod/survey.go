@@ -120,7 +120,8 @@ func (m *Manager) survey(ctx context.Context) error {
 			if errors.Is(err, ErrAway) {
 				return err
 			}
-			if errs = append(errs, err); recovered {
+			errs = append(errs, err)
+			if recovered {
 				generations[uid] = c.Note.Pod.Generation
 			}
 		}

@@ -154,7 +154,8 @@ func (w *worker) resume(record specs.Record) {
 	for spec := range specs.AllContainers(&w.pod.Spec) {
 		s := resumeSlot(spec.Name, statuses)
 		if len(slots) < len(w.pod.Spec.InitContainers) {
-			if s.role = preparer; specs.IsSidecar(spec) {
+			s.role = preparer
+			if specs.IsSidecar(spec) {
 				s.role = sidecar
 			}
 		}

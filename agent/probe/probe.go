@@ -63,7 +63,8 @@ func (p Prober) Run(ctx context.Context) {
 		case passed == p.Ready:
 			streak = 0
 		default:
-			if streak++; streak >= p.threshold() {
+			streak++
+			if streak >= p.threshold() {
 				p.Ready, streak = passed, 0
 				p.Changed(passed)
 			}
@@ -94,10 +95,12 @@ func (p Prober) AwaitStartup(ctx context.Context) (passed bool) {
 		done()
 	}
 	p.Failed = func(err error) {
-		if failed(err); errors.Is(err, ErrUnfit) {
+		failed(err)
+		if errors.Is(err, ErrUnfit) {
 			return
 		}
-		if left--; left == 0 {
+		left--
+		if left == 0 {
 			done()
 		}
 	}

@@ -18,7 +18,8 @@ var etcFiles = []string{"hostname", "hosts", "resolv.conf"}
 // names returns a pod's host name and, if it has a subdomain, its full name.
 func names(p *corev1.Pod) (short, full string) {
 	short = cmp.Or(p.Spec.Hostname, p.Name)
-	if short = strings.TrimRight(short[:min(len(short), 63)], "-."); p.Spec.Subdomain != "" {
+	short = strings.TrimRight(short[:min(len(short), 63)], "-.")
+	if p.Spec.Subdomain != "" {
 		full = short + "." + p.Spec.Subdomain + "." + p.Namespace + ".svc.cluster.local"
 	}
 	return short, full

@@ -25,7 +25,8 @@ func HostResolvers() string {
 func (s *Sandboxes) RefreshResolver(p *corev1.Pod) error {
 	given, givenErr := readIfThere(s.path(p.UID, givenResolver))
 	resolver, err := hostResolver(p)
-	if resolver = withDNSConfig(resolver, p.Spec.DNSConfig); err != nil || givenErr != nil || resolver == given {
+	resolver = withDNSConfig(resolver, p.Spec.DNSConfig)
+	if err != nil || givenErr != nil || resolver == given {
 		return errors.Join(err, givenErr)
 	}
 	file, err := os.OpenFile(s.path(p.UID, "resolv.conf"), os.O_WRONLY, 0)
@@ -86,7 +87,8 @@ func withDNSConfig(resolvConf string, config *corev1.PodDNSConfig) string {
 	options := settings(resolvConf, "options")
 	for _, option := range config.Options {
 		options = slices.DeleteFunc(options, func(given string) bool { return strings.HasPrefix(given+":", option.Name+":") })
-		if options = append(options, option.Name); option.Value != nil && *option.Value != "" {
+		options = append(options, option.Name)
+		if option.Value != nil && *option.Value != "" {
 			options[len(options)-1] += ":" + *option.Value
 		}
 	}

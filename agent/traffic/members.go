@@ -162,8 +162,10 @@ func (r *Router) enlist(s *service, m *member, selected, wasServing bool) {
 	if wasServing && !serving {
 		r.next.leavers.Insert(m)
 	}
-	if r.touch(s); serving != wasServing || serving {
-		if m.batch = r.next; s.headless() {
+	r.touch(s)
+	if serving != wasServing || serving {
+		m.batch = r.next
+		if s.headless() {
 			r.rename()
 		}
 	}

@@ -94,7 +94,8 @@ func (r *Router) linesFor(namespace string) []string {
 			if !s.serves(m.Endpoint) {
 				continue
 			}
-			if add(m.IP, s.Name); m.Pod.Spec.Hostname != "" && m.Pod.Spec.Subdomain == s.Name {
+			add(m.IP, s.Name)
+			if m.Pod.Spec.Hostname != "" && m.Pod.Spec.Subdomain == s.Name {
 				add(m.IP, m.Pod.Spec.Hostname+"."+s.Name)
 			}
 		}

@@ -97,7 +97,8 @@ func (ps *ports) isTaken(address netip.Addr) bool {
 
 func (ps *ports) release(o *owner) {
 	for _, p := range o.wants {
-		if ps.taken[p.number] = slices.DeleteFunc(ps.taken[p.number], func(c claim) bool { return c.by == o }); len(ps.taken[p.number]) == 0 {
+		ps.taken[p.number] = slices.DeleteFunc(ps.taken[p.number], func(c claim) bool { return c.by == o })
+		if len(ps.taken[p.number]) == 0 {
 			delete(ps.taken, p.number)
 		}
 	}

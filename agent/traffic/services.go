@@ -267,7 +267,8 @@ func (s *service) affinity() time.Duration {
 
 // sources limits a LoadBalancer's node ports too: on one host, they are as much in the open as its port.
 func (s *service) sources() (ranges []netip.Prefix) {
-	if ranges = specs.SourceRanges(s.Service); s.Spec.Type != corev1.ServiceTypeLoadBalancer || len(ranges) == 0 {
+	ranges = specs.SourceRanges(s.Service)
+	if s.Spec.Type != corev1.ServiceTypeLoadBalancer || len(ranges) == 0 {
 		return nil
 	}
 	ranges = slices.DeleteFunc(ranges, func(prefix netip.Prefix) bool { return !prefix.Addr().Is4() })

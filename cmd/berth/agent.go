@@ -98,7 +98,8 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 		Drain: c.Duration("drain"), MaxPods: c.Int("max-pods"), SkipUnsupported: c.Bool("skip-unsupported"),
 	}
 	logSize, sizeErr := resource.ParseQuantity(c.String("log-size"))
-	switch o.LogSize = logSize.Value(); {
+	o.LogSize = logSize.Value()
+	switch {
 	case c.NArg() > 0:
 		return o, usageError(c, "the agent takes no arguments")
 	case o.MaxPods < 1:
@@ -122,7 +123,8 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 	}
 	for class := range strings.FieldsFuncSeq(strings.Join(c.StringSlice("runtime-class"), ","), func(r rune) bool { return r == ',' }) {
 		name, runtime, _ := strings.Cut(strings.TrimSpace(class), "=")
-		if o.RuntimeClasses[name] = runtime; name == "" || runtime == "" {
+		o.RuntimeClasses[name] = runtime
+		if name == "" || runtime == "" {
 			return o, usageError(c, "--runtime-class must be NAME=RUNTIME, not %q", class)
 		}
 	}

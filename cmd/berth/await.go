@@ -86,7 +86,8 @@ func glanceAt(waiters []*waiter) <-chan time.Time {
 	for _, w := range waiters {
 		ctx, cancel := context.WithTimeout(w.ctx, lookPatience)
 		obj, err := w.agent.Get(ctx, specs.KeyOf(w.obj))
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			w.obj = obj
 			w.look(w.ctx)
 			w.explain(false)
@@ -143,10 +144,12 @@ func (w *waiter) await(revision int64, tell func(string), later []*waiter) error
 			if next != message && (done || screen == nil) {
 				tell(next)
 			}
-			if message = next; done {
+			message = next
+			if done {
 				return nil
 			}
-			if w.waited = true; due == nil {
+			w.waited = true
+			if due == nil {
 				due = w.refresh(message)
 			}
 		}
@@ -235,7 +238,8 @@ func (w *waiter) look(ctx context.Context) {
 		return
 	}
 	// After a rollback the pods at fault are going, so the last sight of them is the best there is.
-	if w.scene = seen; conditionOf(w.obj, rollout.RolledBack) != nil || seen.outdated {
+	w.scene = seen
+	if conditionOf(w.obj, rollout.RolledBack) != nil || seen.outdated {
 		return
 	}
 	found := w.diagnose(ctx, w.obj, seen.current)

@@ -129,7 +129,8 @@ func (t *typing) candidates(ctx context.Context, current string) (found []string
 	case t.pending != nil:
 		return t.valuesOf(ctx, t.pending, current)
 	case strings.HasPrefix(current, "-") && hasValue:
-		if found = t.valuesOf(ctx, t.flagNamed(name), value); slices.Contains(found, fileNames) {
+		found = t.valuesOf(ctx, t.flagNamed(name), value)
+		if slices.Contains(found, fileNames) {
 			return found
 		}
 		return prefixed(name+"=", found)

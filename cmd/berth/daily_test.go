@@ -27,7 +27,8 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		code, err = exit.ExitCode(), nil
 	}
-	if ts.Check(err); strconv.Itoa(code) != args[0] {
+	ts.Check(err)
+	if strconv.Itoa(code) != args[0] {
 		ts.Fatalf("berth exited with %d", code)
 	}
 }
@@ -73,7 +74,8 @@ func TestEveryCommandHasAnExampleThatParses(t *testing.T) {
 	check = func(path string, commands []*cli.Command) {
 		for _, command := range commands {
 			name := path + " " + command.Name
-			if check(name, command.Subcommands); command.Hidden {
+			check(name, command.Subcommands)
+			if command.Hidden {
 				continue
 			}
 			examples := regexp.MustCompile(`(?m)(?:^|sudo |[|(] ?)(`+name+`\b[^|>)\n]*)`).FindAllStringSubmatch(command.Description, -1)

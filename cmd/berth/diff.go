@@ -99,7 +99,8 @@ func diffText(obj, other specs.Object, side string) ([]byte, error) {
 		Data map[string]string `json:"data,omitempty"`
 	}{secret, map[string]string{}}
 	for key, value := range secret.Data {
-		if masked.Data[key] = "***"; other == nil {
+		masked.Data[key] = "***"
+		if other == nil {
 			continue
 		}
 		if counterpart, both := specs.DataOf(other)[key]; both && !bytes.Equal(value, counterpart) {

@@ -87,7 +87,8 @@ func replaceImages(obj specs.Object, changes []string) error {
 		name, image, _ := strings.Cut(change, "=")
 		var names []string
 		for container := range specs.AllContainers(spec) {
-			if names = append(names, container.Name); name == "*" || name == container.Name {
+			names = append(names, container.Name)
+			if name == "*" || name == container.Name {
 				container.Image = image
 			}
 		}

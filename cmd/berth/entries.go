@@ -132,7 +132,8 @@ func (e entries) addEnvFile(path string, warn func(string)) error {
 	}
 	for i, line := range lineEnd.Split(string(text), -1) {
 		place := fmt.Sprintf("%s: line %d: ", path, i+1)
-		if line = strings.TrimLeft(line, " \t\ufeff"); line == "" || line[0] == '#' {
+		line = strings.TrimLeft(line, " \t\ufeff")
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
@@ -141,7 +142,8 @@ func (e entries) addEnvFile(path string, warn func(string)) error {
 		key := strings.TrimSpace(line)
 		value, paired := os.LookupEnv(key)
 		if parts := envLine.FindStringSubmatch(line); parts != nil {
-			if key, value, paired = parts[1], parts[2], true; shellSyntax.MatchString(value) {
+			key, value, paired = parts[1], parts[2], true
+			if shellSyntax.MatchString(value) {
 				warn(place + "quotes, a # and spaces at the end are kept as part of the value, as kubectl keeps them")
 			}
 		} else if !paired && len(validation.IsCIdentifier(key)) == 0 {

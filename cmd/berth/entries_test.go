@@ -37,7 +37,8 @@ func TestEnvFilesAsPeopleSaveThem(t *testing.T) {
 		} else {
 			got += fmt.Sprintf("%q", e)
 		}
-		if got = strings.ReplaceAll(got, path+": ", ""); got != want {
+		got = strings.ReplaceAll(got, path+": ", "")
+		if got != want {
 			t.Errorf("%q: got %s, want %s", text, got, want)
 		}
 	}

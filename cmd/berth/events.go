@@ -46,7 +46,8 @@ func events(s *session) error {
 		}, s.eventRows)
 	}
 	objects, err := s.agent.List(s.ctx, q)
-	switch objects = latestLast(objects); {
+	objects = latestLast(objects)
+	switch {
 	case err != nil:
 		return err
 	case !f.isTable():

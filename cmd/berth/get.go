@@ -103,7 +103,8 @@ func (s *session) printTables(objects []specs.Object, f format, withKind bool) {
 			n = len(objects)
 		}
 		new(table).print(s, s.rows(objects[:n], f, !s.Bool("no-headers"), withKind))
-		if objects = objects[n:]; len(objects) > 0 && !s.Bool("no-headers") {
+		objects = objects[n:]
+		if len(objects) > 0 && !s.Bool("no-headers") {
 			s.print("\n")
 		}
 	}

@@ -65,7 +65,8 @@ func logs(s *session) error {
 		}
 		for _, options.Container = range names {
 			log, err := s.agent.Logs(s.ctx, specs.KeyOf(pod), options)
-			if errs.add(err); err != nil {
+			errs.add(err)
+			if err != nil {
 				continue
 			}
 			defer func() { _ = log.Close() }()

@@ -33,7 +33,8 @@ func main() {
 		return
 	}
 	if !errors.Is(err, errDiffers) {
-		if printError(os.Stderr, err); commandIn(app, os.Args) == "diff" {
+		printError(os.Stderr, err)
+		if commandIn(app, os.Args) == "diff" {
 			os.Exit(2)
 		}
 	}

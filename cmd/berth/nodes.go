@@ -19,7 +19,8 @@ func nodesMeant(words []string) (names []string, ok bool) {
 		return nil, false
 	}
 	kind, name, named := strings.Cut(words[0], "/")
-	if names = slices.Clone(words[1:]); named {
+	names = slices.Clone(words[1:])
+	if named {
 		names = append(names, name)
 	}
 	return names, slices.Contains([]string{"nodes", "node", "no"}, strings.ToLower(kind))

@@ -49,7 +49,8 @@ func (s *session) podOf(obj specs.Object) (*corev1.Pod, error) {
 	}
 	merit := func(pod *corev1.Pod) (n int) {
 		for _, good := range []bool{pod.Status.Phase == corev1.PodRunning, pod.DeletionTimestamp == nil, specs.IsReady(pod)} {
-			if n *= 2; good {
+			n *= 2
+			if good {
 				n++
 			}
 		}

@@ -36,7 +36,8 @@ func runReset(s *session) (err error) {
 		s.aside("The store in " + node.StateDir + " is set aside, which ends every kubeconfig. Claims' data and images are kept.")
 		_, _ = fmt.Fprint(s.App.ErrWriter, "Go on? [y/N] ")
 		answer, _ := bufio.NewReader(s.App.Reader).ReadString('\n') // no answer is a no
-		if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		answer = strings.ToLower(strings.TrimSpace(answer))
+		if answer != "y" && answer != "yes" {
 			return errors.New("nothing was changed; answer y, or pass --yes")
 		}
 	}

@@ -56,7 +56,8 @@ func (*screen) size() (width, height int) {
 
 // paint makes a text safe to print, and colours it for those who want that.
 func (sc *screen) paint(c colour, text string) string {
-	if text = specs.Printable(text); sc == nil || c == plain || text == "" || os.Getenv("NO_COLOR") != "" {
+	text = specs.Printable(text)
+	if sc == nil || c == plain || text == "" || os.Getenv("NO_COLOR") != "" {
 		return text
 	}
 	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"

@@ -54,7 +54,8 @@ func readVariables(text string) map[string]string {
 	variables := map[string]string{}
 	for line := range strings.Lines(text) {
 		name, value, ok := strings.Cut(line, "=")
-		if value = strings.TrimSpace(value); len(value) > 1 && strings.ContainsAny(value[:1], `"'`) && value[0] == value[len(value)-1] {
+		value = strings.TrimSpace(value)
+		if len(value) > 1 && strings.ContainsAny(value[:1], `"'`) && value[0] == value[len(value)-1] {
 			value = value[1 : len(value)-1]
 		}
 		if ok {

@@ -71,7 +71,8 @@ func (s *session) survey() (*survey, error) {
 			if !owned {
 				top, v.tops = specs.KeyOf(obj), append(v.tops, obj)
 			}
-			if topOf[specs.KeyOf(obj)] = top; kind == specs.Pods {
+			topOf[specs.KeyOf(obj)] = top
+			if kind == specs.Pods {
 				v.pods[top] = append(v.pods[top], obj.(*corev1.Pod))
 			}
 		}

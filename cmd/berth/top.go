@@ -89,7 +89,8 @@ func (s *session) namesOf(namespace, pod, container string) (names []string) {
 	if s.namespace() == "" {
 		names = append(names, namespace)
 	}
-	if names = append(names, pod); s.Bool("containers") {
+	names = append(names, pod)
+	if s.Bool("containers") {
 		names = append(names, container)
 	}
 	return names
@@ -120,7 +121,8 @@ func (s *session) measure(pods []specs.Object) (loads []load, err error) {
 			}
 			l := &loads[len(loads)-1]
 			l.cpu += time.Duration(float64(max(c.CPU-spent[c.ID], 0)) / window)
-			if l.memory += c.Memory; c.Error != "" {
+			l.memory += c.Memory
+			if c.Error != "" {
 				l.lacksAFigure = true
 				s.warn(fmt.Sprintf("cannot measure %s: %s", specs.Ref(pod), oneLine(c.Error)))
 			}

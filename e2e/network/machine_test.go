@@ -123,7 +123,8 @@ type answer struct{ server, client string }
 
 func (m *machine) dial(way, address string, limit time.Duration) (c connection, err error) {
 	kind := "tcp4"
-	if c.way = way; way == "UDP" {
+	c.way = way
+	if way == "UDP" {
 		kind = "udp4"
 	}
 	err = m.inside(func() (err error) {
@@ -206,7 +207,8 @@ func (m *machine) reaches(address string, server *machine) (client string) {
 	m.Helper()
 	for _, way := range ways {
 		got, err := m.ask(way, address, patience)
-		if client = got.client; err != nil || got.server != server.name {
+		client = got.client
+		if err != nil || got.server != server.name {
 			m.Fatalf("%s from %s to %s got %v, %v; want %s", way, m.name, address, got, err, server.name)
 		}
 	}

@@ -30,7 +30,8 @@ func (s *CloneSet) In(version string) *CloneSet {
 	strategy, scale := UpdateStrategy{Type: RollingUpdateType}, &converted.Spec.ScaleStrategy
 	if version == V1Alpha1 {
 		scale.EnablePVCReuse, scale.ExcludePreparingDelete = false, false
-		if strategy.Type = string(policy); pace != nil {
+		strategy.Type = string(policy)
+		if pace != nil {
 			strategy.Pace = *pace
 		}
 	} else if scale.DisablePVCReuse = false; pace != nil {
