@@ -6,6 +6,8 @@ linters:
     - depguard
     - errorlint
     - forbidigo
+    - gocritic
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -37,11 +39,18 @@ linters:
       forbid:
         - pattern: ^time\.(Now|Since|Until|Sleep|After)$
           msg: the rules take the time as an argument
+    gocritic:
+      disable-all: true
+      enabled-checks: [initClause] # one step a line
+    lll:
+      line-length: 120
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     rules:
+      - path: _test\.go$ # manifests and expected output are easier to read on one line
+        linters: [lll]
       - path-except: ^rollout/
         linters: [forbidigo]
       # Kubernetes has deprecated the kind Endpoints, but people and scripts still ask for it.

@@ -65,7 +65,8 @@ func (h *host) startDatabase(name string, more ...string) string {
 	return folder
 }
 
-// sees replaces a database's pod, and says whose data the next one has: "waits" if it does not start, and "empty" for nobody's.
+// sees replaces a database's pod, and says whose data the next one has: "waits" if it does not start,
+// and "empty" for nobody's.
 func (h *host) sees(name string) string {
 	for _, p := range h.pods() {
 		if p.Labels["app"] == name {

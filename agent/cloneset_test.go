@@ -48,7 +48,8 @@ func TestKruiseTraces(t *testing.T) {
 	}
 }
 
-// doAtOnce has the pods of a step change together, as they did in the recording: a new agent tries every probe at its start.
+// doAtOnce has the pods of a step change together, as they did in the recording: a new agent tries
+// every probe at its start.
 func (r replay) doAtOnce(s step) {
 	from, changesReadiness := map[string]string{"ready": "notReady", "unready": "ready"}[s.Op]
 	if !changesReadiness {

@@ -104,7 +104,8 @@ func (h *host) apply(manifests ...string) {
 	h.must(h.tryApply(manifests...))
 }
 
-// deploymentYAML is a Deployment with no probe, so that its pods are ready once they run. more is further lines of its spec.
+// deploymentYAML is a Deployment with no probe, so that its pods are ready once they run. more is
+// further lines of its spec.
 func deploymentYAML(name, version string, replicas int, more ...string) string {
 	return fmt.Sprintf(`
 apiVersion: apps/v1

@@ -20,7 +20,8 @@ import (
 const (
 	// commitRetry is how soon the loop tries again when the store cannot be written.
 	commitRetry = time.Second
-	// resyncPeriod is how often every object gets a pass, and every subscriber hears of it, in case a change was missed.
+	// resyncPeriod is how often every object gets a pass, and every subscriber hears of it, in
+	// case a change was missed.
 	resyncPeriod = 5 * time.Minute
 	// maxPasses bounds one round, so that the API gets its turn whatever the rules do.
 	maxPasses = 10_000

@@ -81,7 +81,8 @@ func upsert(tx *store.Tx, obj specs.Object) {
 	}
 }
 
-// endpointObjects shows a Service's endpoints in both of Kubernetes' forms. They are for people: nothing is routed by them.
+// endpointObjects shows a Service's endpoints in both of Kubernetes' forms. They are for people:
+// nothing is routed by them.
 func endpointObjects(s *corev1.Service, subsets []corev1.EndpointSubset) []specs.Object {
 	if len(s.Spec.Selector) == 0 || s.Spec.Type == corev1.ServiceTypeExternalName {
 		return nil

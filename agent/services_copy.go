@@ -51,7 +51,8 @@ func (l *loop) keepServices(ctx context.Context) {
 	}
 }
 
-// recoverServices puts the copy into a store that is new or has fallen back, and reports whether there was anything in it.
+// recoverServices puts the copy into a store that is new or has fallen back, and reports whether
+// there was anything in it.
 func recoverServices(objects *store.Store, path string) (recovered bool, err error) {
 	if !objects.IsNew() && objects.Setting(store.OriginSetting) != store.FromCopy {
 		return false, nil

@@ -10,7 +10,8 @@ import (
 
 const keptClaim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}"
 
-// keeper has a claim mounted below its own volumes, where a careless removal would empty it. It ignores its stop signal.
+// keeper has a claim mounted below its own volumes, where a careless removal would empty it.
+// It ignores its stop signal.
 var keeper = barePod("keeper", `image: "localhost/demo:custom", volumeMounts: [{name: data, mountPath: /data, subPath: sub}, {name: scratch, mountPath: /scratch}]`,
 	"terminationGracePeriodSeconds: 1, volumes: [{name: data, persistentVolumeClaim: {claimName: data}}, {name: scratch, emptyDir: {}}]")
 

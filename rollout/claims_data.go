@@ -44,7 +44,8 @@ func InspectAll(view View) (steps []Step) {
 	return steps
 }
 
-// CancelDeletion plans to keep a deleted claim after all, with its volume, and with its namespace, which would delete it again.
+// CancelDeletion plans to keep a deleted claim after all, with its volume, and with its namespace,
+// which would delete it again.
 func CancelDeletion(view View, claim specs.Record) (steps []Step) {
 	volume, _ := view.Get(specs.Volumes.Key("", claim.Object.(*corev1.PersistentVolumeClaim).Spec.VolumeName))
 	namespace, _ := view.Get(specs.Namespaces.Key("", claim.Object.GetNamespace()))

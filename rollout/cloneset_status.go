@@ -69,7 +69,8 @@ func (p *clonePass) judgeProgress(was kruise.Status, deadline int32) (verdict, s
 	return progressTimedOut, "The update to revision " + s.UpdateRevision + " has missed its progress deadline."
 }
 
-// setCondition adds a condition, keeping the times of the stored one as far as they hold. It reports whether it is news.
+// setCondition adds a condition, keeping the times of the stored one as far as they hold. It
+// reports whether it is news.
 func (p *clonePass) setCondition(was kruise.Status, kind string, v verdict, message string) bool {
 	c := was.Condition(kind)
 	news := c.Status != v.status || c.Reason != v.reason || c.Message != message

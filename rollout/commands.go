@@ -166,7 +166,8 @@ func ReleasesPods(before, after specs.Object) bool {
 	return keptAfter < min(keptBefore, old)
 }
 
-// UpdatesEveryPod reports whether a change to a workload's template, such as Restart makes, gives all its pods new containers.
+// UpdatesEveryPod reports whether a change to a workload's template, such as Restart makes, gives
+// all its pods new containers.
 func UpdatesEveryPod(workload specs.Object) bool {
 	if updatesEveryPod := controllerFor(workload).updatesEveryPod; updatesEveryPod != nil {
 		return updatesEveryPod(workload)
@@ -179,7 +180,8 @@ func DescribeUpdate(workload specs.Object, old *corev1.PodTemplateSpec) string {
 	return controllerFor(workload).describeUpdate(workload, old)
 }
 
-// ReleaseOf names the Release of a workload that a pod is of, if it is that workload's. Without rollouts the name is "".
+// ReleaseOf names the Release of a workload that a pod is of, if it is that workload's.
+// Without rollouts the name is "".
 func ReleaseOf(pod *corev1.Pod, workload specs.Object) (string, bool) {
 	if releaseOf := controllerFor(workload).releaseOf; releaseOf != nil {
 		return releaseOf(pod, workload)

@@ -63,7 +63,8 @@ func StampConfig(view View, next, old specs.Object) {
 	}
 }
 
-// ConfigFollowers lists the workloads that roll out when their ConfigMaps or Secrets change. An empty namespace means all of them.
+// ConfigFollowers lists the workloads that roll out when their ConfigMaps or Secrets change. An empty
+// namespace means all of them.
 func ConfigFollowers(view View, namespace string) (followers []specs.Record) {
 	for _, kind := range specs.KindsWith((*specs.Kind).HasRollouts) {
 		followers = append(followers, view.List(kind, namespace)...)

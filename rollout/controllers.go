@@ -32,7 +32,8 @@ type controller struct {
 	kind *specs.Kind
 	// pass plans what is due for one object, on a node that may run maxPods pods.
 	pass func(view View, record specs.Record, maxPods int, now specs.Now) Plan
-	// owns is the kind that it makes. It adopts the ownerless ones that its selector matches, and likewise those of its history.
+	// owns is the kind that it makes. It adopts the ownerless ones that its selector matches, and
+	// likewise those of its history.
 	owns *specs.Kind
 	// wakes lists whom a change to an object of this kind concerns, beside itself, its owner and would-be adopters.
 	wakes func(view View, before, after specs.Object) []specs.Key
@@ -70,7 +71,8 @@ type rollouts struct {
 
 // partition is for the kinds that can hold pods back from a rollout.
 type partition struct {
-	// heldBack counts the pods that the partition keeps on old revisions, and how many are on old ones and on the present one.
+	// heldBack counts the pods that the partition keeps on old revisions, and how many are on old
+	// ones and on the present one.
 	heldBack func(workload specs.Object) (kept, old, updated int32)
 	// updatesEveryPod reports whether a change of the template reaches all pods by itself.
 	updatesEveryPod func(workload specs.Object) bool
@@ -98,8 +100,8 @@ func controllerFor(obj specs.Object) *controller { return controllerOf(specs.Kin
 // OwnedKind returns the kind of object that a workload makes directly, or nil: pods, or a Deployment's ReplicaSets.
 func OwnedKind(obj specs.Object) *specs.Kind { return controllerFor(obj).owns }
 
-// BatchesReadiness reports whether a kind's pass should wait a moment after one pod's readiness has changed, for that of
-// others. Its arithmetic takes smaller steps if it hears of them one by one.
+// BatchesReadiness reports whether a kind's pass should wait a moment after one pod's readiness has changed, for that
+// of others. Its arithmetic takes smaller steps if it hears of them one by one.
 func BatchesReadiness(kind *specs.Kind) bool { return controllerOf(kind).batchesReadiness }
 
 // CheckUpdate refuses what is wrong with an object only beside the node's other objects. old is nil for a new one.

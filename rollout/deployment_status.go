@@ -139,7 +139,8 @@ func (p *deploymentPass) copyReplicaFailure() {
 	p.removeCondition(appsv1.DeploymentReplicaFailure)
 }
 
-// setProgress sets the Progressing condition, which restarts the deadline. Without a deadline there is no such condition.
+// setProgress sets the Progressing condition, which restarts the deadline. Without a deadline
+// there is no such condition.
 func (p *deploymentPass) setProgress(v verdict, message string) {
 	if p.hasDeadline() && p.setCondition(appsv1.DeploymentProgressing, v, message) != nil {
 		p.marks.Progressed = p.now.Elapsed

@@ -13,7 +13,8 @@ import (
 	"berth/specs"
 )
 
-// These rules are for nodes that nobody watches. Kubernetes has none of them, so a Deployment asks for each by an annotation.
+// These rules are for nodes that nobody watches. Kubernetes has none of them, so a Deployment asks
+// for each by an annotation.
 
 // The conditions that they add to a Deployment.
 const (
@@ -74,7 +75,8 @@ func (p *deploymentPass) noteProgress(set string) {
 	p.setProgress(progressUpdated, fmt.Sprintf("ReplicaSet %q is progressing.", set))
 }
 
-// rollBack answers a deadline that has just passed. It happens once: the revision that it goes to has nowhere to go back to.
+// rollBack answers a deadline that has just passed. It happens once: the revision that it goes to
+// has nowhere to go back to.
 func (p *deploymentPass) rollBack(timedOut Event) Event {
 	i := slices.IndexFunc(p.oldSets(), func(s *set) bool { return s.Name == p.marks.Completed })
 	if !p.rollsBack() || i < 0 {

@@ -13,7 +13,8 @@ import (
 )
 
 // These rules are for a store that knows less than the containers do: one that was lost, or
-// replaced by an earlier state. Its workloads are held, the pods that it lacks are recovered, and then Verify has its say.
+// replaced by an earlier state. Its workloads are held, the pods that it lacks are recovered,
+// and then Verify has its say.
 
 // IsHeld reports whether an object, or the workload that controls it, is to be left as it is until it is applied again.
 func IsHeld(view View, record specs.Record) bool {
@@ -92,7 +93,8 @@ const HeldReason = "Held"
 
 const heldMessage = "The store's copy is older than its running pods, so they are left as they are; apply it again"
 
-// recoveredFor returns the living pods that were rebuilt from their containers, have no owner yet, and match a workload's selector.
+// recoveredFor returns the living pods that were rebuilt from their containers, have no owner yet, and
+// match a workload's selector.
 func recoveredFor(view View, workload specs.Object) []Pod {
 	selector := specs.SelectorOf(workload)
 	return slices.DeleteFunc(podsIn(view.Ownerless(specs.Pods, workload.GetNamespace())), func(pod Pod) bool {

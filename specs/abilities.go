@@ -32,7 +32,8 @@ func (k *Kind) IsScalable() bool { return k.abilities.replicas }
 // HasRollouts reports whether objects of the kind keep revisions, and replace their pods when their template changes.
 func (k *Kind) HasRollouts() bool { return k.abilities.rollouts }
 
-// Supports reports whether an annotation that opts in to something, such as PullFirstAnnotation, has an effect on the kind.
+// Supports reports whether an annotation that opts in to something, such as PullFirstAnnotation,
+// has an effect on the kind.
 func (k *Kind) Supports(annotation string) bool {
 	return slices.Contains(k.optIns, annotation) || annotation == RollOnConfigAnnotation && k.HasRollouts()
 }
@@ -59,7 +60,8 @@ func PodSpecOf(obj Object) (*corev1.PodSpec, *field.Path, bool) {
 	return nil, nil, false
 }
 
-// KeptPodSpecOf is PodSpecOf, and also reads a ControllerRevision. What such a spec uses must stay, for an undo needs it.
+// KeptPodSpecOf is PodSpecOf, and also reads a ControllerRevision. What such a spec uses must
+// stay, for an undo needs it.
 func KeptPodSpecOf(obj Object) (*corev1.PodSpec, bool) {
 	if revision, ok := obj.(*appsv1.ControllerRevision); ok {
 		return &TemplateOf(revision).Spec, true
@@ -119,7 +121,8 @@ func IsPaused(obj Object) bool {
 	return ok && *paused
 }
 
-// ConditionsOf returns the conditions in an object's status, without their times. Each kind has a type of its own for them.
+// ConditionsOf returns the conditions in an object's status, without their times. Each kind has a
+// type of its own for them.
 func ConditionsOf(obj Object) (conditions []metav1.Condition) {
 	status := part(obj, "Status")
 	if !status.IsValid() || !status.FieldByName("Conditions").IsValid() {

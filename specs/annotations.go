@@ -40,7 +40,8 @@ func CountTemplateAsApplied(d *appsv1.Deployment) {
 }
 
 const (
-	// RollOnConfigAnnotation with the value "true" has a workload roll out when a ConfigMap or Secret of its template changes.
+	// RollOnConfigAnnotation with the value "true" has a workload roll out when a ConfigMap or
+	// Secret of its template changes.
 	RollOnConfigAnnotation = "berth/roll-on-config-change"
 	// ConfigHashAnnotation is what the agent then changes in the template.
 	ConfigHashAnnotation = "berth/config-hash"

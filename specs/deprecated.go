@@ -8,7 +8,8 @@ import (
 
 // Workload is a template, a selector and replicas at once. Its pointers lead into the object.
 //
-// Deprecated: not every workload has all three. Use [PodTemplateOf], [SelectorOf], [ReplicasOf], [PodCountsOf] and [PausedOf].
+// Deprecated: not every workload has all three. Use [PodTemplateOf], [SelectorOf], [ReplicasOf],
+// [PodCountsOf] and [PausedOf].
 type Workload struct {
 	Replicas        *int32
 	Selector        *metav1.LabelSelector

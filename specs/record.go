@@ -73,7 +73,8 @@ type Marks struct {
 	// Uninspected marks a claim or a volume that is not bound until the agent has looked on disk for its data.
 	Uninspected bool `json:"uninspected,omitempty"`
 
-	// Completed is the last of a Deployment's sets to have completed, and Pulling the one whose images it last asked for.
+	// Completed is the last of a Deployment's sets to have completed, and Pulling the one whose
+	// images it last asked for.
 	Completed string `json:"completed,omitempty"`
 	Pulling   string `json:"pulling,omitempty"`
 	// Peak is the most ready and available pods, added up, that the revision PeakOf has had.

@@ -358,7 +358,8 @@ func serviceWarnings(s *corev1.Service) (warnings []string) {
 	return warnings
 }
 
-// EndpointsColumn is the cell of a Service's row that only the caller can fill. It comes after kubectl's, which scripts count.
+// EndpointsColumn is the cell of a Service's row that only the caller can fill. It comes after
+// kubectl's, which scripts count.
 const EndpointsColumn = 6
 
 func serviceRow(s *corev1.Service, now time.Time) []string {

@@ -44,7 +44,8 @@ func spend(reserve string) bool {
 	return err == nil && info.Size() > 0 && os.Truncate(reserve, max(info.Size()-reserveSize/reserveShares, 0)) == nil
 }
 
-// CheckRoom fails if the disk is as good as full. The store may still have free pages then, but no container could start.
+// CheckRoom fails if the disk is as good as full. The store may still have free pages then, but
+// no container could start.
 func (s *Store) CheckRoom() error {
 	var disk unix.Statfs_t
 	if unix.Statfs(s.path, &disk) == nil && disk.Blocks > 0 && disk.Bfree*uint64(disk.Bsize) < 1<<20 {

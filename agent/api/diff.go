@@ -52,7 +52,8 @@ func (s *server) diff(c call) error {
 	return err
 }
 
-// concerned returns what an apply may change: the objects that it names, and then the workloads that follow their config.
+// concerned returns what an apply may change: the objects that it names, and then the workloads
+// that follow their config.
 func concerned(tx *store.Tx, manifests []specs.Manifest) (keys []specs.Key, stored map[specs.Key]specs.Object) {
 	stored = map[specs.Key]specs.Object{}
 	add := func(key specs.Key) {

@@ -74,7 +74,8 @@ func (s *server) runOver(conn *websocket.Conn, c call, id string, process pod.Pr
 			return nil
 		})
 	})
-	// While the process leaves its input unread, so is the connection. Only a write then finds that the client has gone.
+	// While the process leaves its input unread, so is the connection. Only a write then finds
+	// that the client has gone.
 	helpers.Go(func() {
 		defer hangUp()
 		for channels.Send(Verdict, nil) == nil {

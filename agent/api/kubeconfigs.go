@@ -10,7 +10,8 @@ import (
 	"berth/agent/access"
 )
 
-// KubeconfigsPath lists the access.Grants, and takes ?name= to hand out access.Credentials. Deleting it, or a name below it, revokes.
+// KubeconfigsPath lists the access.Grants, and takes ?name= to hand out access.Credentials. Deleting it, or
+// a name below it, revokes.
 const KubeconfigsPath = "/berth/v1/kubeconfigs"
 
 // onSocket keeps a client that came over TLS from making itself a second key, or taking away the others'.

@@ -116,7 +116,8 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 	if record.Extensions, err = withNote(config.Note); err != nil {
 		return err
 	}
-	// An image's first container gets its spec after its snapshot, in which the user is looked up. The others save that write.
+	// An image's first container gets its spec after its snapshot, in which the user is looked up.
+	// The others save that write.
 	specFirst := found.suffice(config)
 	if specFirst {
 		record.Spec, err = r.spec(ctx, &record, found, nil, config)

@@ -20,7 +20,8 @@ import (
 	"berth/agent/pod"
 )
 
-// straggling is how long output is waited for after a command's end. A child that it left behind may hold its pipes for ever.
+// straggling is how long output is waited for after a command's end. A child that it left behind
+// may hold its pipes for ever.
 const straggling = time.Second
 
 func randomID() string { return strings.ToLower(rand.Text()) }

@@ -24,7 +24,8 @@ import (
 
 // Pull implements pod.Runtime. It tries each credential that covers the image, the node's own last.
 //
-// progress is told the bytes received and the bytes known to be coming, by one caller at a time, and never after Pull returns.
+// progress is told the bytes received and the bytes known to be coming, by one caller at a time, and
+// never after Pull returns.
 func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyring, progress func(done, total int64)) error {
 	named, err := reference.ParseDockerRef(name)
 	if err != nil {

@@ -45,7 +45,8 @@ type Options struct {
 	SeccompDir string
 	// RuntimeClasses maps a runtimeClassName to a containerd runtime, or to a program that stands in for runc.
 	RuntimeClasses map[string]string
-	// DockerConfig is a config.json with the node's own credentials, and HostsDir has a hosts.toml for each registry. Neither need exist.
+	// DockerConfig is a config.json with the node's own credentials, and HostsDir has a hosts.toml for each
+	// registry. Neither need exist.
 	DockerConfig, HostsDir string
 	// PullTimeout is how long a registry may send nothing.
 	PullTimeout time.Duration

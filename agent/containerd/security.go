@@ -71,7 +71,8 @@ func withGroups(groups []int64) oci.SpecOpts {
 	}
 }
 
-// capabilities applies ALL first, so that "drop: [ALL]" and "add: [X]" leaves X. A name that no kernel has is passed over, as runc does.
+// capabilities applies ALL first, so that "drop: [ALL]" and "add: [X]" leaves X. A name that no kernel has is
+// passed over, as runc does.
 func capabilities(wanted corev1.Capabilities) (options []oci.SpecOpts) {
 	names := func(given []corev1.Capability) (known []string, all bool) {
 		for _, name := range given {
@@ -93,7 +94,8 @@ func capabilities(wanted corev1.Capabilities) (options []oci.SpecOpts) {
 	return append(options, oci.WithAddedCapabilities(add), oci.WithDroppedCapabilities(drop))
 }
 
-// allowDevice lets a container open a device that is mounted into it. Kubernetes leaves that to device plugins, which a node of berth's has none of.
+// allowDevice lets a container open a device that is mounted into it. Kubernetes leaves that to device plugins, which a
+// node of berth's has none of.
 func allowDevice(spec *oci.Spec, m pod.Mount) error {
 	path, err := filepath.EvalSymlinks(m.Source) // such as /dev/serial/by-id/...
 	if err != nil {

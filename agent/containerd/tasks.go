@@ -19,7 +19,8 @@ import (
 // createTask has the shim write the log straight to a file, so that no line depends on the agent.
 func (r *Runtime) createTask(ctx context.Context, config pod.Config, rootfs []mount.Mount) error {
 	// The two streams reach the file by different names. Given the same, the shim opens it once and closes it when
-	// the first stream ends, which loses the last words of a program that dies complaining. It also reads the first name as a URL.
+	// the first stream ends, which loses the last words of a program that dies complaining. It also
+	// reads the first name as a URL.
 	alias := filepath.Join(r.options.ScratchDir, config.ID)
 	if err := os.Symlink(config.LogPath, alias); err != nil {
 		return err

@@ -99,7 +99,8 @@ func (f *listenFailures) set(flag string, err error) {
 
 // serve answers requests until ctx ends, and then lets those that are under way finish. Watches end with ctx.
 //
-// A door that will not open is waited for. A node may boot without the link that has its address, and must run its pods all the same.
+// A door that will not open is waited for. A node may boot without the link that has its address, and must
+// run its pods all the same.
 func serve(ctx context.Context, doors []door, setProblem func(reason string, messages ...string), log *zap.Logger) (err error) {
 	var serving sync.WaitGroup
 	defer serving.Wait()

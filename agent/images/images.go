@@ -112,7 +112,8 @@ func (c Collector) find(ctx context.Context, name string) error {
 	return err
 }
 
-// Prune removes the images that nothing needs, oldest first. No registry can bring back an imported one, so those go only if asked for.
+// Prune removes the images that nothing needs, oldest first. No registry can bring back an imported one, so
+// those go only if asked for.
 func (c Collector) Prune(ctx context.Context, imported bool) ([]pod.Image, error) {
 	return c.prune(ctx, imported, func() bool { return false })
 }

@@ -101,7 +101,8 @@ func (e *Environment) ExpandAll(words []string) (expanded []string) {
 	return expanded
 }
 
-// ExpandPath expands a subPathExpr. A variable without a value is an error, lest the pod get more of the volume than was meant.
+// ExpandPath expands a subPathExpr. A variable without a value is an error, lest the pod get more of
+// the volume than was meant.
 func (e *Environment) ExpandPath(expression string) (string, error) {
 	for _, match := range variableReference.FindAllString(expression, -1) {
 		name, ok := strings.CutPrefix(strings.TrimSuffix(match, ")"), "$(")
@@ -123,7 +124,8 @@ func (e *Environment) Redact(message string) string {
 	return strings.NewReplacer(pairs...).Replace(message)
 }
 
-// Literals returns a container's variables as a probe's command sees them: one whose value does not stand in the spec is empty.
+// Literals returns a container's variables as a probe's command sees them: one whose value does not
+// stand in the spec is empty.
 func Literals(c *corev1.Container) *Environment {
 	var env Environment
 	for _, variable := range c.Env {
@@ -132,7 +134,8 @@ func Literals(c *corev1.Container) *Environment {
 	return &env
 }
 
-// Environment adds a container's variables to env: those of envFrom, and then those of env, each of which can refer to the earlier ones.
+// Environment adds a container's variables to env: those of envFrom, and then those of env, each of which can
+// refer to the earlier ones.
 func (s Source) Environment(c *corev1.Container, env *Environment) error {
 	for _, from := range c.EnvFrom {
 		kind, name, optional := specs.Secrets, "", (*bool)(nil)

@@ -71,7 +71,8 @@ func (f Folders) Elsewhere(objects *store.Store) string {
 	return ""
 }
 
-// Lock keeps agents out until the file is closed: even one with another state folder, which would take the pods for strays.
+// Lock keeps agents out until the file is closed: even one with another state folder, which would
+// take the pods for strays.
 func (f Folders) Lock() (*os.File, error) {
 	lock, err := os.OpenFile(filepath.Join(f.Run, "lock"), os.O_CREATE, 0o600)
 	if err != nil {

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// legacyDrops reports whether the FORWARD policy of iptables-legacy is DROP, with no rules that accept the bridge's packets.
-// Its tables do not show in nftables.
+// legacyDrops reports whether the FORWARD policy of iptables-legacy is DROP, with no rules that accept the bridge's
+// packets. Its tables do not show in nftables.
 func legacyDrops() bool {
 	// Asking for a table that is not loaded would load it.
 	names, _ := os.ReadFile("/proc/net/ip_tables_names")

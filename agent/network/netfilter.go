@@ -12,7 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// netfilter is a connection to nftables. It is kept open, because closing one after a change waits some 10 ms for the kernel.
+// netfilter is a connection to nftables. It is kept open, because closing one after a change waits
+// some 10 ms for the kernel.
 type netfilter struct {
 	*nftables.Conn
 	socket *netlink.Conn // for the questions that the library does not ask

@@ -111,8 +111,8 @@ func (v view) pick() []*chain {
 	c.add(v.door().in(restrictedSet), jump(sources.Name))
 	c.add(v.door().and(sourceAddr).dnatBy(clientsMap))
 	// N endpoints fill the slots 0 to N-1, and a rule cannot look N up. So it draws until it hits a filled slot: four
-	// times below 1024, four times below 512, and so on down to slot 0. Each draw is fair while the limit is at least N.
-	// With 5 endpoints, 1 connection in 1,000 misses all those draws, and goes to one of the first 4.
+	// times below 1024, four times below 512, and so on down to slot 0. Each draw is fair while the limit is at least
+	// N. With 5 endpoints, 1 connection in 1,000 misses all those draws, and goes to one of the first 4.
 	for limit := uint32(maxEndpoints); limit > 0; limit /= 2 {
 		for range 4 {
 			c.add(v.door().and(randomBelow(limit)).dnatBy(endpointsMap))

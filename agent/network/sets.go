@@ -12,7 +12,8 @@ import (
 )
 
 // The rules are the same whatever is forwarded, and forwards are only elements of these hash sets. The kernel checks
-// every chain of a table when a jump is added to it, so a chain for each forward would make a change cost as much as all.
+// every chain of a table when a jump is added to it, so a chain for each forward would make a
+// change cost as much as all.
 const (
 	frontsSet     = "fronts"      // door
 	endpointsMap  = "endpoints"   // door . slot : endpoint

@@ -17,8 +17,9 @@ var (
 		setting{"ipv4/conf/" + bridgeName + "/forwarding", "1"},
 		// For the host's connections to 127.0.0.1. It is set only once the rules that keep pods from using it stand.
 		setting{"ipv4/conf/" + bridgeName + "/route_localnet", "1"},
-		// A pod's packet to a Service goes back out by the bridge. The redirect that this draws uses up the pod's share of ICMP
-		// errors, and UDP is then not refused. A link sends redirects if it or "all" says so, so other links go on as they did.
+		// A pod's packet to a Service goes back out by the bridge. The redirect that this draws uses up the pod's
+		// share of ICMP errors, and UDP is then not refused. A link sends redirects if it or "all" says so, so
+		// other links go on as they did.
 		setting{"ipv4/conf/" + bridgeName + "/send_redirects", "0"},
 		setting{"ipv4/conf/all/send_redirects", "0"},
 	)

@@ -10,7 +10,8 @@ import (
 // transit says whose packets the host may route, besides those of pods.
 //
 // If forwarding was on before berth, that is the host's own affair. If berth turned it on, the host routes only what it
-// did before, what a DNAT rule asks for, and for the guests on bridges such as Docker's and libvirt's, whenever they come.
+// did before, what a DNAT rule asks for, and for the guests on bridges such as Docker's and
+// libvirt's, whenever they come.
 type transit struct {
 	guarded bool     // berth turned forwarding on
 	routed  []string // the links that had forwarding on by themselves

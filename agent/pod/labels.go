@@ -53,7 +53,8 @@ func containerLabels(pod *corev1.Pod, container string) map[string]string {
 	return labels
 }
 
-// keepsake is the part of a pod that its containers carry: no status, and no owner, which may be gone when it is needed.
+// keepsake is the part of a pod that its containers carry: no status, and no owner, which may
+// be gone when it is needed.
 func keepsake(pod *corev1.Pod) *corev1.Pod {
 	return &corev1.Pod{TypeMeta: pod.TypeMeta, Spec: pod.Spec, ObjectMeta: metav1.ObjectMeta{
 		Name: pod.Name, GenerateName: pod.GenerateName, Namespace: pod.Namespace, UID: pod.UID, Generation: pod.Generation,

@@ -25,7 +25,8 @@ type Node interface {
 	Pods() []specs.Record
 	// Recover stores a pod that was rebuilt from its containers.
 	Recover(context.Context, *corev1.Pod) error
-	// Accounted is called once every container has a pod, and before any is started or stopped. exists says which pods have some.
+	// Accounted is called once every container has a pod, and before any is started or stopped. exists
+	// says which pods have some.
 	Accounted(exists func(types.UID) bool) error
 	// Relabel stores an edit of a pod's labels before it returns.
 	Relabel(*corev1.Pod, LabelEdit) error
@@ -166,7 +167,8 @@ func (m *Manager) resyncAll() {
 	}
 }
 
-// Halt stops every pod as a deletion would, and starts none any more. It returns when they have stopped, or ctx has ended.
+// Halt stops every pod as a deletion would, and starts none any more. It returns when they have
+// stopped, or ctx has ended.
 func (m *Manager) Halt(ctx context.Context) error {
 	m.halting.Store(true)
 	m.pokeAll()

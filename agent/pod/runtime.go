@@ -16,11 +16,13 @@ import (
 
 // Errors that a Runtime wraps, and that workers act on.
 var (
-	// ErrAway means that the runtime did not answer. Nothing is learnt from the call, and it may or may not have had its effect.
+	// ErrAway means that the runtime did not answer. Nothing is learnt from the call, and it may or
+	// may not have had its effect.
 	ErrAway = errors.New("containerd is not answering")
 	// ErrNotFound means that there is no such container or image.
 	ErrNotFound = errors.New("not found")
-	// ErrCannotRun means that a container was put together but its process could not be, as when its command does not exist.
+	// ErrCannotRun means that a container was put together but its process could not be, as when
+	// its command does not exist.
 	ErrCannotRun = errors.New("cannot run the container")
 	// ErrRegistryUnreachable means that a pull got no answer about the image, good or bad.
 	ErrRegistryUnreachable = errors.New("the registry is out of reach")

@@ -17,8 +17,8 @@ const (
 	reasonInitializing = "PodInitializing"
 )
 
-// report tells the Services and then the agent the pod's status, so that no rollout counts on a pod that gets no traffic.
-// certain says that the worker knows of every container there is, without which a pod cannot be called ended.
+// report tells the Services and then the agent the pod's status, so that no rollout counts on a pod that gets no
+// traffic. certain says that the worker knows of every container there is, without which a pod cannot be called ended.
 func (w *worker) report(ctx context.Context, certain bool) {
 	for _, s := range w.slots {
 		w.syncProbes(ctx, s)

@@ -14,8 +14,9 @@ import (
 // maxAnswer bounds an answer's headers and body together.
 const maxAnswer = 1 << 20
 
-// oneShot is an http.RoundTripper that makes each request on a connection of its own, in the caller's goroutine. Probes are
-// nearly all that an idle agent does, and http.Transport's goroutines and buffers for a connection would be most of their cost.
+// oneShot is an http.RoundTripper that makes each request on a connection of its own, in the caller's goroutine.
+// Probes are nearly all that an idle agent does, and http.Transport's goroutines and buffers for a connection
+// would be most of their cost.
 //
 // It uses no proxy, and like the kubelet trusts any certificate.
 type oneShot struct{}

@@ -19,7 +19,8 @@ import (
 // workers bounds the calls that containerd gets at once.
 const workers = 8
 
-// removeAll gives all of berth's containers their stop signal, and removes each when it has exited or its pod's grace period has passed.
+// removeAll gives all of berth's containers their stop signal, and removes each when it has exited or its
+// pod's grace period has passed.
 func removeAll(ctx context.Context, runtime pod.Runtime) (int, error) {
 	containers, err := runtime.List(ctx)
 	if err != nil {

@@ -1,7 +1,8 @@
 // Package reset takes berth's pods, network and rules off a host.
 //
 // It deletes only what a pod's deletion would. The store is set aside, and claims' data and images stay.
-// Every step can be repeated, and the store goes last: after a failure, another reset finishes the work, or an agent undoes it.
+// Every step can be repeated, and the store goes last: after a failure, another reset finishes the
+// work, or an agent undoes it.
 package reset
 
 import (

@@ -21,7 +21,8 @@ func HostResolvers() string {
 	return own + upstream
 }
 
-// RefreshResolver has a pod's resolv.conf follow the host's, which may get its servers long after a boot. A pod without a sandbox needs none.
+// RefreshResolver has a pod's resolv.conf follow the host's, which may get its servers long after a boot. A pod
+// without a sandbox needs none.
 func (s *Sandboxes) RefreshResolver(p *corev1.Pod) error {
 	given, givenErr := readIfThere(s.path(p.UID, givenResolver))
 	resolver, err := hostResolver(p)
@@ -70,7 +71,8 @@ func settings(resolvConf, keyword string) (values []string) {
 	return values
 }
 
-// withDNSConfig adds a pod's servers and search domains after the host's, and lets its options replace those of the same name.
+// withDNSConfig adds a pod's servers and search domains after the host's, and lets its options
+// replace those of the same name.
 func withDNSConfig(resolvConf string, config *corev1.PodDNSConfig) string {
 	if config == nil {
 		return resolvConf

@@ -86,13 +86,15 @@ func (s *Sandboxes) MarkServing(uid types.UID, serving bool) error {
 	return os.RemoveAll(s.path(uid, servingFile))
 }
 
-// namespaces has an IPC namespace even for a pod that will not join it: that is the sign of a sandbox which is still mounted.
+// namespaces has an IPC namespace even for a pod that will not join it: that is the sign of a
+// sandbox which is still mounted.
 func (s *Sandboxes) namespaces(p *corev1.Pod) pod.Namespaces {
 	if p.Spec.HostNetwork {
 		return pod.Namespaces{IPC: s.path(p.UID, ipcFile)}
 	}
 	paths := pod.Namespaces{Network: s.path(p.UID, netFile), IPC: s.path(p.UID, ipcFile)}
-	// runc reads the host's whole table of mounts five times for each container. So a name with nobody to share it is not given one.
+	// runc reads the host's whole table of mounts five times for each container. So a name with nobody to
+	// share it is not given one.
 	if len(p.Spec.InitContainers)+len(p.Spec.Containers) == 1 {
 		paths.Hostname = s.hostname(p)
 	} else {

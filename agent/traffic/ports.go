@@ -61,7 +61,8 @@ type claim struct {
 	by *owner
 }
 
-// ports knows who has which of the host's ports. The first to come keeps one, but gives way to any process of the host's.
+// ports knows who has which of the host's ports. The first to come keeps one, but gives way to
+// any process of the host's.
 type ports struct {
 	taken map[number][]claim
 	// clusterIPs are their Services' alone, whoever came first.

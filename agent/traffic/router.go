@@ -71,7 +71,8 @@ type Router struct {
 	mu       sync.Mutex
 	services map[specs.Key]*service
 	members  map[types.UID]*member
-	// byLabel has each Service under one label of its selector, so that a pod's event costs the same however many there are.
+	// byLabel has each Service under one label of its selector, so that a pod's event costs the
+	// same however many there are.
 	byLabel map[label]sets.Set[*service]
 	ports   ports
 	names   names

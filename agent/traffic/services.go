@@ -278,7 +278,8 @@ func (s *service) sources() (ranges []netip.Prefix) {
 	return ranges
 }
 
-// keyOf names a forward by its owner's UID, so that a Service which is deleted and made again in one batch keeps the two apart.
+// keyOf names a forward by its owner's UID, so that a Service which is deleted and made again in one
+// batch keeps the two apart.
 func keyOf(owner specs.Object, f network.Forward) string {
 	return fmt.Sprintf("%s/%s/%s/%s:%d", owner.GetName(), owner.GetUID(), f.Protocol, f.Fronts[0].Address, f.Fronts[0].Port)
 }

@@ -27,7 +27,8 @@ func (Kernel) Tmpfs(folder string, size int64) error {
 }
 
 // Bind implements Mounter. Detaching the copy of a shared mount would detach the host's too. So it leaves
-// out the mounts below the source, and the target is a slave, to which later ones come but from which nothing goes back.
+// out the mounts below the source, and the target is a slave, to which later ones come but
+// from which nothing goes back.
 func (Kernel) Bind(source *os.File, target string) error {
 	if err := unix.Mount(fmt.Sprint("/proc/self/fd/", source.Fd()), target, "", unix.MS_BIND, ""); err != nil {
 		return pathError("mount", target, err)

@@ -96,7 +96,8 @@ func makeLikeRoot(root *os.Root, name string) error {
 	return root.Chmod(name, top.Mode()&(fs.ModePerm|fs.ModeSetgid|fs.ModeSticky))
 }
 
-// MakeMountPoint makes a place for source to be mounted at a name in a projected volume, where runc could not: it is read-only by then.
+// MakeMountPoint makes a place for source to be mounted at a name in a projected volume, where runc could
+// not: it is read-only by then.
 func MakeMountPoint(folder, name, source string) error {
 	info, statErr := os.Stat(source)
 	root, err := os.OpenRoot(folder)

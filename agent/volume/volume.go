@@ -21,7 +21,8 @@ import (
 
 // Mounter is what volumes need of the kernel.
 type Mounter interface {
-	// Tmpfs mounts one on a folder, with the mode of that folder, unless something is mounted there. A size of 0 is the kernel's default.
+	// Tmpfs mounts one on a folder, with the mode of that folder, unless something is mounted there. A size of
+	// 0 is the kernel's default.
 	Tmpfs(folder string, size int64) error
 	// Bind mounts an open file or folder on another.
 	Bind(source *os.File, target string) error
@@ -59,7 +60,8 @@ func (v Volumes) mountMemory(uid types.UID) error {
 	return v.Mounter.Tmpfs(v.memory(uid), 0)
 }
 
-// Prepare makes a volume of a pod ready, if it is not, and returns its path. That is empty for one that is not to be mounted.
+// Prepare makes a volume of a pod ready, if it is not, and returns its path. That is empty for one
+// that is not to be mounted.
 func (v Volumes) Prepare(from inputs.Source, volume corev1.Volume) (string, error) {
 	pod := from.Pod
 	switch {

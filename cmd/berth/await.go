@@ -54,7 +54,8 @@ type news struct {
 	err     error
 }
 
-// awaitRollouts shows each object's progress in turn, until it is done or has failed: on the screen, or else by telling each step.
+// awaitRollouts shows each object's progress in turn, until it is done or has failed: on the screen, or
+// else by telling each step.
 func (s *session) awaitRollouts(objects []specs.Object, revision int64, tell func(string), screen *screen) error {
 	var waiters, unproven []*waiter
 	for _, obj := range objects {
@@ -72,7 +73,8 @@ func (s *session) awaitRollouts(objects []specs.Object, revision int64, tell fun
 		}
 		screen.keep()
 	}
-	// Such a rollout is a success even if its pods crash a moment later. A person would rather wait for that moment; a script is not kept.
+	// Such a rollout is a success even if its pods crash a moment later. A person would rather wait for that
+	// moment; a script is not kept.
 	if screen != nil && len(unproven) > 0 && slices.ContainsFunc(waiters, func(w *waiter) bool { return w.waited }) {
 		time.Sleep(lingering)
 		glanceAt(unproven)
@@ -156,7 +158,8 @@ func (w *waiter) await(revision int64, tell func(string), later []*waiter) error
 	}
 }
 
-// refresh looks, tells what is new, and says when to do so again. With many pods that is seldom enough to leave the agent in peace.
+// refresh looks, tells what is new, and says when to do so again. With many pods that is seldom enough to
+// leave the agent in peace.
 func (w *waiter) refresh(message string) <-chan time.Time {
 	began, period := time.Now(), pipedPeriod
 	if w.screen != nil {
@@ -229,7 +232,8 @@ func (w *waiter) conclude(ctx context.Context, err error) error {
 	return err
 }
 
-// look brings the scene and the ailment up to date. If the agent is away they stay as they were: the watch decides when to give up.
+// look brings the scene and the ailment up to date. If the agent is away they stay as they were: the
+// watch decides when to give up.
 func (w *waiter) look(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
@@ -265,7 +269,8 @@ func (w *waiter) explain(last bool) {
 	}
 }
 
-// undoCommand leads to the latest earlier revision that has a ready pod, or else to the previous one. It is empty if no undo would help.
+// undoCommand leads to the latest earlier revision that has a ready pod, or else to the previous one. It is
+// empty if no undo would help.
 func (w *waiter) undoCommand() string {
 	history := w.scene.history
 	if len(history) < 2 || conditionOf(w.obj, rollout.RolledBack) != nil || conditionOf(w.obj, rollout.HeldReason) != nil {

@@ -59,7 +59,8 @@ func withoutDefaults(doc json.RawMessage, kind *specs.Kind) json.RawMessage {
 	return doc
 }
 
-// listPaths adds the path of each field, with a space before each name. All entries of a list share one, so a long list costs no more tries.
+// listPaths adds the path of each field, with a space before each name. All entries of a list share one, so a long
+// list costs no more tries.
 func listPaths(value json.RawMessage, at string, paths map[string]bool) {
 	entries, fields := partsOf(value)
 	for _, entry := range entries {

@@ -80,7 +80,8 @@ func showDiff(s *session) (differs bool, err error) {
 	return differs, nil
 }
 
-// diffText is one side of a diff, which may be nil. The last applied manifest is left out, since it repeats a Secret's values.
+// diffText is one side of a diff, which may be nil. The last applied manifest is left out, since it
+// repeats a Secret's values.
 func diffText(obj, other specs.Object, side string) ([]byte, error) {
 	if obj == nil {
 		return nil, nil

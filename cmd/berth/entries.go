@@ -115,13 +115,15 @@ func readValue(path string) ([]byte, error) {
 
 var (
 	lineEnd = regexp.MustCompile(`\r\n|\r|\n`)
-	// envLine has what a shell script or a hand puts around the key: "export", and spaces on both sides of the equals sign.
+	// envLine has what a shell script or a hand puts around the key: "export", and spaces on both
+	// sides of the equals sign.
 	envLine = regexp.MustCompile(`^(?:export[ \t]+)?([^=\s]*)(?:[ \t]+=[ \t]*|=)(.*)$`)
 	// shellSyntax is a value that a shell, or Compose, would not take as it stands.
 	shellSyntax = regexp.MustCompile(`^["']|\s#|\s$`)
 )
 
-// addEnvFile reads lines of KEY=VALUE. As in kubectl, a value is all the rest of its line, and a key alone takes its value from the environment.
+// addEnvFile reads lines of KEY=VALUE. As in kubectl, a value is all the rest of its line, and a key alone takes its
+// value from the environment.
 func (e entries) addEnvFile(path string, warn func(string)) error {
 	text, err := readValue(path)
 	if err == nil {

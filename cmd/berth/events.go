@@ -94,7 +94,8 @@ func (s *session) eventsQuery() (client.Query, error) {
 	return q, nil
 }
 
-// latestLast sorts events by their last write. Their timestamps would not do: they have whole seconds, and the clock may have jumped.
+// latestLast sorts events by their last write. Their timestamps would not do: they have whole seconds, and
+// the clock may have jumped.
 func latestLast(events []specs.Object) []specs.Object {
 	slices.SortFunc(events, func(a, b specs.Object) int {
 		x, y := a.GetResourceVersion(), b.GetResourceVersion()

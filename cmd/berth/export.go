@@ -115,7 +115,8 @@ func isPlainFolder(claim *corev1.PersistentVolumeClaim) bool {
 
 // standIns returns a volume for each claim that is a plain folder and names no class.
 //
-// It does not name its claim, since it would then win over a provisioner. Having no class, it is passed over where there is a default one.
+// It does not name its claim, since it would then win over a provisioner. Having no class, it is passed over
+// where there is a default one.
 func (s *session) standIns(claims, others []specs.Object) (volumes []specs.Object) {
 	for _, obj := range claims {
 		claim, volume := obj.(*corev1.PersistentVolumeClaim), specs.Volumes.New().(*corev1.PersistentVolume)
@@ -167,7 +168,8 @@ type emptyNode struct{ rollout.View }
 
 func (emptyNode) List(*specs.Kind, string) []specs.Record { return nil }
 
-// dropAddresses keeps only the node ports that somebody chose: those that the manifest named, or that berth would not have picked.
+// dropAddresses keeps only the node ports that somebody chose: those that the manifest named, or that
+// berth would not have picked.
 func dropAddresses(service, applied *corev1.Service) {
 	if !specs.IsHeadless(service) {
 		service.Spec.ClusterIP, service.Spec.ClusterIPs = "", nil

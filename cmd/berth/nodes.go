@@ -13,7 +13,8 @@ import (
 	"berth/specs"
 )
 
-// nodesMeant reports whether a command line is about nodes, which are not in the table of kinds, and returns their names.
+// nodesMeant reports whether a command line is about nodes, which are not in the table of
+// kinds, and returns their names.
 func nodesMeant(words []string) (names []string, ok bool) {
 	if len(words) == 0 {
 		return nil, false

@@ -116,7 +116,8 @@ func (w *waiter) draw(message string) {
 	w.screen.draw(lines)
 }
 
-// lines has a row for the latest release and for each that has pods, and then one for each pull. What matters least is on the right.
+// lines has a row for the latest release and for each that has pods, and then one for each pull. What
+// matters least is on the right.
 func (seen scene) lines(width int) [][]span {
 	const barWidth = 12
 	titles := []string{"  REVISION", "  READY", "  STARTING", "  STOPPING"}

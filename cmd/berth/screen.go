@@ -31,7 +31,8 @@ type span struct {
 
 // screen is a terminal with a frame at its end that can be drawn again. A nil screen is a pipe.
 //
-// It never hides the cursor or sets a mode, and it writes whole frames, so no signal can leave the terminal in a bad state.
+// It never hides the cursor or sets a mode, and it writes whole frames, so no signal can leave
+// the terminal in a bad state.
 type screen struct {
 	out *session
 	// frame is what was drawn last.
@@ -98,7 +99,8 @@ func (sc *screen) keep() {
 	}
 }
 
-// draw replaces the frame. The cursor cannot go back beyond the top of the window, so lines that do not fit are left out.
+// draw replaces the frame. The cursor cannot go back beyond the top of the window, so lines
+// that do not fit are left out.
 func (sc *screen) draw(lines [][]span) {
 	if sc == nil {
 		return

@@ -14,7 +14,8 @@ import (
 	"berth/specs"
 )
 
-// within reports whether something has just happened. What lies far ahead is from before a boot that set the clock back.
+// within reports whether something has just happened. What lies far ahead is from before a
+// boot that set the clock back.
 func within(span time.Duration, t metav1.Time) bool { return time.Since(t.Time).Abs() < span }
 
 // trouble is something that a person should see to.

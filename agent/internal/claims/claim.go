@@ -128,7 +128,8 @@ func hasHadData(record specs.Record) bool {
 	return record.DataIn != "" || record.Admitted > 0 && !record.Unused
 }
 
-// startAfresh forgets that a claim has had data, as its annotation asks, and removes the annotation. It deletes no data.
+// startAfresh forgets that a claim has had data, as its annotation asks, and removes the
+// annotation. It deletes no data.
 func (c *Controller) startAfresh(claim *corev1.PersistentVolumeClaim) error {
 	if err := c.owners.remove(specs.KeyOf(claim)); err != nil {
 		return err

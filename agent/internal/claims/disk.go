@@ -59,7 +59,8 @@ func syncFolder(path string) error {
 	return errors.Join(folder.Sync(), folder.Close())
 }
 
-// syncParents makes a new folder's whole path durable. Those that are read-only, or of a kind that cannot be synced, need none.
+// syncParents makes a new folder's whole path durable. Those that are read-only, or of a kind that
+// cannot be synced, need none.
 func syncParents(path string) error {
 	for path != filepath.Dir(path) {
 		path = filepath.Dir(path)

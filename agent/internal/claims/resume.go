@@ -9,7 +9,8 @@ import (
 )
 
 // Resume squares the store with the disks, before the rules run. That matters if it is an earlier state of the node:
-// its claims and volumes must be inspected again, and a deletion that it holds is not one of the data that is there now.
+// its claims and volumes must be inspected again, and a deletion that it holds is not one of
+// the data that is there now.
 func (c *Controller) Resume() error {
 	earlier := c.store.Setting(store.OriginSetting) != ""
 	var kept []specs.Object

@@ -10,7 +10,8 @@ import (
 	"berth/specs"
 )
 
-// fault is why a claim's folder may not be mounted. reason is that of its condition, and remedy says how to get the data back.
+// fault is why a claim's folder may not be mounted. reason is that of its condition, and remedy says
+// how to get the data back.
 type fault struct{ reason, cause, remedy string }
 
 const restoreData = "mount its disk, or copy the data back while the agent is stopped"

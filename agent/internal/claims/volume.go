@@ -49,7 +49,8 @@ func (c *Controller) reclaim(folder string) error {
 	return errors.Join(errs...)
 }
 
-// replaceOwner changes another worker's owner file, unless that has done so meanwhile. The zero owner stands for no file.
+// replaceOwner changes another worker's owner file, unless that has done so meanwhile. The zero
+// owner stands for no file.
 func (c *Controller) replaceOwner(old, next owner) error {
 	claim := cmp.Or(next, old).claim()
 	defer c.locks.lock(claim)()
@@ -62,8 +63,8 @@ func (c *Controller) replaceOwner(old, next owner) error {
 	return c.owners.put(next)
 }
 
-// inspectVolume reserves a volume that is new to the store for the claim whose data it holds, and lets the rules bind it.
-// siblings are all the volumes that stand for its folder.
+// inspectVolume reserves a volume that is new to the store for the claim whose data it holds, and lets the rules bind
+// it. siblings are all the volumes that stand for its folder.
 func (c *Controller) inspectVolume(volume *corev1.PersistentVolume, siblings []specs.Record) error {
 	o, owned := c.ownerOfVolume(volume, siblings)
 	if owned && volume.Spec.ClaimRef == nil && o.DataIn == "" { // from the label: the state folder may be new

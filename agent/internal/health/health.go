@@ -70,7 +70,8 @@ func summarize(messages []string) (lines []string) {
 	return lines
 }
 
-// Conditions returns a true condition for each reason, with one message a line, and a number that grows whenever they change.
+// Conditions returns a true condition for each reason, with one message a line, and a number that
+// grows whenever they change.
 func (p *Problems) Conditions() (conditions []corev1.NodeCondition, generation uint64) {
 	if p == nil {
 		return nil, 0
