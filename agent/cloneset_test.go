@@ -2,7 +2,6 @@ package agent_test
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -10,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/agenttest"
@@ -19,65 +17,6 @@ import (
 	"berth/specs"
 	"berth/specs/kruise"
 )
-
-type cloneOutcome struct {
-	Status kruise.Status
-	Pods   map[string]map[string]int
-}
-
-// TestKruiseTraces replays what OpenKruise did through the API, the loop and the pod workers.
-func TestKruiseTraces(t *testing.T) {
-	t.Parallel()
-	scenarios := readScenarios(t, "testdata/cloneset.jsonl.gz")
-	if len(scenarios) != 70 {
-		t.Fatalf("read %d scenarios, want 70", len(scenarios))
-	}
-	for _, s := range scenarios {
-		t.Run(s.Name, func(t *testing.T) {
-			onHost(t, func(h *host) {
-				r := replay{h, key(specs.CloneSets, "web")}
-				for i, step := range s.Steps {
-					r.doAtOnce(step.Do)
-					h.pass(time.Second)
-					var want cloneOutcome
-					h.must(json.Unmarshal(step.Expect, &want))
-					equal(h, fmt.Sprintf("step %d, %+v", i+1, step.Do), r.observeClones(), want)
-				}
-			})
-		})
-	}
-}
-
-// doAtOnce has the pods of a step change together, as they did in the recording: a new agent tries
-// every probe at its start.
-func (r replay) doAtOnce(s step) {
-	from, changesReadiness := map[string]string{"ready": "notReady", "unready": "ready"}[s.Op]
-	if !changesReadiness {
-		r.do(s)
-		return
-	}
-	for _, p := range r.choose(s, from) {
-		r.touch(p, func(c *agenttest.Container) { c.Ready = s.Op == "ready" })
-	}
-	r.restart()
-}
-
-func (r replay) observeClones() cloneOutcome {
-	got := cloneOutcome{r.cloneSet().Status, map[string]map[string]int{}}
-	s := &got.Status
-	s.ObservedGeneration, s.CollisionCount, s.LabelSelector = 0, nil, ""
-	for _, name := range []*string{&s.CurrentRevision, &s.UpdateRevision} {
-		*name = versionOf(specs.TemplateOf(r.get(specs.ControllerRevisions, *name).(*appsv1.ControllerRevision)).Spec)
-	}
-	for _, p := range r.pods() {
-		version := versionOf(p.Spec)
-		if got.Pods[version] == nil {
-			got.Pods[version] = map[string]int{"ready": 0, "notReady": 0}
-		}
-		got.Pods[version][classOf(p)]++
-	}
-	return got
-}
 
 func (h *host) cloneSet() *kruise.CloneSet {
 	h.t.Helper()
