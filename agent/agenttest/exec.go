@@ -24,7 +24,7 @@ import (
 // Any other command fails as ReadyCommand does in a container that is not ready.
 func (r *Runtime) Exec(ctx context.Context, id string, process pod.Process) (exitCode int, err error) {
 	if !r.begin(ctx, "Exec", id) {
-		return 0, pod.ErrAway
+		return 0, pod.ErrUnavailable
 	}
 	ready := false
 	err = r.read(ctx, func(w *World) error {
@@ -32,7 +32,7 @@ func (r *Runtime) Exec(ctx context.Context, id string, process pod.Process) (exi
 		case !ok || c.State != pod.Running:
 			return pod.ErrNotFound
 		case c.Hung:
-			return pod.ErrAway
+			return pod.ErrUnavailable
 		default:
 			ready, c.Commands = c.Ready, append(c.Commands, strings.Join(process.Command, " "))
 			return nil

@@ -127,7 +127,7 @@ func (r *Runtime) read(ctx context.Context, work func(*World) error) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case r.world.Away:
-		return pod.ErrAway
+		return pod.ErrUnavailable
 	}
 	return work(&r.world)
 }
@@ -174,7 +174,7 @@ func (r *Runtime) Watch(ctx context.Context, subscribed func(), changed func(id 
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-w.cut:
-		return pod.ErrAway
+		return pod.ErrUnavailable
 	}
 }
 
@@ -235,7 +235,7 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 // Start implements pod.Runtime.
 func (r *Runtime) Start(ctx context.Context, id string) error {
 	if !r.begin(ctx, "Start", id) {
-		return pod.ErrAway
+		return pod.ErrUnavailable
 	}
 	return r.viaShim(ctx, id, pod.ErrNotFound, func(w *World, c *Container) error {
 		if c.State != pod.Created {
@@ -253,7 +253,7 @@ func (r *Runtime) Start(ctx context.Context, id string) error {
 }
 
 // Annotate implements pod.Runtime.
-func (r *Runtime) Annotate(ctx context.Context, id string, note pod.Note, edit pod.LabelEdit) error {
+func (r *Runtime) Annotate(ctx context.Context, id string, note pod.Checkpoint, edit pod.LabelEdit) error {
 	return r.write(ctx, id, func(w *World) error {
 		c, ok := w.Containers[id]
 		if !ok {

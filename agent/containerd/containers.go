@@ -23,14 +23,14 @@ const (
 	noteType      = "berth/note.v1+json"
 )
 
-func withNote(note pod.Note) (map[string]typeurl.Any, error) {
+func withNote(note pod.Checkpoint) (map[string]typeurl.Any, error) {
 	value, err := json.Marshal(note)
 	return map[string]typeurl.Any{noteExtension: &anypb.Any{TypeUrl: noteType, Value: value}}, err
 }
 
 func describe(record containers.Container) pod.Container {
 	c := pod.Container{ID: record.ID, Labels: record.Labels}
-	var note pod.Note
+	var note pod.Checkpoint
 	if stored := record.Extensions[noteExtension]; stored != nil && json.Unmarshal(stored.GetValue(), &note) == nil && note.Pod != nil {
 		c.Note = &note
 	}
@@ -75,7 +75,7 @@ func (r *Runtime) Inspect(ctx context.Context, id string) (pod.Container, error)
 }
 
 // Annotate implements pod.Runtime. It names each label that it changes, so that it undoes nobody's edit of another.
-func (r *Runtime) Annotate(ctx context.Context, id string, note pod.Note, edit pod.LabelEdit) error {
+func (r *Runtime) Annotate(ctx context.Context, id string, note pod.Checkpoint, edit pod.LabelEdit) error {
 	ctx, cancel := context.WithTimeout(ctx, slowCall)
 	defer cancel()
 	extensions, err := withNote(note)

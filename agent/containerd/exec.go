@@ -95,13 +95,13 @@ func whyCutShort(ended context.Context, process client.Process) error {
 		return ended.Err()
 	}
 	if stat, err := statOf(int(process.Pid())); err == nil && stat.State == "Z" {
-		return pod.ErrAway
+		return pod.ErrUnavailable
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), quickCall)
 	defer cancel()
 	status, err := process.Status(ctx)
 	if err != nil || status.Status != client.Running {
-		return pod.ErrAway
+		return pod.ErrUnavailable
 	}
 	return ended.Err()
 }

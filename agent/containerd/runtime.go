@@ -144,7 +144,7 @@ func translate(err error) error {
 	}
 	switch {
 	case errdefs.IsUnavailable(err), errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("%w: %w", pod.ErrAway, err)
+		return fmt.Errorf("%w: %w", pod.ErrUnavailable, err)
 	case errdefs.IsNotFound(err):
 		return notFound{err}
 	}

@@ -43,7 +43,7 @@ func (r *Runtime) createTask(ctx context.Context, config pod.Config, rootfs []mo
 
 // cannotRun blames the container for a failure, unless containerd or the caller went away.
 func cannotRun(ctx context.Context, err error) error {
-	if err = translate(err); err == nil || errors.Is(err, pod.ErrAway) || ctx.Err() != nil {
+	if err = translate(err); err == nil || errors.Is(err, pod.ErrUnavailable) || ctx.Err() != nil {
 		return err
 	}
 	return fmt.Errorf("%w: %w", pod.ErrCannotRun, err)

@@ -44,7 +44,7 @@ func (w *worker) configure(s *slot, folders map[string]string) (config Config, r
 		WorkingDir: s.spec.WorkingDir, Stdin: s.spec.Stdin, TTY: s.spec.TTY, RuntimeClass: ptr.Deref(spec.RuntimeClassName, ""),
 		Namespaces: w.sandbox.Namespaces, HostPID: spec.HostPID, Sysctls: map[string]string{},
 		Resources: s.spec.Resources, OOMScore: oomScore(spec, s, w.host.Capacity.Memory().Value()),
-		Note: Note{
+		Note: Checkpoint{
 			Pod: keepsake(w.pod), Container: s.spec.Name, Image: s.spec.Image, ImageID: s.image.repository + "@" + image.Digest,
 			StopSignal: cmp.Or(string(ptr.Deref(s.hooks().StopSignal, "")), image.StopSignal),
 			Metadata:   inputs.MetadataUsed(w.pod, s.spec), Crashes: s.crashes,

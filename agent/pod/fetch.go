@@ -20,7 +20,7 @@ func (m *Manager) Fetch(ctx context.Context, pod *corev1.Pod, tell func(failure 
 		attempt, cancel := context.WithCancel(ctx)
 		stop := context.AfterFunc(m.imageNews(), cancel) // an import may bring what the pull is slow to
 		err, wait := m.fetchAll(attempt, pod), retryDelay
-		if attempt.Err() == nil && !errors.Is(err, ErrAway) {
+		if attempt.Err() == nil && !errors.Is(err, ErrUnavailable) {
 			if tell(err) == nil && err == nil {
 				stop()
 				cancel()

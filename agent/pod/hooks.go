@@ -92,6 +92,6 @@ func (w *worker) postStart(ctx context.Context, s *slot) {
 func (w *worker) noteHooked(ctx context.Context, s *slot) {
 	c, seen := w.containers[s.run.id]
 	if seen && s.hooks().PostStart != nil && s.run.hooked && !c.Note.Hooked {
-		w.amendNote(ctx, s.run, func(note *Note) { note.Hooked = true })
+		w.amendNote(ctx, s.run, func(note *Checkpoint) { note.Hooked = true })
 	}
 }

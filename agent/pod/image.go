@@ -71,8 +71,8 @@ func (w *worker) imageReady(ctx context.Context, s *slot) bool {
 		i.failures.reset()
 	}
 	image, err := w.runtime.Image(ctx, named.String())
-	if err != nil && !errors.Is(err, ErrNotFound) || errors.Is(pullErr, ErrAway) {
-		if err != nil && !errors.Is(err, ErrAway) && ctx.Err() == nil {
+	if err != nil && !errors.Is(err, ErrNotFound) || errors.Is(pullErr, ErrUnavailable) {
+		if err != nil && !errors.Is(err, ErrUnavailable) && ctx.Err() == nil {
 			w.hold(s, "ImageInspectError", "InspectFailed", fmt.Sprintf("Cannot inspect the image %q: %v", i.wanted, err))
 		}
 		w.doubt()

@@ -87,7 +87,7 @@ func (w *worker) syncLabels(ctx context.Context) bool {
 		note := *c.Note
 		note.Pod = keepsake(w.pod)
 		if err := w.runtime.Annotate(ctx, id, note, edit); err != nil {
-			if !errors.Is(err, ErrAway) && !errors.Is(err, ErrNotFound) && ctx.Err() == nil {
+			if !errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrNotFound) && ctx.Err() == nil {
 				w.warn("FailedRelabel", err.Error())
 			}
 			w.doubt()

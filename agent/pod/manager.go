@@ -96,8 +96,8 @@ func NewManager(node Node, traffic Traffic, parts Parts) *Manager {
 	}
 }
 
-// Surveyed is closed once the containers that were there before have been accounted for.
-func (m *Manager) Surveyed() <-chan struct{} { return m.surveyed }
+// Synced is closed once the containers that were there before have been accounted for.
+func (m *Manager) Synced() <-chan struct{} { return m.surveyed }
 
 // Sync tells a pod's worker that its record has changed or gone, starting one if need be.
 // Workers end with ctx, and leave their containers running.
@@ -139,8 +139,8 @@ func (m *Manager) workerFor(pod specs.Object) (w *worker, isNew bool) {
 	return w, true
 }
 
-// Poke tells a pod's worker that something which it may be waiting for has changed, so that it tries again at once.
-func (m *Manager) Poke(uid types.UID) {
+// Wake tells a pod's worker that something which it may be waiting for has changed, so that it tries again at once.
+func (m *Manager) Wake(uid types.UID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if w, ok := m.workers[uid]; ok {

@@ -55,7 +55,7 @@ func TestASlowOfferDoesNotLockTheManager(t *testing.T) {
 	m, node := newManager(t, zap.NewNop(), func() {
 		poked := make(chan struct{})
 		go func() {
-			m.Poke("another")
+			m.Wake("another")
 			close(poked)
 		}()
 		select {

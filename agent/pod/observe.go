@@ -85,7 +85,7 @@ func (w *worker) observeSlot(ctx context.Context, s *slot) {
 }
 
 // takeNote learns what an earlier agent knew of a run.
-func (w *worker) takeNote(s *slot, note *Note) {
+func (w *worker) takeNote(s *slot, note *Checkpoint) {
 	// The node's clock starts over if the store is lost, and then nothing is older than this agent.
 	moment := func(elapsed time.Duration) time.Time { return time.Now().Add(min(elapsed-w.node.Now().Elapsed, 0)) }
 	r := s.run
@@ -108,7 +108,7 @@ func (w *worker) takeNote(s *slot, note *Note) {
 }
 
 // amendNote saves something about a run for the next agent. If that fails, that one repeats a step.
-func (w *worker) amendNote(ctx context.Context, r *run, amend func(*Note)) {
+func (w *worker) amendNote(ctx context.Context, r *run, amend func(*Checkpoint)) {
 	c, seen := w.containers[r.id]
 	if !seen {
 		return

@@ -92,7 +92,7 @@ func (w *worker) execCheck(s *slot, command []string) probe.Check {
 		var output head
 		code, err := w.runtime.Exec(ctx, id, Process{Command: command, Stdout: &output, Stderr: &output})
 		switch {
-		case errors.Is(err, ErrAway):
+		case errors.Is(err, ErrUnavailable):
 			return probe.ErrInconclusive
 		case errors.Is(err, context.DeadlineExceeded):
 			return fmt.Errorf("command %q timed out", strings.Join(command, " "))

@@ -16,9 +16,9 @@ import (
 
 // Errors that a Runtime wraps, and that workers act on.
 var (
-	// ErrAway means that the runtime did not answer. Nothing is learnt from the call, and it may or
+	// ErrUnavailable means that the runtime did not answer. Nothing is learnt from the call, and it may or
 	// may not have had its effect.
-	ErrAway = errors.New("containerd is not answering")
+	ErrUnavailable = errors.New("containerd is not answering")
 	// ErrNotFound means that there is no such container or image.
 	ErrNotFound = errors.New("not found")
 	// ErrCannotRun means that a container was put together but its process could not be, as when
@@ -41,7 +41,7 @@ type Runtime interface {
 	Create(ctx context.Context, config Config) error
 	Start(ctx context.Context, id string) error
 	// Annotate replaces a container's note and edits its labels, in one update.
-	Annotate(ctx context.Context, id string, note Note, edit LabelEdit) error
+	Annotate(ctx context.Context, id string, note Checkpoint, edit LabelEdit) error
 	// Signal succeeds on a container that has exited. SIGKILL also ends what is left of one that the runtime has lost.
 	// If the shim does not answer, the signal goes straight to a process that the kernel shows.
 	Signal(ctx context.Context, id, signal string) error
@@ -49,7 +49,7 @@ type Runtime interface {
 	Remove(ctx context.Context, id string) error
 	// Exec runs a further process in a container. One that outlasts ctx is killed, and the error is ctx's.
 	// A slow runtime is not held against the process: the time to start it is added to ctx's
-	// deadline, and the error is ErrAway unless it is known to have outlasted that.
+	// deadline, and the error is ErrUnavailable unless it is known to have outlasted that.
 	Exec(ctx context.Context, id string, process Process) (exitCode int, err error)
 
 	Image(ctx context.Context, name string) (Image, error)
@@ -78,8 +78,8 @@ const (
 type Container struct {
 	ID     string
 	Labels map[string]string
-	// Note is nil on a container that berth did not make.
-	Note     *Note
+	// Note is its checkpoint. It is nil on a container that berth did not make.
+	Note     *Checkpoint
 	State    State
 	ExitCode int32
 	ExitedAt time.Time
@@ -89,9 +89,9 @@ type Container struct {
 	KernelState State
 }
 
-// Note is what berth keeps on each container: enough to rebuild its pod's
+// Checkpoint is what berth keeps on each container: enough to rebuild its pod's
 // record from nothing. It is stored as JSON, so its fields are a stored format.
-type Note struct {
+type Checkpoint struct {
 	// Pod has the labels that berth last wrote. Only a difference from those is an edit.
 	Pod        *corev1.Pod `json:"pod"`
 	Container  string      `json:"container"`
@@ -111,11 +111,11 @@ type Note struct {
 	// Hooked says that its postStart hook has succeeded.
 	Hooked bool `json:"hooked,omitempty"`
 	// Stop is set on a container that is slow to stop, so that the next agent need not begin again.
-	Stop *StopNote `json:"stop,omitempty"`
+	Stop *StopCheckpoint `json:"stop,omitempty"`
 }
 
-// StopNote says how far the stop of a container has come.
-type StopNote struct {
+// StopCheckpoint says how far the stop of a container has come.
+type StopCheckpoint struct {
 	Began     time.Duration `json:"began"` // the node's elapsed time
 	Signalled bool          `json:"signalled,omitempty"`
 }
@@ -124,7 +124,7 @@ type StopNote struct {
 type Config struct {
 	ID     string
 	Labels map[string]string
-	Note   Note
+	Note   Checkpoint
 	Image  string
 	// Command replaces the image's entrypoint and drops its arguments. Args replaces the arguments.
 	Command, Args []string

@@ -129,7 +129,7 @@ func resumeSlot(name string, statuses []corev1.ContainerStatus) *slot {
 }
 
 // begin makes a container the slot's latest run.
-func (s *slot) begin(id string, note Note) {
+func (s *slot) begin(id string, note Checkpoint) {
 	if s.run != nil {
 		s.previous = s.run.exit
 		s.run.dismissHelpers()

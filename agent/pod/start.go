@@ -163,7 +163,7 @@ func (w *worker) launch(ctx context.Context, s *slot, folders map[string]string)
 		w.doubt()
 	}
 	switch {
-	case errors.Is(err, ErrAway) || ctx.Err() != nil:
+	case errors.Is(err, ErrUnavailable) || ctx.Err() != nil:
 		return err
 	case err != nil && !errors.Is(err, ErrCannotRun):
 		s.image.forget() // it may be the image that is gone

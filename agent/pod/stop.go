@@ -104,7 +104,7 @@ func (w *worker) signal(ctx context.Context, s *slot, signal string) bool {
 
 // failToKill warns once of each failure, however often it is repeated.
 func (w *worker) failToKill(ctx context.Context, r *run, err error) {
-	if errors.Is(err, ErrAway) || ctx.Err() != nil || slices.Contains(r.killFailures, err.Error()) {
+	if errors.Is(err, ErrUnavailable) || ctx.Err() != nil || slices.Contains(r.killFailures, err.Error()) {
 		return
 	}
 	r.killFailures = append(r.killFailures[max(len(r.killFailures)-1, 0):], err.Error())
@@ -123,8 +123,8 @@ func (w *worker) noteStop(ctx context.Context, r *run) {
 		w.wakeAt(due)
 		return
 	}
-	w.amendNote(ctx, r, func(note *Note) {
+	w.amendNote(ctx, r, func(note *Checkpoint) {
 		note.Pod.DeletionTimestamp, note.Pod.DeletionGracePeriodSeconds = w.pod.DeletionTimestamp, w.pod.DeletionGracePeriodSeconds
-		note.Stop = &StopNote{Began: w.node.Now().Elapsed - time.Since(r.stop.began), Signalled: signalled}
+		note.Stop = &StopCheckpoint{Began: w.node.Now().Elapsed - time.Since(r.stop.began), Signalled: signalled}
 	})
 }

@@ -117,7 +117,7 @@ func (m *Manager) survey(ctx context.Context) error {
 				recovered, err = m.takeIn(ctx, c.ID)
 				return err
 			})
-			if errors.Is(err, ErrAway) {
+			if errors.Is(err, ErrUnavailable) {
 				return err
 			}
 			errs = append(errs, err)

@@ -30,7 +30,7 @@ type worker struct {
 	probed chan struct{}
 	// helpers are its probes, hooks and pulls.
 	helpers   sync.WaitGroup
-	news      atomic.Bool // see Manager.Poke
+	news      atomic.Bool // see Manager.Wake
 	halted    atomic.Bool // see Manager.Halt
 	resyncDue atomic.Bool // see Manager.resyncAll
 
@@ -208,7 +208,7 @@ func (w *worker) tryReport(ctx context.Context, certain bool) {
 	w.try(stepReport, func() { w.report(ctx, certain) })
 }
 
-// takeNews acts on Manager.Poke and Manager.resyncAll.
+// takeNews acts on Manager.Wake and Manager.resyncAll.
 func (w *worker) takeNews() {
 	news, resync := w.news.Swap(false), w.resyncDue.Swap(false)
 	if news {
