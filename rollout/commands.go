@@ -21,8 +21,8 @@ import (
 
 const changeCauseAnnotation = "kubernetes.io/change-cause"
 
-// ErrAlreadyThere is returned by Undo when the revision asked for has the template that is in force.
-var ErrAlreadyThere = errors.New("current template already matches")
+// ErrAlreadyAtRevision is returned by Undo when the revision asked for has the template that is in force.
+var ErrAlreadyAtRevision = errors.New("current template already matches")
 
 // HistoryKind returns the kind of object in which a workload keeps its revisions, or nil.
 func HistoryKind(obj specs.Object) *specs.Kind { return controllerFor(obj).history }
@@ -84,7 +84,7 @@ func Undo(workload specs.Object, to Release) (specs.Object, error) {
 		setConfigHash(workload, hash) // an undo brings back no ConfigMap
 	}
 	if SameTemplate(present, *template) {
-		return nil, fmt.Errorf("%w revision %d", ErrAlreadyThere, to.Revision)
+		return nil, fmt.Errorf("%w revision %d", ErrAlreadyAtRevision, to.Revision)
 	}
 	annotations := cloneForEdit(workload.GetAnnotations())
 	maps.DeleteFunc(annotations, func(key, _ string) bool { return !isBookkeeping(key) })
@@ -152,9 +152,9 @@ func heldBack(workload specs.Object) (kept, old, updated int32) {
 	return 0, 0, 0
 }
 
-// Stranded returns how many pods a workload's partition may leave on its present
+// PodsLeftByUndo returns how many pods a workload's partition may leave on its present
 // revision once it has been undone. They are then the old ones, which a partition keeps.
-func Stranded(workload specs.Object) int32 {
+func PodsLeftByUndo(workload specs.Object) int32 {
 	kept, _, updated := heldBack(workload)
 	return min(kept, updated)
 }

@@ -150,7 +150,7 @@ func TestUndoRenumbersASetAndBringsBackItsAnnotations(t *testing.T) {
 	release("v1")
 	release("v2")
 	history := rollout.History(w.web(), objects[specs.Object](w, specs.ReplicaSets))
-	if _, err := rollout.Undo(w.web(), history[1]); !errors.Is(err, rollout.ErrAlreadyThere) {
+	if _, err := rollout.Undo(w.web(), history[1]); !errors.Is(err, rollout.ErrAlreadyAtRevision) {
 		t.Errorf("an undo to the current revision gave %v", err)
 	}
 	previous, err := rollout.FindRelease(history, 0)

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth/specs"
@@ -24,3 +25,23 @@ func CheckPodsToDelete(view View, next, old specs.Object) field.ErrorList {
 //
 // Deprecated: use [specs.Kind.HasRollouts].
 func HasRevisions(obj specs.Object) bool { return specs.KindOf(obj).HasRollouts() }
+
+// ErrAlreadyThere is returned by Undo when the workload already has the revision's template.
+//
+// Deprecated: use [ErrAlreadyAtRevision].
+var ErrAlreadyThere = ErrAlreadyAtRevision
+
+// IsClosing reports whether a namespace is being deleted.
+//
+// Deprecated: use [IsNamespaceTerminating].
+func IsClosing(view View, name string) bool { return IsNamespaceTerminating(view, name) }
+
+// SetStatus returns the status of a ReplicaSet or a ReplicationController.
+//
+// Deprecated: use [ReplicaSetStatusOf].
+func SetStatus(set specs.Object) appsv1.ReplicaSetStatus { return ReplicaSetStatusOf(set) }
+
+// Stranded returns how many pods a partition may leave on the present revision after an undo.
+//
+// Deprecated: use [PodsLeftByUndo].
+func Stranded(workload specs.Object) int32 { return PodsLeftByUndo(workload) }

@@ -26,8 +26,8 @@ func EnsureNamespace(view View, name string) []Step {
 	return []Step{{Verb: Create, Record: specs.Record{Object: namespace}}}
 }
 
-// IsClosing reports whether a namespace is being deleted, so that nothing new may be put in it.
-func IsClosing(view View, name string) bool {
+// IsNamespaceTerminating reports whether a namespace is being deleted, so that nothing new may be put in it.
+func IsNamespaceTerminating(view View, name string) bool {
 	namespace, exists := view.Get(specs.Namespaces.Key("", name))
 	return exists && namespace.Object.GetDeletionTimestamp() != nil
 }

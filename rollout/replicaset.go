@@ -56,7 +56,7 @@ func nextForSet(view View, record specs.Record, maxPods int, now specs.Now) Plan
 	}
 
 	var event Event
-	stored := SetStatus(set)
+	stored := ReplicaSetStatusOf(set)
 	if full {
 		plan.recheckAt(now.Elapsed + roomRecheck)
 		status.Conditions = stored.Conditions
@@ -68,7 +68,7 @@ func nextForSet(view View, record specs.Record, maxPods int, now specs.Now) Plan
 			}}
 		}
 	}
-	if updated := withStatus(set, status); !equality.Semantic.DeepEqual(SetStatus(updated), stored) {
+	if updated := withStatus(set, status); !equality.Semantic.DeepEqual(ReplicaSetStatusOf(updated), stored) {
 		plan.add(Update, specs.Record{Object: updated, Marks: record.Marks}, event)
 	}
 	return plan
@@ -128,8 +128,8 @@ func (p *Plan) deletePod(pod Pod, now specs.Now) {
 	}
 }
 
-// SetStatus reads the status of either kind of set in a ReplicaSet's terms.
-func SetStatus(set specs.Object) appsv1.ReplicaSetStatus {
+// ReplicaSetStatusOf reads the status of either kind of set in a ReplicaSet's terms.
+func ReplicaSetStatusOf(set specs.Object) appsv1.ReplicaSetStatus {
 	controller, ok := set.(*corev1.ReplicationController)
 	if !ok {
 		return set.(*appsv1.ReplicaSet).Status
@@ -171,7 +171,7 @@ func withStatus(set specs.Object, s appsv1.ReplicaSetStatus) specs.Object {
 
 func setProgress(set specs.Object, _ int64) (message string, done bool, err error) {
 	subject := fmt.Sprintf("%s %q", specs.KindOf(set).Singular(), set.GetName())
-	status, desired := SetStatus(set), specs.PodCountsOf(set).Desired
+	status, desired := ReplicaSetStatusOf(set), specs.PodCountsOf(set).Desired
 	if status.ObservedGeneration < set.GetGeneration() || status.Replicas != desired || status.AvailableReplicas != desired {
 		return fmt.Sprintf("Waiting for %s: %d of %d replicas are available...", subject, status.AvailableReplicas, desired), false, nil
 	}

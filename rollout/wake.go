@@ -25,7 +25,7 @@ func Woken(view View, before, after specs.Object) (keys []specs.Key) {
 		for _, dependent := range view.Owned(before.GetUID()) {
 			keys = append(keys, specs.KeyOf(dependent.Object))
 		}
-		if IsClosing(view, before.GetNamespace()) {
+		if IsNamespaceTerminating(view, before.GetNamespace()) {
 			keys = append(keys, specs.Namespaces.Key("", before.GetNamespace()))
 		}
 		return keys

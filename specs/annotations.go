@@ -81,7 +81,7 @@ func optInWarnings(obj Object) (warnings []string) {
 	if ptr.Deref(kind.rules.strategy(obj).deadline, math.MaxInt32) == math.MaxInt32 {
 		warnings = append(warnings, "the annotation "+AutoRollbackAnnotation+" has no effect without a progress deadline")
 	}
-	if CountsAtOnce(obj) {
+	if LacksReadinessCheck(obj) {
 		warnings = append(warnings, "with neither a readiness probe nor minReadySeconds, a release that crashes counts as completed, and "+
 			AutoRollbackAnnotation+" will not undo it")
 	}
@@ -112,8 +112,8 @@ func kindsThatSupport(annotation string) string {
 	return strings.Join(names[:last], ", ") + " and " + names[last]
 }
 
-// CountsAtOnce reports whether an object has pods that count as available as soon as they run.
-func CountsAtOnce(obj Object) bool {
+// LacksReadinessCheck reports whether an object has pods that count as available as soon as they run.
+func LacksReadinessCheck(obj Object) bool {
 	spec, _, runs := PodSpecOf(obj)
 	hasProbe := func(c corev1.Container) bool { return c.ReadinessProbe != nil }
 	return runs && PodCountsOf(obj).MinReadySeconds == 0 && !slices.ContainsFunc(spec.Containers, hasProbe)

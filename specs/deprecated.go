@@ -43,3 +43,13 @@ func (w Workload) LabelSelector() labels.Selector { return compileSelector(w.Sel
 //
 // Deprecated: use [Kind.HasPodTemplate], [Kind.HasSelector] or [Kind.IsScalable].
 func (k *Kind) IsWorkload() bool { return k.HasPodTemplate() && k.HasSelector() && k.IsScalable() }
+
+// Says returns a problem at the same place as p, with a message.
+//
+// Deprecated: use [Problem.WithMessage].
+func (p Problem) Says(field, message string) Problem { return p.WithMessage(field, message) }
+
+// CountsAtOnce reports whether an object has pods that count as available as soon as they run.
+//
+// Deprecated: use [LacksReadinessCheck].
+func CountsAtOnce(obj Object) bool { return LacksReadinessCheck(obj) }

@@ -41,7 +41,7 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 		return
 	}
 	if !bytes.HasPrefix(data, []byte("{")) {
-		r.Problems = append(r.Problems, place.Says("", "this is not a manifest: expected a map with apiVersion and kind"))
+		r.Problems = append(r.Problems, place.WithMessage("", "this is not a manifest: expected a map with apiVersion and kind"))
 		return
 	}
 	var head header
@@ -63,13 +63,13 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 	case err != nil:
 		r.Problems = append(r.Problems, place.because(err))
 	case len(data) > MaxObjectBytes:
-		r.Problems = append(r.Problems, place.Says("", errTooManyBytes.Error()))
+		r.Problems = append(r.Problems, place.WithMessage("", errTooManyBytes.Error()))
 	case kind != nil:
 		r.object(place, kind, head, data)
 	case rule.treatment == skippable && !r.SkipUnsupported:
-		r.Problems = append(r.Problems, place.Says("kind", rule.reason+"; pass --skip-unsupported to apply the rest without it"))
+		r.Problems = append(r.Problems, place.WithMessage("kind", rule.reason+"; pass --skip-unsupported to apply the rest without it"))
 	default:
-		r.Warnings = append(r.Warnings, place.Says("", "skipped: "+rule.reason))
+		r.Warnings = append(r.Warnings, place.WithMessage("", "skipped: "+rule.reason))
 	}
 }
 
@@ -79,7 +79,7 @@ func (r *Reader) list(place Problem, head header, nested bool) {
 	}
 	items := json.NewDecoder(bytes.NewReader(head.Items)) // one at a time, so as not to hold another copy of them all
 	if opening, _ := items.Token(); nested || opening != json.Delim('[') {
-		r.Problems = append(r.Problems, place.Says("items", "must be a list of objects that are not lists themselves"))
+		r.Problems = append(r.Problems, place.WithMessage("items", "must be a list of objects that are not lists themselves"))
 		return
 	}
 	for !r.stopped && items.More() {
@@ -95,7 +95,7 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 	if kind.NodeWide {
 		namespace = ""
 	} else if err != nil {
-		r.Problems = append(r.Problems, place.Says("metadata.namespace", err.Error()))
+		r.Problems = append(r.Problems, place.WithMessage("metadata.namespace", err.Error()))
 		namespace = head.Metadata.Namespace
 	}
 	written := len(data)
@@ -104,7 +104,7 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 	const margin = 256
 	r.size += max(len(data)-written-margin, 0)
 	if len(data) > MaxObjectBytes+margin {
-		r.Problems = append(r.Problems, place.Says("", errTooManyBytes.Error()))
+		r.Problems = append(r.Problems, place.WithMessage("", errTooManyBytes.Error()))
 		return
 	}
 	obj, errs := kind.Decode(data)
@@ -126,7 +126,7 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 		invalid, warnings := Validate(obj)
 		errs = append(errs, withoutEchoes(invalid, errs)...)
 		for _, warning := range warnings {
-			r.Warnings = append(r.Warnings, place.Says("", warning))
+			r.Warnings = append(r.Warnings, place.WithMessage("", warning))
 		}
 	}
 	for _, err := range errs {

@@ -42,8 +42,8 @@ func Printable(text string) string {
 	return safe.String()
 }
 
-// Says returns a problem at the same place as p, with a message.
-func (p Problem) Says(field, message string) Problem {
+// WithMessage returns a problem at the same place as p, with a message.
+func (p Problem) WithMessage(field, message string) Problem {
 	p.Field, p.Message = shorten(field), shorten(message)
 	return p
 }
@@ -57,7 +57,7 @@ func shorten(text string) string {
 	return strings.ToValidUTF8(text[:kept]+" ... "+text[len(text)-kept:], "")
 }
 
-func (p Problem) because(err *field.Error) Problem { return p.Says(err.Field, Explain(err)) }
+func (p Problem) because(err *field.Error) Problem { return p.WithMessage(err.Field, Explain(err)) }
 
 // Explain is a field error's text without its path.
 func Explain(err *field.Error) string {

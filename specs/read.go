@@ -185,7 +185,7 @@ func (r *Reader) keep(m Manifest) {
 		r.seen = map[Key]string{}
 	}
 	if earlier, ok := r.seen[key]; ok && !r.NamesOnly {
-		r.Warnings = append(r.Warnings, m.Place.Says("", fmt.Sprintf("also given earlier, in %s; the later one counts", earlier)))
+		r.Warnings = append(r.Warnings, m.Place.WithMessage("", fmt.Sprintf("also given earlier, in %s; the later one counts", earlier)))
 	}
 	r.seen[key] = m.Place.Source
 	r.Manifests = append(r.Manifests, m)
