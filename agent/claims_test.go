@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -137,10 +138,6 @@ func (h *host) reset() {
 	h.Runtime.Do(func(w *agenttest.World) { clear(w.Containers) })
 	h.Reboot()
 	h.losing("berth.db", "logs")()
-}
-
-func (h *host) accept(claim, how string) {
-	h.edit(h.claim(claim), func(obj specs.Object) { obj.SetAnnotations(map[string]string{specs.AcceptFolderAnnotation: how}) })
 }
 
 func (h *host) deleteDatabase(name string) {
@@ -340,31 +337,8 @@ func TestSwappedDisksAreNotMounted(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.apply(h.volumeOf("first"), h.volumeOf("second"))
 		a, b := h.startDatabase("a"), h.startDatabase("b")
-		h.must(unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE))
+		h.swap(a, b)
 		equal(h, "data", []string{h.sees("a"), h.sees("b"), h.claimFault("a")}, []string{"waits", "waits", "FolderOfAnotherClaim"})
-	})
-}
-
-func TestAClaimStartsAfreshOnlyWhenToldTo(t *testing.T) {
-	onHost(t, func(h *host) {
-		h.must(os.RemoveAll(h.startDatabase("db")))
-		equal(h, "unasked", h.sees("db"), "waits")
-		h.accept("db", specs.AcceptOnce)
-		equal(h, "once", []any{h.sees("db"), h.claimFault("db"), len(h.claim("db").Annotations)}, []any{"empty", "", 0})
-		h.must(os.RemoveAll(h.startDatabase("db")))
-		equal(h, "the next time", h.sees("db"), "waits")
-
-		h.deleteDatabase("db")
-		h.must(os.RemoveAll(h.startDatabase("db")))
-		h.accept("db", specs.AcceptAlways)
-		equal(h, "always", h.sees("db"), "empty")
-		h.must(os.RemoveAll(h.startDatabase("db")))
-		equal(h, "and again", h.sees("db"), "empty")
-
-		typo := strings.Replace(claimOf("db"), "{name: db}", `{name: db, annotations: {berth/accept-folder: "true"}}`, 1)
-		var reader specs.Reader
-		reader.Read("test", strings.NewReader(typo))
-		equal(h, "another value is refused", strings.Contains(fmt.Sprint(reader.Err()), `"once", "always"`), true)
 	})
 }
 
@@ -426,5 +400,161 @@ func TestAClaimWithTheLongestNameHasAnOwner(t *testing.T) {
 		h.must(err)
 		equal(h, "what the pod sees in its folder", len(entries), 0)
 		equal(h, "the owner file names it", strings.Contains(h.read(h.Folder, "claim-owners/default", name), name), true)
+	})
+}
+
+// advice returns the value of the annotation that a claim's condition asks for.
+func (h *host) advice(claim string) string {
+	_, token, _ := strings.Cut(h.claim(claim).Status.Conditions[0].Message, specs.AcceptFolderAnnotation+"=")
+	return token
+}
+
+func accepting(claim, value string) string {
+	return strings.Replace(claimOf(claim), "{name: "+claim, "{annotations: {berth/accept-folder: "+value+"}, name: "+claim, 1)
+}
+
+func TestAClaimStartsAfreshOnlyWhenToldTo(t *testing.T) {
+	onHost(t, func(h *host) {
+		folder := h.startDatabase("db")
+		h.must(os.RemoveAll(folder))
+		h.apply(accepting("db", "once"))
+		equal(h, "without the token", h.sees("db"), "waits")
+		accepted := accepting("db", h.advice("db"))
+		h.apply(accepted)
+		equal(h, "with it", []string{h.sees("db"), h.claimFault("db")}, []string{"empty", ""})
+
+		h.must(os.RemoveAll(folder))
+		h.apply(accepted)
+		equal(h, "the next time", h.sees("db"), "waits")
+		h.whileStopped(h.reset)
+		h.apply(accepted, databaseOf("db"))
+		equal(h, "after a reset", h.sees("db"), "waits")
+
+		h.deleteDatabase("db")
+		h.must(os.RemoveAll(h.startDatabase("db")))
+		h.apply(accepting("db", specs.AcceptAlways))
+		equal(h, "always", h.sees("db"), "empty")
+		h.must(os.RemoveAll(folder))
+		equal(h, "and again", h.sees("db"), "empty")
+	})
+}
+
+func (h *host) localVolume(name, disk, more string) string {
+	return coreYAML("PersistentVolume", name, fmt.Sprintf(
+		"spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, local: {path: %q}, %s}", h.disk(disk), more))
+}
+
+func TestVolumesThatWereBoundWithoutTheirDiskAreNotMounted(t *testing.T) {
+	needTrustedAttributes(t)
+	onHost(t, func(h *host) {
+		h.must(errors.Join(os.MkdirAll(h.disk("ssd/1"), 0o700), os.MkdirAll(h.disk("ssd/2"), 0o700)))
+		volumes := []string{h.localVolume("first", "ssd/1", ""), h.localVolume("second", "ssd/2", "")}
+		h.apply(volumes...)
+		h.startDatabase("orders")
+		h.startDatabase("cache")
+		h.whileStopped(h.reset, h.losing("claim-owners"), func() { h.must(os.Rename(h.disk("ssd"), h.disk("away"))) })
+		h.apply(volumes...)
+		h.apply(claimOf("cache"), databaseOf("cache"))
+		h.apply(claimOf("orders"), databaseOf("orders"))
+		h.must(os.Rename(h.disk("away"), h.disk("ssd")))
+		equal(h, "once the disk is there", []string{h.sees("orders"), h.sees("cache"), h.claimFault("cache")},
+			[]string{"waits", "waits", "FolderOfAnotherClaim"})
+
+		h.deleteDatabase("orders")
+		h.deleteDatabase("cache")
+		for _, volume := range all[specs.Object](h, specs.Volumes) {
+			h.delete(volume)
+		}
+		h.apply(append(volumes, claimOf("cache"), databaseOf("cache"), claimOf("orders"), databaseOf("orders"))...)
+		equal(h, "after the remedy", []string{h.sees("orders"), h.sees("cache")}, []string{"orders", "cache"})
+	})
+}
+
+func TestAClaimRefDoesNotOutrankTheDisksOwnLabel(t *testing.T) {
+	needTrustedAttributes(t)
+	onHost(t, func(h *host) {
+		h.must(errors.Join(os.MkdirAll(h.disk("1"), 0o700), os.MkdirAll(h.disk("2"), 0o700)))
+		volumes := []string{
+			h.localVolume("first", "1", "claimRef: {namespace: default, name: a}"),
+			h.localVolume("second", "2", "claimRef: {namespace: default, name: b}"),
+		}
+		h.apply(volumes...)
+		a, b := h.startDatabase("a"), h.startDatabase("b")
+		h.whileStopped(h.reset, h.losing("claim-owners"), func() { h.swap(a, b) })
+		h.apply(append(volumes, claimOf("a"), databaseOf("a"), claimOf("b"), databaseOf("b"))...)
+		equal(h, "data", []string{h.sees("a"), h.sees("b")}, []string{"waits", "waits"})
+		h.apply(accepting("a", h.advice("a")))
+		equal(h, "once it is accepted", h.sees("a"), "b")
+	})
+}
+
+func (h *host) swap(a, b string) {
+	h.must(unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE))
+}
+
+func TestARestoreOnANewNodeTakesNoEmptyOwnFolderForTheData(t *testing.T) {
+	onHost(t, func(h *host) {
+		folder := h.startDatabase("db")
+		backup := h.snapshot()
+		h.whileStopped(h.reset, h.losing("claim-owners", "claims"), h.restoring(backup), func() { h.must(os.MkdirAll(folder, 0o700)) })
+		equal(h, "data", []string{h.sees("db"), h.claimFault("db")}, []string{"waits", "FolderReplaced"})
+	})
+}
+
+func TestAnUpgradeWarnsOfAnEmptyVolume(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(h.volumeOf("disk"), claimOf("db"), databaseOf("db"))
+		h.whileStopped(h.forgetOwners)
+		h.wantEvent(h.claim("db"), "EmptyFolder")
+	})
+}
+
+func TestAVolumeMayBeACopyOfAClaimsFolderOrThatFolder(t *testing.T) {
+	onHost(t, func(h *host) {
+		folder := h.startDatabase("prod")
+		h.must(os.MkdirAll(h.disk(""), 0o700))
+		h.must(exec.Command("cp", "-a", folder, h.disk("copy")).Run())
+		h.apply(h.localVolume("copy", "copy", "storageClassName: seeded"), claimOf("staging", "storageClassName: seeded"), databaseOf("staging"))
+		h.apply(h.localVolume("same", "../claims/default/prod", ""), claimOf("reader", "volumeName: same"), databaseOf("reader"))
+		equal(h, "data", []string{h.sees("staging"), h.sees("reader"), h.sees("prod")}, []string{"prod", "prod", "prod"})
+	})
+}
+
+func TestAClaimWithASelectorIsToldWhereItsDataWas(t *testing.T) {
+	onHost(t, func(h *host) {
+		const selector = "selector: {matchLabels: {for: db}}"
+		volume := func(disk string) string {
+			return strings.Replace(h.volumeAt("disk", disk), "{name: disk}", "{name: disk, labels: {for: db}}", 1)
+		}
+		h.apply(volume("old"))
+		folder := h.startDatabase("db", selector)
+		h.whileStopped(h.reset, func() { h.must(os.Rename(folder, h.disk("new"))) })
+		h.apply(volume("new"), claimOf("db", selector), databaseOf("db"))
+		equal(h, "at first", []string{h.sees("db"), h.claimFault("db")}, []string{"waits", "VolumeMissing"})
+		token := h.advice("db")
+		h.edit(h.claim("db"), func(obj specs.Object) { obj.GetAnnotations()[specs.AcceptFolderAnnotation] = token })
+		equal(h, "once it is accepted", h.sees("db"), "db")
+	})
+}
+
+func TestAVolumeThatComesTooLateIsNamed(t *testing.T) {
+	needTrustedAttributes(t)
+	onHost(t, func(h *host) {
+		h.apply(h.volumeOf("disk"))
+		h.startDatabase("db")
+		h.whileStopped(h.reset, h.losing("claim-owners"))
+		h.apply(claimOf("db"), databaseOf("db"))
+		h.apply(h.volumeOf("disk"))
+		equal(h, "named", strings.HasPrefix(h.problem("UnclaimedData"), h.disk("disk")+" holds data of the claim default/db"), true)
+	})
+}
+
+func TestDeletingAClaimSparesAnotherClaimsDataInItsFolder(t *testing.T) {
+	needTrustedAttributes(t)
+	onHost(t, func(h *host) {
+		a, b := h.startDatabase("a"), h.startDatabase("b")
+		h.swap(a, b)
+		h.deleteDatabase("a")
+		equal(h, "data and claims", []any{h.read(a, "owner"), len(all[specs.Object](h, specs.Claims))}, []any{"b", 1})
 	})
 }

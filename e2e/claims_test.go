@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -43,8 +44,11 @@ func TestADiskThatDidNotMountHoldsItsPodsBack(t *testing.T) {
 		// The data has been moved to the root disk on purpose.
 		h.berth("delete", "pod", "shop")
 		h.run("umount", mountPoint)
-		h.berth("annotate", "pvc", "data", "berth/accept-folder=once")
-		h.deploy(shop)
+		h.apply(shop)
+		advice := regexp.MustCompile(`run: berth (annotate .*)`)
+		eventually(h, "status gives a command", func() bool { return advice.MatchString(h.berth("status")) }, true)
+		h.berth(strings.Fields(advice.FindStringSubmatch(h.berth("status"))[1])...)
+		h.awaitPods("v1 Ready")
 		equal(h, "orders", orders(), "stale")
 	})
 }

@@ -45,7 +45,7 @@ func nextForClaim(view View, record specs.Record, _ int, now specs.Now) Plan {
 		if slices.ContainsFunc(users, func(pod Pod) bool { return pod.Sequence <= marks.Admitted || pod.Recovered }) {
 			claim.Finalizers = []string{claimFinalizer}
 		}
-	case !plan.bind(view, claim, marks, now) || len(users) == 0:
+	case !plan.bind(view, claim, &marks, now) || len(users) == 0:
 	case slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod):
 		marks.Admitted = max(marks.Admitted, users[0].Sequence)
 	default:
@@ -63,7 +63,7 @@ func nextForClaim(view View, record specs.Record, _ int, now specs.Now) Plan {
 // bind gives a claim the smallest volume that suits it, or else a folder of its own, and reports whether it
 // has either. Until a pod has used that folder, a volume may still take its place. A claim that has had data
 // is given only what holds that data, unless it names a volume.
-func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks specs.Marks, now specs.Now) bool {
+func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks *specs.Marks, now specs.Now) bool {
 	if claim.Status.Phase == corev1.ClaimBound && claim.Spec.VolumeName != "" {
 		return true
 	}
@@ -74,13 +74,15 @@ func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks specs.
 		return false
 	}
 	if len(volumes) == 0 {
-		return bindOwnFolder(claim, marks, now)
+		return bindOwnFolder(claim, *marks, now)
 	}
 	best := slices.MinFunc(volumes, func(x, y specs.Record) int {
 		a, b := x.Object.(*corev1.PersistentVolume).Spec, y.Object.(*corev1.PersistentVolume).Spec
 		return cmp.Or(falseFirst(a.ClaimRef == nil, b.ClaimRef == nil), a.Capacity.Storage().Cmp(*b.Capacity.Storage()))
 	})
 	volume := best.Object.(*corev1.PersistentVolume).DeepCopy()
+	marks.Accepted = marks.Accepted || best.Accepted || isHandedOver(volume)
+	best.Accepted = false
 	volume.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: specs.Claims.Kind, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
 	volume.Status.Phase = corev1.VolumeBound
 	p.add(Update, specs.Record{Object: volume, Marks: best.Marks}, Event{Reason: "Bound", Message: "Bound to the volume ", Named: true})
@@ -89,18 +91,27 @@ func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks specs.
 	return true
 }
 
+// bindOwnFolder is bind for a claim that no volume suits.
 func bindOwnFolder(claim *corev1.PersistentVolumeClaim, marks specs.Marks, now specs.Now) bool {
 	status := &claim.Status
-	switch {
-	case !specs.IsPlainFolder(claim): // it asks for particular data
-		return false
-	case marks.Admitted == 0 && marks.DataIn != "" && marks.DataIn != specs.OwnFolder:
+	wait := func(cause, remedy string) bool {
 		*status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimPending, Conditions: status.Conditions}
-		cause := "that is in " + marks.DataIn + ", and no free PersistentVolume has that folder"
-		SetDataMissing(claim, "VolumeMissing", cause, "apply its volume", now)
+		SetDataMissing(claim, "VolumeMissing", cause, remedy, now)
 		return false
 	}
-	status.Phase, status.AccessModes, status.Capacity = corev1.ClaimBound, claim.Spec.AccessModes, claim.Spec.Resources.Requests
+	switch {
+	case claim.Spec.VolumeName != "":
+		return false
+	case marks.Admitted == 0 && marks.DataIn != "" && marks.DataIn != specs.OwnFolder:
+		return wait("that is in "+marks.DataIn+", and no free PersistentVolume has that folder", "apply its volume")
+	case claim.Spec.Selector != nil && marks.DataIn == specs.OwnFolder:
+		return wait("that is in a folder of its own, but its selector asks for a volume", "remove the selector")
+	case claim.Spec.Selector != nil:
+		return false
+	}
+	status.Phase = corev1.ClaimBound
+	status.AccessModes = claim.Spec.AccessModes
+	status.Capacity = claim.Spec.Resources.Requests
 	return true
 }
 

@@ -3,6 +3,7 @@ package rollout
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -15,17 +16,42 @@ import (
 const DataMissing corev1.PersistentVolumeClaimConditionType = "DataMissing"
 
 // SetDataMissing gives a claim that condition, with the two ways out, and reports whether that is a change.
+//
+// The way to start afresh has a token of its own each time. So an annotation
+// that is left in a manifest accepts no later loss, not even after a reset.
 func SetDataMissing(claim *corev1.PersistentVolumeClaim, reason, cause, remedy string, now specs.Now) (changed bool) {
-	message := fmt.Sprintf("The claim lacks its data: %s. To get it back, %s. To go on with what is there, or afresh, run: "+
-		"berth annotate pvc %s -n %s %s=%s", cause, remedy, claim.Name, claim.Namespace, specs.AcceptFolderAnnotation, specs.AcceptOnce)
-	if slices.ContainsFunc(claim.Status.Conditions, func(c corev1.PersistentVolumeClaimCondition) bool { return c.Message == message }) {
+	message := fmt.Sprintf("The claim lacks its data: %s. To get it back, %s. To go on with what is there, or afresh, "+
+		"run: berth annotate pvc %s -n %s --overwrite %s=",
+		cause, remedy, claim.Name, claim.Namespace, specs.AcceptFolderAnnotation)
+	if strings.HasPrefix(dataMissingMessage(claim), message) {
 		return false
 	}
+	const tokenLength = 6
+	token := "once-" + specs.Digest(string(claim.UID)+claim.ResourceVersion, tokenLength)
 	ClearDataMissing(claim)
 	claim.Status.Conditions = append(claim.Status.Conditions, corev1.PersistentVolumeClaimCondition{
-		Type: DataMissing, Status: corev1.ConditionTrue, Reason: reason, Message: message, LastTransitionTime: now.Timestamp(),
+		Type:               DataMissing,
+		Status:             corev1.ConditionTrue,
+		Reason:             reason,
+		Message:            message + token,
+		LastTransitionTime: now.Timestamp(),
 	})
 	return true
+}
+
+// IsFolderAccepted reports whether a claim that lacks its data has the annotation that its condition asks for.
+func IsFolderAccepted(claim *corev1.PersistentVolumeClaim) bool {
+	annotation := specs.AcceptFolderAnnotation + "=" + claim.Annotations[specs.AcceptFolderAnnotation]
+	return strings.HasSuffix(dataMissingMessage(claim), annotation)
+}
+
+func dataMissingMessage(claim *corev1.PersistentVolumeClaim) string {
+	for _, c := range claim.Status.Conditions {
+		if c.Type == DataMissing {
+			return c.Message
+		}
+	}
+	return ""
 }
 
 // ClearDataMissing takes the condition off a claim.

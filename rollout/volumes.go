@@ -33,6 +33,7 @@ func nextForVolume(view View, record specs.Record, _ int, _ specs.Now) Plan {
 		phase = corev1.VolumeReleased
 	}
 	if volume.Status.Phase != phase {
+		record.Accepted = record.Accepted || isHandedOver(&volume)
 		volume.Status.Phase = phase
 		plan.add(Update, specs.Record{Object: &volume, Marks: record.Marks}, Event{})
 	}
@@ -43,4 +44,10 @@ func isBound(view View, volume *corev1.PersistentVolume) bool {
 	ref := cmp.Or(volume.Spec.ClaimRef, &corev1.ObjectReference{})
 	claim, ok := view.Get(specs.Claims.Key(ref.Namespace, ref.Name))
 	return ok && claim.Object.GetUID() == ref.UID && claim.Object.(*corev1.PersistentVolumeClaim).Spec.VolumeName == volume.Name
+}
+
+// isHandedOver reports whether somebody has just freed a released volume from its claim, so that another gets its data.
+func isHandedOver(volume *corev1.PersistentVolume) bool {
+	ref := volume.Spec.ClaimRef
+	return volume.Status.Phase == corev1.VolumeReleased && (ref == nil || ref.UID == "")
 }

@@ -28,11 +28,10 @@ var Claims = define(Kind{
 	export:         exportClaim,
 })
 
-// AcceptFolderAnnotation lets a claim that has had data take its folder as it is, even missing or empty.
-// The agent removes it after AcceptOnce. AcceptAlways is for a cache in a folder that a reboot empties.
+// AcceptFolderAnnotation lets a claim that lacks its data take its folder as it is, even missing or empty. Its value is the
+// token in the claim's condition, which counts once, or AcceptAlways, for a cache in a folder that a reboot empties.
 const (
 	AcceptFolderAnnotation = "berth/accept-folder"
-	AcceptOnce             = "once"
 	AcceptAlways           = "always"
 )
 
@@ -55,9 +54,6 @@ func validateClaim(claim *corev1.PersistentVolumeClaim) field.ErrorList {
 	var c checks
 	c.storage(claim.Spec.AccessModes, specPath.Child("resources", "requests"), claim.Spec.Resources.Requests)
 	c.add(metavalidation.ValidateLabelSelector(claim.Spec.Selector, metavalidation.LabelSelectorValidationOptions{}, specPath.Child("selector"))...)
-	if value, given := claim.Annotations[AcceptFolderAnnotation]; given {
-		oneOf(&c, field.NewPath("metadata", "annotations").Key(AcceptFolderAnnotation), value, AcceptOnce, AcceptAlways)
-	}
 	return c.errs
 }
 

@@ -70,6 +70,8 @@ type Marks struct {
 	DataIn string `json:"dataIn,omitempty"`
 	// Unused marks a claim that pods have been admitted to, and whose folder has not been made yet.
 	Unused bool `json:"unused,omitempty"`
+	// Accepted marks a claim that may take its folder whatever that holds, or a volume whose next claim may.
+	Accepted bool `json:"accepted,omitempty"`
 	// Uninspected marks a claim or a volume that is not bound until the agent has looked on disk for its data.
 	Uninspected bool `json:"uninspected,omitempty"`
 

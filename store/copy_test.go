@@ -237,3 +237,29 @@ func TestAFailureOfTheCopyIsReportedAndSoIsItsEnd(t *testing.T) {
 		equal(t, "pods in the copy", podsIn(afterCrash(t, path+".copy", store.Boot{})), "a")
 	})
 }
+
+func TestWithoutACopyOneChangedByteLosesNoObject(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "berth.db")
+	s, err := store.Open(path, store.Boot{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	config := specs.ConfigMaps.New().(*corev1.ConfigMap)
+	config.Namespace, config.Name, config.Data = "default", "c", map[string]string{"text": "Pulled"}
+	err = s.Update(func(tx *store.Tx) error {
+		tx.Create(specs.Record{Object: config})
+		return nil
+	})
+	closeErr := s.Close()
+	data, readErr := os.ReadFile(path)
+	writeErr := os.WriteFile(path, bytes.ReplaceAll(data, []byte("Pulled"), []byte("pulled")), 0o600)
+	s, openErr := store.Open(path, store.Boot{})
+	if err := errors.Join(err, closeErr, readErr, writeErr, openErr); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = s.Close() }()
+	_, kept := s.Get(specs.KeyOf(config))
+	if !kept || !strings.Contains(s.Mishap, "a value in it may be wrong") || s.Setting(store.OriginSetting) != store.FromCopy {
+		t.Errorf("kept: %v; %s", kept, s.Mishap)
+	}
+}

@@ -202,6 +202,14 @@ func (r *reader) readObject(name string, value []byte, sum uint64) error {
 	return nil
 }
 
+// checksumError says that some value in a file is not as it was written.
+type checksumError struct {
+	// readable is the file's contents, if every object still decodes.
+	readable *contents
+}
+
+func (*checksumError) Error() string { return "its checksum is wrong" }
+
 func (r *reader) checkMeta(txid uint64) error {
 	var stored state
 	stateErr := json.Unmarshal(r.metas[stateKey], &stored)
@@ -209,7 +217,11 @@ func (r *reader) checkMeta(txid uint64) error {
 	found, formatErr := strconv.Atoi(string(r.metas[formatKey]))
 	switch {
 	case r.verified && string(r.metas[checksumKey]) != strconv.FormatUint(r.sum, 10):
-		return errors.New("its checksum is wrong")
+		wrong := &checksumError{}
+		if found == format && stateErr == nil && r.hasObjects && r.unreadable == nil {
+			wrong.readable = r.contents
+		}
+		return wrong
 	case formatErr != nil || found < format:
 		return errors.New("its format is unreadable")
 	case found > format:

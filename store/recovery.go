@@ -81,6 +81,10 @@ func bestOf(path string, own *contents, damage error) (best *contents, outcome s
 	if _, err := keepAside(path+copySuffix, "corrupt"); err != nil {
 		return nil, "", err
 	}
+	if wrong, ok := errors.AsType[*checksumError](damage); ok && wrong.readable != nil { // better than nothing
+		outcome = fmt.Sprintf("there is no copy to take over (%v), %s; a value in it may be wrong", unusable, rebuilt)
+		return wrong.readable.markOrigin(FromCopy), outcome, os.RemoveAll(path + copySuffix)
+	}
 	outcome = fmt.Sprintf("and there is no copy to take over (%v), so the store starts empty", unusable)
 	return noContents(newTable()), outcome, os.RemoveAll(path + copySuffix)
 }

@@ -1,15 +1,12 @@
 package folder
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/util/rand"
 
 	"berth/specs"
 	"berth/store"
@@ -63,7 +60,7 @@ func (f *Follower) nextCheckpoint(tx *store.Tx, before checkpoint, d *disks, sou
 		return before
 	}
 	next := checkpoint{
-		Folder: filepath.Clean(f.Path), Token: cmp.Or(before.Token, rand.String(6)),
+		Folder: filepath.Clean(f.Path), Token: before.Token,
 		Mounts: map[string]mount{}, Links: map[string]string{},
 	}
 	if len(d.unmounted) > 0 { // what lies beyond them could not be looked at

@@ -23,6 +23,9 @@ type mount struct {
 	ID string `json:"id"`
 }
 
+// depth is how many file systems are stacked at the mount point.
+func (m mount) depth() int { return len(strings.Fields(m.Types)) }
+
 // mountTable returns what is mounted at a path, if anything.
 type mountTable func(path string) (mount, bool)
 
@@ -89,7 +92,7 @@ func (d *disks) walk(path string) bool {
 		}
 		was, known := d.before.Mounts[at]
 		is, mounted := d.table(at)
-		if known && is.ID != was.ID && is.Types != was.Types {
+		if known && is.ID != was.ID && is.depth() < was.depth() {
 			d.unmounted[at] = true
 			return false
 		}

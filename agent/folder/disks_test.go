@@ -209,3 +209,16 @@ func TestAFolderAtRestWritesNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestADiskOfAnotherTypeIsAnotherDisk(t *testing.T) {
+	onNode(t, func(n *node) {
+		n.write("disks/a/a.yaml", configMap("a", "1")+configMap("b", "1"))
+		n.write("disks/b/a.yaml", configMap("a", "2"))
+		n.mount("etc/manifests", "a")
+		n.start()
+		n.unmount("etc/manifests", "a")
+		n.mount("etc/manifests", "b")
+		n.setMount("etc/manifests", mount{Types: "exfat", ID: "b"})
+		n.want("default/a=2", "default/b=1")
+	})
+}

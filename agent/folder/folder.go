@@ -6,11 +6,13 @@
 package folder
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/util/rand"
 
 	"berth/specs"
 	"berth/store"
@@ -52,6 +54,7 @@ type Follower struct {
 	trees        map[string]*tree
 	wanted       map[specs.Key]bool
 	missing      map[specs.Key]time.Time
+	unreferenced map[string]time.Time // the former bases that are not applied yet, and since when
 	warned       map[specs.Problem]bool
 	hasProblems  bool
 	retryAt      time.Time
@@ -80,7 +83,8 @@ func (f *Follower) poll(ctx context.Context) {
 		return
 	}
 	// Another look brings back what was deleted by hand, and tries again what was refused.
-	if now.stamps != f.read || time.Now().After(f.retryAt) && (f.hasProblems || f.lacksAny()) {
+	retry := time.Now().After(f.retryAt) && (f.hasProblems || len(f.unreferenced) > 0 || f.lacksAny())
+	if now.stamps != f.read || retry {
 		f.sync(ctx, now)
 		return
 	}
@@ -102,8 +106,9 @@ func (f *Follower) sync(ctx context.Context, now listing) {
 	if slices.Contains(now.markers, before.marker()) {
 		before = checkpoint{Folder: before.Folder, Bases: before.Bases, accepted: true}
 	}
+	before.Token = cmp.Or(before.Token, rand.String(6))
 	disks := newDisks(f.Path, before, f.readMounts)
-	sources, bases := f.readSources(ctx, now.sources, disks, before.Bases)
+	sources, bases := f.readSources(ctx, now.sources, disks, before)
 	if ctx.Err() != nil || f.scan().stamps != now.stamps {
 		return // what was read may be half of one checkout and half of the next, or from under a mount
 	}
@@ -119,8 +124,8 @@ func (f *Follower) sync(ctx context.Context, now listing) {
 		problems = append(problems, specs.Problem{Source: f.Path, Message: disks.err.Error()})
 	}
 	diskProblems := after.explainUnmounted(disks.unmounted)
-	if len(problems)+len(diskProblems) > 0 {
-		f.missing = nil // it may be in what cannot be read
+	if len(problems)+len(diskProblems)+len(f.unreferenced) > 0 {
+		f.missing = nil // it may be in what has not been read
 	} else {
 		f.findMissing(after.Held)
 		diskProblems = after.explainHeld()

@@ -51,8 +51,8 @@ func (s source) inputs() []string {
 }
 
 // readSources reads what is to be applied, in the order of the paths. It also returns
-// the paths that it has left out as the bases of kustomizations, to be given back as formerBases.
-func (f *Follower) readSources(ctx context.Context, listed []source, disks *disks, formerBases []string) (
+// the paths that it has left out as the bases of kustomizations, for the next checkpoint.
+func (f *Follower) readSources(ctx context.Context, listed []source, disks *disks, before checkpoint) (
 	sources []source, bases []string,
 ) {
 	filed := f.filedPaths()
@@ -89,12 +89,9 @@ func (f *Follower) readSources(ctx context.Context, listed []source, disks *disk
 		}
 		sources = append(sources, s)
 	}
-	if slices.ContainsFunc(sources, source.failed) { // what has failed may be what referred to them
-		sources = slices.DeleteFunc(sources, func(s source) bool {
-			return !s.failed() && slices.Contains(formerBases, s.path)
-		})
-		bases = append(bases, formerBases...)
-	}
+	f.holdMovedClaims(sources, before)
+	sources, held := f.holdFormerBases(sources, before.Bases)
+	bases = append(bases, held...)
 	slices.SortStableFunc(sources, func(a, b source) int {
 		return slices.Compare(strings.Split(a.path, "/"), strings.Split(b.path, "/"))
 	})

@@ -79,11 +79,11 @@ func (t *tree) emptyResources() (empty []source) {
 // basesOf lists what the trees refer to outside themselves. It also names a tree that may lack some, if there is one.
 func basesOf(sources []source) (bases []string, incomplete string) {
 	for _, s := range sources {
-		if s.tree == nil {
+		if s.tree == nil || s.tree.Component { // whoever uses a Component has its bases too
 			continue
 		}
 		bases = append(bases, s.tree.Bases...)
-		if s.tree.Incomplete && !s.tree.Component {
+		if s.tree.Incomplete {
 			incomplete = s.path
 		}
 	}
@@ -98,10 +98,13 @@ func isBase(path string, bases []string) bool {
 	return slices.ContainsFunc(bases, func(base string) bool { return kustomize.Within(base, path) })
 }
 
+// renders reports whether the source is a tree that has been rendered, with a file among its inputs.
+func (s source) renders(path string) bool {
+	return s.tree != nil && !s.failed() && path != kustomize.Resolve(s.path) && slices.Contains(s.tree.Inputs, path)
+}
+
 // isRendered reports whether a file is among the inputs of a tree that has been rendered.
 func isRendered(path string, sources []source) bool {
 	path = kustomize.Resolve(path)
-	return slices.ContainsFunc(sources, func(s source) bool {
-		return s.tree != nil && !s.failed() && path != kustomize.Resolve(s.path) && slices.Contains(s.tree.Inputs, path)
-	})
+	return slices.ContainsFunc(sources, func(s source) bool { return s.renders(path) })
 }

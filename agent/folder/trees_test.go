@@ -211,3 +211,64 @@ func TestAnUpgradeReplacesWhatWasAppliedRaw(t *testing.T) {
 		n.wantProblems()
 	})
 }
+
+func TestAnUnusedComponentHidesNoTree(t *testing.T) {
+	needTool(t).install()
+	onNode(t, func(n *node) {
+		n.writeBase()
+		n.start()
+		n.write("etc/manifests/extra/kustomization.yaml", "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\nresources: [../base]")
+		n.want("default/a=1")
+	})
+}
+
+func TestAnOverlayThatIsBrieflyMissingExposesNoBase(t *testing.T) {
+	needTool(t).install()
+	onNode(t, func(n *node) {
+		n.writeBase()
+		n.write("etc/manifests/overlays/lab/kustomization.yaml", overlay)
+		n.start()
+		n.remove("etc/manifests/overlays")
+		time.Sleep(8 * time.Second)
+		_, exposed := n.store.Get(specs.ConfigMaps.Key("default", "a"))
+		if exposed {
+			t.Error("the base was applied")
+		}
+		n.write("etc/manifests/overlays/lab/kustomization.yaml", overlay)
+		n.want("lab/a=1")
+
+		n.write("etc/manifests/other.yaml", "kind: [")
+		n.remove("etc/manifests/overlays")
+		n.want("lab/a=1")
+		n.wantProblems("BadManifest: etc/manifests/base: it was a base, .*", "BadManifest: etc/manifests/other.yaml.*")
+		n.remove("etc/manifests/other.yaml")
+		n.want("default/a=1")
+	})
+}
+
+func TestATreeThatWouldLeaveAUsedClaimBehindWaits(t *testing.T) {
+	needTool(t).install()
+	onNode(t, func(n *node) {
+		const claim = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, " +
+			"spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}\n"
+		n.write("etc/manifests/app/a.yaml", configMap("a", "1")+claim)
+		n.start()
+		n.upgrade()
+		n.must(n.store.Update(func(tx *store.Tx) error {
+			record, _ := tx.Get(specs.Claims.Key("default", "data"))
+			record.Object, record.Admitted = specs.Copy(record.Object), 1
+			tx.Put(record)
+			return nil
+		}))
+		n.write("etc/manifests/app/kustomization.yaml", "namespace: lab\nresources: [a.yaml]")
+		n.start()
+		n.want("default/a=1")
+		n.wantProblems("BadManifest: etc/manifests/app: it is not applied, because the claim default/data .*")
+
+		message := n.problems[reasonBadManifest][0]
+		n.write("etc/manifests/"+filepath.Base(message), "")
+		n.want("lab/a=1")
+		n.start()
+		n.wantProblems()
+	})
+}

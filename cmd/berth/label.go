@@ -35,7 +35,7 @@ func annotateCommand() *cli.Command {
 		noun: "annotation", example: "berth/pull-first=true", get: specs.Object.GetAnnotations, set: specs.Object.SetAnnotations,
 		added: "annotated", removed: "annotated", unchanged: "annotated",
 	}
-	return annotations.command("annotate", "berth annotate pvc db-data berth/accept-folder=once")
+	return annotations.command("annotate", "berth annotate deployment web berth/auto-rollback=true")
 }
 
 func (m metadataMap) command(name, description string) *cli.Command {

@@ -3,15 +3,12 @@ package claims
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"syscall"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/rollout"
 	"berth/specs"
-	"berth/store"
 )
 
 // syncClaim is a round of a claim's worker.
@@ -59,7 +56,7 @@ func (c *Controller) prepare(key specs.Key, use bool) error {
 	case rollout.IsDisposable(claim):
 		return errors.New("is being deleted")
 	}
-	if claim.Annotations[specs.AcceptFolderAnnotation] != specs.AcceptAlways {
+	if !record.Accepted && claim.Annotations[specs.AcceptFolderAnnotation] != specs.AcceptAlways {
 		if fault := c.verify(record, bound); fault != nil {
 			c.setCondition(claim, fault)
 			return fmt.Errorf("lacks its data: %s; see 'berth status'", fault.cause)
@@ -68,12 +65,17 @@ func (c *Controller) prepare(key specs.Key, use bool) error {
 	if err := c.volumes.MakeClaimFolder(c.store.Get, claim); err != nil {
 		return fmt.Errorf("has no folder: %w", err)
 	}
+	if record.DataIn == "" && hasHadData(record) && bound.Volume != "" && isEmpty(bound.DataIn) {
+		c.node.Warn(claim, "EmptyFolder", "The claim was used under an earlier release, and "+bound.DataIn+
+			" is empty. If it should not be, mount its disk")
+	}
 	// No pod writes new data before it is known whose that is. A full disk keeps none from the data that it has.
 	if err := c.takeOwnership(bound); err != nil && !hasHadData(record) {
 		return fmt.Errorf("cannot be recorded as the owner of its folder: %w", err)
 	}
 	_ = c.edit(claim, func(r *specs.Record) { // the owner file says the same, and the next round tries again
-		r.DataIn, r.Unused = bound.DataIn, false
+		r.DataIn = bound.DataIn
+		r.Unused, r.Accepted = false, false
 		rollout.ClearDataMissing(r.Object.(*corev1.PersistentVolumeClaim))
 	})
 	return nil
@@ -83,44 +85,64 @@ func (c *Controller) prepare(key specs.Key, use bool) error {
 func (c *Controller) inspectClaim(key specs.Key) (specs.Record, error) {
 	record, ok := c.store.Get(key)
 	if !ok {
-		return record, errors.New("not found")
+		return record, errNotFound
 	}
 	claim := record.Object.(*corev1.PersistentVolumeClaim)
-	if claim.Annotations[specs.AcceptFolderAnnotation] == specs.AcceptOnce {
+	switch {
+	case rollout.IsFolderAccepted(claim) && !record.Uninspected:
 		if err := c.startAfresh(claim); err != nil {
 			return record, fmt.Errorf("cannot start afresh: %w", err)
 		}
-	} else if record.Uninspected || record.DataIn == "" {
+	case record.Uninspected || record.DataIn == "":
 		dataIn := c.findData(record)
-		err := c.edit(claim, func(r *specs.Record) { r.DataIn, r.Uninspected = dataIn, false })
+		err := c.edit(claim, func(r *specs.Record) {
+			r.DataIn = dataIn
+			r.Uninspected = false
+		})
 		if err != nil && record.Admitted == 0 {
 			return record, fmt.Errorf("is not bound: %w", err)
 		}
 	}
-	if edited, ok := c.store.Get(key); ok {
-		return edited, nil
+	record, ok = c.store.Get(key)
+	if !ok {
+		return record, errNotFound
 	}
-	return record, errors.New("not found")
+	return record, nil
 }
+
+var errNotFound = errors.New("not found")
 
 // findData returns where a claim has had data, or "".
 func (c *Controller) findData(record specs.Record) string {
 	bound := c.binding(record.Object.(*corev1.PersistentVolumeClaim))
-	recorded, _ := c.owners.get(bound.claim()) // verify reports a file that cannot be read
-	own := owner{Namespace: bound.Namespace, Name: bound.Name, DataIn: specs.OwnFolder}
+	recorded, _ := c.owners.get(bound.claim()) // verify deals with a file that cannot be read
 	switch {
-	case recorded.DataIn != "" && !recorded.Deleted:
+	case recorded.isLive():
 		return recorded.DataIn
 	case record.DataIn != "" || !record.Uninspected:
 		return record.DataIn
-	case bound.Volume == "" && isFolder(c.path(own)):
+	case bound.Volume == "" && hasData(c.path(ownFolderOf(bound.claim()))):
 		return specs.OwnFolder
 	case hasHadData(record):
 		return bound.DataIn
-	case bound.Volume != "" && bound.DataIn != "" && c.otherOwner(bound) != nil:
-		return bound.DataIn // a backup binds it to a volume that has changed hands since, so verify must have its say
 	}
 	return ""
+}
+
+// startAfresh forgets that a claim has had data, as its annotation asks. It deletes no data.
+func (c *Controller) startAfresh(claim *corev1.PersistentVolumeClaim) error {
+	if err := c.owners.remove(specs.KeyOf(claim)); err != nil {
+		return err
+	}
+	err := c.edit(claim, func(r *specs.Record) {
+		r.DataIn = ""
+		r.Unused, r.Accepted = true, true
+		rollout.ClearDataMissing(r.Object.(*corev1.PersistentVolumeClaim))
+	})
+	if err == nil {
+		c.node.Warn(claim, "FolderAccepted", "The claim takes its folder as it is now, as its annotation asks")
+	}
+	return err
 }
 
 // hasHadData reports whether a pod has used a claim. A store from before DataIn was kept says so by Admitted alone.
@@ -128,27 +150,11 @@ func hasHadData(record specs.Record) bool {
 	return record.DataIn != "" || record.Admitted > 0 && !record.Unused
 }
 
-// startAfresh forgets that a claim has had data, as its annotation asks, and removes the
-// annotation. It deletes no data.
-func (c *Controller) startAfresh(claim *corev1.PersistentVolumeClaim) error {
-	if err := c.owners.remove(specs.KeyOf(claim)); err != nil {
-		return err
-	}
-	err := c.edit(claim, func(r *specs.Record) {
-		r.DataIn, r.Unused, r.Uninspected = "", true, false
-		delete(r.Object.GetAnnotations(), specs.AcceptFolderAnnotation)
-		rollout.ClearDataMissing(r.Object.(*corev1.PersistentVolumeClaim))
-	})
-	if err == nil {
-		c.node.Warn(claim, "FolderAccepted", "The claim takes its folder as it is now, as "+specs.AcceptFolderAnnotation+" asked")
-	}
-	return err
-}
-
 func (c *Controller) setCondition(claim *corev1.PersistentVolumeClaim, f *fault) {
 	changed := false
 	err := c.edit(claim, func(r *specs.Record) {
-		changed = rollout.SetDataMissing(r.Object.(*corev1.PersistentVolumeClaim), f.reason, f.cause, f.remedy, c.store.Now())
+		claim := r.Object.(*corev1.PersistentVolumeClaim)
+		changed = rollout.SetDataMissing(claim, f.reason, f.cause, f.remedy, c.store.Now())
 	})
 	if changed && err == nil {
 		c.node.Warn(claim, f.reason, "The claim lacks its data: "+f.cause)
@@ -159,7 +165,8 @@ func (c *Controller) setCondition(claim *corev1.PersistentVolumeClaim, f *fault)
 func (c *Controller) takeOwnership(bound owner) error {
 	folder := c.path(bound)
 	replaced := func(o owner) bool { return o.claim() == bound.claim() || o.Volume == bound.Volume }
-	bound.Labelled = editLabel(folder, replaced, bound)
+	stale := func(o owner) bool { return replaced(o) || c.hasOriginalElsewhere(o, bound) }
+	bound.Labelled = editLabel(folder, stale, bound)
 	if mount := mountPointOf(folder); mount != "/" && mount != mountPointOf(c.owners.parent()) {
 		bound.Mount = mount
 	}
@@ -178,61 +185,4 @@ func (c *Controller) takeOwnership(bound owner) error {
 		return err
 	}
 	return c.owners.put(bound)
-}
-
-// dispose ends a claim that the rules have given up.
-//
-// Its record goes only after its folder, and only here. So a claim of the same name,
-// which gets the same folder, cannot be made while that is being deleted.
-func (c *Controller) dispose(key specs.Key) error {
-	select {
-	case <-c.relisted:
-	default:
-		return errors.New("its pods are not known yet")
-	}
-	record, _ := c.store.Get(key) // as the rules left it once they knew of every pod
-	if !rollout.IsDisposable(record.Object) {
-		return nil
-	}
-	claim := record.Object.(*corev1.PersistentVolumeClaim)
-	err := c.releaseData(claim)
-	if err == nil {
-		err = c.store.Update(func(tx *store.Tx) error {
-			tx.UseReserve()
-			tx.Remove(key)
-			return nil
-		})
-	}
-	if err != nil {
-		c.node.Warn(claim, "VolumeFailedDelete", err.Error())
-	}
-	return err
-}
-
-// releaseData deletes a deleted claim's own folder, or records that its volume retains the data.
-func (c *Controller) releaseData(claim *corev1.PersistentVolumeClaim) error {
-	key := specs.KeyOf(claim)
-	recorded, _ := c.owners.get(key)
-	ownFolder := c.binding(claim).DataIn == specs.OwnFolder
-	if ownFolder {
-		if err := c.volumes.RemoveClaim(claim); err != nil {
-			return err
-		}
-	}
-	if recorded.Volume == "" {
-		if !ownFolder && isFolder(c.path(recorded)) { // the claim never had that folder, so it stays
-			return nil
-		}
-		return c.owners.remove(key)
-	}
-	recorded.Deleted = true
-	mine := func(o owner) bool { return o.claim() == key }
-	if slices.ContainsFunc(readLabel(recorded.DataIn), mine) {
-		editLabel(recorded.DataIn, mine, recorded)
-	}
-	err := c.owners.put(recorded)
-	for errors.Is(err, syscall.ENOSPC) && c.store.SpendReserve() {
-		err = c.owners.put(recorded)
-	}
-	return err
 }

@@ -88,6 +88,7 @@ func (c *Controller) Changed(ctx context.Context, change store.Change) {
 			c.mu.Unlock()
 		}
 		c.folders.wake(ctx, folder)
+		c.unclaimed.wake(ctx, struct{}{})
 	}
 }
 

@@ -38,7 +38,15 @@ type owner struct {
 	Labelled bool `json:"labelled,omitempty"`
 }
 
+// ownFolderOf is the owner that a claim is when it has no volume.
+func ownFolderOf(claim specs.Key) owner {
+	return owner{Namespace: claim.Namespace, Name: claim.Name, DataIn: specs.OwnFolder}
+}
+
 func (o owner) claim() specs.Key { return specs.Claims.Key(o.Namespace, o.Name) }
+
+// isLive reports whether the claim has had data and has not been deleted since.
+func (o owner) isLive() bool { return o.DataIn != "" && !o.Deleted }
 
 func (o owner) String() string { return o.Namespace + "/" + o.Name }
 

@@ -40,8 +40,8 @@ func (c *Controller) Resume() error {
 // mayBeAnothers reports whether there is data under a deleted claim's name that a later claim may have written.
 func (c *Controller) mayBeAnothers(claim *corev1.PersistentVolumeClaim, earlier bool) bool {
 	recorded, _ := c.owners.get(specs.KeyOf(claim))
-	if recorded.DataIn != "" && !recorded.Deleted {
+	if recorded.isLive() {
 		return earlier || recorded.UID != claim.UID
 	}
-	return earlier && isFolder(c.path(owner{Namespace: claim.Namespace, Name: claim.Name, DataIn: specs.OwnFolder}))
+	return earlier && isFolder(c.path(ownFolderOf(specs.KeyOf(claim))))
 }

@@ -17,7 +17,7 @@ const unclaimedPeriod = 10 * time.Second
 func (c *Controller) reportUnclaimed(struct{}) time.Duration {
 	owners := slices.DeleteFunc(c.owners.list(), func(o owner) bool { return o.Deleted || o.Volume == "" })
 	for _, claim := range claimsIn(c.volumes.Claims) {
-		owners = append(owners, owner{Namespace: claim.Namespace, Name: claim.Name, DataIn: specs.OwnFolder})
+		owners = append(owners, ownFolderOf(claim))
 	}
 	var messages []string
 	for _, o := range owners {
@@ -25,6 +25,7 @@ func (c *Controller) reportUnclaimed(struct{}) time.Duration {
 			messages = append(messages, message)
 		}
 	}
+	messages = append(messages, c.describeLateVolumes()...)
 	c.node.SetProblem("UnclaimedData", messages...)
 	if len(messages) > 0 {
 		return unclaimedPeriod
@@ -48,4 +49,26 @@ func (c *Controller) describeUnclaimed(o owner) string {
 	}
 	return fmt.Sprintf("%s holds data of the claim %s, which uses the volume %s instead; move the data, or delete the folder",
 		c.path(o), o, claim.Spec.VolumeName)
+}
+
+// describeLateVolumes names the volumes that hold a claim's data, but came after the claim had begun to use another folder.
+func (c *Controller) describeLateVolumes() (messages []string) {
+	volumes, _ := c.store.List(specs.Volumes, "")
+	for _, record := range volumes {
+		volume := record.Object.(*corev1.PersistentVolume)
+		if volume.Status.Phase != corev1.VolumeReleased || volume.Spec.ClaimRef == nil {
+			continue
+		}
+		folder := specs.FolderOf(volume)
+		claim := specs.Claims.Key(volume.Spec.ClaimRef.Namespace, volume.Spec.ClaimRef.Name)
+		bound := c.boundPath(claim)
+		if bound == "" || bound == folder || !hasData(folder) {
+			continue
+		}
+		if slices.ContainsFunc(readLabel(folder), func(o owner) bool { return o.claim() == claim && !o.Deleted }) {
+			messages = append(messages, fmt.Sprintf("%s holds data of the claim %s/%s, which uses %s instead; "+
+				"move the data, or delete the volume %s", folder, claim.Namespace, claim.Name, bound, volume.Name))
+		}
+	}
+	return messages
 }

@@ -15,12 +15,9 @@ import (
 func (c *Controller) syncFolder(folder string) time.Duration {
 	err := c.reclaim(folder)
 	records, _ := c.store.List(specs.Volumes, "")
-	records = slices.DeleteFunc(records, func(r specs.Record) bool {
-		return specs.FolderOf(r.Object.(*corev1.PersistentVolume)) != folder
-	})
 	for _, record := range records {
-		if record.Uninspected {
-			err = errors.Join(err, c.inspectVolume(record.Object.(*corev1.PersistentVolume), records))
+		if volume := record.Object.(*corev1.PersistentVolume); record.Uninspected && specs.FolderOf(volume) == folder {
+			err = errors.Join(err, c.inspectVolume(volume))
 		}
 	}
 	if err != nil {
@@ -63,10 +60,10 @@ func (c *Controller) replaceOwner(old, next owner) error {
 	return c.owners.put(next)
 }
 
-// inspectVolume reserves a volume that is new to the store for the claim whose data it holds, and lets the rules bind
-// it. siblings are all the volumes that stand for its folder.
-func (c *Controller) inspectVolume(volume *corev1.PersistentVolume, siblings []specs.Record) error {
-	o, owned := c.ownerOfVolume(volume, siblings)
+// inspectVolume reserves a volume that is new to the store for the claim whose data it holds,
+// and lets the rules bind it.
+func (c *Controller) inspectVolume(volume *corev1.PersistentVolume) error {
+	o, owned := c.ownerOfVolume(volume)
 	if owned && volume.Spec.ClaimRef == nil && o.DataIn == "" { // from the label: the state folder may be new
 		o.DataIn, o.Labelled = specs.FolderOf(volume), true
 		if err := c.replaceOwner(owner{}, o); err != nil {
@@ -76,7 +73,8 @@ func (c *Controller) inspectVolume(volume *corev1.PersistentVolume, siblings []s
 	reserved := false
 	err := c.edit(volume, func(r *specs.Record) {
 		spec := &r.Object.(*corev1.PersistentVolume).Spec
-		r.Uninspected, reserved = false, owned && spec.ClaimRef == nil
+		r.Uninspected = false
+		reserved = owned && spec.ClaimRef == nil
 		if reserved {
 			spec.ClaimRef = new(o.reference())
 		}
@@ -87,13 +85,13 @@ func (c *Controller) inspectVolume(volume *corev1.PersistentVolume, siblings []s
 	return err
 }
 
-func (c *Controller) ownerOfVolume(volume *corev1.PersistentVolume, siblings []specs.Record) (owner, bool) {
-	folder := specs.FolderOf(volume)
-	owners := slices.DeleteFunc(c.ownersOf(folder), func(o owner) bool {
+// ownerOfVolume returns the claim that a volume must be kept for, if there is one.
+func (c *Controller) ownerOfVolume(volume *corev1.PersistentVolume) (owner, bool) {
+	newcomer := owner{Volume: volume.Name, DataIn: specs.FolderOf(volume)}
+	owners := slices.DeleteFunc(c.ownersOf(newcomer.DataIn), func(o owner) bool {
 		recorded, _ := c.owners.get(o.claim())
-		awaited := recorded.DataIn == folder && !recorded.Deleted
-		hasSibling := o.Volume != volume.Name && slices.ContainsFunc(siblings, func(r specs.Record) bool { return r.Object.GetName() == o.Volume })
-		return hasSibling || !awaited && isEmpty(folder)
+		awaited := recorded.isLive() && recorded.DataIn == newcomer.DataIn
+		return c.hasNoClaimTo(o, newcomer) || !awaited && isEmpty(newcomer.DataIn)
 	})
 	if len(owners) == 0 {
 		return owner{}, false

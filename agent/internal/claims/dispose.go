@@ -1,0 +1,72 @@
+package claims
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/rollout"
+	"berth/specs"
+	"berth/store"
+)
+
+// dispose ends a claim that the rules have given up.
+//
+// Its record goes only after its folder, and only here. So a claim of the same name,
+// which gets the same folder, cannot be made while that is being deleted.
+func (c *Controller) dispose(key specs.Key) error {
+	select {
+	case <-c.relisted:
+	default:
+		return errors.New("its pods are not known yet")
+	}
+	record, _ := c.store.Get(key) // as the rules left it once they knew of every pod
+	if !rollout.IsDisposable(record.Object) {
+		return nil
+	}
+	claim := record.Object.(*corev1.PersistentVolumeClaim)
+	err := c.releaseData(claim)
+	if err == nil {
+		err = c.store.Update(func(tx *store.Tx) error {
+			tx.UseReserve()
+			tx.Remove(key)
+			return nil
+		})
+	}
+	if err != nil {
+		c.node.Warn(claim, "VolumeFailedDelete", err.Error())
+	}
+	return err
+}
+
+// releaseData deletes a deleted claim's own folder, or records that its volume retains the data.
+func (c *Controller) releaseData(claim *corev1.PersistentVolumeClaim) error {
+	key := specs.KeyOf(claim)
+	recorded, _ := c.owners.get(key)
+	ownFolder := c.binding(claim).DataIn == specs.OwnFolder
+	if label := readLabel(c.path(ownFolderOf(key))); ownFolder && len(label) > 0 && !hasOwner(label, key) {
+		c.node.Warn(nil, "FolderKept", fmt.Sprintf("%s holds the data of the claim %s, and so was not deleted with the claim %s/%s",
+			c.path(ownFolderOf(key)), label[0], key.Namespace, key.Name))
+	} else if ownFolder {
+		if err := c.volumes.RemoveClaim(claim); err != nil {
+			return err
+		}
+	}
+	if recorded.Volume == "" {
+		if !ownFolder && isFolder(c.path(recorded)) { // the claim never had that folder, so it stays
+			return nil
+		}
+		return c.owners.remove(key)
+	}
+	recorded.Deleted = true
+	if hasOwner(readLabel(recorded.DataIn), key) {
+		editLabel(recorded.DataIn, func(o owner) bool { return o.claim() == key }, recorded)
+	}
+	err := c.owners.put(recorded)
+	for errors.Is(err, syscall.ENOSPC) && c.store.SpendReserve() {
+		err = c.owners.put(recorded)
+	}
+	return err
+}
