@@ -70,7 +70,8 @@ func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks *specs
 	volumes := slices.DeleteFunc(view.List(specs.Volumes, ""), func(r specs.Record) bool {
 		return marks.Admitted > 0 || !suits(view, r.Object.(*corev1.PersistentVolume), claim, marks.DataIn)
 	})
-	if marks.Admitted == 0 && marks.Uninspected || slices.ContainsFunc(volumes, func(r specs.Record) bool { return r.Uninspected }) {
+	isUninspected := func(r specs.Record) bool { return r.Uninspected }
+	if marks.Admitted == 0 && marks.Uninspected || slices.ContainsFunc(volumes, isUninspected) {
 		return false
 	}
 	if len(volumes) == 0 {
@@ -83,11 +84,16 @@ func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks *specs
 	volume := best.Object.(*corev1.PersistentVolume).DeepCopy()
 	marks.Accepted = marks.Accepted || best.Accepted || isHandedOver(volume)
 	best.Accepted = false
-	volume.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: specs.Claims.Kind, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+	volume.Spec.ClaimRef = specs.ClaimRef(specs.KeyOf(claim), claim.UID)
 	volume.Status.Phase = corev1.VolumeBound
-	p.add(Update, specs.Record{Object: volume, Marks: best.Marks}, Event{Reason: "Bound", Message: "Bound to the volume ", Named: true})
+	event := Event{Reason: "Bound", Message: "Bound to the volume ", Named: true}
+	p.add(Update, specs.Record{Object: volume, Marks: best.Marks}, event)
 	claim.Spec.VolumeName = volume.Name
-	claim.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: volume.Spec.AccessModes, Capacity: volume.Spec.Capacity}
+	claim.Status = corev1.PersistentVolumeClaimStatus{
+		Phase:       corev1.ClaimBound,
+		AccessModes: volume.Spec.AccessModes,
+		Capacity:    volume.Spec.Capacity,
+	}
 	return true
 }
 
@@ -120,7 +126,9 @@ func bindOwnFolder(claim *corev1.PersistentVolumeClaim, marks specs.Marks, now s
 func suits(view View, volume *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim, dataIn string) bool {
 	spec, wanted := volume.Spec, claim.Spec
 	switch {
-	case volume.DeletionTimestamp != nil || isBound(view, volume) || wanted.VolumeName != "" && wanted.VolumeName != volume.Name:
+	case volume.DeletionTimestamp != nil || isBound(view, volume):
+		return false
+	case wanted.VolumeName != "" && wanted.VolumeName != volume.Name:
 		return false
 	case dataIn != "" && dataIn != specs.FolderOf(volume) && wanted.VolumeName == "":
 		return false
@@ -131,8 +139,11 @@ func suits(view View, volume *corev1.PersistentVolume, claim *corev1.PersistentV
 	case volume.Annotations[specs.StandInAnnotation] == "true":
 		return false
 	}
-	selector, _ := metav1.LabelSelectorAsSelector(cmp.Or(wanted.Selector, &metav1.LabelSelector{})) // it has been validated
-	return spec.StorageClassName == ptr.Deref(wanted.StorageClassName, "") && selector.Matches(labels.Set(volume.Labels)) &&
+	// The selector has been validated.
+	selector, _ := metav1.LabelSelectorAsSelector(cmp.Or(wanted.Selector, &metav1.LabelSelector{}))
+	lacksMode := func(mode corev1.PersistentVolumeAccessMode) bool { return !slices.Contains(spec.AccessModes, mode) }
+	return spec.StorageClassName == ptr.Deref(wanted.StorageClassName, "") &&
+		selector.Matches(labels.Set(volume.Labels)) &&
 		spec.Capacity.Storage().Cmp(*wanted.Resources.Requests.Storage()) >= 0 &&
-		!slices.ContainsFunc(wanted.AccessModes, func(mode corev1.PersistentVolumeAccessMode) bool { return !slices.Contains(spec.AccessModes, mode) })
+		!slices.ContainsFunc(wanted.AccessModes, lacksMode)
 }

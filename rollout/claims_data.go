@@ -56,9 +56,8 @@ func dataMissingMessage(claim *corev1.PersistentVolumeClaim) string {
 
 // ClearDataMissing takes the condition off a claim.
 func ClearDataMissing(claim *corev1.PersistentVolumeClaim) {
-	claim.Status.Conditions = slices.DeleteFunc(claim.Status.Conditions, func(c corev1.PersistentVolumeClaimCondition) bool {
-		return c.Type == DataMissing
-	})
+	isDataMissing := func(c corev1.PersistentVolumeClaimCondition) bool { return c.Type == DataMissing }
+	claim.Status.Conditions = slices.DeleteFunc(claim.Status.Conditions, isDataMissing)
 }
 
 // InspectAll plans to have the agent look again for the data of every claim and volume.

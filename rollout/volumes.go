@@ -9,7 +9,12 @@ import (
 )
 
 func volumeController() controller {
-	return controller{kind: specs.Volumes, pass: nextForVolume, wakes: wokenByVolume, finalizer: "kubernetes.io/pv-protection"}
+	return controller{
+		kind:      specs.Volumes,
+		pass:      nextForVolume,
+		wakes:     wokenByVolume,
+		finalizer: "kubernetes.io/pv-protection",
+	}
 }
 
 func wokenByVolume(view View, _, _ specs.Object) (keys []specs.Key) {
@@ -43,7 +48,8 @@ func nextForVolume(view View, record specs.Record, _ int, _ specs.Now) Plan {
 func isBound(view View, volume *corev1.PersistentVolume) bool {
 	ref := cmp.Or(volume.Spec.ClaimRef, &corev1.ObjectReference{})
 	claim, ok := view.Get(specs.Claims.Key(ref.Namespace, ref.Name))
-	return ok && claim.Object.GetUID() == ref.UID && claim.Object.(*corev1.PersistentVolumeClaim).Spec.VolumeName == volume.Name
+	return ok && claim.Object.GetUID() == ref.UID &&
+		claim.Object.(*corev1.PersistentVolumeClaim).Spec.VolumeName == volume.Name
 }
 
 // isHandedOver reports whether somebody has just freed a released volume from its claim, so that another gets its data.

@@ -65,7 +65,8 @@ func validateVolume(volume *corev1.PersistentVolume) field.ErrorList {
 
 func validateVolumeUpdate(next, old *corev1.PersistentVolume) field.ErrorList {
 	if !equality.Semantic.DeepEqual(next.Spec.PersistentVolumeSource, old.Spec.PersistentVolumeSource) {
-		return field.ErrorList{field.Forbidden(specPath, "a volume's folder cannot change; delete the volume, which leaves the folder alone, and create it again")}
+		return field.ErrorList{field.Forbidden(specPath,
+			"a volume's folder cannot change; delete the volume, which leaves the folder alone, and create it again")}
 	}
 	return nil
 }
@@ -76,8 +77,9 @@ func volumeRow(v *corev1.PersistentVolume, now time.Time) []string {
 		claim = ref.Namespace + "/" + ref.Name
 	}
 	return []string{
-		v.Name, v.Spec.Capacity.Storage().String(), modesCell(v.Spec.AccessModes), string(v.Spec.PersistentVolumeReclaimPolicy),
-		phaseCell(v.ObjectMeta, v.Status.Phase), claim, cmp.Or(v.Spec.StorageClassName, None), Age(v.CreationTimestamp, now), FolderOf(v),
+		v.Name, v.Spec.Capacity.Storage().String(), modesCell(v.Spec.AccessModes),
+		string(v.Spec.PersistentVolumeReclaimPolicy), phaseCell(v.ObjectMeta, v.Status.Phase), claim,
+		cmp.Or(v.Spec.StorageClassName, None), Age(v.CreationTimestamp, now), FolderOf(v),
 	}
 }
 

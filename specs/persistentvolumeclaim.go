@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
@@ -28,8 +29,9 @@ var Claims = define(Kind{
 	export:         exportClaim,
 })
 
-// AcceptFolderAnnotation lets a claim that lacks its data take its folder as it is, even missing or empty. Its value is the
-// token in the claim's condition, which counts once, or AcceptAlways, for a cache in a folder that a reboot empties.
+// AcceptFolderAnnotation lets a claim that lacks its data take its folder as it is, even missing or empty.
+// Its value is the token in the claim's condition, which counts once, or AcceptAlways, for a cache in a
+// folder that a reboot empties.
 const (
 	AcceptFolderAnnotation = "berth/accept-folder"
 	AcceptAlways           = "always"
@@ -53,7 +55,8 @@ func defaultClaim(claim *corev1.PersistentVolumeClaim) {
 func validateClaim(claim *corev1.PersistentVolumeClaim) field.ErrorList {
 	var c checks
 	c.storage(claim.Spec.AccessModes, specPath.Child("resources", "requests"), claim.Spec.Resources.Requests)
-	c.add(metavalidation.ValidateLabelSelector(claim.Spec.Selector, metavalidation.LabelSelectorValidationOptions{}, specPath.Child("selector"))...)
+	var strict metavalidation.LabelSelectorValidationOptions
+	c.add(metavalidation.ValidateLabelSelector(claim.Spec.Selector, strict, specPath.Child("selector"))...)
 	return c.errs
 }
 
@@ -68,13 +71,21 @@ func validateClaimUpdate(next, old *corev1.PersistentVolumeClaim) field.ErrorLis
 
 func claimRow(c *corev1.PersistentVolumeClaim, now time.Time) []string {
 	return []string{
-		c.Name, phaseCell(c.ObjectMeta, c.Status.Phase), cmp.Or(c.Spec.VolumeName, None), c.Status.Capacity.Storage().String(),
-		modesCell(c.Spec.AccessModes), cmp.Or(ptr.Deref(c.Spec.StorageClassName, ""), None), Age(c.CreationTimestamp, now),
+		c.Name, phaseCell(c.ObjectMeta, c.Status.Phase), cmp.Or(c.Spec.VolumeName, None),
+		c.Status.Capacity.Storage().String(), modesCell(c.Spec.AccessModes),
+		cmp.Or(ptr.Deref(c.Spec.StorageClassName, ""), None), Age(c.CreationTimestamp, now),
 	}
 }
 
 func inheritVolumeName(next, old *corev1.PersistentVolumeClaim) {
 	next.Spec.VolumeName = cmp.Or(next.Spec.VolumeName, old.Spec.VolumeName)
+}
+
+// ClaimRef is how a volume refers to its claim.
+func ClaimRef(claim Key, uid types.UID) *corev1.ObjectReference {
+	return &corev1.ObjectReference{
+		APIVersion: "v1", Kind: claim.Kind.Kind, Namespace: claim.Namespace, Name: claim.Name, UID: uid,
+	}
 }
 
 // IsPlainFolder reports whether a claim neither has a volume nor asks for a particular one.

@@ -56,7 +56,7 @@ func (n Now) Timestamp() metav1.Time { return Timestamp(n.Wall) }
 // Timestamp rounds a time down to what survives a trip through JSON.
 func Timestamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
 
-// Marks are what the node notes about an object, above all when things happened to it, without the
+// Marks are what the node records about an object, above all when things happened to it, without the
 // wall clock. They are stored beside the object and never leave the node. Times are values of Now.Elapsed.
 type Marks struct {
 	Sequence uint64        `json:"sequence"` // lower means created earlier

@@ -63,9 +63,9 @@ func Restore(path string, backup io.Reader) (aside string, err error) {
 		}
 	}
 	err = Replace(path, backup, func(next string) error {
-		found, err := readEarlier(next)
-		if err == nil && (errors.Is(found.flaw, errMetaLost) || !found.verified) {
-			err = found.flaw // objects may be missing
+		found, err := readCopyOrBackup(next)
+		if err == nil && (errors.Is(found.minorDamage, errMetaLost) || !found.verified) {
+			err = found.minorDamage // objects may be missing
 		}
 		if err != nil {
 			return fmt.Errorf("this is not a usable backup: %w", err)
@@ -78,7 +78,7 @@ func Restore(path string, backup io.Reader) (aside string, err error) {
 		if err := d.close(); err != nil {
 			return err
 		}
-		aside, err = keepAside(path, "replaced")
+		aside, err = preserve(path, "replaced")
 		return err
 	})
 	return aside, err

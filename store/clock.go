@@ -25,7 +25,7 @@ type clock struct {
 }
 
 // resumeClock goes on from the last saved reading. Within one boot, the time
-// that the agent was away counts. Across a reboot nobody knows how long that was,
+// that the agent was down counts. Across a reboot nobody knows how long that was,
 // so the clock picks up at the last commit: later than every stored mark, and sooner than any deadline.
 func resumeClock(last reading, boot Boot) clock {
 	start := reading{Boot: boot, Elapsed: last.Elapsed}

@@ -20,22 +20,13 @@ const (
 	copyCheckPeriod = time.Hour
 )
 
-// isDesire reports whether a change is to what should run, or is a milestone on the way there.
-func isDesire(before, after specs.Object) bool {
-	return before == nil || after == nil || after.GetGeneration() == 0 || before.GetGeneration() != after.GetGeneration() ||
-		!maps.Equal(before.GetLabels(), after.GetLabels()) || !maps.Equal(before.GetAnnotations(), after.GetAnnotations()) ||
+// changesDesiredState reports whether a change is to what should run, or is a specs.Milestone on the way there.
+func changesDesiredState(before, after specs.Object) bool {
+	return before == nil || after == nil ||
+		after.GetGeneration() == 0 || before.GetGeneration() != after.GetGeneration() ||
+		!maps.Equal(before.GetLabels(), after.GetLabels()) ||
+		!maps.Equal(before.GetAnnotations(), after.GetAnnotations()) ||
 		specs.Milestone(before) != specs.Milestone(after)
-}
-
-// KeepCopy is MaintainCopy for a caller that wants to hear only of the first in each run of failures.
-func (s *Store) KeepCopy(ctx context.Context, failed func(error)) {
-	var last error
-	s.MaintainCopy(ctx, func(err error) {
-		if err != nil && last == nil {
-			failed(err)
-		}
-		last = err
-	})
 }
 
 // MaintainCopy refreshes the copy at once and after each change of desired state, until ctx ends.
@@ -55,18 +46,18 @@ func (s *Store) MaintainCopy(ctx context.Context, report func(error)) {
 		}
 		select {
 		case <-ctx.Done():
-			if len(s.desired) == 0 {
+			if len(s.copyDue) == 0 {
 				return
 			}
 		case <-retry:
-		case <-s.desired:
+		case <-s.copyDue:
 		}
 		select {
 		case <-ctx.Done():
 		case <-time.After(copyDelay):
 		}
 		select {
-		case <-s.desired:
+		case <-s.copyDue:
 		default:
 		}
 	}
@@ -111,7 +102,7 @@ func checkCopy(file *os.File) (*contents, error) {
 	case !found.verified:
 		return nil, errors.New("it has no checksum")
 	}
-	return found, found.flaw
+	return found, found.minorDamage
 }
 
 func (c *copier) refresh() error {

@@ -66,7 +66,7 @@ func TestTheCopyTakesOverFromADamagedFile(t *testing.T) {
 			must(t, os.WriteFile(path, damaged, 0o600))
 			s := open(t, path, store.Boot{})
 			equal(t, "pods and origin", []string{podsIn(s), s.Setting(store.OriginSetting)}, []string{"a", store.FromCopy})
-			equal(t, "whether the mishap names the file that is kept", strings.Contains(s.Mishap, path+".corrupt-1"), true)
+			equal(t, "whether the recovery names the file that is kept", strings.Contains(s.Mishap, path+".corrupt-1"), true)
 			equal(t, "whether that is untouched", bytes.Equal(contentOf(t, path+".corrupt-1"), damaged), true)
 		})
 	}
@@ -97,7 +97,7 @@ func TestTheCopyTakesOverFromALostFile(t *testing.T) {
 		path := withCopy(t)
 		must(t, lose(path))
 		s := open(t, path, store.Boot{})
-		equal(t, "pods and mishap", []string{podsIn(s), s.Mishap}, []string{"a", path + " is missing or empty, and its copy has taken over"})
+		equal(t, "pods and recovery", []string{podsIn(s), s.Mishap}, []string{"a", path + " is missing or empty, and its copy has taken over"})
 	}
 }
 

@@ -240,7 +240,7 @@ func allocatedBy(work func()) uint64 {
 func wantConfigMaps(t *testing.T, s *store.Store, want configMaps) {
 	t.Helper()
 	if got := configMapsIn(s); !maps.Equal(got, want) {
-		t.Fatalf("it has %d ConfigMaps, and not the %d that it should; its mishap is %q", len(got), len(want), s.Mishap)
+		t.Fatalf("it has %d ConfigMaps, and not the %d that it should; its recovery is %q", len(got), len(want), s.Mishap)
 	}
 }
 
@@ -249,7 +249,7 @@ func wantSound(t *testing.T, path string, want configMaps) {
 	t.Helper()
 	alone := install(t, contentOf(t, path), nil)
 	s := open(t, alone, store.Boot{})
-	equal(t, "mishap", s.Mishap, "")
+	equal(t, "recovery", s.Mishap, "")
 	wantConfigMaps(t, s, want)
 	must(t, s.Close())
 	withBolt(t, alone, false, func(tx *bbolt.Tx) (err error) {
@@ -348,7 +348,7 @@ func TestADamagedFreelistLosesNothing(t *testing.T) {
 	wantConfigMaps(t, s, sample.latest)
 	equal(t, "origin", s.Setting(store.OriginSetting), "")
 	if !strings.HasSuffix(s.Mishap, path+".corrupt-1, and the store was rebuilt from it with nothing lost") {
-		t.Errorf("the mishap is %q", s.Mishap)
+		t.Errorf("the recovery is %q", s.Mishap)
 	}
 }
 
@@ -416,7 +416,7 @@ func TestASoundFileIsNeverTakenForDamaged(t *testing.T) {
 		for round := range 12 {
 			s := open(t, path, store.Boot{})
 			s.Repaired = func(damage error) { t.Errorf("seed %d: %v", seed, damage) }
-			equal(t, fmt.Sprint("mishap with seed ", seed), s.Mishap, "")
+			equal(t, fmt.Sprint("recovery with seed ", seed), s.Mishap, "")
 			wantConfigMaps(t, s, want)
 			for range 20 {
 				changeSome(t, s, want, random)

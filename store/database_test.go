@@ -38,6 +38,6 @@ func TestAFaultInsideACommitIsSurvived(t *testing.T) {
 	}
 	defer func() { _ = s.Close() }()
 	if s.Mishap != "" || s.Setting("before") != "set" || s.Setting("after") != "set" {
-		t.Errorf("it has %v, and the mishap %q", s.meta.Settings, s.Mishap)
+		t.Errorf("it has %v, and the recovery %q", s.meta.Settings, s.Mishap)
 	}
 }

@@ -93,8 +93,8 @@ type contents struct {
 	sums    map[specs.Key]uint64
 	// blank says that nothing was ever committed, and verified that the file has a checksum, which holds.
 	blank, verified bool
-	// flaw is damage that leaves all of this readable, and the file unfit for another commit.
-	flaw error
+	// minorDamage is damage that leaves all of this readable, and the file unfit for another commit.
+	minorDamage error
 }
 
 func noContents(objects *table) *contents {
@@ -148,9 +148,9 @@ func (r *reader) read(file *os.File) error {
 		return err
 	}
 	if pages.metaLost {
-		r.flaw = asDamage(errMetaLost)
+		r.minorDamage = asDamage(errMetaLost)
 	} else if err := pages.checkFreelist(used); err != nil {
-		r.flaw = fmt.Errorf("%w: its freelist: %w", errDamaged, err)
+		r.minorDamage = fmt.Errorf("%w: its freelist: %w", errDamaged, err)
 	}
 	r.blank = pages.txid <= 1
 	if r.blank {

@@ -20,13 +20,13 @@ const (
 	FromBackup    = "backup"
 )
 
-// versionLeap takes an earlier state's versions beyond all that clients may have seen since.
-const versionLeap = 1 << 30
+// versionGap takes an earlier state's versions beyond all that clients may have seen since.
+const versionGap = 1 << 30
 
 var errEmpty = errors.New("it is empty")
 
-// load opens the store's file, or else the best that is left of the store. In that case mishap says what it did.
-func load(path string) (d *database, objects *table, mishap string, err error) {
+// load opens the store's file, or else the best that is left of the store. In that case recovery says what it did.
+func load(path string) (d *database, objects *table, recovery string, err error) {
 	file, err := openLocked(path)
 	if err != nil {
 		return nil, nil, "", err
@@ -37,7 +37,7 @@ func load(path string) (d *database, objects *table, mishap string, err error) {
 	}
 	damage := err
 	if found != nil {
-		damage = found.flaw
+		damage = found.minorDamage
 	}
 	var outcome string
 	if damage != nil || found.blank {
@@ -66,19 +66,19 @@ func bestOf(path string, own *contents, damage error) (best *contents, outcome s
 	if salvageable && own.verified && !errors.Is(damage, errMetaLost) {
 		return own, rebuilt + " with nothing lost", nil
 	}
-	spare, unusable := readEarlier(path + copySuffix)
+	fallback, unusable := readCopyOrBackup(path + copySuffix)
 	hasCopy := unusable == nil
 	switch {
 	case errors.Is(unusable, ErrNewerFormat):
 		return nil, "", fmt.Errorf("its copy: %w", unusable)
-	case salvageable && (!hasCopy || own.verified && own.meta.isAfter(spare.meta)):
+	case salvageable && (!hasCopy || own.verified && own.meta.isAfter(fallback.meta)):
 		return own.markOrigin(FromCopy), rebuilt + ", but may lack its last commit", nil
 	case hasCopy:
-		return spare.markOrigin(FromCopy), "and its copy has taken over", nil
+		return fallback.markOrigin(FromCopy), "and its copy has taken over", nil
 	case damage == nil && (errors.Is(unusable, fs.ErrNotExist) || errors.Is(unusable, errEmpty)):
 		return own, "", nil
 	}
-	if _, err := keepAside(path+copySuffix, "corrupt"); err != nil {
+	if _, err := preserve(path+copySuffix, "corrupt"); err != nil {
 		return nil, "", err
 	}
 	if wrong, ok := errors.AsType[*checksumError](damage); ok && wrong.readable != nil { // better than nothing
@@ -103,7 +103,7 @@ func replaceLost(path string, best *contents, damage error) (d *database, cause 
 		if damage == nil {
 			return nil
 		}
-		kept, err := keepAside(path, "corrupt")
+		kept, err := preserve(path, "corrupt")
 		cause = fmt.Sprintf("opening the store %s: %v; the file is kept as %s", path, damage, kept)
 		return err
 	}
@@ -117,8 +117,8 @@ func replaceLost(path string, best *contents, damage error) (d *database, cause 
 	return d, cause, nil
 }
 
-// readEarlier reads a copy or a backup.
-func readEarlier(path string) (*contents, error) {
+// readCopyOrBackup reads a copy or a backup.
+func readCopyOrBackup(path string) (*contents, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -126,21 +126,21 @@ func readEarlier(path string) (*contents, error) {
 	defer func() { _ = file.Close() }()
 	found, err := readContents(file, newTable())
 	if err == nil && found.meta.Sequence == 0 {
-		return nil, cmp.Or(found.flaw, errEmpty)
+		return nil, cmp.Or(found.minorDamage, errEmpty)
 	}
 	return found, err
 }
 
-// markOrigin notes that the contents are an earlier state of the node, and where they come from.
+// markOrigin records that the contents are an earlier state of the node, and where they come from.
 func (c *contents) markOrigin(origin string) *contents {
 	c.meta.Settings = maps.Collect(maps.All(c.meta.Settings))
 	c.meta.Settings[OriginSetting] = origin
-	c.meta.VersionCeiling += versionLeap
+	c.meta.VersionCeiling += versionGap
 	return c
 }
 
-// keepAside gives a file a further name that no other has, and returns that. It returns nothing if there is no file.
-func keepAside(path, why string) (string, error) {
+// preserve gives a file a further name that no other has, and returns that. It returns nothing if there is no file.
+func preserve(path, why string) (string, error) {
 	for n := 1; ; n++ {
 		aside := fmt.Sprint(path, ".", why, "-", n)
 		switch err := os.Link(path, aside); {

@@ -49,10 +49,11 @@ func spend(reserve string) bool {
 func (s *Store) CheckRoom() error {
 	var disk unix.Statfs_t
 	if unix.Statfs(s.path, &disk) == nil && disk.Blocks > 0 && disk.Bfree*uint64(disk.Bsize) < 1<<20 {
-		return fmt.Errorf("%s: %w; make room, as with 'berth image prune' or 'berth delete'", filepath.Dir(s.path), unix.ENOSPC)
+		return fmt.Errorf("%s: %w; make room, as with 'berth image prune' or 'berth delete'",
+			filepath.Dir(s.path), unix.ENOSPC)
 	}
 	return nil
 }
 
 // UseReserve lets the transaction spend the reserve if the disk is full. It is for those that lead to more room.
-func (tx *Tx) UseReserve() { tx.urgent = true }
+func (tx *Tx) UseReserve() { tx.useReserve = true }

@@ -27,7 +27,7 @@ type Store struct {
 	Repaired func(damage error)
 
 	path    string
-	desired chan struct{} // wakes MaintainCopy
+	copyDue chan struct{} // wakes MaintainCopy
 	clock   clock
 
 	// writing is held for a whole transaction, the wait for the disk included.
@@ -48,12 +48,12 @@ type Store struct {
 // Open opens the store in a file, creating it if need be. If the file
 // is damaged or lost, its copy takes over where there is one, and Mishap says so.
 func Open(path string, boot Boot) (*Store, error) {
-	file, objects, mishap, err := load(path)
+	file, objects, recovery, err := load(path)
 	if err != nil {
 		return nil, fmt.Errorf("opening the store %s: %w", path, err)
 	}
 	return &Store{
-		Mishap: mishap, path: path, desired: make(chan struct{}, 1), clock: resumeClock(file.meta.Clock, boot),
+		Mishap: recovery, path: path, copyDue: make(chan struct{}, 1), clock: resumeClock(file.meta.Clock, boot),
 		writing: make(chan struct{}, 1), file: file, meta: file.meta, unsaved: map[specs.Key]bool{},
 		objects: objects, version: file.meta.VersionCeiling, journal: newJournal(file.meta.VersionCeiling),
 	}, nil
@@ -121,7 +121,7 @@ func (s *Store) update(work func(*Tx) error) (repaired, err error) {
 	}
 	if tx.durable || tx.version > s.meta.VersionCeiling {
 		repaired, err = s.save(tx)
-		for errors.Is(err, syscall.ENOSPC) && tx.urgent && s.SpendReserve() {
+		for errors.Is(err, syscall.ENOSPC) && tx.useReserve && s.SpendReserve() {
 			repaired, err = s.save(tx)
 		}
 		if err != nil {
@@ -134,8 +134,8 @@ func (s *Store) update(work func(*Tx) error) (repaired, err error) {
 	}
 	s.meta.Sequence = tx.sequence
 	s.publish(tx)
-	if tx.desire && len(s.desired) == 0 {
-		s.desired <- struct{}{}
+	if tx.needsCopy && len(s.copyDue) == 0 {
+		s.copyDue <- struct{}{}
 	}
 	return repaired, nil
 }
@@ -168,8 +168,8 @@ func (s *Store) save(tx *Tx) (repaired, err error) {
 	return repaired, err
 }
 
-// Rehearse runs a transaction and throws its changes away.
-func (s *Store) Rehearse(work func(*Tx) error) error {
+// DryRun runs a transaction and throws its changes away.
+func (s *Store) DryRun(work func(*Tx) error) error {
 	s.writing <- struct{}{}
 	defer func() { <-s.writing }()
 	return work(s.begin())
@@ -192,7 +192,7 @@ func (s *Store) publish(tx *Tx) {
 	s.journal.append(changes)
 }
 
-// Setting returns something that the agent noted about the node, or "".
+// Setting returns a value that the agent stored about the node, or "".
 func (s *Store) Setting(name string) string {
 	s.writing <- struct{}{}
 	defer func() { <-s.writing }()

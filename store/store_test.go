@@ -124,7 +124,7 @@ func TestATransactionSeesItsOwnChangesAndNobodyElseDoes(t *testing.T) {
 		equal(t, "from outside", listed(s, specs.Pods), "a b c")
 		return nil
 	}
-	must(t, s.Rehearse(work))
+	must(t, s.DryRun(work))
 	if err := s.Update(func(tx *store.Tx) error { return errors.Join(work(tx), refused) }); !errors.Is(err, refused) {
 		t.Fatal(err)
 	}

@@ -15,18 +15,18 @@ type Tx struct {
 	// Now is when the transaction began. It is the time of all that happens in it.
 	Now specs.Now
 
-	base     *table
-	written  *table
-	touched  map[specs.Key]int // each key's last entry in changes
-	changes  []Change
-	growth   map[*specs.Kind]int
-	replaced int64 // the size of the objects in base whose keys are touched
-	settings map[string]string
-	version  uint64
-	sequence uint64
-	durable  bool
-	desire   bool // see isDesire
-	urgent   bool // see UseReserve
+	base       *table
+	written    *table
+	touched    map[specs.Key]int // each key's last entry in changes
+	changes    []Change
+	growth     map[*specs.Kind]int
+	replaced   int64 // the size of the objects in base whose keys are touched
+	settings   map[string]string
+	version    uint64
+	sequence   uint64
+	durable    bool
+	needsCopy  bool // see changesDesiredState
+	useReserve bool // see UseReserve
 }
 
 func (s *Store) begin() *Tx {
@@ -105,19 +105,19 @@ func (tx *Tx) FreeName(key specs.Key, prefix string) string {
 // Put replaces a record. It takes over the object, which must not be the stored one.
 func (tx *Tx) Put(record specs.Record) {
 	record.Object.SetResourceVersion(FormatVersion(tx.version + 1))
-	tx.note(specs.KeyOf(record.Object), record.Object)
+	tx.recordChange(specs.KeyOf(record.Object), record.Object)
 	tx.written.put(record)
 }
 
 // Remove takes an object out of the store. Removing what is not there does nothing.
 func (tx *Tx) Remove(key specs.Key) {
 	if _, ok := tx.Get(key); ok {
-		tx.note(key, nil)
+		tx.recordChange(key, nil)
 		tx.written.remove(key)
 	}
 }
 
-func (tx *Tx) note(key specs.Key, after specs.Object) {
+func (tx *Tx) recordChange(key specs.Key, after specs.Object) {
 	before, existed := tx.Get(key)
 	switch {
 	case !existed:
@@ -132,7 +132,7 @@ func (tx *Tx) note(key specs.Key, after specs.Object) {
 	tx.touched[key] = len(tx.changes)
 	tx.changes = append(tx.changes, Change{Key: key, Version: tx.version, Before: before.Object, After: after})
 	tx.durable = tx.durable || !key.Kind.Diagnostic
-	tx.desire = tx.desire || !key.Kind.Diagnostic && isDesire(before.Object, after)
+	tx.needsCopy = tx.needsCopy || !key.Kind.Diagnostic && changesDesiredState(before.Object, after)
 }
 
 // Changes returns every change so far, in order.
@@ -163,7 +163,7 @@ func (tx *Tx) netChanges() []Change {
 	return net
 }
 
-// SetSetting notes something about the node, for Store.Setting to return.
+// SetSetting stores a value about the node, for Store.Setting to return.
 func (tx *Tx) SetSetting(name, value string) {
 	if tx.settings[name] == value {
 		return
@@ -171,5 +171,5 @@ func (tx *Tx) SetSetting(name, value string) {
 	settings := map[string]string{}
 	maps.Copy(settings, tx.settings)
 	settings[name] = value
-	tx.settings, tx.durable, tx.desire = settings, true, true
+	tx.settings, tx.durable, tx.needsCopy = settings, true, true
 }

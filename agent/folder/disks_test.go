@@ -200,11 +200,11 @@ func TestAFolderAtRestWritesNothing(t *testing.T) {
 		n.mount("etc/manifests", "one")
 		n.write("etc/manifests/a.yaml", configMap("a", "1"))
 		n.start()
-		written := stampsOf(n.path("berth.db"))
+		written := fingerprintOf(n.path("berth.db"))
 		n.start()
 		n.unmount("etc/manifests", "one")
 		time.Sleep(time.Minute)
-		if now := stampsOf(n.path("berth.db")); now != written {
+		if now := fingerprintOf(n.path("berth.db")); now != written {
 			t.Errorf("the store was written: %s, then %s", written, now)
 		}
 	})

@@ -21,8 +21,8 @@ import (
 const (
 	// pollPeriod is also how long the folder must stand still before it is read.
 	pollPeriod = 500 * time.Millisecond
-	// absence is how long an object must be missing before it is removed: a checkout may be under way.
-	absence     = 10 * time.Second
+	// pruneDelay is how long an object must be missing before it is removed: a checkout may be under way.
+	pruneDelay  = 10 * time.Second
 	retryPeriod = 10 * time.Second
 )
 
@@ -50,7 +50,7 @@ type Follower struct {
 
 	readMounts func() (mountTable, error)
 
-	polled, read string // the folder's stamps at the last poll, and when it was last read
+	polled, read string // the folder's fingerprint at the last poll, and when it was last read
 	trees        map[string]*tree
 	wanted       map[specs.Key]bool
 	missing      map[specs.Key]time.Time
@@ -78,13 +78,13 @@ func (f *Follower) Run(ctx context.Context) {
 
 func (f *Follower) poll(ctx context.Context) {
 	now := f.scan()
-	if now.stamps != f.polled {
-		f.polled = now.stamps
+	if now.fingerprint != f.polled {
+		f.polled = now.fingerprint
 		return
 	}
 	// Another look brings back what was deleted by hand, and tries again what was refused.
 	retry := time.Now().After(f.retryAt) && (f.hasProblems || len(f.unreferenced) > 0 || f.lacksAny())
-	if now.stamps != f.read || retry {
+	if now.fingerprint != f.read || retry {
 		f.sync(ctx, now)
 		return
 	}
@@ -109,10 +109,10 @@ func (f *Follower) sync(ctx context.Context, now listing) {
 	before.Token = cmp.Or(before.Token, rand.String(6))
 	disks := newDisks(f.Path, before, f.readMounts)
 	sources, bases := f.readSources(ctx, now.sources, disks, before)
-	if ctx.Err() != nil || f.scan().stamps != now.stamps {
+	if ctx.Err() != nil || f.scan().fingerprint != now.fingerprint {
 		return // what was read may be half of one checkout and half of the next, or from under a mount
 	}
-	f.read, f.retryAt = now.stamps, time.Now().Add(retryPeriod)
+	f.read, f.retryAt = now.fingerprint, time.Now().Add(retryPeriod)
 
 	var after checkpoint
 	problems := f.applyAll(sources, func(tx *store.Tx) {
@@ -143,7 +143,7 @@ func (f *Follower) report(problems specs.Problems, diskProblems []string) {
 	had := f.hasProblems
 	f.hasProblems = len(messages)+len(diskProblems) > 0
 	if had && !f.hasProblems {
-		f.Log.Info("manifest folder: every file is sound again")
+		f.Log.Info("manifest folder: every file is valid again")
 	}
 }
 

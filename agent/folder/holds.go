@@ -10,7 +10,7 @@ import (
 	"berth/specs"
 )
 
-// These are the sources that are sound, and still not safe to apply.
+// These are the sources that are valid, and still not safe to apply.
 
 // holdFormerBases leaves out the bases that no kustomization refers to any more, as long as the
 // overlay may only be broken or on its way back. It returns the rest, and the paths that still count as bases.
@@ -25,9 +25,9 @@ func (f *Follower) holdFormerBases(sources []source, formerBases []string) (rest
 		switch {
 		case s.failed() || !slices.Contains(formerBases, s.path):
 		case anyFailed:
-			const message = "it was a base, and is not applied by itself until the rest of the folder is sound"
+			const message = "it was a base, and is not applied by itself until the rest of the folder is valid"
 			s = source{path: s.path, problems: specs.Problems{{Source: s.path, Message: message}}}
-		case since[s.path].IsZero() || time.Since(since[s.path]) < absence:
+		case since[s.path].IsZero() || time.Since(since[s.path]) < pruneDelay:
 			f.unreferenced[s.path] = since[s.path]
 			if since[s.path].IsZero() {
 				f.unreferenced[s.path] = time.Now()
@@ -40,8 +40,8 @@ func (f *Follower) holdFormerBases(sources []source, formerBases []string) (rest
 	return rest, held
 }
 
-// holdMovedClaims fails each new tree that would leave a used claim behind. That claim was applied from one of the tree's
-// files as it stood, and the tree gives it another namespace or name, under which its pods would start empty.
+// holdMovedClaims fails each new tree that would leave a used claim behind. That claim was applied from one of the
+// tree's files as it stood, and the tree gives it another namespace or name, under which its pods would start empty.
 func (f *Follower) holdMovedClaims(sources []source, before checkpoint) {
 	if before.accepted {
 		return

@@ -48,7 +48,7 @@ func (f *Follower) findMissing(held []string) {
 func (f *Follower) prune() {
 	var due []specs.Key
 	for key, since := range f.missing {
-		if time.Since(since) >= absence {
+		if time.Since(since) >= pruneDelay {
 			due = append(due, key)
 			f.missing[key] = time.Now()
 		}

@@ -21,8 +21,8 @@ type listing struct {
 	sources []source
 	// markers names the files by which an operator may have accepted the folder; see checkpoint.marker.
 	markers []string
-	// stamps differs whenever one of the sources does, or the disk under it.
-	stamps string
+	// fingerprint differs whenever one of the sources does, or the disk under it.
+	fingerprint string
 }
 
 type scanner struct {
@@ -36,12 +36,12 @@ type scanner struct {
 func (f *Follower) scan() listing {
 	s := scanner{known: f.trees, trees: map[string]*tree{}}
 	s.scanFolder(filepath.Clean(f.Path), 0)
-	s.stamps, f.trees = s.text.String(), s.trees
+	s.fingerprint, f.trees = s.text.String(), s.trees
 	return s.listing
 }
 
 func (s *scanner) scanFolder(folder string, depth int) {
-	s.text.WriteString(stampsOf(folder))
+	s.text.WriteString(fingerprintOf(folder))
 	entries, err := os.ReadDir(folder)
 	if err == nil && depth > maxDepth {
 		err = syscall.ELOOP
@@ -85,7 +85,7 @@ func (s *scanner) addTree(folder string) {
 	t.refresh()
 	s.trees[folder] = t
 	s.sources = append(s.sources, source{path: folder, tree: t})
-	s.text.WriteString(t.stamps)
+	s.text.WriteString(t.fingerprint)
 }
 
 func (s *scanner) addUnreadable(unreadable source, err error) {
@@ -103,13 +103,13 @@ func stamp(path string, info fs.FileInfo) string {
 	return fmt.Sprintln(path, stat.Dev, stat.Ino, stat.Size, stat.Ctim)
 }
 
-// stampsOf joins the stamps of those paths that exist.
-func stampsOf(paths ...string) string {
-	var stamps strings.Builder
+// fingerprintOf joins the fingerprint of those paths that exist.
+func fingerprintOf(paths ...string) string {
+	var fingerprint strings.Builder
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil {
-			stamps.WriteString(stamp(path, info))
+			fingerprint.WriteString(stamp(path, info))
 		}
 	}
-	return stamps.String()
+	return fingerprint.String()
 }

@@ -80,7 +80,7 @@ func (f *Follower) readSources(ctx context.Context, listed []source, disks *disk
 			continue
 		case s.tree != nil && !s.tree.Incomplete && incomplete != "" && !hasObjects(s):
 			s.problems = specs.Problems{{
-				Source: s.path, Message: "it is not applied until " + incomplete + " is sound, whose base it may be",
+				Source: s.path, Message: "it is not applied until " + incomplete + " is valid, whose base it may be",
 			}}
 		default:
 			f.readSource(ctx, &s)

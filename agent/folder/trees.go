@@ -19,28 +19,28 @@ const (
 // tree is a folder with a kustomization, and all that is under it.
 type tree struct {
 	kustomize.Tree
-	dir    string
-	stamps string // of its inputs
-	last   rendering
+	dir         string
+	fingerprint string // of its inputs
+	last        rendering
 }
 
 // rendering is the outcome of one run of the tool.
 type rendering struct {
-	stamps  string // of the tree and the tool
-	output  []byte
-	err     error
-	backoff time.Duration
-	retryAt time.Time
+	fingerprint string // of the tree and the tool
+	output      []byte
+	err         error
+	backoff     time.Duration
+	retryAt     time.Time
 }
 
-// refresh inspects the tree if it has changed. The stamps are taken first, so that no change is missed.
+// refresh inspects the tree if it has changed. The fingerprint are taken first, so that no change is missed.
 func (t *tree) refresh() {
 	for range 2 { // the first round may find new inputs
-		stamps := stampsOf(t.dir) + stampsOf(t.Inputs...)
-		if stamps == t.stamps {
+		fingerprint := fingerprintOf(t.dir) + fingerprintOf(t.Inputs...)
+		if fingerprint == t.fingerprint {
 			return
 		}
-		t.stamps, t.Tree = stamps, kustomize.Inspect(t.dir)
+		t.fingerprint, t.Tree = fingerprint, kustomize.Inspect(t.dir)
 	}
 }
 
@@ -51,8 +51,8 @@ func (t *tree) render(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	last := &t.last
-	if stamps := t.stamps + stampsOf(tool.Path); stamps != last.stamps {
-		*last = rendering{stamps: stamps}
+	if fingerprint := t.fingerprint + fingerprintOf(tool.Path); fingerprint != last.fingerprint {
+		*last = rendering{fingerprint: fingerprint}
 	} else if last.err == nil || time.Now().Before(last.retryAt) {
 		return last.output, last.err
 	}

@@ -90,7 +90,7 @@ func (c *Controller) inspectClaim(key specs.Key) (specs.Record, error) {
 	claim := record.Object.(*corev1.PersistentVolumeClaim)
 	switch {
 	case rollout.IsFolderAccepted(claim) && !record.Uninspected:
-		if err := c.startAfresh(claim); err != nil {
+		if err := c.acceptFolder(claim); err != nil {
 			return record, fmt.Errorf("cannot start afresh: %w", err)
 		}
 	case record.Uninspected || record.DataIn == "":
@@ -129,8 +129,8 @@ func (c *Controller) findData(record specs.Record) string {
 	return ""
 }
 
-// startAfresh forgets that a claim has had data, as its annotation asks. It deletes no data.
-func (c *Controller) startAfresh(claim *corev1.PersistentVolumeClaim) error {
+// acceptFolder forgets that a claim has had data, as its annotation asks. It deletes no data.
+func (c *Controller) acceptFolder(claim *corev1.PersistentVolumeClaim) error {
 	if err := c.owners.remove(specs.KeyOf(claim)); err != nil {
 		return err
 	}
@@ -166,7 +166,7 @@ func (c *Controller) takeOwnership(bound owner) error {
 	folder := c.path(bound)
 	replaced := func(o owner) bool { return o.claim() == bound.claim() || o.Volume == bound.Volume }
 	stale := func(o owner) bool { return replaced(o) || c.hasOriginalElsewhere(o, bound) }
-	bound.Labelled = editLabel(folder, stale, bound)
+	bound.HasXattr = editXattr(folder, stale, bound)
 	if mount := mountPointOf(folder); mount != "/" && mount != mountPointOf(c.owners.parent()) {
 		bound.Mount = mount
 	}

@@ -46,11 +46,8 @@ func (c *Controller) releaseData(claim *corev1.PersistentVolumeClaim) error {
 	key := specs.KeyOf(claim)
 	recorded, _ := c.owners.get(key)
 	ownFolder := c.binding(claim).DataIn == specs.OwnFolder
-	if label := readLabel(c.path(ownFolderOf(key))); ownFolder && len(label) > 0 && !hasOwner(label, key) {
-		c.node.Warn(nil, "FolderKept", fmt.Sprintf("%s holds the data of the claim %s, and so was not deleted with the claim %s/%s",
-			c.path(ownFolderOf(key)), label[0], key.Namespace, key.Name))
-	} else if ownFolder {
-		if err := c.volumes.RemoveClaim(claim); err != nil {
+	if ownFolder {
+		if err := c.removeOwnFolder(claim); err != nil {
 			return err
 		}
 	}
@@ -61,12 +58,25 @@ func (c *Controller) releaseData(claim *corev1.PersistentVolumeClaim) error {
 		return c.owners.remove(key)
 	}
 	recorded.Deleted = true
-	if hasOwner(readLabel(recorded.DataIn), key) {
-		editLabel(recorded.DataIn, func(o owner) bool { return o.claim() == key }, recorded)
+	if hasOwner(readXattr(recorded.DataIn), key) {
+		editXattr(recorded.DataIn, func(o owner) bool { return o.claim() == key }, recorded)
 	}
 	err := c.owners.put(recorded)
 	for errors.Is(err, syscall.ENOSPC) && c.store.SpendReserve() {
 		err = c.owners.put(recorded)
 	}
 	return err
+}
+
+// removeOwnFolder spares a folder that is known to hold another claim's data.
+func (c *Controller) removeOwnFolder(claim *corev1.PersistentVolumeClaim) error {
+	own := ownFolderOf(specs.KeyOf(claim))
+	owners := readXattr(c.path(own))
+	if len(owners) == 0 || hasOwner(owners, own.claim()) {
+		return c.volumes.RemoveClaim(claim)
+	}
+	message := fmt.Sprintf("%s holds the data of the claim %s, and so was not deleted with the claim %s",
+		c.path(own), owners[0], own)
+	c.node.Warn(nil, "FolderKept", message)
+	return nil
 }

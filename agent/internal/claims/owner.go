@@ -8,9 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -34,8 +32,8 @@ type owner struct {
 
 	// Mount is the mount point of the folder's disk, unless the state folder is on that disk too.
 	Mount string `json:"mount,omitempty"`
-	// Labelled says that the folder took the extended attribute.
-	Labelled bool `json:"labelled,omitempty"`
+	// HasXattr says that the folder took the extended attribute.
+	HasXattr bool `json:"hasXattr,omitempty"`
 }
 
 // ownFolderOf is the owner that a claim is when it has no volume.
@@ -50,8 +48,8 @@ func (o owner) isLive() bool { return o.DataIn != "" && !o.Deleted }
 
 func (o owner) String() string { return o.Namespace + "/" + o.Name }
 
-func (o owner) reference() corev1.ObjectReference {
-	return corev1.ObjectReference{APIVersion: "v1", Kind: specs.Claims.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID}
+func (o owner) reference() *corev1.ObjectReference {
+	return specs.ClaimRef(o.claim(), o.UID)
 }
 
 // ownerFiles is the folder with a file NAMESPACE/NAME for each claim that has had data.
@@ -120,40 +118,4 @@ func claimsIn(folder string) (claims []specs.Key) {
 		claims = append(claims, specs.Claims.Key(filepath.Dir(path), filepath.Base(path)))
 	}
 	return claims
-}
-
-// ownersAttribute lists a folder's owners, the latest last. Several volumes may stand for one folder.
-// Only a process with CAP_SYS_ADMIN can see or change a trusted attribute, so an ordinary pod cannot.
-const ownersAttribute = "trusted.berth.claims"
-
-// readLabel returns nothing for a folder that has no such attribute, or cannot have one.
-func readLabel(folder string) (owners []owner) {
-	value := make([]byte, 4096)
-	n, err := unix.Getxattr(folder, ownersAttribute, value)
-	if err != nil || json.Unmarshal(value[:n], &owners) != nil {
-		return nil
-	}
-	return slices.DeleteFunc(owners, func(o owner) bool { return !specs.IsClaimName(o.Namespace, o.Name) }) // the disk may be anybody's
-}
-
-// editLabel removes some of a folder's owners and adds others. It reports whether the folder took that.
-func editLabel(folder string, remove func(owner) bool, add ...owner) bool {
-	before := readLabel(folder)
-	after := slices.DeleteFunc(slices.Clone(before), remove)
-	for _, o := range add {
-		o = owner{Namespace: o.Namespace, Name: o.Name, UID: o.UID, Volume: o.Volume, Deleted: o.Deleted}
-		if i := slices.Index(before, o); i >= 0 {
-			after = slices.Insert(after, min(i, len(after)), o)
-		} else {
-			after = append(after, o)
-		}
-	}
-	switch {
-	case slices.Equal(before, after):
-		return true
-	case len(after) == 0:
-		return unix.Removexattr(folder, ownersAttribute) == nil
-	}
-	value, err := json.Marshal(after)
-	return err == nil && isFolder(folder) && unix.Setxattr(folder, ownersAttribute, value, 0) == nil && syncFolder(folder) == nil
 }

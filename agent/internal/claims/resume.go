@@ -8,7 +8,7 @@ import (
 	"berth/store"
 )
 
-// Resume squares the store with the disks, before the rules run. That matters if it is an earlier state of the node:
+// Resume reconciles the store with the disks, before the rules run. That matters if it is an earlier state of the node:
 // its claims and volumes must be inspected again, and a deletion that it holds is not one of
 // the data that is there now.
 func (c *Controller) Resume() error {
@@ -17,7 +17,8 @@ func (c *Controller) Resume() error {
 	err := c.store.Update(func(tx *store.Tx) error {
 		tx.UseReserve()
 		for _, record := range tx.List(specs.Claims, "") {
-			if record.Object.GetDeletionTimestamp() != nil && c.mayBeAnothers(record.Object.(*corev1.PersistentVolumeClaim), earlier) {
+			claim := record.Object.(*corev1.PersistentVolumeClaim)
+			if claim.DeletionTimestamp != nil && c.mayHaveNewerData(claim, earlier) {
 				rollout.Perform(tx, rollout.CancelDeletion(tx, record))
 				kept = append(kept, record.Object)
 			}
@@ -37,8 +38,8 @@ func (c *Controller) Resume() error {
 	return nil
 }
 
-// mayBeAnothers reports whether there is data under a deleted claim's name that a later claim may have written.
-func (c *Controller) mayBeAnothers(claim *corev1.PersistentVolumeClaim, earlier bool) bool {
+// mayHaveNewerData reports whether there is data under a deleted claim's name that a later claim may have written.
+func (c *Controller) mayHaveNewerData(claim *corev1.PersistentVolumeClaim, earlier bool) bool {
 	recorded, _ := c.owners.get(specs.KeyOf(claim))
 	if recorded.isLive() {
 		return earlier || recorded.UID != claim.UID

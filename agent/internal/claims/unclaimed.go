@@ -47,11 +47,12 @@ func (c *Controller) describeUnclaimed(o owner) string {
 	if o.Volume != "" || claim.Spec.VolumeName == "" || record.DataIn == specs.OwnFolder || !hasData(c.path(o)) {
 		return ""
 	}
-	return fmt.Sprintf("%s holds data of the claim %s, which uses the volume %s instead; move the data, or delete the folder",
-		c.path(o), o, claim.Spec.VolumeName)
+	return fmt.Sprintf("%s holds data of the claim %s, which uses the volume %s instead; "+
+		"move the data, or delete the folder", c.path(o), o, claim.Spec.VolumeName)
 }
 
-// describeLateVolumes names the volumes that hold a claim's data, but came after the claim had begun to use another folder.
+// describeLateVolumes names the volumes that hold a claim's data, but came after the claim had
+// begun to use another folder.
 func (c *Controller) describeLateVolumes() (messages []string) {
 	volumes, _ := c.store.List(specs.Volumes, "")
 	for _, record := range volumes {
@@ -65,7 +66,7 @@ func (c *Controller) describeLateVolumes() (messages []string) {
 		if bound == "" || bound == folder || !hasData(folder) {
 			continue
 		}
-		if slices.ContainsFunc(readLabel(folder), func(o owner) bool { return o.claim() == claim && !o.Deleted }) {
+		if slices.ContainsFunc(readXattr(folder), func(o owner) bool { return o.claim() == claim && !o.Deleted }) {
 			messages = append(messages, fmt.Sprintf("%s holds data of the claim %s/%s, which uses %s instead; "+
 				"move the data, or delete the volume %s", folder, claim.Namespace, claim.Name, bound, volume.Name))
 		}

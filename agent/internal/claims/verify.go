@@ -35,12 +35,12 @@ func (c *Controller) verify(record specs.Record, bound owner) *fault {
 	if _, err := os.Stat(folder); err != nil {
 		return &fault{"FolderMissing", fmt.Sprintf("its folder is missing (%v)", err), restoreData}
 	}
-	if hasOwner(readLabel(folder), bound.claim()) || known && !recorded.Labelled { // without a label, the path must do
+	if hasOwner(readXattr(folder), bound.claim()) || known && !recorded.HasXattr { // without an xattr, the path must do
 		return nil
 	}
-	// An own folder that this node has not seen was put there under the claim's name, whatever its label says.
+	// An own folder that this node has not seen was put there under the claim's name, whatever its xattr says.
 	if other := c.otherOwner(bound, c.sharesFolder); other != nil && (known || bound.Volume != "") {
-		return anotherClaims(folder, other, restoreData)
+		return foreignData(folder, other, restoreData)
 	}
 	if record.DataIn != "" && isEmpty(folder) {
 		return &fault{"FolderReplaced", folder + " is empty, and is not the folder that the claim had", restoreData}
@@ -53,13 +53,14 @@ func (c *Controller) verifyFirstUse(bound owner) *fault {
 	if bound.Volume == "" || isEmpty(bound.DataIn) {
 		return nil
 	}
-	if other := c.otherOwner(bound, c.hasNoClaimTo); other != nil {
-		return anotherClaims(bound.DataIn, other, "mount the right disk, or delete the claim and its volume and apply both again")
+	if other := c.otherOwner(bound, c.leavesFolderFree); other != nil {
+		const remedy = "mount the right disk, or delete the claim and its volume and apply both again"
+		return foreignData(bound.DataIn, other, remedy)
 	}
 	return nil
 }
 
-func anotherClaims(folder string, other *owner, remedy string) *fault {
+func foreignData(folder string, other *owner, remedy string) *fault {
 	return &fault{"FolderOfAnotherClaim", fmt.Sprintf("%s holds the data of the claim %s", folder, other), remedy}
 }
 
@@ -88,15 +89,15 @@ func (c *Controller) sharesFolder(other, bound owner) bool {
 	return ok && other.Volume != bound.Volume && specs.FolderOf(volume.Object.(*corev1.PersistentVolume)) == folder
 }
 
-// hasOriginalElsewhere reports whether a folder is only a copy of another claim's, as "cp -a" makes with the label.
+// hasOriginalElsewhere reports whether a folder is only a copy of another claim's, as "cp -a" makes with the xattr.
 func (c *Controller) hasOriginalElsewhere(other, bound owner) bool {
 	original := c.boundPath(other.claim())
 	isSame := func(o owner) bool { return o.UID == other.UID } // an earlier claim of the name has data of its own
-	return original != "" && original != c.path(bound) && slices.ContainsFunc(readLabel(original), isSame)
+	return original != "" && original != c.path(bound) && slices.ContainsFunc(readXattr(original), isSame)
 }
 
-// hasNoClaimTo reports whether another owner of a folder leaves it free for a new claim.
-func (c *Controller) hasNoClaimTo(other, bound owner) bool {
+// leavesFolderFree reports whether another owner of a folder leaves it free for a new claim.
+func (c *Controller) leavesFolderFree(other, bound owner) bool {
 	return c.sharesFolder(other, bound) || c.hasOriginalElsewhere(other, bound)
 }
 
@@ -109,10 +110,10 @@ func (c *Controller) boundPath(claim specs.Key) string {
 	return c.path(c.binding(record.Object.(*corev1.PersistentVolumeClaim)))
 }
 
-// ownersOf returns whose data a folder holds: by its label, or if it has none by the owner files.
+// ownersOf returns whose data a folder holds: by its xattr, or if it has none by the owner files.
 func (c *Controller) ownersOf(folder string) []owner {
-	if labelled := readLabel(folder); len(labelled) > 0 {
-		return labelled
+	if owners := readXattr(folder); len(owners) > 0 {
+		return owners
 	}
 	return slices.DeleteFunc(c.owners.list(), func(o owner) bool { return c.path(o) != folder })
 }

@@ -36,7 +36,7 @@ func (c *Controller) reclaim(folder string) error {
 		return nil
 	}
 	released := func(o owner) bool { return o.Deleted && slices.Contains(volumes, o.Volume) }
-	editLabel(folder, released)
+	editXattr(folder, released)
 	var errs []error
 	for _, o := range c.owners.list() {
 		if o.DataIn == folder && released(o) {
@@ -64,8 +64,8 @@ func (c *Controller) replaceOwner(old, next owner) error {
 // and lets the rules bind it.
 func (c *Controller) inspectVolume(volume *corev1.PersistentVolume) error {
 	o, owned := c.ownerOfVolume(volume)
-	if owned && volume.Spec.ClaimRef == nil && o.DataIn == "" { // from the label: the state folder may be new
-		o.DataIn, o.Labelled = specs.FolderOf(volume), true
+	if owned && volume.Spec.ClaimRef == nil && o.DataIn == "" { // from the xattr: the state folder may be new
+		o.DataIn, o.HasXattr = specs.FolderOf(volume), true
 		if err := c.replaceOwner(owner{}, o); err != nil {
 			return err
 		}
@@ -76,7 +76,7 @@ func (c *Controller) inspectVolume(volume *corev1.PersistentVolume) error {
 		r.Uninspected = false
 		reserved = owned && spec.ClaimRef == nil
 		if reserved {
-			spec.ClaimRef = new(o.reference())
+			spec.ClaimRef = o.reference()
 		}
 	})
 	if reserved && err == nil {
@@ -91,7 +91,7 @@ func (c *Controller) ownerOfVolume(volume *corev1.PersistentVolume) (owner, bool
 	owners := slices.DeleteFunc(c.ownersOf(newcomer.DataIn), func(o owner) bool {
 		recorded, _ := c.owners.get(o.claim())
 		awaited := recorded.isLive() && recorded.DataIn == newcomer.DataIn
-		return c.hasNoClaimTo(o, newcomer) || !awaited && isEmpty(newcomer.DataIn)
+		return c.leavesFolderFree(o, newcomer) || !awaited && isEmpty(newcomer.DataIn)
 	})
 	if len(owners) == 0 {
 		return owner{}, false
