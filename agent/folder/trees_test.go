@@ -148,7 +148,7 @@ func TestABrokenOverlayNeitherRemovesNorExposesItsBase(t *testing.T) {
 	}
 }
 
-func TestAnOverlayThatWasNeverSoundDoesNotExposeItsBase(t *testing.T) {
+func TestAnOverlayThatWasNeverValidDoesNotExposeItsBase(t *testing.T) {
 	needTool(t).install()
 	for _, text := range []string{"", "resources: [../../base", "resources: [../../bsae]"} {
 		onNode(t, func(n *node) {
@@ -157,7 +157,7 @@ func TestAnOverlayThatWasNeverSoundDoesNotExposeItsBase(t *testing.T) {
 			n.start()
 			n.want()
 			n.wantProblems(
-				"BadManifest: etc/manifests/base: it is not applied until etc/manifests/overlays/lab is sound.*",
+				"BadManifest: etc/manifests/base: it is not applied until etc/manifests/overlays/lab is valid.*",
 				"BadManifest: etc/manifests/overlays/lab: .* cannot render .*")
 		})
 	}

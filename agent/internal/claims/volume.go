@@ -53,7 +53,7 @@ func (c *Controller) replaceOwner(old, next owner) error {
 	defer c.locks.lock(claim)()
 	switch current, err := c.owners.get(claim); {
 	case err != nil || current != old:
-		return nil //nolint:nilerr // the claim's own worker reports a file that cannot be read
+		return nil // the claim's own worker reports a file that cannot be read
 	case next == owner{}:
 		return c.owners.remove(claim)
 	}
