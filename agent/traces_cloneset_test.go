@@ -1,9 +1,6 @@
 package agent_test
 
 import (
-	"encoding/json"
-	"fmt"
-	"testing"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -18,27 +15,13 @@ type cloneOutcome struct {
 	Pods   map[string]map[string]int
 }
 
-// TestKruiseTraces replays what OpenKruise did through the API, the loop and the pod workers.
-func TestKruiseTraces(t *testing.T) {
-	t.Parallel()
-	scenarios := readScenarios(t, "testdata/cloneset.jsonl.gz")
-	if len(scenarios) != 70 {
-		t.Fatalf("read %d scenarios, want 70", len(scenarios))
+func replayCloneSet(h *host, rec recording) {
+	r := replay{h, key(specs.CloneSets, "web")}
+	do := func(s step) {
+		r.doAtOnce(s)
+		h.pass(time.Second)
 	}
-	for _, s := range scenarios {
-		t.Run(s.Name, func(t *testing.T) {
-			onHost(t, func(h *host) {
-				r := replay{h, key(specs.CloneSets, "web")}
-				for i, step := range s.Steps {
-					r.doAtOnce(step.Do)
-					h.pass(time.Second)
-					var want cloneOutcome
-					h.must(json.Unmarshal(step.Expect, &want))
-					equal(h, fmt.Sprintf("step %d, %+v", i+1, step.Do), r.observeClones(), want)
-				}
-			})
-		})
-	}
+	replaySteps(h, rec, do, r.observeClones)
 }
 
 // doAtOnce has the pods of a step change together, as they did in the recording: a new agent tries

@@ -1,284 +1,200 @@
 package agent_test
 
 import (
+	"bytes"
 	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"os"
-	"slices"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
 	"strings"
+	"sync/atomic"
 	"testing"
-	"time"
-
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-
-	"berth/agent/agenttest"
-	"berth/rollout"
-	"berth/specs"
-	"berth/specs/kruise"
-	"berth/store"
 )
 
-// The format of the recordings is described in testdata/README.md.
-type scenario struct {
-	Name, Kind string
-	Steps      []struct {
-		Do     step
-		Expect json.RawMessage
+// replayers has, for each kind, the function that replays one recording on an empty host.
+var replayers = map[string]func(*host, recording){
+	"CloneSet":              replayCloneSet,
+	"Deployment":            replayDeployment,
+	"ReplicaSet":            replayDeployment,
+	"ReplicationController": replayDeployment,
+}
+
+var (
+	tracesFile = flag.String("traces", "", "a file of recordings for TestTraces to replay, in place of those in testdata")
+
+	tracesPassed, tracesFailed atomic.Int32
+)
+
+// TestMain prints the summary of "make traces", which must come after all that package testing prints.
+func TestMain(m *testing.M) {
+	m.Run()
+	if *tracesFile != "" {
+		fmt.Printf("%d passed, %d failed\n", tracesPassed.Load(), tracesFailed.Load())
 	}
 }
 
-type step struct {
-	Op, Template                         string
-	Spec                                 map[string]json.RawMessage
-	Replicas, ToRevision, Count, Seconds int64
-	Ready                                bool
-	Phase                                corev1.PodPhase
-}
-
-type outcome struct {
-	Generation int64
-	Status     struct {
-		ObservedGeneration                                          int64
-		Replicas, UpdatedReplicas, ReadyReplicas                    int32
-		AvailableReplicas, UnavailableReplicas, TerminatingReplicas int32
-		Conditions                                                  conditions
-	}
-	Sets map[string]setCounts
-	Pods map[string]map[string]int
-}
-
-type setCounts struct {
-	Revision                            int64
-	Desired, Replicas, Ready, Available int32
-}
-
-// conditions reads both the recordings' form and the API's.
-type conditions map[string][2]string
-
-func (c *conditions) UnmarshalJSON(data []byte) error {
-	var listed []struct{ Type, Status, Reason string }
-	if json.Unmarshal(data, &listed) != nil {
-		return json.Unmarshal(data, (*map[string][2]string)(c))
-	}
-	for _, condition := range listed {
-		(*c)[condition.Type] = [2]string{condition.Status, condition.Reason}
-	}
-	return nil
-}
-
-func readScenarios(t *testing.T, path string) (scenarios []scenario) {
-	t.Helper()
-	file, err := os.Open(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = file.Close() }()
-	plain, err := gzip.NewReader(file)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for decoder := json.NewDecoder(plain); ; {
-		var s scenario
-		if err := decoder.Decode(&s); errors.Is(err, io.EOF) {
-			return scenarios
-		} else if err != nil {
-			t.Fatal(err)
-		}
-		scenarios = append(scenarios, s)
-	}
-}
-
-// TestKubernetesTraces replays what real Kubernetes did through the API, the loop and the pod workers.
-func TestKubernetesTraces(t *testing.T) {
+// TestTraces replays what Kubernetes and OpenKruise did through the API, the loop and the pod workers.
+func TestTraces(t *testing.T) {
 	t.Parallel()
-	scenarios := append(readScenarios(t, "testdata/named.jsonl.gz"), readScenarios(t, "testdata/random.jsonl.gz")...)
-	if len(scenarios) != 254 {
-		t.Fatalf("read %d scenarios, want 254", len(scenarios))
-	}
-	for _, s := range scenarios {
-		t.Run(s.Name, func(t *testing.T) {
-			onHost(t, func(h *host) {
-				kind, _ := specs.KindNamed(s.Kind)
-				r := replay{h, key(kind, "web")}
-				for i, step := range s.Steps {
-					r.do(step.Do)
-					var want outcome
-					h.must(json.Unmarshal(step.Expect, &want))
-					equal(h, fmt.Sprintf("step %d, %+v", i+1, step.Do), r.observe(), want)
-				}
-			}, stubborn)
-		})
-	}
-}
-
-type replay struct {
-	*host
-	workload specs.Key
-}
-
-func (r replay) do(s step) {
-	switch s.Op {
-	case "apply":
-		r.replaceSpec(s)
-	case "scale":
-		r.must(r.api.Scale(r.t.Context(), r.workload, s.Replicas))
-	case "pause", "resume":
-		r.command(func(obj specs.Object) (specs.Object, error) { return rollout.SetPaused(obj, s.Op == "pause") })
-	case "undo":
-		r.command(func(obj specs.Object) (specs.Object, error) {
-			release, err := rollout.FindRelease(rollout.History(obj, all[specs.Object](r.host, rollout.HistoryKind(obj))), s.ToRevision)
-			if err != nil {
-				return nil, err
-			}
-			return rollout.Undo(obj, release)
-		})
-	case "wait":
-		r.pass(time.Duration(s.Seconds) * time.Second)
-	case "ready":
-		r.setReady(true, r.choose(s, "notReady")...)
-	case "unready":
-		r.setReady(false, r.choose(s, "ready")...)
-	case "finish":
-		for _, p := range r.choose(s, "terminating") {
-			r.touch(p, func(c *agenttest.Container) { c.Hung = false; c.Exit(0) })
-		}
-	case "delete-pod":
-		r.delete(r.chooseOne(s))
-	case "release":
-		r.label(r.chooseOne(s), "app", "released")
-	case "readopt":
-		r.label(r.choose(s, "relabelled")[0], "app", "web")
-	case "phase":
-		r.setPhase(r.chooseOne(s), s.Phase)
-	default:
-		r.t.Fatalf("unknown step %q", s.Op)
-	}
-}
-
-// command makes an edit that the recording may have seen refused. Only the agent's refusal is a failure.
-func (r replay) command(change func(specs.Object) (specs.Object, error)) {
-	_, _, err := r.api.Edit(r.t.Context(), r.workload, func(obj specs.Object) (specs.Object, error) {
-		next, err := change(obj)
-		if err != nil {
-			return obj, nil //nolint:nilerr // a refused command changes nothing
-		}
-		return next, nil
-	})
-	r.must(err)
-}
-
-func (r replay) replaceSpec(s step) {
-	kind := r.workload.Kind
-	apiVersion := strings.Replace(kind.APIVersion(), kruise.V1Beta1, kruise.V1Alpha1, 1)
-	s.Spec["selector"] = []byte(`{"matchLabels": {"app": "web"}}`)
-	if kind == specs.ReplicationControllers {
-		s.Spec["selector"] = []byte(`{"app": "web"}`)
-	}
-	s.Spec["template"] = fmt.Appendf(nil, `{"metadata": {"labels": {"app": "web"}}, "spec": {"terminationGracePeriodSeconds": 1000000,
-		"containers": [{"name": "app", "image": "example.com/app:%s",
-			"readinessProbe": {"exec": {"command": ["ready"]}, "periodSeconds": 1, "failureThreshold": 1}}]}}`, s.Template)
-	spec, err := json.Marshal(s.Spec)
-	r.must(err)
-	manifest := fmt.Sprintf(`{"apiVersion": %q, "kind": %q, "metadata": {"name": "web"}, "spec": %s}`, apiVersion, kind.Kind, spec)
-	if _, exists := r.Store.Get(r.workload); !exists {
-		r.apply(manifest)
+	if *tracesFile != "" {
+		replayFile(t, *tracesFile)
 		return
 	}
-	r.command(func(current specs.Object) (specs.Object, error) {
-		next, errs := kind.Decode([]byte(manifest))
-		r.must(errs.ToAggregate())
-		next.SetNamespace("default")
-		next.SetLabels(current.GetLabels())
-		next.SetAnnotations(current.GetAnnotations())
-		return specs.Convert(next, kind.Version), nil
-	})
-}
-
-func (r replay) setPhase(p *corev1.Pod, phase corev1.PodPhase) {
-	switch {
-	case phase == corev1.PodUnknown:
-		r.touch(p, func(c *agenttest.Container) { c.Hung = true })
-	case p.DeletionTimestamp != nil: // it ends, and stays because its clean-up fails
-		r.touch(p, func(c *agenttest.Container) {
-			c.Hung, c.Stuck = false, true
-			c.Exit(map[corev1.PodPhase]int32{corev1.PodFailed: 1}[phase])
-		})
-	default: // a pod that always restarts cannot end by itself, so its status is written, as it was in the recording
-		r.must(r.Store.Update(func(tx *store.Tx) error {
-			record, _ := tx.Get(specs.KeyOf(p))
-			ended := record.Object.(*corev1.Pod).DeepCopy()
-			ended.Status.Phase, ended.Status.Conditions = phase, nil
-			record.Object = ended
-			tx.Put(record)
-			return nil
-		}))
+	if n := replayFile(t, "testdata/named.jsonl.gz") + replayFile(t, "testdata/random.jsonl.gz"); n != 254 {
+		t.Errorf("read %d recordings of Kubernetes, want 254", n)
+	}
+	if n := replayFile(t, "testdata/cloneset.jsonl.gz"); n != 70 {
+		t.Errorf("read %d recordings of OpenKruise, want 70", n)
 	}
 }
 
-func classOf(p *corev1.Pod) string {
-	switch {
-	case p.Labels["app"] != "web" || len(p.OwnerReferences) == 0:
-		return "released"
-	case specs.IsTerminal(p):
-		return "terminal"
-	case p.DeletionTimestamp != nil:
-		return "terminating"
-	case specs.IsReady(p):
-		return "ready"
+// recording is one line of a file. testdata/README.md describes the format. The steps' form depends on the kind.
+type recording struct {
+	Name, Kind string
+	Steps      []struct{ Do, Expect json.RawMessage }
+}
+
+// replayFile starts a subtest for each recording, and returns their number.
+func replayFile(t *testing.T, path string) (count int) {
+	data, err := readUncompressed(path)
+	if err != nil { // the lines before the error still run
+		tracesFailed.Add(1)
+		t.Errorf("reading %s: %v", path, err)
 	}
-	return "notReady"
-}
-
-func (r replay) candidates(s step, class string) []*corev1.Pod {
-	return slices.DeleteFunc(r.pods(), func(p *corev1.Pod) bool {
-		fits := classOf(p) == class && (class == "terminating" || p.Status.Phase == corev1.PodRunning)
-		return versionOf(p.Spec) != s.Template || !fits && (class != "relabelled" || p.Labels["app"] == "web")
-	})
-}
-
-func (r replay) choose(s step, class string) []*corev1.Pod {
-	pods, count := r.candidates(s, class), int(cmp.Or(s.Count, 1))
-	if len(pods) < count {
-		r.t.Fatalf("%+v: only %d such pods are %s", s, len(pods), class)
-	}
-	return pods[:count]
-}
-
-func (r replay) chooseOne(s step) *corev1.Pod {
-	switch {
-	case s.Ready:
-		return r.choose(s, "ready")[0]
-	case len(r.candidates(s, "notReady")) > 0:
-		return r.choose(s, "notReady")[0]
-	}
-	return r.choose(s, "terminating")[0]
-}
-
-func (r replay) observe() outcome {
-	got := outcome{Sets: map[string]setCounts{}, Pods: map[string]map[string]int{}}
-	got.Status.Conditions = conditions{}
-	obj := r.get(r.workload.Kind, r.workload.Name)
-	data, err := json.Marshal(obj)
-	r.must(errors.Join(err, json.Unmarshal(data, &got)))
-	got.Generation = obj.GetGeneration()
-	if r.workload.Kind == specs.Deployments {
-		for _, s := range all[*appsv1.ReplicaSet](r.host, specs.ReplicaSets) {
-			got.Sets[versionOf(s.Spec.Template.Spec)] = setCounts{
-				rollout.Revision(s), *s.Spec.Replicas, s.Status.Replicas, s.Status.ReadyReplicas, s.Status.AvailableReplicas,
+	for i, line := range bytes.Split(data, []byte("\n")) {
+		if len(bytes.TrimSpace(line)) == 0 {
+			continue
+		}
+		count++
+		rec, err := parseRecording(line)
+		t.Run(cmp.Or(rec.Name, fmt.Sprint("line ", i+1)), func(t *testing.T) {
+			t.Parallel()
+			t.Cleanup(func() { countResult(t) })
+			t.Logf("%s, line %d", path, i+1)
+			if err != nil {
+				t.Fatal(err)
 			}
-		}
+			defer failOnPanic(t) // the bubble panics if a goroutine outlives it
+			inBubble(t, func(h *host) {
+				defer failOnPanic(h.t)
+				replayers[rec.Kind](h, rec)
+			})
+		})
 	}
-	for _, p := range r.pods() {
-		version := versionOf(p.Spec)
-		if got.Pods[version] == nil {
-			got.Pods[version] = map[string]int{"ready": 0, "notReady": 0, "terminating": 0, "terminal": 0, "released": 0}
-		}
-		got.Pods[version][classOf(p)]++
+	if count == 0 && err == nil {
+		t.Errorf("%s has no recording", path)
 	}
-	return got
+	return count
+}
+
+func readUncompressed(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if err != nil || filepath.Ext(path) != ".gz" {
+		return data, err
+	}
+	reader, err := gzip.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(reader)
+}
+
+// parseRecording returns as much as it could read, so that an error can be reported by name.
+func parseRecording(line []byte) (recording, error) {
+	var rec recording
+	err := json.Unmarshal(line, &rec)
+	switch {
+	case err != nil:
+		return rec, fmt.Errorf("malformed recording: %w", err)
+	case rec.Kind == "" || len(rec.Steps) == 0:
+		return rec, errors.New("malformed recording: it needs a kind and at least one step")
+	case replayers[rec.Kind] == nil:
+		return rec, fmt.Errorf("the kind %q has no replayer", rec.Kind)
+	}
+	return rec, nil
+}
+
+func countResult(t *testing.T) {
+	if t.Failed() {
+		tracesFailed.Add(1)
+	} else {
+		tracesPassed.Add(1)
+	}
+}
+
+// failOnPanic, when deferred, keeps a panic in one recording from stopping the others.
+func failOnPanic(t *testing.T) {
+	if cause := recover(); cause != nil {
+		t.Errorf("panic: %v\n%s", cause, debug.Stack())
+	}
+}
+
+// replaySteps does each step, and compares what it then observes with what was recorded.
+func replaySteps[Step, Outcome any](h *host, rec recording, do func(Step), observe func() Outcome) {
+	for i, raw := range rec.Steps {
+		var action Step
+		var want Outcome
+		if err := errors.Join(json.Unmarshal(raw.Do, &action), json.Unmarshal(raw.Expect, &want)); err != nil {
+			h.t.Fatalf("malformed step %d: %v", i+1, err)
+		}
+		do(action)
+		equal(h, fmt.Sprintf("step %d, %s", i+1, raw.Do), observe(), want)
+	}
+}
+
+func TestAFileOfRecordingsEndsWithASummary(t *testing.T) {
+	t.Parallel()
+	firstLine := func(path string) string {
+		data, err := readUncompressed(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		line, _, _ := strings.Cut(string(data), "\n")
+		return line + "\n"
+	}
+	deployment, cloneSet := firstLine("testdata/named.jsonl.gz"), firstLine("testdata/cloneset.jsonl.gz")
+	bad := strings.Replace(deployment, `"generation":1`, `"generation":7`, 1) + `{"name": "cut", "ki
+{"name": "other", "kind": "Widget", "steps": [{"do": {}, "expect": {}}]}
+{"name": "empty", "kind": "Deployment", "steps": []}
+{"name": "unchecked", "kind": "Deployment", "steps": [{"do": {"op": "wait"}}]}
+{"name": "panics", "kind": "Deployment", "steps": [{"do": {"op": "ready", "count": -1}, "expect": {}}]}
+{"name": "endless", "kind": "CloneSet", "steps": [{"do": {"op": "wait", "seconds": 999999999}, "expect": {}}]}
+`
+	for _, tc := range []struct {
+		file, content, summary string
+		errors                 []string
+	}{
+		{"mixed.jsonl", deployment + "\n" + cloneSet, "2 passed, 0 failed", nil},
+		{"bad.jsonl", bad + cloneSet, "1 passed, 7 failed", []string{
+			"/first-rollout", "/line_2", "/other", `"Widget" has no replayer`, "/empty", "/unchecked", "/panics", "/endless",
+		}},
+		{"empty.jsonl", "\n", "0 passed, 0 failed", []string{"has no recording"}},
+		{"plain.jsonl.gz", deployment, "0 passed, 1 failed", []string{"gzip: invalid header"}},
+	} {
+		t.Run(tc.file, func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), tc.file)
+			if err := os.WriteFile(path, []byte(tc.content), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			output, err := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestTraces$", "-traces", path).Output()
+			if (err != nil) != (tc.errors != nil) {
+				t.Errorf("it ended with the error %v, having printed:\n%s", err, output)
+			}
+			if !strings.HasSuffix(string(output), "\n"+tc.summary+"\n") {
+				t.Errorf("the last line is not %q:\n%s", tc.summary, output)
+			}
+			for _, want := range tc.errors {
+				if !strings.Contains(string(output), want) {
+					t.Errorf("no %q in:\n%s", want, output)
+				}
+			}
+		})
+	}
 }
