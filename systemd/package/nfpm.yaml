@@ -15,7 +15,8 @@ contents:
   - {src: "bin/${PACKAGE_ARCH}/berth", dst: /usr/bin/berth, expand: true, file_info: {mode: 0o755}}
   - {src: systemd/berth.service, dst: /usr/lib/systemd/system/berth.service}
   - {src: systemd/berth-.scope.d/shutdown.conf, dst: /usr/lib/systemd/system/berth-.scope.d/shutdown.conf}
-  - {src: systemd/berth.default, dst: /etc/default/berth, type: config|noreplace}
+  - {src: systemd/berth.default, dst: /etc/default/berth, type: config|noreplace, packager: rpm}
+  - {src: systemd/berth.default, dst: /usr/share/berth/default, packager: deb} # deb-postinst.sh copies it
   - {dst: /etc/berth, type: dir}
   - {dst: /etc/berth/manifests, type: dir, file_info: {mode: 0o750}} # they may hold Secrets
   - {src: cmd/berth/completions/bash, dst: /usr/share/bash-completion/completions/berth}

@@ -10,5 +10,6 @@ if [ "$1" = 1 ]; then
 fi
 if [ -d /run/systemd/system ]; then
   systemctl daemon-reload
-  systemctl "$verb" berth.service || echo "berth did not start; 'berth doctor' and 'journalctl -u berth' say why." >&2
+  systemctl "$verb" berth.service ||
+    echo "berth did not start; 'berth doctor' and 'journalctl -u berth' say why." >&2
 fi
