@@ -24,7 +24,7 @@ func replayCloneSet(h *host, rec recording) {
 	replaySteps(h, rec, do, r.observeClones)
 }
 
-// doAtOnce has the pods of a step change together, as they did in the recording: a new agent tries
+// doAtOnce changes the pods of a step together, as they did in the recording: a new agent tries
 // every probe at its start.
 func (r replay) doAtOnce(s step) {
 	from, changesReadiness := map[string]string{"ready": "notReady", "unready": "ready"}[s.Op]

@@ -14,34 +14,36 @@ import (
 	"github.com/containerd/containerd/v2/pkg/oci"
 )
 
-// floor takes turns between containerd alone and berth, so that both meet the same noise.
+// floor measures the baseline, containerd alone, and berth alternately, so that both see the same noise.
 func floor(ctx context.Context) {
 	n := startRealNode(ctx)
 	defer n.kill()
 	fmt.Println("| Start | containerd alone | berth | Ratio |\n|---|---|---|---|")
 	for _, size := range []struct{ pods, repeats int }{{20, 7}, {200, 5}} {
-		var alone, through []time.Duration
+		var alone, withBerth []time.Duration
 		for range size.repeats {
 			alone = append(alone, startAlone(ctx, size.pods))
 			time.Sleep(2 * time.Second) // the kernel frees network namespaces later
-			through = append(through, timed(func() { n.deploy(workload{name: "web", version: "v1", replicas: size.pods}) }))
+			web := workload{name: "web", version: "v1", replicas: size.pods}
+			withBerth = append(withBerth, timed(func() { n.deploy(web) }))
 			n.clear()
 			time.Sleep(2 * time.Second)
 		}
-		fmt.Printf("| %d pods | %.2f s | %.2f s | %.2f |\n", size.pods, median(alone).Seconds(), median(through).Seconds(), median(through).Seconds()/median(alone).Seconds())
+		baseline, berth := median(alone).Seconds(), median(withBerth).Seconds()
+		fmt.Printf("| %d pods | %.2f s | %.2f s | %.2f |\n", size.pods, baseline, berth, berth/baseline)
 	}
 }
 
 func inParallel(count int, work func(int)) {
 	var workers sync.WaitGroup
-	turns := make(chan int, count)
+	indexes := make(chan int, count)
 	for i := range count {
-		turns <- i
+		indexes <- i
 	}
-	close(turns)
+	close(indexes)
 	for range 2 * goruntime.NumCPU() {
 		workers.Go(func() {
-			for i := range turns {
+			for i := range indexes {
 				work(i)
 			}
 		})
@@ -51,18 +53,19 @@ func inParallel(count int, work func(int)) {
 
 // startAlone times containers that have the least a program could use: a log file and an empty network namespace.
 func startAlone(ctx context.Context, count int) time.Duration {
-	image := got(runtime().GetImage(ctx, "localhost/demo:v1"))
+	image := check(runtime().GetImage(ctx, "localhost/demo:v1"))
 	containers, tasks := make([]containerd.Container, count), make([]containerd.Task, count)
 	defer inParallel(count, func(i int) {
-		got(tasks[i].Delete(ctx, containerd.WithProcessKill))
+		check(tasks[i].Delete(ctx, containerd.WithProcessKill))
 		must(containers[i].Delete(ctx, containerd.WithSnapshotCleanup))
 	})
 	return timed(func() {
 		inParallel(count, func(i int) {
 			id := fmt.Sprint("floor-", i)
-			containers[i] = got(runtime().NewContainer(ctx, id, containerd.WithNewSnapshot(id, image),
-				containerd.WithNewSpec(oci.WithImageConfig(image), oci.WithCgroup(path.Join(os.Getenv("BERTH_CGROUP_PARENT"), id)))))
-			tasks[i] = got(containers[i].NewTask(ctx, cio.LogFile(scratch("floor.log"))))
+			cgroup := path.Join(os.Getenv("BERTH_CGROUP_PARENT"), id)
+			spec := containerd.WithNewSpec(oci.WithImageConfig(image), oci.WithCgroup(cgroup))
+			containers[i] = check(runtime().NewContainer(ctx, id, containerd.WithNewSnapshot(id, image), spec))
+			tasks[i] = check(containers[i].NewTask(ctx, cio.LogFile(hostFile("floor.log"))))
 			must(tasks[i].Start(ctx))
 		})
 	})
@@ -72,7 +75,7 @@ func startAlone(ctx context.Context, count int) time.Duration {
 func startOneAlone(ctx context.Context) time.Duration {
 	var starts []time.Duration
 	for range small {
-		time.Sleep(settling)
+		time.Sleep(settleTime)
 		starts = append(starts, startAlone(ctx, 1))
 	}
 	return median(starts)

@@ -22,8 +22,8 @@ import (
 const (
 	podsEach = 5
 	small    = 20
-	// settling lets the work that an operation leaves behind end before the next is timed.
-	settling = 200 * time.Millisecond
+	// settleTime lets the work that an operation leaves behind end before the next is timed.
+	settleTime = 200 * time.Millisecond
 )
 
 func (n node) growTo(pods int) {
@@ -42,20 +42,20 @@ func (n node) measure() costs {
 	var events, applies, changes []time.Duration
 	pods := n.pods("")
 	for i, p := range pods[len(pods)-small:] { // each crashes once, so none backs off
-		time.Sleep(settling)
+		time.Sleep(settleTime)
 		events = append(events, timed(func() {
 			n.crash(idOf(p))
 			n.awaitRestart(p)
 		}))
 		w := workload{p.Labels["app"], "v1", podsEach, len(pods) + i}
 		manifests := read(w)
-		time.Sleep(settling)
+		time.Sleep(settleTime)
 		applies = append(applies, timed(func() {
-			got(n.Apply(n.ctx, manifests))
+			check(n.Apply(n.ctx, manifests))
 			n.awaitRollout(w)
 		}))
 		for _, serve := range []string{"no", "yes"} {
-			time.Sleep(settling)
+			time.Sleep(settleTime)
 			changes = append(changes, timed(func() { n.setServing(p, serve) }))
 		}
 	}
@@ -64,7 +64,7 @@ func (n node) measure() costs {
 
 func idOf(p *corev1.Pod) string { return pod.IDOf(p.Status.ContainerStatuses[0].ContainerID) }
 
-// setServing takes a pod into or out of its Service by a label. The Endpoints follow only when the kernel has.
+// setServing takes a pod into or out of its Service by a label. The Endpoints change after the kernel's rules.
 func (n node) setServing(p *corev1.Pod, serve string) {
 	_, _, err := n.Edit(n.ctx, specs.KeyOf(p), func(obj specs.Object) (specs.Object, error) {
 		obj.GetLabels()["serve"] = serve
@@ -72,13 +72,15 @@ func (n node) setServing(p *corev1.Pod, serve string) {
 	})
 	must(err)
 	await("the endpoints", func() bool {
-		subsets := got(n.Get(n.ctx, specs.Endpoints.Key(p.Namespace, p.Labels["app"]))).(*corev1.Endpoints).Subsets
-		return len(subsets[0].Addresses) == podsEach == (serve == "yes")
+		endpoints := check(n.Get(n.ctx, specs.Endpoints.Key(p.Namespace, p.Labels["app"]))).(*corev1.Endpoints)
+		allServe := len(endpoints.Subsets[0].Addresses) == podsEach
+		return allServe == (serve == "yes")
 	})
 }
 
 func row(name string, few, many time.Duration) {
-	fmt.Printf("| %s | %.1f ms | %.1f ms | %.2f |\n", name, few.Seconds()*1000, many.Seconds()*1000, many.Seconds()/few.Seconds())
+	fmt.Printf("| %s | %.1f ms | %.1f ms | %.2f |\n",
+		name, few.Seconds()*1000, many.Seconds()*1000, many.Seconds()/few.Seconds())
 }
 
 func compare(title string, pods int, few, many costs) {
@@ -93,12 +95,17 @@ func growth(ctx context.Context) {
 	n := startRealNode(ctx)
 	defer n.kill()
 	n.growTo(small)
-	few, lean, quick := n.measure(), n.memory(), startOneAlone(ctx)
+	few := n.measure()
+	fewMemory := n.memory()
+	fewStart := startOneAlone(ctx)
 	n.growTo(large)
-	many, full, slow := n.measure(), n.memory(), startOneAlone(ctx)
+	many := n.measure()
+	manyMemory := n.memory()
+	manyStart := startOneAlone(ctx)
 	compare("Real containers", large, few, many)
-	row("containerd alone, starting one container", quick, slow)
-	fmt.Printf("\nThe agent has %.0f MiB with %d pods and %.0f MiB with %d: %.0f KiB a pod.\n", lean/1024, small, full/1024, large, (full-lean)/(large-small))
+	row("containerd alone, starting one container", fewStart, manyStart)
+	fmt.Printf("\nThe agent has %.0f MiB with %d pods and %.0f MiB with %d: %.0f KiB a pod.\n",
+		fewMemory/1024, small, manyMemory/1024, large, (manyMemory-fewMemory)/(large-small))
 
 	var restarts []time.Duration
 	for _, victim := range n.pods("app=w50")[:3] {
@@ -110,17 +117,18 @@ func growth(ctx context.Context) {
 		}))
 		time.Sleep(5 * time.Second)
 	}
-	fmt.Printf("After a restart with %d pods, it has replaced a container that died meanwhile in %.2f s.\n", large, median(restarts).Seconds())
+	fmt.Printf("After a restart with %d pods, it has replaced a container that died meanwhile in %.2f s.\n",
+		large, median(restarts).Seconds())
 	n.clear()
 }
 
 func fakeGrowth(ctx context.Context) {
 	const large = 5000
-	fake := agenttest.NewNode(got(os.MkdirTemp("", "")))
+	fake := agenttest.NewNode(check(os.MkdirTemp("", "")))
 	fake.MaxPods = large
 	fake.Beside = func(ctx context.Context) { fake.Store.KeepCopy(ctx, must) }
 	socket := filepath.Join(fake.Folder, "socket")
-	must(fake.Start(got(net.Listen("unix", socket))))
+	must(fake.Start(check(net.Listen("unix", socket))))
 	defer func() { must(fake.Stop()) }()
 	n := node{Client: client.AtSocket(socket), ctx: ctx, crash: func(id string) {
 		fake.Runtime.Change(id, func(c *agenttest.Container) { c.Exit(1) })
@@ -141,11 +149,13 @@ func churn(ctx context.Context) {
 		if rollouts%100 != 0 {
 			continue
 		}
-		memory, response := n.memory(), got(http.Get("http://"+metricsAddress+"/metrics"))
+		memory := n.memory()
+		response := check(http.Get("http://" + metricsAddress + "/metrics"))
 		metrics, err := io.ReadAll(response.Body)
 		must(errors.Join(err, response.Body.Close()))
-		size := got(os.Stat(filepath.Join(os.Getenv("BERTH_STATE_DIR"), "berth.db"))).Size()
-		fmt.Printf("| %d | %.1f MiB | %.0f | %.0f | %d KiB |\n", rollouts, memory/1024, figure(metrics, "go_goroutines"), figure(metrics, "process_open_fds"), size>>10)
+		size := check(os.Stat(filepath.Join(os.Getenv("BERTH_STATE_DIR"), "berth.db"))).Size()
+		fmt.Printf("| %d | %.1f MiB | %.0f | %.0f | %d KiB |\n",
+			rollouts, memory/1024, numberAfter(metrics, "go_goroutines"), numberAfter(metrics, "process_open_fds"), size>>10)
 	}
 	n.clear()
 }

@@ -36,7 +36,8 @@ func must(err error) {
 	}
 }
 
-func got[T any](value T, err error) T {
+// check is must for a call that also returns a value.
+func check[T any](value T, err error) T {
 	must(err)
 	return value
 }
@@ -51,11 +52,14 @@ func median(samples []time.Duration) time.Duration {
 	return slices.Sorted(slices.Values(samples))[len(samples)/2].Round(10 * time.Microsecond)
 }
 
-// await looks again after a twentieth of the time so far, so that looking costs little and blurs little.
+// await polls at a twentieth of the time elapsed, so that polling costs little and adds little error.
 func await(what string, done func() bool) {
-	for began := time.Now(); !done(); time.Sleep(min(max(time.Since(began)/20, 100*time.Microsecond), 20*time.Millisecond)) {
-		if time.Since(began) > 10*time.Minute {
+	began := time.Now()
+	for !done() {
+		elapsed := time.Since(began)
+		if elapsed > 10*time.Minute {
 			log.Fatal("gave up waiting for ", what)
 		}
+		time.Sleep(min(max(elapsed/20, 100*time.Microsecond), 20*time.Millisecond))
 	}
 }

@@ -26,16 +26,19 @@ type node struct {
 type workload struct {
 	name, version string
 	replicas      int
-	note          int // an annotation, whose change replaces no pod
+	annotation    int // a value, whose change replaces no pod
 }
 
 func (w workload) manifests() string {
 	return fmt.Sprintf(`---
-{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s, annotations: {note: "%[4]d"}}, spec: {replicas: %[3]d, selector: {matchLabels: {app: %[1]s}},
-  template: {metadata: {labels: {app: %[1]s, serve: "yes"}}, spec: {containers: [{name: app, image: "localhost/demo:%[2]s"}]}}}}
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s, annotations: {counter: "%[4]d"}},
+  spec: {replicas: %[3]d, selector: {matchLabels: {app: %[1]s}},
+  template: {metadata: {labels: {app: %[1]s, serve: "yes"}},
+    spec: {containers: [{name: app, image: "localhost/demo:%[2]s"}]}}}}
 ---
-{apiVersion: v1, kind: Service, metadata: {name: %[1]s}, spec: {selector: {app: %[1]s, serve: "yes"}, ports: [{port: 80, targetPort: 8080}]}}
-`, w.name, w.version, w.replicas, w.note)
+{apiVersion: v1, kind: Service, metadata: {name: %[1]s},
+  spec: {selector: {app: %[1]s, serve: "yes"}, ports: [{port: 80, targetPort: 8080}]}}
+`, w.name, w.version, w.replicas, w.annotation)
 }
 
 func read(workloads ...workload) []specs.Manifest {
@@ -48,7 +51,7 @@ func read(workloads ...workload) []specs.Manifest {
 }
 
 func (n node) deploy(workloads ...workload) {
-	got(n.Apply(n.ctx, read(workloads...)))
+	check(n.Apply(n.ctx, read(workloads...)))
 	for _, w := range workloads {
 		n.awaitRollout(w)
 	}
@@ -68,7 +71,7 @@ func (n node) awaitRollout(w workload) {
 }
 
 func (n node) pods(labels string) (pods []*corev1.Pod) {
-	for _, obj := range got(n.List(n.ctx, client.Query{Kind: specs.Pods, Labels: labels})) {
+	for _, obj := range check(n.List(n.ctx, client.Query{Kind: specs.Pods, Labels: labels})) {
 		pods = append(pods, obj.(*corev1.Pod))
 	}
 	return pods
@@ -76,7 +79,7 @@ func (n node) pods(labels string) (pods []*corev1.Pod) {
 
 func (n node) clear() {
 	for _, kind := range []*specs.Kind{specs.Deployments, specs.Services} {
-		for _, obj := range got(n.List(n.ctx, client.Query{Kind: kind})) {
+		for _, obj := range check(n.List(n.ctx, client.Query{Kind: kind})) {
 			must(n.Delete(n.ctx, specs.KeyOf(obj), metav1.DeleteOptions{}))
 		}
 	}
@@ -85,7 +88,7 @@ func (n node) clear() {
 
 func (n node) awaitRestart(p *corev1.Pod) {
 	await("a restart", func() bool {
-		now := got(n.Get(n.ctx, specs.KeyOf(p))).(*corev1.Pod)
+		now := check(n.Get(n.ctx, specs.KeyOf(p))).(*corev1.Pod)
 		return specs.IsReady(now) && now.Status.ContainerStatuses[0].RestartCount > p.Status.ContainerStatuses[0].RestartCount
 	})
 }

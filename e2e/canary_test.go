@@ -27,7 +27,7 @@ func TestTheManualsCanary(t *testing.T) {
 		for _, was := range before {
 			is := h.pod(was.Name)
 			equal(h, "UID and address", []string{string(is.UID), is.Status.PodIP}, []string{string(was.UID), was.Status.PodIP})
-			equal(h, "answer at the old address", h.ask(was, "/"), "v2 "+was.Name+"\n")
+			equal(h, "answer at the old address", h.getFrom(was, "/"), "v2 "+was.Name+"\n")
 			equal(h, "restarts", is.Status.ContainerStatuses[0].RestartCount, 1)
 		}
 		revision := h.berth("get", "cloneset/web", "-o", "jsonpath={.status.updateRevision}")

@@ -18,24 +18,25 @@ var (
 	seed   = flag.Uint64("seed", 1, "the seed of TestChaos")
 )
 
-type wish struct {
+type desiredState struct {
 	version  string
 	replicas int
 }
 
-// chaos changes workloads and breaks things at random. wishes is what the agent has answered for.
+// chaos changes workloads and breaks things at random. desired has the changes that the agent has accepted.
 type chaos struct {
 	*host
 	*rand.Rand
-	wishes map[string]wish
+	desired map[string]desiredState
 }
 
 func pick[T any](c chaos, from []T) T { return from[c.IntN(len(from))] }
 
 func (c chaos) change() {
 	name := pick(c, []string{"a", "b"})
-	w := c.wishes[name]
-	switch roll, pods := c.IntN(4), c.pods("-l", "app="+name); {
+	w := c.desired[name]
+	pods := c.pods("-l", "app="+name)
+	switch roll := c.IntN(4); {
 	case roll == 0:
 		w.replicas = 1 + c.IntN(3)
 		c.berth("scale", "deployment/"+name, "--replicas", fmt.Sprint(w.replicas))
@@ -45,10 +46,10 @@ func (c chaos) change() {
 		w.version = pick(c, []string{"v1", "v2", "v3"})
 		c.apply(c.manifest(name, w))
 	}
-	c.wishes[name] = w
+	c.desired[name] = w
 }
 
-func (c chaos) manifest(name string, w wish) string {
+func (c chaos) manifest(name string, w desiredState) string {
 	return deployment(name, w.version, w.replicas, map[string]string{"b": "strategy: {type: Recreate}"}[name])
 }
 
@@ -74,7 +75,7 @@ func (c chaos) fault() {
 
 func (c chaos) converge() {
 	var want []string
-	for _, w := range c.wishes {
+	for _, w := range c.desired {
 		want = append(want, slices.Repeat([]string{w.version + " Ready"}, w.replicas)...)
 	}
 	slices.Sort(want)
@@ -84,7 +85,8 @@ func (c chaos) converge() {
 				c.berth("delete", "pod", p.Name, "--wait=false", "--ignore-not-found")
 			}
 		}
-		if summaries := c.summaries(); len(c.running()) == len(want) {
+		summaries := c.summaries()
+		if len(c.running()) == len(want) {
 			return summaries
 		}
 		return nil
@@ -96,8 +98,8 @@ func (c chaos) converge() {
 
 func TestChaos(t *testing.T) {
 	onHost(t, func(h *host) {
-		c := chaos{h, rand.New(rand.NewPCG(*seed, 0)), map[string]wish{"a": {"v1", 2}, "b": {"v1", 2}}}
-		h.deploy(c.manifest("a", c.wishes["a"]), c.manifest("b", c.wishes["b"]))
+		c := chaos{h, rand.New(rand.NewPCG(*seed, 0)), map[string]desiredState{"a": {"v1", 2}, "b": {"v1", 2}}}
+		h.deploy(c.manifest("a", c.desired["a"]), c.manifest("b", c.desired["b"]))
 		for caused := 0; caused < *faults; c.converge() {
 			for range min(1+c.IntN(3), *faults-caused) {
 				c.change()

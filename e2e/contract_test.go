@@ -22,13 +22,13 @@ type runtime interface {
 	Import(context.Context, io.Reader) ([]pod.Image, error)
 }
 
-// TestTheFakeRuntimeBehavesAsTheRealOne holds both to what the workers rely on.
+// TestTheFakeRuntimeBehavesAsTheRealOne checks both against the behaviour that the workers rely on.
 func TestTheFakeRuntimeBehavesAsTheRealOne(t *testing.T) {
 	onBareHost(t, func(h *host) {
 		contract(h, agenttest.NewRuntime(), strings.NewReader("localhost/demo:v1"))
 
 		actual := h.startRuntime()
-		archive, err := os.Open(filepath.Join(built, "images.tar"))
+		archive, err := os.Open(filepath.Join(buildDir, "images.tar"))
 		h.must(err)
 		contract(h, actual, archive)
 	})

@@ -15,9 +15,9 @@ import (
 	"berth/internal/ociimage"
 )
 
-func TestALocalBuildGoesIntoServiceUnderTheSameTag(t *testing.T) {
+func TestALocalBuildIsRolledOutUnderTheSameTag(t *testing.T) {
 	onHost(t, func(h *host) {
-		base, err := ociimage.Base(filepath.Join(built, "app"))
+		base, err := ociimage.Base(filepath.Join(buildDir, "app"))
 		h.must(err)
 		importBuild := func(version string) {
 			path := filepath.Join(h.folder, "build.tar")
@@ -30,7 +30,7 @@ func TestALocalBuildGoesIntoServiceUnderTheSameTag(t *testing.T) {
 		versions := func() (all []string) {
 			h.awaitPods("latest Ready", "latest Ready")
 			for _, p := range h.pods() {
-				all = append(all, strings.Fields(h.ask(p, "/"))[0])
+				all = append(all, strings.Fields(h.getFrom(p, "/"))[0])
 			}
 			return all
 		}
@@ -44,7 +44,7 @@ func TestALocalBuildGoesIntoServiceUnderTheSameTag(t *testing.T) {
 	})
 }
 
-func TestWhatPodsTakeAndWhyTheyFail(t *testing.T) {
+func TestResourceUsageAndFailureReasons(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.deploy(deployment("web", "v1", 1), barePod("seeded", `image: "localhost/demo:v1"`,
 			`initContainers: [{name: seed, image: "localhost/demo:v1", args: [exit, "0"]}]`))
@@ -58,7 +58,8 @@ func TestWhatPodsTakeAndWhyTheyFail(t *testing.T) {
 		h.contains(h.refused("rollout", "status", "deployment/web"),
 			"CrashLoopBackOff: container app exited with code 3", "    exiting with 3\n", "To go back: berth rollout undo deployment/web\n")
 
-		r, agent := h.startRegistry(), client.AtSocket("/run/berth/berth.sock")
+		r := h.startRegistry()
+		agent := client.AtSocket("/run/berth/berth.sock")
 		defer agent.Close()
 		pulls := func() (begun []string) {
 			all, err := agent.Pulls(h.Context())

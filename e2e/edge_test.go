@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/google/go-cmp/cmp"
 )
 
 func statePath(name string) string { return filepath.Join(os.Getenv("BERTH_STATE_DIR"), name) }
@@ -19,6 +21,8 @@ func (h *host) stopAgent() {
 	h.must(h.agent.Wait())
 }
 
+// TestASettledNodeWritesNothing covers the real daemon's periods of up to 4 s. In package agent,
+// TestASettledNodeChangesNoFile covers the longer ones on a fake clock.
 func TestASettledNodeWritesNothing(t *testing.T) {
 	onBareHost(t, func(h *host) {
 		h.startContainerd()
@@ -32,12 +36,18 @@ func TestASettledNodeWritesNothing(t *testing.T) {
 		eventually(h, "the copy is there", func() int { return count(statePath("berth.db.copy")) }, 1)
 		eventually(h, "the agent has settled", func() int { return strings.Count(h.run("cat", h.logPath()), "connected to containerd") }, 2)
 
-		written := func() string {
-			return regexp.MustCompile(`(?m)^write_bytes.*`).FindString(h.run("cat", fmt.Sprintf("/proc/%d/io", h.agent.Process.Pid)))
+		writes := func() string {
+			counters := h.run("cat", fmt.Sprintf("/proc/%d/io", h.agent.Process.Pid))
+			// The counter misses a write to a page that is still dirty. The files' change times do not.
+			changeTimes := h.run("find", statePath(""), h.logPath(), "-printf", `%p %C@\n`)
+			return regexp.MustCompile(`(?m)^write_bytes.*\n`).FindString(counters) + changeTimes
 		}
-		before := written()
-		time.Sleep(61 * time.Second) // past every period that the agent has
-		equal(h, "bytes written", written(), before)
+		// On a busy machine, the last writes of the start may fall into the first interval.
+		eventually(h, "what is written in an interval", func() string {
+			before := writes()
+			time.Sleep(5 * time.Second)
+			return cmp.Diff(before, writes())
+		}, "")
 	})
 }
 
@@ -82,14 +92,14 @@ func TestContainerdHangsAndThenLosesEverything(t *testing.T) {
 			`kube_pod_container_status_restarts_total{container="app",namespace="default",pod="web-`)
 
 		h.must(h.containerd.Process.Signal(syscall.SIGSTOP))
-		h.ask(h.pods()[0], "/touch?/tmp/unready")
+		h.getFrom(h.pods()[0], "/touch?/tmp/unready")
 		h.berth("scale", "deployment/web", "--replicas", "3")
 		h.awaitPods("v1 Ready", "v1 Running", "v1 ContainerCreating")
 		h.contains(h.get("127.0.0.1:9100/metrics"), "berth_containerd_up 0")
 		h.must(h.containerd.Process.Signal(syscall.SIGCONT))
 		h.awaitPods("v1 Ready", "v1 Running", "v1 Ready")
 
-		// Its processes live on, with nothing in containerd that leads to them.
+		// The containers' processes keep running, and containerd has no record of them.
 		h.kill(h.containerd)
 		h.run("mv", filepath.Join(h.folder, "containerd"), filepath.Join(h.folder, "wiped"))
 		for line := range strings.Lines(h.run("cat", "/proc/self/mounts")) {

@@ -41,17 +41,17 @@ func TestTheAgentIsKilledDuringRollouts(t *testing.T) {
 	})
 }
 
-func TestContainerdGoesAwayAndComesBack(t *testing.T) {
+func TestContainerdStopsAndComesBack(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.deploy(deployment("web", "v1", 2),
 			barePod("exec", `image: "localhost/demo:v2", readinessProbe: {exec: {command: [app, exists, /tmp]}, periodSeconds: 1, timeoutSeconds: 20}`))
 		before, p := h.running(), h.pods("-l", "app=web")[0]
 		h.kill(h.containerd)
 		h.kill(h.agent)
-		h.ask(p, "/log?unwatched")
+		h.getFrom(p, "/log?unwatched")
 		h.startAgent()
 
-		h.ask(p, "/touch?/tmp/unready")
+		h.getFrom(p, "/touch?/tmp/unready")
 		h.apply(deployment("new", "v3", 1))
 		h.awaitPods("v1 Ready", "v1 Running", "v2 Ready", "v3 ContainerCreating")
 		h.contains(h.refused("image", "ls"), "containerd is not answering")
@@ -109,11 +109,11 @@ func TestAFullDiskRefusesAppliesAndCanBeCleared(t *testing.T) {
 		h.contains(h.refused("get", "deployment", "large"), "not found")
 
 		pods := h.pods("-l", "app=web")
-		h.ask(pods[0], "/touch?/dev/shm/unready")
+		h.getFrom(pods[0], "/touch?/dev/shm/unready")
 		eventually(h, "traffic leaves a pod that is not ready", func() bool {
 			return !slices.ContainsFunc(make([]int, 30), func(int) bool { return strings.Contains(h.get("127.0.0.1:30080"), pods[0].Name) })
 		}, true)
-		h.berth("delete", "deployment", "spare", "--cascade=foreground", "--timeout", patience.String())
+		h.berth("delete", "deployment", "spare", "--cascade=foreground", "--timeout", waitTimeout.String())
 		fill("more filler")
 		h.contains(h.berth("image", "prune", "--all"), "localhost/demo:v2 removed")
 
@@ -141,7 +141,7 @@ func TestAPrivateContainerdOutlivesTheAgent(t *testing.T) {
 	})
 }
 
-func TestWhoIsKeptOut(t *testing.T) {
+func TestASecondAgentAndUnprivilegedUsersAreRefused(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.contains(h.refused("agent", "--socket", "/run/other.sock"), "another agent is already running on "+os.Getenv("BERTH_STATE_DIR"))
 		h.contains(h.refused("agent", "--state-dir", filepath.Join(h.folder, "other")), "another agent is already running on this host")
@@ -151,11 +151,11 @@ func TestWhoIsKeptOut(t *testing.T) {
 		h.must(err)
 		equal(h, "the socket's mode", info.Mode().Perm(), 0o660)
 		h.run("install", "-m", "755", berthPath(), "/run/berth-for-all")
-		for command, complaint := range map[string]string{"get pods": "you have no right to the agent's socket", "agent": "the agent needs root"} {
+		for command, message := range map[string]string{"get pods": "you have no right to the agent's socket", "agent": "the agent needs root"} {
 			cmd := exec.Command("/run/berth-for-all", strings.Fields(command)...)
 			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
 			output, _ := cmd.CombinedOutput()
-			h.contains(string(output), complaint)
+			h.contains(string(output), message)
 		}
 	})
 }

@@ -11,12 +11,12 @@ import (
 	"berth/specs"
 )
 
-const served = "image: 'localhost/demo:v1', " + httpProbe
+const httpServer = "image: 'localhost/demo:v1', " + httpProbe
 
 // processFields returns some lines of the status of a pod's first process.
 func (h *host) processFields(pod string, names ...string) (values []string) {
 	h.Helper()
-	status := h.ask(h.pod(pod), "/read?/proc/self/status")
+	status := h.getFrom(h.pod(pod), "/read?/proc/self/status")
 	for _, name := range names {
 		values = append(values, strings.Join(strings.Fields(regexp.MustCompile(`(?m)^` + name + `:(.*)`).FindStringSubmatch(status)[1]), " "))
 	}
@@ -40,26 +40,26 @@ func TestSecurityAndResources(t *testing.T) {
 		device := filepath.Join(h.folder, "device")
 		h.run("mknod", device, "c", "1", "11") // the kernel's log, which no container may open by default
 		h.deploy(
-			barePod("plain", served+", volumeMounts: [{name: d, mountPath: /dev/d}]", "volumes: [{name: d, hostPath: {path: "+device+"}}]"),
-			barePod("locked", served+`, resources: {requests: {cpu: 250m, memory: 32Mi}, limits: {cpu: 500m, memory: 64Mi}},
+			barePod("plain", httpServer+", volumeMounts: [{name: d, mountPath: /dev/d}]", "volumes: [{name: d, hostPath: {path: "+device+"}}]"),
+			barePod("locked", httpServer+`, resources: {requests: {cpu: 250m, memory: 32Mi}, limits: {cpu: 500m, memory: 64Mi}},
 				securityContext: {runAsGroup: 7, readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}}`,
 				`securityContext: {runAsUser: 5, fsGroup: 8, supplementalGroups: [9], seccompProfile: {type: RuntimeDefault},
 					sysctls: [{name: net.core.somaxconn, value: "77"}, {name: kernel.shm_rmid_forced, value: "1"}]}`),
 			barePod("volume", "image: 'localhost/demo:volume', securityContext: {readOnlyRootFilesystem: true}, "+httpProbe),
-			barePod("open", served+", securityContext: {privileged: true}", "hostPID: true, hostIPC: true"),
-			barePod("special", served+", securityContext: {seccompProfile: {type: Localhost, localhostProfile: no-readlink.json}}",
+			barePod("open", httpServer+", securityContext: {privileged: true}", "hostPID: true, hostIPC: true"),
+			barePod("special", httpServer+", securityContext: {seccompProfile: {type: Localhost, localhostProfile: no-readlink.json}}",
 				`runtimeClassName: wrapped, hostname: h, subdomain: s, setHostnameAsFQDN: true, hostAliases: [{ip: 192.0.2.1, hostnames: [a, b]}],
 				dnsPolicy: None, dnsConfig: {nameservers: [127.0.0.9], searches: [x.test], options: [{name: ndots, value: "2"}]}`),
 		)
 		fields := []string{"Uid", "Gid", "Groups", "CapBnd", "NoNewPrivs"}
 		equal(h, "plain", h.processFields("plain", fields...)[:4], []string{"0 0 0 0", "0 0 0 0", "0", "00000000a80425fb"})
 		equal(h, "locked", h.processFields("locked", append(fields, "Seccomp")...), []string{"5 5 5 5", "7 7 7 7", "7 8 9", "0000000000000400", "1", "2"})
-		h.deploy(barePod("same-user", served, "securityContext: {runAsUser: 5, runAsGroup: 7}"))
+		h.deploy(barePod("same-user", httpServer, "securityContext: {runAsUser: 5, runAsGroup: 7}"))
 		equal(h, "the groups of a later pod of that user", h.processFields("same-user", "Uid", "Groups"), []string{"5 5 5 5", "7"})
 		h.denied("locked", "/touch?/tmp/x", "read-only file system")
 		h.denied("volume", "/touch?/bin/x", "read-only file system")
-		h.ask(h.pod("volume"), "/touch?/tmp/x")
-		h.ask(h.pod("volume"), "/touch?/new/data/x")
+		h.getFrom(h.pod("volume"), "/touch?/tmp/x")
+		h.getFrom(h.pod("volume"), "/touch?/new/data/x")
 		h.denied("plain", "/open?/dev/d", "operation not permitted")
 		h.denied("special", "/link?/proc/self/exe", "operation not permitted")
 
@@ -69,22 +69,22 @@ func TestSecurityAndResources(t *testing.T) {
 		}
 		want["../../../proc/sys/net/core/somaxconn"], want["../../../proc/sys/kernel/shm_rmid_forced"] = "77", "1"
 		for file, value := range want {
-			equal(h, file, h.ask(h.pod("locked"), "/read?"+filepath.Join("/sys/fs/cgroup", file)), value+"\n")
+			equal(h, file, h.getFrom(h.pod("locked"), "/read?"+filepath.Join("/sys/fs/cgroup", file)), value+"\n")
 		}
 		for _, name := range []string{"pid", "ipc"} {
 			own, err := os.Readlink("/proc/self/ns/" + name)
 			h.must(err)
-			equal(h, "who shares the host's "+name, []bool{h.ask(h.pod("open"), "/link?/proc/self/ns/"+name) == own, h.ask(h.pod("plain"), "/link?/proc/self/ns/"+name) == own}, []bool{true, false})
+			equal(h, "who shares the host's "+name, []bool{h.getFrom(h.pod("open"), "/link?/proc/self/ns/"+name) == own, h.getFrom(h.pod("plain"), "/link?/proc/self/ns/"+name) == own}, []bool{true, false})
 		}
 		equal(h, "a privileged container's capabilities", h.processFields("open", "CapEff")[0], strings.Fields(h.run("grep", "CapEff", "/proc/self/status"))[1])
 
 		special := h.pod("special")
-		equal(h, "host name", h.ask(special, "/"), "v1 h.s.default.svc.cluster.local\n")
-		h.contains(h.ask(special, "/read?/etc/hosts"), "192.0.2.1\ta\tb\n", special.Status.PodIP+"\th.s.default.svc.cluster.local\th\n")
-		equal(h, "resolv.conf", h.ask(special, "/read?/etc/resolv.conf"), "nameserver 127.0.0.9\nsearch x.test\noptions ndots:2\n")
+		equal(h, "host name", h.getFrom(special, "/"), "v1 h.s.default.svc.cluster.local\n")
+		h.contains(h.getFrom(special, "/read?/etc/hosts"), "192.0.2.1\ta\tb\n", special.Status.PodIP+"\th.s.default.svc.cluster.local\th\n")
+		equal(h, "resolv.conf", h.getFrom(special, "/read?/etc/resolv.conf"), "nameserver 127.0.0.9\nsearch x.test\noptions ndots:2\n")
 		equal(h, "uses of the runtime class", count(wrapper+".used"), 1)
 
-		h.deploy(barePod("device", served+", volumeMounts: [{name: d, mountPath: /dev/d}]", "volumes: [{name: d, hostPath: {type: CharDevice, path: "+device+"}}]"))
+		h.deploy(barePod("device", httpServer+", volumeMounts: [{name: d, mountPath: /dev/d}]", "volumes: [{name: d, hostPath: {type: CharDevice, path: "+device+"}}]"))
 		h.contains(h.ctr("containers", "info", idOf(h.pod("device"))), `"minor": 11`)
 	})
 }
@@ -92,39 +92,39 @@ func TestSecurityAndResources(t *testing.T) {
 func TestVolumesAndHooks(t *testing.T) {
 	onHost(t, func(h *host) {
 		const data = "{name: data, mountPath: /data}"
-		write := func(line string) string { return "command: [/bin/app, write, /data/story, " + line + "]" }
+		write := func(line string) string { return "command: [/bin/app, write, /data/steps, " + line + "]" }
 		settings := func(value string) string {
 			return "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {key: " + value + "}}"
 		}
 		h.deploy(settings("one"), "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {token: t}}",
 			"{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}",
-			barePod("p", served+`, lifecycle: {postStart: {exec: {`+write("started")+`}}, preStop: {exec: {`+write("stopping")+`}}},
+			barePod("p", httpServer+`, lifecycle: {postStart: {exec: {`+write("started")+`}}, preStop: {exec: {`+write("stopping")+`}}},
 				volumeMounts: [`+data+`, {name: c, mountPath: /c}, {name: s, mountPath: /c/token, subPath: token}, {name: s, mountPath: /s},
 					{name: m, mountPath: /m}, {name: data, mountPath: /part, subPath: a/b}]`,
-				`initContainers: [{name: init, image: "localhost/demo:v1", `+write("prepared")+`, volumeMounts: [`+data+`]}], securityContext: {runAsUser: 5, fsGroup: 6}`,
+				`initContainers: [{name: init, image: "localhost/demo:v1", `+write("initialized")+`, volumeMounts: [`+data+`]}], securityContext: {runAsUser: 5, fsGroup: 6}`,
 				`volumes: [{name: data, persistentVolumeClaim: {claimName: data}}, {name: c, configMap: {name: c}},
 					{name: s, secret: {secretName: s, defaultMode: 0400}}, {name: m, emptyDir: {medium: Memory, sizeLimit: 1Mi}}]`))
 		p, claim := h.pod("p"), filepath.Join(os.Getenv("BERTH_STATE_DIR"), "claims/default/data")
-		equal(h, "files", h.ask(p, "/read?/c/key")+h.ask(p, "/read?/c/token")+h.ask(p, "/read?/s/token"), "onett")
-		h.contains(h.ask(p, "/read?/proc/mounts"), "tmpfs /s tmpfs ro", "tmpfs /m tmpfs rw,relatime,size=1024k")
-		h.ask(p, "/touch?/part/file")
+		equal(h, "files", h.getFrom(p, "/read?/c/key")+h.getFrom(p, "/read?/c/token")+h.getFrom(p, "/read?/s/token"), "onett")
+		h.contains(h.getFrom(p, "/read?/proc/mounts"), "tmpfs /s tmpfs ro", "tmpfs /m tmpfs rw,relatime,size=1024k")
+		h.getFrom(p, "/touch?/part/file")
 		h.apply(settings("two"))
-		eventually(h, "the mounted ConfigMap", func() string { return h.ask(p, "/read?/c/key") }, "two")
+		eventually(h, "the mounted ConfigMap", func() string { return h.getFrom(p, "/read?/c/key") }, "two")
 
 		h.must(os.Symlink("/etc", filepath.Join(claim, "planted")))
-		h.apply(barePod("q", served+", volumeMounts: [{name: data, mountPath: /x, subPath: planted}]", "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]"))
+		h.apply(barePod("q", httpServer+", volumeMounts: [{name: data, mountPath: /x, subPath: planted}]", "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]"))
 		h.awaitPods("v1 Ready", "v1 CreateContainerConfigError")
 
 		h.berth("delete", "pods", "--all")
 		h.awaitNoLeaks(0)
-		equal(h, "the claim", h.run("cat", claim+"/story", claim+"/a/b/file"), "prepared\nstarted\nstopping\n")
+		equal(h, "the claim", h.run("cat", claim+"/steps", claim+"/a/b/file"), "initialized\nstarted\nstopping\n")
 		equal(h, "mounts of volumes", strings.Count(h.run("cat", "/proc/self/mounts"), "/run/berth/volumes"), 0)
 		h.berth("delete", "pvc", "data")
 		equal(h, "folders of the claim", count(claim), 0)
 	})
 }
 
-func TestStreamsLogsAndLastWords(t *testing.T) {
+func TestStreamsLogsAndTerminationMessages(t *testing.T) {
 	onBareHost(t, func(h *host) {
 		h.startContainerd()
 		h.startAgent("--log-size", "64Ki")
@@ -134,18 +134,18 @@ func TestStreamsLogsAndLastWords(t *testing.T) {
 			barePod("hog", image+"args: [hog], resources: {limits: {memory: 32Mi}}", "restartPolicy: Never"),
 			barePod("words", image+"args: [write, /dev/termination-log, goodbye], securityContext: {runAsUser: 5}", "restartPolicy: Never"),
 			barePod("input", image+"args: [cat], stdin: true", "restartPolicy: Never"),
-			barePod("terminal", served+", stdin: true, tty: true"),
-			barePod("talker", image+fmt.Sprintf("args: [count, '%d']", lines)))
+			barePod("terminal", httpServer+", stdin: true, tty: true"),
+			barePod("counter", image+fmt.Sprintf("args: [count, '%d']", lines)))
 		h.awaitPods("v1 OOMKilled", "v1 Completed", "v1 Ready", "v1 Ready", "v1 Ready")
 		equal(h, "message", h.pod("words").Status.ContainerStatuses[0].State.Terminated.Message, "goodbye\n")
-		h.contains(h.ask(h.pod("terminal"), "/link?/proc/self/fd/0"), "/dev/pts/")
+		h.contains(h.getFrom(h.pod("terminal"), "/link?/proc/self/fd/0"), "/dev/pts/")
 		eventually(h, "a terminal's log", func() string { return h.berth("logs", "terminal") }, "v1 started\r\n")
 
 		eventually(h, "the log is capped", func() bool {
-			log := h.berth("logs", "talker")
+			log := h.berth("logs", "counter")
 			return len(log) <= 64<<10 && strings.Contains(log, "sleeping") && strings.Contains(log, fmt.Sprintln(lines))
 		}, true)
-		kept := strings.Fields(strings.Replace(h.berth("logs", "talker"), "sleeping\n", "", 1))
+		kept := strings.Fields(strings.Replace(h.berth("logs", "counter"), "sleeping\n", "", 1))
 		for i, line := range kept {
 			equal(h, "line", line, fmt.Sprint(lines-len(kept)+1+i))
 		}

@@ -16,9 +16,9 @@ func configMapYAML(name, value string) string {
 	return fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {v: %s}}", name, value)
 }
 
-// TestTheManifestFolderOutlastsItsDisks uses each way of mounting once: a file system of its own in a
+// TestTheManifestFolderSurvivesUnmountedDisks uses each way of mounting once: a file system of its own in a
 // subfolder, a bind mount behind a symlink, and a mount on top of another.
-func TestTheManifestFolderOutlastsItsDisks(t *testing.T) {
+func TestTheManifestFolderSurvivesUnmountedDisks(t *testing.T) {
 	onBareHost(t, func(h *host) {
 		at := func(name string) string { return filepath.Join(h.folder, name) }
 		mount := func(point string, how ...string) {
@@ -50,15 +50,15 @@ func TestTheManifestFolderOutlastsItsDisks(t *testing.T) {
 
 		h.must(unix.Unmount(at("manifests/own disk"), unix.MNT_DETACH))
 		h.must(unix.Unmount(at("bound"), unix.MNT_DETACH))
-		eventually(h, "disks that are missed", unmounted, 2)
+		eventually(h, "missing disks", unmounted, 2)
 		h.stopAgent()
 		h.must(unix.Unmount(at("manifests/stacked"), unix.MNT_DETACH))
 		h.startAgent("--manifest-dir", at("manifests"))
-		eventually(h, "disks that are missed after a restart", unmounted, 3)
+		eventually(h, "missing disks after a restart", unmounted, 3)
 		equal(h, "ConfigMaps", values(), "a=live b=live c=live ")
 
 		mount("bound", "--bind", at("disk"))
-		eventually(h, "disks that are missed after one is back", unmounted, 2)
+		eventually(h, "missing disks after one is back", unmounted, 2)
 		marker := regexp.MustCompile(`\.berth-accept-\w+`).FindString(problem())
 		h.write("manifests/"+marker, "")
 		eventually(h, "ConfigMaps once the folder is accepted", values, "a=stale b=live ")

@@ -22,8 +22,8 @@ import (
 	"berth/specs"
 )
 
-// patience is far more than anything takes. It is reached only when a test fails.
-const patience = 90 * time.Second
+// waitTimeout is far more than anything takes. It is reached only when a test fails.
+const waitTimeout = 90 * time.Second
 
 type host struct {
 	*testing.T
@@ -55,21 +55,22 @@ func (h *host) contains(text string, parts ...string) {
 	}
 }
 
-// eventually waits until look returns what is wanted.
-func eventually[T any](h *host, what string, look func() T, want T) {
+// eventually waits until observe returns want.
+func eventually[T any](h *host, what string, observe func() T, want T) {
 	h.Helper()
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		if cmp.Equal(look(), want) {
+	for deadline := time.Now().Add(waitTimeout); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		if cmp.Equal(observe(), want) {
 			return
 		}
 	}
-	equal(h, what, look(), want)
+	equal(h, what, observe(), want)
 }
 
 func (h *host) logPath() string { return filepath.Join(h.folder, "daemons.log") }
 
 func (h *host) showLogIfFailed() {
-	if log, _ := os.ReadFile(h.logPath()); h.Failed() {
+	if h.Failed() {
+		log, _ := os.ReadFile(h.logPath())
 		h.Logf("the daemons' log ends:\n%s", log[max(len(log)-4000, 0):])
 	}
 }
@@ -102,7 +103,7 @@ disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"
 	eventually(h, "containerd answers", func() bool { _, err := try("", "ctr", "version"); return err == nil }, true)
 }
 
-func berthPath() string { return filepath.Join(built, "berth") }
+func berthPath() string { return filepath.Join(buildDir, "berth") }
 
 func (h *host) startAgent(flags ...string) {
 	h.Helper()
@@ -113,17 +114,18 @@ func (h *host) startAgent(flags ...string) {
 func (h *host) importImages() {
 	h.Helper()
 	eventually(h, "the agent reaches containerd", func() bool { _, err := try("", berthPath(), "image", "ls"); return err == nil }, true)
-	h.berth("image", "import", filepath.Join(built, "images.tar"))
+	h.berth("image", "import", filepath.Join(buildDir, "images.tar"))
 }
 
-// try returns a command's output, and an error that has its complaint.
+// try returns a command's output, and an error that includes its standard error.
 func try(input string, command ...string) (string, error) {
 	cmd := exec.Command(command[0], command[1:]...)
-	var complaint bytes.Buffer
-	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &complaint
+	var stderr bytes.Buffer
+	cmd.Stdin = strings.NewReader(input)
+	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	if err != nil {
-		err = fmt.Errorf("%s: %w: %s", strings.Join(command, " "), err, &complaint)
+		err = fmt.Errorf("%s: %w: %s", strings.Join(command, " "), err, &stderr)
 	}
 	return string(output), err
 }
@@ -140,7 +142,7 @@ func (h *host) berth(args ...string) string {
 	return h.run(append([]string{berthPath()}, args...)...)
 }
 
-// refused runs berth, which must fail, and returns its complaint.
+// refused runs berth, which must fail, and returns the error's text.
 func (h *host) refused(args ...string) string {
 	h.Helper()
 	output, err := try("", append([]string{berthPath()}, args...)...)
@@ -164,7 +166,7 @@ func (h *host) apply(manifests ...string) {
 // deploy applies manifests and waits for them.
 func (h *host) deploy(manifests ...string) {
 	h.Helper()
-	_, err := try(strings.Join(manifests, "\n---\n"), berthPath(), "apply", "-f", "-", "--wait", "--timeout", patience.String())
+	_, err := try(strings.Join(manifests, "\n---\n"), berthPath(), "apply", "-f", "-", "--wait", "--timeout", waitTimeout.String())
 	h.must(err)
 }
 
@@ -214,7 +216,7 @@ func (h *host) summaries() (lines []string) {
 	return lines
 }
 
-// running maps each running container to its process, by containerd's own account.
+// running maps each running container to its process, as containerd reports it.
 func (h *host) running() map[string]int {
 	h.Helper()
 	pids := map[string]int{}
@@ -227,7 +229,7 @@ func (h *host) running() map[string]int {
 }
 
 func tryGet(url string) (string, error) {
-	response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: patience}).Get("http://" + url)
+	response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: waitTimeout}).Get("http://" + url)
 	if err != nil {
 		return "", err
 	}
@@ -246,13 +248,13 @@ func (h *host) get(url string) string {
 	return body
 }
 
-// ask makes a request of the program in a pod's first container.
-func (h *host) ask(p corev1.Pod, path string) string {
+// getFrom sends a GET to the program in a pod's first container.
+func (h *host) getFrom(p corev1.Pod, path string) string {
 	h.Helper()
 	return h.get(p.Status.PodIP + ":8080" + path)
 }
 
-// awaitNoLeaks waits until the host has exactly what so many pods of one container need.
+// awaitNoLeaks waits until the host has exactly the resources of this many single-container pods.
 func (h *host) awaitNoLeaks(pods int) {
 	h.Helper()
 	eventually(h, "what is on the host", func() map[string]int {

@@ -36,7 +36,7 @@ func (h *host) startRegistry() *loopbackRegistry {
 }
 
 func (h *host) newRegistry() *loopbackRegistry {
-	base, err := ociimage.Base(filepath.Join(built, "app"))
+	base, err := ociimage.Base(filepath.Join(buildDir, "app"))
 	h.must(err)
 	r := &loopbackRegistry{h: h, base: base}
 	handler := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
@@ -69,7 +69,7 @@ func TestPullPolicies(t *testing.T) {
 			runs++
 			podName := fmt.Sprint("p", runs)
 			h.deploy(barePod(podName, fmt.Sprintf("image: %q, %s", r.name(tag), httpProbe)))
-			return strings.Fields(h.ask(h.pod(podName), "/"))[0]
+			return strings.Fields(h.getFrom(h.pod(podName), "/"))[0]
 		}
 		r.push("latest", "first")
 		r.push("fixed", "first")
@@ -97,7 +97,7 @@ func TestPullPolicies(t *testing.T) {
 	})
 }
 
-func TestFailedAndCutPulls(t *testing.T) {
+func TestFailedAndInterruptedPulls(t *testing.T) {
 	onHost(t, func(h *host) {
 		r := h.startRegistry()
 		h.apply(barePod("p", fmt.Sprintf("image: %q, %s", r.name("late"), httpProbe)))

@@ -5,6 +5,7 @@ package e2e
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,22 +19,23 @@ import (
 	"berth/internal/ociimage"
 )
 
-// builtVariable names the folder of built things. It is set only on a throwaway host.
-const builtVariable = "E2E_BUILT"
+// buildDirVariable names the folder with the built binaries and images. It is set only on a throwaway host.
+const buildDirVariable = "E2E_BUILT"
 
-var built = os.Getenv(builtVariable)
+var buildDir = os.Getenv(buildDirVariable)
 
 func TestMain(m *testing.M) {
-	if built != "" {
+	if buildDir != "" {
 		os.Exit(m.Run())
 	}
+	_ = flag.Set("test.parallel", "4") // the tests mostly wait; the command line is parsed later, and overrides this
 	code := 1
 	if err := build(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 	} else {
 		code = m.Run()
 	}
-	_ = os.RemoveAll(built)
+	_ = os.RemoveAll(buildDir)
 	os.Exit(code)
 }
 
@@ -41,15 +43,17 @@ func build() (err error) {
 	if _, err := exec.LookPath("containerd"); err != nil {
 		return errors.New("these tests need containerd and runc; 'make test' installs them")
 	}
-	if built, err = os.MkdirTemp("", "berth-e2e-"); err != nil {
+	buildDir, err = os.MkdirTemp("", "berth-e2e-")
+	if err != nil {
 		return err
 	}
-	compile := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", built, "berth/cmd/berth", "berth/demo/app")
-	compile.Env, compile.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
-	if err := errors.Join(compile.Run(), os.Chmod(built, 0o755)); err != nil {
+	compile := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", buildDir, "berth/cmd/berth", "berth/demo/app")
+	compile.Env = append(os.Environ(), "CGO_ENABLED=0")
+	compile.Stderr = os.Stderr
+	if err := errors.Join(compile.Run(), os.Chmod(buildDir, 0o755)); err != nil {
 		return err
 	}
-	base, err := ociimage.Base(filepath.Join(built, "app"))
+	base, err := ociimage.Base(filepath.Join(buildDir, "app"))
 	if err != nil {
 		return err
 	}
@@ -61,20 +65,20 @@ func build() (err error) {
 	for _, version := range []string{"v1", "v2", "v3"} {
 		images["localhost/demo:"+version] = v1.Config{Env: []string{"VERSION=" + version}}
 	}
-	return ociimage.WriteArchive(filepath.Join(built, "images.tar"), base, images)
+	return ociimage.WriteArchive(filepath.Join(buildDir, "images.tar"), base, images)
 }
 
 // onBareHost runs a top-level test again, as root on a throwaway host, where it calls test.
 func onBareHost(t *testing.T, test func(*host)) {
 	t.Helper()
-	if os.Getenv(builtVariable) != "" {
+	if os.Getenv(buildDirVariable) != "" {
 		h := &host{T: t, folder: os.Getenv("BERTH_HOST_DIR"), address: "/run/containerd/containerd.sock"}
 		defer h.showLogIfFailed()
 		test(h)
 		return
 	}
 	t.Parallel()
-	output, err := exec.CommandContext(t.Context(), "../scripts/throwaway-host.sh", "env", builtVariable+"="+built,
+	output, err := exec.CommandContext(t.Context(), "../scripts/throwaway-host.sh", "env", buildDirVariable+"="+buildDir,
 		os.Args[0], "-test.v", "-test.timeout=0", fmt.Sprint("-kills=", *kills), fmt.Sprint("-faults=", *faults), fmt.Sprint("-seed=", *seed),
 		"-test.run=^"+regexp.QuoteMeta(t.Name())+"$").CombinedOutput()
 	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {

@@ -19,16 +19,16 @@ import (
 )
 
 const (
-	memoryCap  = 300 << 20
-	configMaps = "/api/v1/namespaces/default/configmaps"
+	memoryLimit = 300 << 20
+	configMaps  = "/api/v1/namespaces/default/configmaps"
 )
 
-// capped makes a cgroup with the cap and no swap, and returns the start of a command line that runs in it.
-func (h *host) capped(name string) []string {
+// inLimitedCgroup makes a cgroup with the memory limit and no swap, and returns the start of a command line that runs in it.
+func (h *host) inLimitedCgroup(name string) []string {
 	h.Helper()
-	root, limits := "/sys/fs/cgroup", map[string]int{"memory.max": memoryCap, "memory.swap.max": 0}
+	root, limits := "/sys/fs/cgroup", map[string]int{"memory.max": memoryLimit, "memory.swap.max": 0}
 	if count("/sys/fs/cgroup/memory/memory.limit_in_bytes") > 0 {
-		root, limits = "/sys/fs/cgroup/memory", map[string]int{"memory.limit_in_bytes": memoryCap, "memory.swappiness": 0}
+		root, limits = "/sys/fs/cgroup/memory", map[string]int{"memory.limit_in_bytes": memoryLimit, "memory.swappiness": 0}
 	}
 	parent := root + os.Getenv("BERTH_CGROUP_PARENT")
 	group := filepath.Join(parent, name)
@@ -44,25 +44,25 @@ func (h *host) capped(name string) []string {
 	return []string{"sh", "-c", `echo $$ >"$0/cgroup.procs" && exec "$@"`, group, berthPath()}
 }
 
-// cappedHost has an agent and a CLI with a cap each. The kernel kills one that needs more.
-type cappedHost struct {
+// limitedHost has an agent and a CLI with a memory limit each. The kernel kills one that needs more.
+type limitedHost struct {
 	*host
 	cli []string
 }
 
-func onCappedHost(t *testing.T, test func(cappedHost)) {
+func onLimitedHost(t *testing.T, test func(limitedHost)) {
 	t.Helper()
 	onBareHost(t, func(h *host) {
 		h.startContainerd()
-		h.agent = h.spawn(append(h.capped("agent"), "agent")...)
+		h.agent = h.spawn(append(h.inLimitedCgroup("agent"), "agent")...)
 		answers := func() bool { _, err := try("", berthPath(), "get", "pods"); return err == nil }
 		eventually(h, "the agent answers", answers, true)
-		test(cappedHost{h, h.capped("cli")})
+		test(limitedHost{h, h.inLimitedCgroup("cli")})
 		h.berth("get", "pods")
 	})
 }
 
-func (h cappedHost) agentMiB(field string) int {
+func (h limitedHost) agentMiB(field string) int {
 	h.Helper()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", h.agent.Process.Pid))
 	h.must(err)
@@ -75,7 +75,7 @@ func (h cappedHost) agentMiB(field string) int {
 }
 
 // exits runs the CLI, which must exit with a code, and returns all that it prints.
-func (h cappedHost) exits(code int, input string, args ...string) string {
+func (h limitedHost) exits(code int, input string, args ...string) string {
 	h.Helper()
 	cmd := exec.Command(h.cli[0], append(h.cli[1:], args...)...)
 	cmd.Stdin = strings.NewReader(input)
@@ -122,8 +122,8 @@ func largestApply(prefix string) string {
 	return file.String()
 }
 
-func TestTheLargestApplyFitsUnderACap(t *testing.T) {
-	onCappedHost(t, func(h cappedHost) {
+func TestTheLargestApplyFitsUnderAMemoryLimit(t *testing.T) {
+	onLimitedHost(t, func(h limitedHost) {
 		equal(h.host, "created", strings.Count(h.exits(0, largestApply("a"), "apply", "-f", "-"), "created"), 31)
 		equal(h.host, "listed", strings.Count(h.exits(0, "", "get", "configmaps", "-o", "yaml"), "\n- apiVersion"), 31)
 		equal(h.host, "exported", strings.Count(h.exits(0, "", "export"), "x1\n"), 31)
@@ -131,7 +131,7 @@ func TestTheLargestApplyFitsUnderACap(t *testing.T) {
 }
 
 func TestClientsCannotFillTheAgentsMemory(t *testing.T) {
-	onCappedHost(t, func(h cappedHost) {
+	onLimitedHost(t, func(h limitedHost) {
 		h.must(request(201, "POST", configMaps, "", megabyteMap("large", 0)))
 		for n := range 200 { // each watcher stalls at another version
 			watcher, err := dialAgent(h.Context(), "", "")
@@ -152,8 +152,8 @@ func TestClientsCannotFillTheAgentsMemory(t *testing.T) {
 	})
 }
 
-func TestWhatIsPastALimitIsRefusedUnderACap(t *testing.T) {
-	onCappedHost(t, func(h cappedHost) {
+func TestWhatIsPastALimitIsRefusedUnderAMemoryLimit(t *testing.T) {
+	onLimitedHost(t, func(h limitedHost) {
 		for _, file := range []string{
 			"kind: List\nitems: [" + strings.Repeat("a,", 900_000) + "]",
 			"kind: List\nitems: [" + strings.Repeat("{},", 590_000) + "]", // the most that is parsed

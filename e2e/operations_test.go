@@ -10,12 +10,12 @@ import (
 
 const keptClaim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}"
 
-// keeper has a claim mounted below its own volumes, where a careless removal would empty it.
+// claimUser has a claim mounted below its own volumes, where a careless removal would empty it.
 // It ignores its stop signal.
-var keeper = barePod("keeper", `image: "localhost/demo:custom", volumeMounts: [{name: data, mountPath: /data, subPath: sub}, {name: scratch, mountPath: /scratch}]`,
+var claimUser = barePod("claim-user", `image: "localhost/demo:custom", volumeMounts: [{name: data, mountPath: /data, subPath: sub}, {name: scratch, mountPath: /scratch}]`,
 	"terminationGracePeriodSeconds: 1, volumes: [{name: data, persistentVolumeClaim: {claimName: data}}, {name: scratch, emptyDir: {}}]")
 
-func (h *host) wantBare() {
+func (h *host) wantNothingLeft() {
 	h.Helper()
 	state := os.Getenv("BERTH_STATE_DIR")
 	equal(h, "what is left", map[string]int{
@@ -27,7 +27,7 @@ func (h *host) wantBare() {
 
 func TestAResetKeepsClaimsAndCanBeUndone(t *testing.T) {
 	onHost(t, func(h *host) {
-		h.deploy(deployment("web", "v1", 2), keptClaim, keeper)
+		h.deploy(deployment("web", "v1", 2), keptClaim, claimUser)
 		kept := h.write("state/claims/default/data/sub/file", "kept")
 		notOurs := h.write("state/logs/notes/file", "not a pod's")
 		running := h.running()
@@ -42,15 +42,15 @@ func TestAResetKeepsClaimsAndCanBeUndone(t *testing.T) {
 		h.startContainerd()
 		equal(h, "what runs", h.running(), running)
 
-		said, err := try("y\n", berthPath(), "reset")
+		output, err := try("y\n", berthPath(), "reset")
 		h.must(err)
 		aside := filepath.Join(os.Getenv("BERTH_STATE_DIR"), "reset-1")
-		h.contains(said, "containers removed: 3", aside)
+		h.contains(output, "containers removed: 3", aside)
 		equal(h, "files that stay", h.run("cat", kept, notOurs), "keptnot a pod's")
 		h.must(os.RemoveAll(filepath.Dir(notOurs)))
 		equal(h, "containers", h.ctr("containers", "ls", "-q"), "")
 		eventually(h, "shims", func() int { return processes("containerd-shim") }, 0)
-		h.wantBare()
+		h.wantNothingLeft()
 		h.contains(h.berth("reset", "--yes"), "containers removed: 0")
 
 		h.berth("restore", filepath.Join(aside, "berth.db"))
@@ -69,45 +69,45 @@ func TestAResetEndsAPrivateContainerd(t *testing.T) {
 		h.kill(h.agent)
 		h.contains(h.berth("reset", "--yes"), "containers removed: 1")
 		eventually(h, "containerd and its shims", func() int { return processes("containerd") }, 0)
-		h.wantBare()
+		h.wantNothingLeft()
 		h.startAgent()
 		equal(h, "pods", h.summaries(), nil)
 	})
 }
 
-func TestTheDoctorFindsFaultsAndChangesNothing(t *testing.T) {
+func TestTheDoctorFindsProblemsAndChangesNothing(t *testing.T) {
 	onBareHost(t, func(h *host) {
-		wantFault := func(want string, flags ...string) {
+		wantProblem := func(want string, flags ...string) {
 			h.Helper()
-			said, err := try("", append([]string{berthPath(), "doctor"}, flags...)...)
-			h.contains(strings.Join(strings.Fields(said), " "), "FAULT "+want, "to mend it: ")
+			output, err := try("", append([]string{berthPath(), "doctor"}, flags...)...)
+			h.contains(strings.Join(strings.Fields(output), " "), "FAULT "+want, "to mend it: ")
 			h.contains(fmt.Sprint(err), "exit status 1", "faults found: 1")
 		}
-		look := func() string {
+		snapshot := func() string {
 			return h.run("ip", "link") + h.run("nft", "list", "ruleset") + h.run("find", "/run", h.folder) + h.run("cat", "/proc/sys/net/ipv4/ip_forward")
 		}
-		before := look()
+		before := snapshot()
 		h.contains(h.berth("doctor"), "none is running", "the agent will start a private one", "veth pairs and NAT")
-		equal(h, "the host", look(), before)
+		equal(h, "the host", snapshot(), before)
 
-		wantFault("containerd nothing answers at /run/none", "--settings", h.write("settings", "BERTH_CONTAINERD_ADDRESS=/run/none\n"))
+		wantProblem("containerd nothing answers at /run/none", "--settings", h.write("settings", "BERTH_CONTAINERD_ADDRESS=/run/none\n"))
 		small := h.TempDir()
 		h.run("mount", "-t", "tmpfs", "-o", "size=1m", "small", small)
-		wantFault("disk "+small+"/berth has 1MiB free", "--state-dir", small+"/berth")
+		wantProblem("disk "+small+"/berth has 1MiB free", "--state-dir", small+"/berth")
 		h.run("umount", small)
 
 		h.run("nft", "add table inet wall; add chain inet wall forward { type filter hook forward priority 0; policy drop; }")
-		said, err := try("", berthPath(), "doctor")
-		h.contains(said+fmt.Sprint(err), "inet wall forward drops pods' traffic; allow it with: nft insert", "faults found: 1")
+		output, err := try("", berthPath(), "doctor")
+		h.contains(output+fmt.Sprint(err), "inet wall forward drops pods' traffic; allow it with: nft insert", "faults found: 1")
 		h.run("nft", "delete table inet wall")
 		h.contains(h.refused("doctor", "--pod-cidr", "10.86.0.0/16"), "faults found: 1")
 
 		h.startContainerd()
 		h.startAgent()
 		h.contains(h.berth("doctor"), "is running", "answers at "+h.address)
-		wantFault("containerd the snapshotter none cannot be used", "--snapshotter", "none")
+		wantProblem("containerd the snapshotter none cannot be used", "--snapshotter", "none")
 		h.kill(h.containerd)
-		wantFault("containerd the one that the agent uses does not answer")
+		wantProblem("containerd the one that the agent uses does not answer")
 	})
 }
 

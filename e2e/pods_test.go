@@ -38,23 +38,23 @@ spec:
 `, data))
 		p := h.pod("a--b")
 		side := p.Status.PodIP + ":80"
-		equal(h, "the side's answer over loopback", h.ask(p, "/fetch?localhost:80"), "custom inside\n")
-		equal(h, "the answer by host name", h.ask(p, "/fetch?inside:8080"), "mine inside\n")
+		equal(h, "the side's answer over loopback", h.getFrom(p, "/fetch?localhost:80"), "custom inside\n")
+		equal(h, "the answer by host name", h.getFrom(p, "/fetch?inside:8080"), "mine inside\n")
 		for kind, shared := range map[string]bool{"net": true, "ipc": true, "uts": true, "pid": false, "mnt": false} {
 			own, _ := os.Readlink("/proc/self/ns/" + kind)
-			main := h.ask(p, "/link?/proc/self/ns/"+kind)
+			main := h.getFrom(p, "/link?/proc/self/ns/"+kind)
 			equal(h, kind+": the side's and the host's", []bool{main == h.get(side+"/link?/proc/self/ns/"+kind), main == own}, []bool{shared, false})
 		}
-		equal(h, "working folder", h.ask(p, "/link?/proc/self/cwd"), "/work")
+		equal(h, "working folder", h.getFrom(p, "/link?/proc/self/cwd"), "/work")
 		equal(h, "/etc/hostname", h.get(side+"/read?/etc/hostname"), "inside\n")
-		equal(h, "OOM score", h.ask(p, "/read?/proc/self/oom_score_adj"), "1000\n")
-		h.contains(h.ask(p, "/read?/proc/self/environ"), "GREETING=grüß $(HOME)\x00", "HOSTNAME=inside\x00", "PATH=/usr/local/sbin:")
+		equal(h, "OOM score", h.getFrom(p, "/read?/proc/self/oom_score_adj"), "1000\n")
+		h.contains(h.getFrom(p, "/read?/proc/self/environ"), "GREETING=grüß $(HOME)\x00", "HOSTNAME=inside\x00", "PATH=/usr/local/sbin:")
 		h.contains(h.get(side+"/read?/proc/self/status"), "Uid:\t1000\t", "NoNewPrivs:\t0")
 		resolver, _ := os.ReadFile("/etc/resolv.conf")
 		equal(h, "/etc/resolv.conf", h.get(side+"/read?/etc/resolv.conf"), string(resolver))
 
 		for _, path := range []string{"/data/note", "/dev/shm/note"} {
-			h.ask(p, "/touch?"+path)
+			h.getFrom(p, "/touch?"+path)
 			h.get(side + "/read?" + path)
 		}
 		_, err := os.Stat(filepath.Join(data, "note"))
@@ -76,7 +76,7 @@ func TestExecProbes(t *testing.T) {
 		} {
 			eventually(h, name+"'s events", func() bool { return strings.Contains(h.berth("describe", "pod", name), message) }, true)
 		}
-		h.ask(h.pod("file"), "/touch?/tmp/up")
+		h.getFrom(h.pod("file"), "/touch?/tmp/up")
 		h.awaitPods("v1 Ready", "v1 Running", "v1 Running")
 		h.berth("delete", "pods", "--all")
 		h.awaitNoLeaks(0)
@@ -121,7 +121,7 @@ func TestStopSignalThenKill(t *testing.T) {
 	})
 }
 
-func TestPodsReachOutAndNobodyReachesIn(t *testing.T) {
+func TestPodsHaveEgressAndNoIngressFromOutside(t *testing.T) {
 	onHost(t, func(h *host) {
 		for command := range strings.Lines(`netns add lan
 			link add uplink type veth peer name eth0 netns lan
@@ -132,7 +132,7 @@ func TestPodsReachOutAndNobodyReachesIn(t *testing.T) {
 			route add default via 192.0.2.2`) {
 			h.run(append([]string{"ip"}, strings.Fields(command)...)...)
 		}
-		h.spawn("ip", "netns", "exec", "lan", "env", "VERSION=neighbour", filepath.Join(built, "app"))
+		h.spawn("ip", "netns", "exec", "lan", "env", "VERSION=neighbour", filepath.Join(buildDir, "app"))
 		h.deploy(deployment("web", "v1", 2))
 		a, b := h.pods()[0], h.pods()[1]
 		equal(h, "the host's address", a.Status.HostIP, "192.0.2.1")
@@ -149,7 +149,7 @@ func TestPodsReachOutAndNobodyReachesIn(t *testing.T) {
 	})
 }
 
-func TestTheLastWordsOfAProgramAreNeverLost(t *testing.T) {
+func TestTheLastLogLineOfAProgramIsNeverLost(t *testing.T) {
 	onHost(t, func(h *host) {
 		var pods []string
 		for i := range 20 {

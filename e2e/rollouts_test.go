@@ -17,9 +17,9 @@ func TestRollStallAndUndo(t *testing.T) {
 		example, err := os.ReadFile("../specs/examples/web.yaml")
 		h.must(err)
 		// The example's deadline is short, and a busy machine is not what is being tested.
-		patient := strings.Replace(string(example), "progressDeadlineSeconds: 10", "progressDeadlineSeconds: 600", 1)
-		h.deploy(patient)
-		h.deploy(strings.Replace(patient, "demo:v1", "demo:v2", 1))
+		longDeadline := strings.Replace(string(example), "progressDeadlineSeconds: 10", "progressDeadlineSeconds: 600", 1)
+		h.deploy(longDeadline)
+		h.deploy(strings.Replace(longDeadline, "demo:v1", "demo:v2", 1))
 		h.awaitPods("v2 Ready", "v2 Ready", "v2 Ready")
 		before := h.running()
 
@@ -31,7 +31,7 @@ func TestRollStallAndUndo(t *testing.T) {
 		h.awaitPods("v2 Ready", "v2 Ready", "v2 Ready")
 		equal(h, "containers", h.running(), before)
 		for _, p := range h.pods() {
-			equal(h, "answer", h.ask(p, "/"), "v2 "+p.Name+"\n")
+			equal(h, "answer", h.getFrom(p, "/"), "v2 "+p.Name+"\n")
 		}
 		h.berth("delete", "deployment/web", "--cascade=foreground")
 		h.awaitNoLeaks(0)

@@ -7,25 +7,25 @@ import (
 	"testing"
 )
 
-const trapped = "runtimeClassName: trapped"
+const hooked = "runtimeClassName: hooked"
 
-// startWithTrap starts a node whose runc first runs a script, the first time that it is asked for verb.
-func (h *host) startWithTrap(verb, script string) {
+// startWithRuncHook starts a node whose runc first runs a script, the first time that it is asked for verb.
+func (h *host) startWithRuncHook(verb, script string) {
 	h.startContainerd()
-	wrapper := h.write("trapped-runc", fmt.Sprintf(`#!/bin/sh
-case " $* " in *" %s "*) mkdir "$0.sprung" 2>/dev/null && { %s; } esac
+	wrapper := h.write("hooked-runc", fmt.Sprintf(`#!/bin/sh
+case " $* " in *" %s "*) mkdir "$0.ran" 2>/dev/null && { %s; } esac
 exec runc "$@"
 `, verb, script))
 	h.must(os.Chmod(wrapper, 0o755))
-	h.startAgent("--runtime-class", "trapped="+wrapper)
+	h.startAgent("--runtime-class", "hooked="+wrapper)
 	h.importImages()
 }
 
 // containerd runs a helper to clean up after a dead shim, and gives up if that is killed or times out.
-func TestACleanUpThatIsCutShortLeavesNoMount(t *testing.T) {
+func TestACleanUpThatIsInterruptedLeavesNoMount(t *testing.T) {
 	onBareHost(t, func(h *host) {
-		h.startWithTrap("delete", "exec kill -9 $PPID")
-		h.deploy(barePod("web", served, trapped))
+		h.startWithRuncHook("delete", "exec kill -9 $PPID")
+		h.deploy(barePod("web", httpServer, hooked))
 		shim, err := shimOf(h.running()[idOf(h.pod("web"))])
 		h.must(err)
 		h.must(syscall.Kill(shim, syscall.SIGKILL))
@@ -36,10 +36,10 @@ func TestACleanUpThatIsCutShortLeavesNoMount(t *testing.T) {
 	})
 }
 
-func TestAStartThatIsCutShortIsFinished(t *testing.T) {
+func TestAStartThatIsInterruptedIsFinished(t *testing.T) {
 	onBareHost(t, func(h *host) {
-		h.startWithTrap("start", "cat /run/containerd/runc/berth/*/exec.fifo; exec sleep 600")
-		h.apply(barePod("web", served, trapped))
+		h.startWithRuncHook("start", "cat /run/containerd/runc/berth/*/exec.fifo; exec sleep 600")
+		h.apply(barePod("web", httpServer, hooked))
 		eventually(h, "programs", func() int { return processes("app") }, 1)
 		h.kill(h.containerd)
 		h.startContainerd()
@@ -52,21 +52,21 @@ func TestAStartThatIsCutShortIsFinished(t *testing.T) {
 // A start that is merely slow must be left to runc, or the process would wait for ever.
 func TestAProcessThatIsSlowToStartIsWaitedFor(t *testing.T) {
 	onBareHost(t, func(h *host) {
-		h.startWithTrap("start", `init=$(cat /run/containerd/io.containerd.runtime.v2.task/berth/*/init.pid)
+		h.startWithRuncHook("start", `init=$(cat /run/containerd/io.containerd.runtime.v2.task/berth/*/init.pid)
 			kill -STOP $init; (sleep 3; kill -CONT $init) >/dev/null 2>&1 & :`)
-		h.deploy(barePod("web", served, trapped))
+		h.deploy(barePod("web", httpServer, hooked))
 		equal(h, "restarts", h.pod("web").Status.ContainerStatuses[0].RestartCount, 0)
 	})
 }
 
 func TestAStartThatAnEarlierAgentLeftHangingIsFinished(t *testing.T) {
 	onBareHost(t, func(h *host) {
-		// runc is made to start a process that has gone ahead already, and its agent does not live to help it.
-		h.startWithTrap("start", `touch "$0.asked"; until [ -e "$0.go" ]; do sleep 0.1; done; cat /run/containerd/runc/berth/*/exec.fifo`)
-		h.apply(barePod("web", served, trapped))
+		// runc is asked to start a process that already runs, so it hangs. The agent is killed before it can repair that.
+		h.startWithRuncHook("start", `touch "$0.asked"; until [ -e "$0.go" ]; do sleep 0.1; done; cat /run/containerd/runc/berth/*/exec.fifo`)
+		h.apply(barePod("web", httpServer, hooked))
 		eventually(h, "calls of runc", func() int { return count(h.folder + "/*.asked") }, 1)
 		h.kill(h.agent)
-		h.write("trapped-runc.go", "")
+		h.write("hooked-runc.go", "")
 		h.startAgent()
 		h.awaitPods("v1 Ready")
 		equal(h, "restarts", h.pod("web").Status.ContainerStatuses[0].RestartCount, 0)

@@ -20,8 +20,8 @@ func service(name, spec string) string {
 const nodePort = "type: NodePort, ports: [{port: 80, targetPort: 8080, nodePort: 30080}]"
 
 // The program in the pods drops all its connections the moment it gets SIGTERM, so only the drain protects a request.
-// One takes about a millisecond. If the tests' host stalls it for longer than the drain, it is the application's to
-// finish; any other loss is berth's.
+// A request takes about a millisecond. If a busy machine delays one for longer than the drain, the application should
+// have finished it. Any other lost request is berth's fault.
 func TestNoRequestIsLost(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.deploy(service("web", nodePort), deployment("web", "v1", 4))
@@ -40,12 +40,13 @@ func TestNoRequestIsLost(t *testing.T) {
 		h.berth("delete", "pod", h.pods()[0].Name)
 		h.berth("scale", "deployment/web", "--replicas", "1")
 		h.awaitPods("v3 Ready")
-		for more(); flow.Sent() < 10_000; {
+		more()
+		for flow.Sent() < 10_000 {
 			more()
 		}
 		sent, lost := flow.Stop()
 		h.Logf("%d requests, of which these failed: %v", sent, lost[:min(len(lost), 20)])
-		lost = slices.DeleteFunc(lost, func(l load.Loss) bool { return l.Outlasted(traffic.DefaultDrain) })
+		lost = slices.DeleteFunc(lost, func(l load.Loss) bool { return l.ClosedAfter(traffic.DefaultDrain) })
 		if len(lost) > 0 {
 			h.Fatalf("%d were lost, the first to: %v", len(lost), lost[0])
 		}
@@ -60,7 +61,7 @@ func TestAKeptAliveConnectionEndsWithItsPod(t *testing.T) {
 			conn, err := net.Dial("tcp", "127.0.0.1:30080")
 			h.must(err)
 			h.Cleanup(func() { _ = conn.Close() })
-			h.must(conn.SetDeadline(time.Now().Add(3 * patience)))
+			h.must(conn.SetDeadline(time.Now().Add(3 * waitTimeout)))
 			return conn
 		}
 		wantAnswer := func(conn net.Conn, want string) {
@@ -72,7 +73,7 @@ func TestAKeptAliveConnectionEndsWithItsPod(t *testing.T) {
 		kept := dial()
 		wantAnswer(kept, "v1 "+old.Name+"\n")
 
-		// Without its hash the pod is still in the Service, and no longer the rollout's to stop.
+		// Without its hash the pod is still in the Service, but the rollout no longer stops it.
 		h.berth("label", "pod", old.Name, "pod-template-hash-")
 		h.deploy(deployment("web", "v2", 1))
 		h.berth("label", "pod", old.Name, "app-")
@@ -86,7 +87,7 @@ func TestAKeptAliveConnectionEndsWithItsPod(t *testing.T) {
 
 		h.berth("delete", "pod", old.Name)
 		h.awaitPods("v2 Ready")
-		if got, err := post(kept); !(load.Loss{Err: err}).Outlasted(0) {
+		if got, err := post(kept); !(load.Loss{Err: err}).ClosedAfter(0) {
 			h.Fatalf("a POST on the old pod's connection got %q, %v; want the connection closed", got, err)
 		}
 		kept = dial()
@@ -96,7 +97,7 @@ func TestAKeptAliveConnectionEndsWithItsPod(t *testing.T) {
 		began := time.Now()
 		h.berth("delete", "pod", next.Name, "--wait=false")
 		_, err := kept.Read(make([]byte, 1))
-		if loss := (load.Loss{Err: err, After: time.Since(began)}); !loss.Outlasted(traffic.DefaultDrain) {
+		if loss := (load.Loss{Err: err, After: time.Since(began)}); !loss.ClosedAfter(traffic.DefaultDrain) {
 			h.Fatalf("got %v; want the connection closed after the drain", loss)
 		}
 	})
@@ -113,7 +114,7 @@ func post(conn net.Conn) (string, error) {
 
 func TestServicesByNameAndByPort(t *testing.T) {
 	onHost(t, func(h *host) {
-		h.deploy(deployment("web", "v1", 1), barePod("client", served+", ports: [{containerPort: 8080, hostPort: 8081}]"))
+		h.deploy(deployment("web", "v1", 1), barePod("client", httpServer+", ports: [{containerPort: 8080, hostPort: 8081}]"))
 		client, server := h.pod("client"), h.pods("-l", "app=web")[0]
 		equal(h, "a host port", h.get("127.0.0.1:8081"), "v1 client\n")
 		holder, err := net.Listen("tcp", "127.0.0.1:22")
@@ -151,11 +152,11 @@ func TestPodsFollowTheHostsNetwork(t *testing.T) {
 		h.startContainerd()
 		h.startAgent()
 		h.importImages()
-		h.deploy(barePod("own", served), barePod("shared", served, "hostNetwork: true"), service("web", "type: LoadBalancer, ports: [{port: 80}]"))
+		h.deploy(barePod("own", httpServer), barePod("shared", httpServer, "hostNetwork: true"), service("web", "type: LoadBalancer, ports: [{port: 80}]"))
 
 		h.write("resolv.conf", "nameserver 192.0.2.53\n")
 		h.run("sh", "-ec", "ip link add up0 type veth peer up1; ip link set up0 up; ip link set up1 up; ip addr add 192.0.2.7/24 dev up0; ip route add default dev up0")
-		eventually(h, "resolv.conf", func() string { return h.ask(h.pod("own"), "/read?/etc/resolv.conf") }, "nameserver 192.0.2.53\n")
+		eventually(h, "resolv.conf", func() string { return h.getFrom(h.pod("own"), "/read?/etc/resolv.conf") }, "nameserver 192.0.2.53\n")
 		eventually(h, "the pod's address", func() string { return h.pod("shared").Status.PodIP }, "192.0.2.7")
 		eventually(h, "the LoadBalancer's", func() bool { return strings.Contains(h.berth("get", "services"), "192.0.2.7") }, true)
 	})

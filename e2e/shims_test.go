@@ -43,7 +43,7 @@ func TestAPodServesUnderAHungShimUntilItIsReplaced(t *testing.T) {
 		h.awaitPods("v1 Unknown", "v3 Unknown")
 		h.contains(h.get("127.0.0.1:30080"), old.Name)
 
-		h.ask(old, "/touch?/tmp/unready")
+		h.getFrom(old, "/touch?/tmp/unready")
 		eventually(h, "traffic stops", func() bool { _, err := tryGet("127.0.0.1:30080"); return err != nil }, true)
 
 		// The grace period is too long to pass, so the stop signal has to reach the process.
@@ -74,14 +74,14 @@ func (h *host) startRuntime() *containerd.Runtime {
 // startWithImages is startRuntime with the images imported.
 func (h *host) startWithImages() *containerd.Runtime {
 	r := h.startRuntime()
-	archive, err := os.Open(filepath.Join(built, "images.tar"))
+	archive, err := os.Open(filepath.Join(buildDir, "images.tar"))
 	h.must(err)
 	_, err = r.Import(h.Context(), archive)
 	h.must(errors.Join(err, archive.Close()))
 	return r
 }
 
-// create makes a container that outlasts SIGTERM, and returns its process.
+// create makes a container that ignores SIGTERM, and returns its process.
 func (h *host) create(r pod.Runtime, id string) (pid int) {
 	h.must(r.Create(h.Context(), pod.Config{
 		ID: id, Image: "localhost/demo:v1", Args: []string{"sleep"}, LogPath: h.write(id+".log", ""),
@@ -92,9 +92,10 @@ func (h *host) create(r pod.Runtime, id string) (pid int) {
 	return pid
 }
 
-func TestTheKernelStandsInForAHungShim(t *testing.T) {
+func TestTheStateComesFromTheKernelWhenAShimHangs(t *testing.T) {
 	onBareHost(t, func(h *host) {
-		r, ctx := h.startWithImages(), h.Context()
+		r := h.startWithImages()
+		ctx := h.Context()
 		states := func(id string) []pod.State {
 			c, err := r.Inspect(ctx, id)
 			h.must(err)
@@ -130,7 +131,7 @@ func (f onWrite) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func TestASlowShimIsNoTimeOutOfACommand(t *testing.T) {
+func TestASlowShimDoesNotCountAsAnExecTimeout(t *testing.T) {
 	onBareHost(t, func(h *host) {
 		r := h.startWithImages()
 		pid := h.create(r, "c")
@@ -153,7 +154,7 @@ func TestASlowShimIsNoTimeOutOfACommand(t *testing.T) {
 		pause(3 * time.Second)
 		equal(h, "timed out, by a slow start", timedOut(timeout, nil, "app", "exit", "0"), false)
 
-		// The command ends as soon as it has said that it runs, which the shim is too slow to tell.
+		// The command exits right after its first output, and the shim reports the exit late.
 		end := sync.OnceFunc(func() {
 			pause(3 * time.Second)
 			paths, _ := filepath.Glob("/proc/[0-9]*")
@@ -164,6 +165,6 @@ func TestASlowShimIsNoTimeOutOfACommand(t *testing.T) {
 				}
 			}
 		})
-		equal(h, "timed out, by late word of its end", timedOut(timeout, onWrite(end), "app", "sleep"), false)
+		equal(h, "timed out, by a late report of its exit", timedOut(timeout, onWrite(end), "app", "sleep"), false)
 	})
 }

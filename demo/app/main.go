@@ -58,8 +58,8 @@ func main() {
 		}
 		sleep()
 	case "hog":
-		for hoard := []byte{1}; len(hoard) < 1<<30; {
-			hoard = append(hoard, hoard...)
+		for memory := []byte{1}; len(memory) < 1<<30; {
+			memory = append(memory, memory...)
 		}
 	case "load":
 		sendLoad(args[1])

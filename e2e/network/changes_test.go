@@ -17,31 +17,31 @@ import (
 func TestChangesLoseNoRequest(t *testing.T) {
 	onHost(t, func(h *host) {
 		pods, lan := []*machine{h.pod("a"), h.pod("b"), h.pod("c")}, h.lan()
-		const fronts = "10.86.0.10:80 :80"
-		h.forward("web", to(fronts, pods[0]))
-		open := []connection{lan.hold("POST", "192.0.2.1:80"), pods[1].hold("POST", "10.86.0.10:80"), h.self.hold("GET", "127.0.0.1:80")}
+		const frontends = "10.86.0.10:80 :80"
+		h.forward("web", forwardTo(frontends, pods[0]))
+		open := []connection{lan.connect("POST", "192.0.2.1:80"), pods[1].connect("POST", "10.86.0.10:80"), h.self.connect("GET", "127.0.0.1:80")}
 
-		var asked atomic.Int32
+		var sent atomic.Int32
 		var clients sync.WaitGroup
 		for from, address := range map[*machine]string{lan: "192.0.2.1:80", pods[1]: "10.86.0.10:80", h.self: "127.0.0.1:80"} {
 			clients.Go(func() {
 				for i := range 1000 {
-					if _, err := from.ask(ways[i%2], address, patience); err != nil {
+					if _, err := from.request(methods[i%2], address, waitTimeout); err != nil {
 						h.Errorf("request %d from %s: %v", i, from.name, err)
 					}
-					asked.Add(1)
+					sent.Add(1)
 				}
 			})
 		}
 		defer clients.Wait()
-		for i := 0; asked.Load() < 3000 || i < 30; i++ {
-			f := to(fronts, pods[1:2+i%2]...)
+		for i := 0; sent.Load() < 3000 || i < 30; i++ {
+			f := forwardTo(frontends, pods[1:2+i%2]...)
 			switch i % 10 {
 			case 0:
 				h.open()
 				fallthrough
 			case 5:
-				must(h, h.Replace(both("web", f)))
+				must(h, h.Replace(forBothProtocols("web", f)))
 			default:
 				h.forward("web", f)
 			}
@@ -55,16 +55,16 @@ func TestChangesLoseNoRequest(t *testing.T) {
 func TestAnEarlierRunsForwardsLastUntilReplace(t *testing.T) {
 	onHost(t, func(h *host) {
 		a, b := h.pod("a"), h.pod("b")
-		h.forward("old", to("10.86.0.10:80", a))
-		flow := b.hold("UDP", "10.86.0.10:80")
+		h.forward("old", forwardTo("10.86.0.10:80", a))
+		flow := b.connect("UDP", "10.86.0.10:80")
 		flow.want(a)
 		h.open()
-		h.forward("new", to("10.86.0.11:80", b))
+		h.forward("new", forwardTo("10.86.0.11:80", b))
 		b.reaches("10.86.0.10:80", a)
-		must(h, h.Replace(both("new", to("10.86.0.11:80", b))))
+		must(h, h.Replace(forBothProtocols("new", forwardTo("10.86.0.11:80", b))))
 		b.isRefused("10.86.0.10:80")
 		a.reaches("10.86.0.11:80", b)
-		if got, err := flow.ask(silence); err == nil {
+		if got, err := flow.request(dropTimeout); err == nil {
 			h.Errorf("a flow to a forward that is gone got %v", got)
 		}
 	})
@@ -74,11 +74,11 @@ func TestUDPFlowsFollowTheEndpoints(t *testing.T) {
 	onHost(t, func(h *host) {
 		a, b, lan := h.pod("a"), h.pod("b"), h.lan()
 		h.self.serve("192.0.2.1:53")
-		early := lan.hold("UDP", "192.0.2.1:53")
+		early := lan.connect("UDP", "192.0.2.1:53")
 		early.want(h.self) // so the kernel tracks it, with no NAT
-		const fronts = "10.86.0.10:53 :53"
-		h.forward("dns", to(fronts, a))
-		flows := []connection{early, b.hold("UDP", "10.86.0.10:53"), h.self.hold("UDP", "127.0.0.1:53")}
+		const frontends = "10.86.0.10:53 :53"
+		h.forward("dns", forwardTo(frontends, a))
+		flows := []connection{early, b.connect("UDP", "10.86.0.10:53"), h.self.connect("UDP", "127.0.0.1:53")}
 		want := func(server *machine) {
 			h.Helper()
 			for _, flow := range flows {
@@ -87,18 +87,18 @@ func TestUDPFlowsFollowTheEndpoints(t *testing.T) {
 		}
 		want(a)
 		for range 5 {
-			h.forward("dns", to(fronts, a, b))
+			h.forward("dns", forwardTo(frontends, a, b))
 			want(a)
-			must(h, h.Replace(both("dns", to(fronts, a, b))))
+			must(h, h.Replace(forBothProtocols("dns", forwardTo(frontends, a, b))))
 			want(a)
-			h.forward("dns", to(fronts, a))
+			h.forward("dns", forwardTo(frontends, a))
 		}
-		h.forward("dns", to(fronts, b))
+		h.forward("dns", forwardTo(frontends, b))
 		want(b)
-		h.forward("dns", to(fronts))
-		_, err := early.ask(patience)
+		h.forward("dns", forwardTo(frontends))
+		_, err := early.request(waitTimeout)
 		wantError(h, err, "refused")
-		h.forward("dns", to(fronts, a))
+		h.forward("dns", forwardTo(frontends, a))
 		want(a)
 		must(h, h.Update(map[string]*network.Forward{"dns/UDP": nil}))
 		early.want(h.self)
@@ -110,10 +110,10 @@ func TestAffinity(t *testing.T) {
 		pods, lan := map[string]*machine{"a": h.pod("a"), "b": h.pod("b"), "c": h.pod("c")}, h.lan()
 		h.self.serve("192.0.2.1:8080")
 		sticky := func(timeout time.Duration, endpoints map[string]*machine) network.Forward {
-			f := to("10.86.0.10:80 :80")
+			f := forwardTo("10.86.0.10:80 :80")
 			f.Affinity = timeout
 			for _, p := range endpoints {
-				f.Endpoints = append(f.Endpoints, to("", p).Endpoints...)
+				f.Endpoints = append(f.Endpoints, forwardTo("", p).Endpoints...)
 			}
 			return f
 		}
@@ -138,11 +138,11 @@ func TestAffinity(t *testing.T) {
 					h.Fatalf("%s went to %s, which was removed", from.name, want)
 				}
 				h.forward("web", sticky(time.Hour, left))
-				other := to("10.86.0.11:80", pods["a"])
+				other := forwardTo("10.86.0.11:80", pods["a"])
 				other.Affinity = time.Duration(len(left)) * time.Minute
 				h.forward("other", other)
 				h.open()
-				must(h, h.Replace(both("web", sticky(time.Hour, left))))
+				must(h, h.Replace(forBothProtocols("web", sticky(time.Hour, left))))
 				if got := settles(); got != want {
 					h.Fatalf("%s moved from %s to %s", from.name, want, got)
 				}
@@ -162,10 +162,10 @@ func TestAffinity(t *testing.T) {
 	})
 }
 
-func TestAFrontHasOneOwner(t *testing.T) {
+func TestAFrontendHasOneOwner(t *testing.T) {
 	onHost(t, func(h *host) {
 		a, b := h.pod("a"), h.pod("b")
-		tcp := func(m *machine) *network.Forward { return new(both("", to(":80", m))["/TCP"]) }
+		tcp := func(m *machine) *network.Forward { return new(forBothProtocols("", forwardTo(":80", m))["/TCP"]) }
 		want := func(m *machine) {
 			h.Helper()
 			if got := h.self.server("127.0.0.1:80"); got != m.name {
@@ -191,11 +191,11 @@ func endpoints(first, count int) (all []netip.AddrPort) {
 	return all
 }
 
-// many makes forwards with two fronts and five endpoints each.
+// many makes forwards with two frontends and five endpoints each.
 func many(count int) map[string]network.Forward {
 	all := map[string]network.Forward{}
 	for i := range count {
-		f := to(fmt.Sprintf("10.86.%d.%d:80 :%d", 1+i/250, 1+i%250, 30000+i))
+		f := forwardTo(fmt.Sprintf("10.86.%d.%d:80 :%d", 1+i/250, 1+i%250, 30000+i))
 		f.Protocol, f.Endpoints = network.TCP, endpoints(5*i, 5)
 		all[fmt.Sprint(i)] = f
 	}
@@ -205,7 +205,7 @@ func many(count int) map[string]network.Forward {
 func TestAThousandForwards(t *testing.T) {
 	onHost(t, func(h *host) {
 		web, all := h.pod("web"), many(1000)
-		maps.Copy(all, both("web", to("10.86.0.10:80", web)))
+		maps.Copy(all, forBothProtocols("web", forwardTo("10.86.0.10:80", web)))
 		must(h, h.Replace(all))
 		h.open()
 		h.self.reaches("10.86.0.10:80", web)
@@ -214,8 +214,8 @@ func TestAThousandForwards(t *testing.T) {
 		}
 		// The kernel numbers each rule that it is given, so this also shows that none was written again.
 		before := h.sh("nft --handle --terse list ruleset")
-		h.forward("web", to("10.86.0.10:80 :80", web, h.self))
-		h.forward("more", to("10.86.0.11:80", web))
+		h.forward("web", forwardTo("10.86.0.10:80 :80", web, h.self))
+		h.forward("more", forwardTo("10.86.0.11:80", web))
 		if h.sh("nft --handle --terse list ruleset") != before {
 			h.Error("an update changed rules, and not only elements")
 		}
@@ -225,7 +225,7 @@ func TestAThousandForwards(t *testing.T) {
 // BenchmarkUpdate adds an endpoint to one forward, or takes it away, among few and many.
 func BenchmarkUpdate(b *testing.B) {
 	if os.Getenv(insideVariable) == "" {
-		output, err := again(b.Context(), "-test.run=^$", "-test.bench=^BenchmarkUpdate$", "-test.benchmem")
+		output, err := rerunOnThrowawayHost(b.Context(), "-test.run=^$", "-test.bench=^BenchmarkUpdate$", "-test.benchmem")
 		fmt.Print(output)
 		must(b, err)
 		b.SkipNow() // it has run, on the throwaway host

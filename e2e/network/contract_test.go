@@ -22,7 +22,7 @@ type kernel interface {
 	QuickCensus() network.Holder
 }
 
-// TestTheFakeKernelBehavesAsTheRealOne holds both to what the router relies on.
+// TestTheFakeKernelBehavesAsTheRealOne checks both against the behaviour that the router relies on.
 func TestTheFakeKernelBehavesAsTheRealOne(t *testing.T) {
 	onHost(t, func(h *host) {
 		web := h.pod("web")
@@ -34,7 +34,7 @@ func TestTheFakeKernelBehavesAsTheRealOne(t *testing.T) {
 
 		for k, answers := range map[kernel]func(port uint16) bool{
 			h.Network: func(port uint16) bool {
-				_, err := h.self.ask("GET", fmt.Sprint("127.0.0.1:", port), patience)
+				_, err := h.self.request("GET", fmt.Sprint("127.0.0.1:", port), waitTimeout)
 				return err == nil
 			},
 			fake: func(port uint16) (found bool) {
@@ -51,7 +51,7 @@ func TestTheFakeKernelBehavesAsTheRealOne(t *testing.T) {
 			c := contract{TB: h, kernel: k, web: web, answers: answers}
 			c.invalidForwards()
 			c.oddForwards()
-			c.sharedFronts()
+			c.sharedFrontends()
 			c.listeners()
 		}
 	})
@@ -65,8 +65,8 @@ type contract struct {
 	answers func(port uint16) bool
 }
 
-func (c contract) forward(fronts string) *network.Forward {
-	f := to(fronts, c.web)
+func (c contract) forward(frontends string) *network.Forward {
+	f := forwardTo(frontends, c.web)
 	f.Protocol = network.TCP
 	return &f
 }
@@ -87,7 +87,7 @@ func (c contract) wantPorts(what string, want ...uint16) {
 	}
 }
 
-func withFront(address string) func(*network.Forward) {
+func withFrontend(address string) func(*network.Forward) {
 	return func(f *network.Forward) {
 		f.Fronts = append(f.Fronts, network.Front{Address: netip.MustParseAddr(address), Port: 81})
 	}
@@ -98,11 +98,11 @@ func withEndpoint(endpoint string) func(*network.Forward) {
 }
 
 func (c contract) invalidForwards() {
-	for text, spoil := range map[string]func(*network.Forward){
+	for text, invalidate := range map[string]func(*network.Forward){
 		`"SCTP" is neither`:       func(f *network.Forward) { f.Protocol = "SCTP" },
 		"front 0.0.0.0:0":         func(f *network.Forward) { f.Fronts[0].Port = 0 },
-		"front [::1]:81":          withFront("::1"),
-		"front [fe80::1%eth0]:81": withFront("fe80::1%eth0"),
+		"front [::1]:81":          withFrontend("::1"),
+		"front [fe80::1%eth0]:81": withFrontend("fe80::1%eth0"),
 		"source ranges":           func(f *network.Forward) { f.Fronts[0].Sources = make([]netip.Prefix, 1) },
 		"endpoint 127.0.0.1:22":   withEndpoint("127.0.0.1:22"),
 		"endpoint [fd00::1]:80":   withEndpoint("[fd00::1]:80"),
@@ -113,7 +113,7 @@ func (c contract) invalidForwards() {
 		"has 1025 endpoints,":     func(f *network.Forward) { f.Endpoints = endpoints(0, 1025) },
 	} {
 		good, bad := c.forward(":80"), c.forward(":81")
-		spoil(bad)
+		invalidate(bad)
 		must(c, c.Replace(map[string]network.Forward{"bad": *c.forward(":81")}))
 		c.wantPorts(text, 81)
 		err := c.Update(map[string]*network.Forward{"good": good, "bad": bad})
@@ -131,10 +131,10 @@ func (c contract) invalidForwards() {
 // oddForwards are valid, so the kernel itself must take them.
 func (c contract) oddForwards() {
 	for what, change := range map[string]func(*network.Forward){
-		"::":                    withFront("::"),
-		"a mapped address":      withFront("::ffff:192.0.2.1"),
-		"multicast":             withFront("224.0.0.1"),
-		"broadcast":             withFront("255.255.255.255"),
+		"::":                    withFrontend("::"),
+		"a mapped address":      withFrontend("::ffff:192.0.2.1"),
+		"multicast":             withFrontend("224.0.0.1"),
+		"broadcast":             withFrontend("255.255.255.255"),
 		"the shortest affinity": func(f *network.Forward) { f.Affinity = 1 },
 		"the longest affinity":  func(f *network.Forward) { f.Affinity = math.MaxInt32 * time.Second },
 		"overlapping sources": func(f *network.Forward) {
@@ -150,12 +150,12 @@ func (c contract) oddForwards() {
 	}
 }
 
-func (c contract) sharedFronts() {
+func (c contract) sharedFrontends() {
 	must(c, c.Replace(map[string]network.Forward{"z": *c.forward("10.86.0.10:80")}))
 	late := map[string]*network.Forward{"a": c.forward("[::ffff:10.86.0.10]:80 :81")}
 	c.wantRefused("the second to ask", c.Update(late), "a")
 	if !c.answers(81) {
-		c.Errorf("%T: a forward lost its other front too", c.kernel)
+		c.Errorf("%T: a forward lost its other frontend too", c.kernel)
 	}
 	c.wantRefused("the first again", c.Update(map[string]*network.Forward{"z": c.forward("10.86.0.10:80")}))
 	late["z"] = nil

@@ -44,26 +44,26 @@ func TestForeignAddressesAndRoutesDisturbNothing(t *testing.T) {
 			t.Run(name+" "+when, func(t *testing.T) {
 				onHost(t, func(h *host) {
 					web, lan := h.pod("web"), h.lan()
-					h.forward("web", to("10.86.0.10:80 :80", web))
+					h.forward("web", forwardTo("10.86.0.10:80 :80", web))
 					if when == "at start" {
 						h.sh(c.script)
 						wantNoProblems(h, network.ProblemsFor(ranges))
 						h.open()
 					}
-					mended := h.keep()
+					repaired := h.keep()
 					if when == "while running" {
 						h.sh(c.script)
 					}
 					h.sh("ip route flush proto 190") // its return shows that a round has begun since
 					const route = "the route to 10.86.0.0/16"
-					eventually(h, "a round", func() bool { return slices.Contains(mended(), route) })
+					eventually(h, "a round", func() bool { return slices.Contains(repaired(), route) })
 					state := func() string { return h.sh("ip addr; ip route") }
 					if c.goes != "" {
-						eventually(h, "the stray to go", func() bool { return !strings.Contains(state(), c.goes) })
+						eventually(h, "the foreign address or route to go", func() bool { return !strings.Contains(state(), c.goes) })
 					}
 					wantText(h, state(), c.stays, "10.87.0.1/16")
 
-					h.self.soonReaches("10.86.0.10:80", web)
+					h.self.eventuallyReaches("10.86.0.10:80", web)
 					lan.reaches("192.0.2.1:80", web)
 					if client := h.pod("late").reaches("10.86.0.10:80", web); client != "10.87.0.1" {
 						h.Errorf("the pod saw %s, want the bridge's own address", client)

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sendLoopbackAway makes a machine hand its packets for 127.0.0.0/8 to a gateway.
-func (m *machine) sendLoopbackAway(gateway string) {
+// routeLoopbackVia makes a machine hand its packets for 127.0.0.0/8 to a gateway.
+func (m *machine) routeLoopbackVia(gateway string) {
 	m.set("ipv4/conf/all/route_localnet", "1")
 	m.sh("ip addr flush dev lo && ip route add 127.0.0.0/8 via " + gateway)
 }
@@ -21,29 +21,29 @@ func TestWhatIsNotPublishedIsOutOfReach(t *testing.T) {
 		web, lan := h.pod("web"), h.lan()
 		h.self.serve("127.0.0.1:9000")
 		h.self.serve("10.87.0.1:9000")
-		h.forward("web", to("10.86.0.10:80 :30080 127.0.0.1:82", web))
-		lan.sendLoopbackAway("192.0.2.1")
-		web.sendLoopbackAway("10.87.0.1")
+		h.forward("web", forwardTo("10.86.0.10:80 :30080 127.0.0.1:82", web))
+		lan.routeLoopbackVia("192.0.2.1")
+		web.routeLoopbackVia("10.87.0.1")
 		lan.reaches("192.0.2.1:30080", web)
 
-		lan.isCutOff(web.ip+":8080", web)
-		lan.isCutOff("10.86.0.10:80", web)
-		lan.isCutOff("10.87.0.1:9000", h.self)
+		lan.cannotReach(web.ip+":8080", web)
+		lan.cannotReach("10.86.0.10:80", web)
+		lan.cannotReach("10.87.0.1:9000", h.self)
 		for _, from := range []*machine{lan, web} {
-			from.isCutOff("127.0.0.1:9000", h.self)
-			from.isCutOff("127.0.0.1:82", web)
+			from.cannotReach("127.0.0.1:9000", h.self)
+			from.cannotReach("127.0.0.1:82", web)
 		}
 		web.reaches("10.87.0.1:9000", h.self)
 		web.sh("ip addr add 127.0.0.9/32 dev eth0 && ip route add 10.87.0.1 dev eth0 src 127.0.0.9")
-		web.isCutOff("10.87.0.1:9000", h.self) // it would pass for a local client
+		web.cannotReach("10.87.0.1:9000", h.self) // it would pass for a local client
 
 		// It was the rules that stopped them.
 		h.sh("nft flush ruleset")
-		if !web.delivers("10.87.0.1:9000", h.self, patience) {
+		if !web.delivers("10.87.0.1:9000", h.self, waitTimeout) {
 			h.Error("without rules, a packet from a loopback address did not arrive either")
 		}
 		web.sh("ip route del 10.87.0.1 && ip addr del 127.0.0.9/32 dev eth0")
-		if !web.delivers("127.0.0.1:9000", h.self, patience) || !lan.delivers(web.ip+":8080", web, patience) {
+		if !web.delivers("127.0.0.1:9000", h.self, waitTimeout) || !lan.delivers(web.ip+":8080", web, waitTimeout) {
 			h.Error("without rules, the packets did not arrive either")
 		}
 	})
@@ -52,10 +52,10 @@ func TestWhatIsNotPublishedIsOutOfReach(t *testing.T) {
 func TestTheHostDoesNotBecomeARouter(t *testing.T) {
 	withEitherBridgeSetting(t, func(h *host) {
 		lan, other := h.lan(), h.neighbour("other", "198.51.100", "")
-		for _, whileAway := range []string{"true", "nft flush ruleset", "ip link del berth0"} {
-			h.sh(whileAway)
+		for _, whileStopped := range []string{"true", "nft flush ruleset", "ip link del berth0"} {
+			h.sh(whileStopped)
 			h.open()
-			lan.isCutOff(other.ip+":8080", other)
+			lan.cannotReach(other.ip+":8080", other)
 		}
 		// Docker and libvirt come later, and find forwarding on.
 		guest := h.neighbour("guest", "203.0.113", "virbr0")
@@ -74,8 +74,8 @@ func TestABridgedUplinkIsNoGuestNetwork(t *testing.T) {
 		h.sh("ip route add default via 192.0.2.2 && ip link set vm master br0")
 		vm.sh("ip addr add 192.0.2.3/24 dev eth0")
 		h.open()
-		lan.isCutOff(other.ip+":8080", other)
-		other.isCutOff(lan.ip+":8080", lan)
+		lan.cannotReach(other.ip+":8080", other)
+		other.cannotReach(lan.ip+":8080", lan)
 		vm.reaches(lan.ip+":8080", lan)
 	})
 }
@@ -88,18 +88,18 @@ func TestARouterStaysOne(t *testing.T) {
 		h.open()
 		lan.reaches(other.ip+":8080", other)
 		web := h.pod("web")
-		lan.isCutOff(web.ip+":8080", web)
+		lan.cannotReach(web.ip+":8080", web)
 
 		// Its owner turns that off, but for two links.
 		third := h.neighbour("third", "203.0.113", "")
 		h.self.set("ipv4/ip_forward", "0")
 		h.self.set("ipv4/conf/lan/forwarding", "1")
 		h.self.set("ipv4/conf/other/forwarding", "1")
-		for _, whileAway := range []string{"true", "nft flush ruleset", "ip link del berth0"} {
-			h.sh(whileAway)
+		for _, whileStopped := range []string{"true", "nft flush ruleset", "ip link del berth0"} {
+			h.sh(whileStopped)
 			h.open()
 			lan.reaches(other.ip+":8080", other)
-			third.isCutOff(other.ip+":8080", other)
+			third.cannotReach(other.ip+":8080", other)
 		}
 	})
 }
@@ -136,19 +136,19 @@ func TestAPodCannotAdvertiseItselfAsARouter(t *testing.T) {
 		h.open()
 		web, other, lan := h.pod("web"), h.pod("other"), h.lan()
 		h.self.set("ipv6/conf/all/disable_ipv6", "0")
-		heeds := func(m *machine, prefix string) bool { return strings.Contains(m.sh("ip -6 route"), prefix) }
+		hasRoute := func(m *machine, prefix string) bool { return strings.Contains(m.sh("ip -6 route"), prefix) }
 		other.set("ipv6/conf/all/forwarding", "0")
 		other.set("ipv6/conf/eth0/accept_ra", "1")
 		eventually(h, "the advertisement to cross the bridge", func() bool {
 			web.advertise("2001:db8:bad::")
-			return heeds(other, "2001:db8:bad::")
+			return hasRoute(other, "2001:db8:bad::")
 		})
 		before := h.sh("ip -6 route")
 		h.sh("ip link del berth0") // now they come by the pod's own link
-		eventually(h, "the host to heed its real router", func() bool {
+		eventually(h, "the host to accept its real router", func() bool {
 			web.advertise("2001:db8:bad::")
 			lan.advertise("2001:db8:900d::")
-			return heeds(h.self, "2001:db8:900d::")
+			return hasRoute(h.self, "2001:db8:900d::")
 		})
 		if routes := before + h.sh("ip -6 route"); strings.Contains(routes, "2001:db8:bad::") {
 			h.Errorf("the host took routes from a pod:\n%s", routes)

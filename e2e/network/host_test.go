@@ -11,7 +11,7 @@ import (
 	"berth/agent/network"
 )
 
-func TestHolder(t *testing.T) {
+func TestWhoListensOnAPort(t *testing.T) {
 	onHost(t, func(h *host) {
 		lan := h.lan()
 		h.pod("web")
@@ -34,11 +34,11 @@ func TestHolder(t *testing.T) {
 			"TCP :443": true, "TCP 192.0.2.1:443": true, "UDP :443": false, "TCP :444": false,
 			"UDP :123": true, "TCP :123": false, "UDP :124": false,
 			"TCP :8080": false, // a pod's
-			"TCP " + h.self.hold("GET", lan.ip+":8080").LocalAddr().String(): false,
-			"UDP " + h.self.hold("UDP", lan.ip+":8080").LocalAddr().String(): false,
+			"TCP " + h.self.connect("GET", lan.ip+":8080").LocalAddr().String(): false,
+			"UDP " + h.self.connect("UDP", lan.ip+":8080").LocalAddr().String(): false,
 		} {
 			protocol, at, _ := strings.Cut(text, " ")
-			front := to(at).Fronts[0]
+			front := forwardTo(at).Fronts[0]
 			who, held := h.Census()(network.Protocol(protocol), front.Address, front.Port)
 			if held != want || held && who != fmt.Sprintf("ssh?d (pid %d)", os.Getpid()) {
 				h.Errorf("%s: got %q, %v; want %v", text, who, held, want)
@@ -72,7 +72,7 @@ func TestRanges(t *testing.T) {
 		}
 		wantError(h, open("10.88.0.0/16", "10.86.0.0/16"), "from another --pod-cidr")
 
-		// A clash that comes later stops neither the agent nor the way to the host.
+		// A clash that comes later stops neither the agent nor the route to the host.
 		h.sh("ip addr add 10.86.7.1/24 dev lan && ip route add 10.0.0.0/8 via " + lan.ip)
 		h.open()
 		wantText(h, strings.Join(h.Problems(), "\n"), "pod range 10.87.0.0/16 overlaps the host's route to 10.0.0.0/8", "Service range 10.86.0.0/16 overlaps")
@@ -91,7 +91,7 @@ func TestPodsOfAnEarlierReleaseGetServices(t *testing.T) {
 		h.sh("ip link set berth0a570002 type bridge_slave hairpin off && nft 'flush ruleset; add table ip berth;" +
 			"add chain ip berth postrouting { type nat hook postrouting priority 100; }; add chain ip berth forward { type filter hook forward priority 0; }'")
 		h.open()
-		h.forward("web", to("10.86.0.10:80", web))
+		h.forward("web", forwardTo("10.86.0.10:80", web))
 		web.reaches("10.86.0.10:80", web)
 	})
 }
@@ -110,13 +110,13 @@ func TestFirewalls(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onHost(t, func(h *host) {
 				web, lan := h.pod("web"), h.lan()
-				h.forward("web", to(":80", web))
+				h.forward("web", forwardTo(":80", web))
 				h.sh("iptables -A FORWARD -p tcp --dport 23 -j DROP && iptables-legacy -A FORWARD -p tcp --dport 23 -j DROP")
 				if problems := h.Problems(); len(problems) > 0 {
 					h.Fatalf("a firewall that lets pods through gave %q", problems)
 				}
 				h.sh(c.setup)
-				lan.isCutOff("192.0.2.1:80", web)
+				lan.cannotReach("192.0.2.1:80", web)
 				problems := h.Problems()
 				if len(problems) != 1 {
 					h.Fatalf("got the problems %q, want one", problems)

@@ -20,20 +20,21 @@ import (
 )
 
 const (
-	// patience is how long what must happen may take, and silence how long to wait for what must not.
-	patience = 15 * time.Second
-	silence  = 200 * time.Millisecond
+	// waitTimeout is how long an expected packet or state may take.
+	waitTimeout = 15 * time.Second
+	// dropTimeout is how long to wait before a packet counts as dropped.
+	dropTimeout = 200 * time.Millisecond
 )
 
-// A way is how to ask: by HTTP with one of two methods, or by a datagram.
-var ways = []string{"GET", "POST", "UDP"}
+// methods are the kinds of request: two of HTTP, and a datagram.
+var methods = []string{"GET", "POST", "UDP"}
 
 // machine is a network namespace.
 type machine struct {
 	testing.TB
 	name, ip string
 	path     string   // empty for the host
-	heard    sync.Map // the datagrams that its servers got
+	received sync.Map // the datagrams that its servers got
 }
 
 // inside calls do on a thread in the namespace. Sockets and processes that it makes stay there.
@@ -46,10 +47,12 @@ func (m *machine) inside(do func() error) error {
 		runtime.LockOSThread()
 		home, homeErr := netns.Get()
 		there, err := netns.GetFromPath(m.path)
-		if err = errors.Join(homeErr, err); err == nil {
-			if err = netns.Set(there); err == nil {
-				err = do()
-			}
+		err = errors.Join(homeErr, err)
+		if err == nil {
+			err = netns.Set(there)
+		}
+		if err == nil {
+			err = do()
 		}
 		if netns.Set(home) == nil {
 			runtime.UnlockOSThread()
@@ -62,10 +65,11 @@ func (m *machine) inside(do func() error) error {
 func (m *machine) sh(script string) string {
 	m.Helper()
 	var output []byte
-	if err := m.inside(func() (err error) {
+	err := m.inside(func() (err error) {
 		output, err = exec.Command("sh", "-c", "PATH=$PATH:/usr/sbin:/sbin; "+script).CombinedOutput()
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		m.Fatalf("%s on %s: %v\n%s", script, m.name, err, output)
 	}
 	return string(output)
@@ -76,13 +80,14 @@ func (m *machine) set(setting, value string) {
 	must(m, m.inside(func() error { return os.WriteFile("/proc/sys/net/"+setting, []byte(value), 0) }))
 }
 
-// serve answers every way of asking with its name, the client's address and what the client sent.
+// serve answers every kind of request with its name, the client's address and what the client sent.
 func (m *machine) serve(address string) {
 	m.Helper()
 	var tcp net.Listener
 	var udp net.PacketConn
 	must(m, m.inside(func() (err error) {
-		if tcp, err = net.Listen("tcp4", address); err == nil {
+		tcp, err = net.Listen("tcp4", address)
+		if err == nil {
 			udp, err = net.ListenPacket("udp4", address)
 		}
 		return err
@@ -103,7 +108,7 @@ func (m *machine) serve(address string) {
 			if err != nil {
 				return
 			}
-			m.heard.Store(string(buffer[:size]), true)
+			m.received.Store(string(buffer[:size]), true)
 			_, _ = udp.WriteTo(reply(client.String(), buffer[:size]), client)
 		}
 	})
@@ -116,15 +121,15 @@ func (m *machine) serve(address string) {
 // connection is a TCP connection or a UDP flow.
 type connection struct {
 	net.Conn
-	way string
+	method string
 }
 
 type answer struct{ server, client string }
 
-func (m *machine) dial(way, address string, limit time.Duration) (c connection, err error) {
+func (m *machine) dial(method, address string, limit time.Duration) (c connection, err error) {
 	kind := "tcp4"
-	c.way = way
-	if way == "UDP" {
+	c.method = method
+	if method == "UDP" {
 		kind = "udp4"
 	}
 	err = m.inside(func() (err error) {
@@ -134,21 +139,21 @@ func (m *machine) dial(way, address string, limit time.Duration) (c connection, 
 	return c, err
 }
 
-// hold opens a connection that lasts until the test ends.
-func (m *machine) hold(way, address string) connection {
+// connect opens a connection that lasts until the test ends.
+func (m *machine) connect(method, address string) connection {
 	m.Helper()
-	c, err := m.dial(way, address, patience)
+	c, err := m.dial(method, address, waitTimeout)
 	must(m, err)
 	m.Cleanup(func() { _ = c.Close() })
 	return c
 }
 
-// ask never tries again, so a lost request shows.
-func (c connection) ask(limit time.Duration) (answer, error) {
-	sent := map[string]string{"POST": strings.Repeat("body", 2000), "UDP": "datagram"}[c.way]
+// request never tries again, so a lost request shows.
+func (c connection) request(limit time.Duration) (answer, error) {
+	sent := map[string]string{"POST": strings.Repeat("body", 2000), "UDP": "datagram"}[c.method]
 	request := sent
-	if c.way != "UDP" {
-		request = fmt.Sprintf("%s / HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n%s", c.way, len(sent), sent)
+	if c.method != "UDP" {
+		request = fmt.Sprintf("%s / HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n%s", c.method, len(sent), sent)
 	}
 	_ = c.SetDeadline(time.Now().Add(limit))
 	if _, err := io.WriteString(c, request); err != nil {
@@ -166,7 +171,7 @@ func (c connection) ask(limit time.Duration) (answer, error) {
 }
 
 func (c connection) read() ([]byte, error) {
-	if c.way == "UDP" {
+	if c.method == "UDP" {
 		buffer := make([]byte, 1500)
 		size, err := c.Read(buffer)
 		return buffer[:size], err
@@ -180,57 +185,57 @@ func (c connection) read() ([]byte, error) {
 
 func (c connection) want(server *machine) {
 	server.Helper()
-	if got, err := c.ask(patience); err != nil || got.server != server.name {
-		server.Errorf("the open %s connection to %s got %v, %v; want %s", c.way, c.RemoteAddr(), got, err, server.name)
+	if got, err := c.request(waitTimeout); err != nil || got.server != server.name {
+		server.Errorf("the open %s connection to %s got %v, %v; want %s", c.method, c.RemoteAddr(), got, err, server.name)
 	}
 }
 
-func (m *machine) ask(way, address string, limit time.Duration) (answer, error) {
-	c, err := m.dial(way, address, limit)
+func (m *machine) request(method, address string, limit time.Duration) (answer, error) {
+	c, err := m.dial(method, address, limit)
 	if err != nil {
 		return answer{}, err
 	}
 	defer func() { _ = c.Close() }()
-	return c.ask(limit)
+	return c.request(limit)
 }
 
-// server asks once, and says who answered.
+// server sends one request, and returns the name of the machine that answered.
 func (m *machine) server(address string) string {
 	m.Helper()
-	got, err := m.ask("GET", address, patience)
+	got, err := m.request("GET", address, waitTimeout)
 	must(m, err)
 	return got.server
 }
 
-// reaches wants an answer from a server in every way, and returns the address that it saw.
+// reaches wants an answer from a server to every kind of request, and returns the address that it saw.
 func (m *machine) reaches(address string, server *machine) (client string) {
 	m.Helper()
-	for _, way := range ways {
-		got, err := m.ask(way, address, patience)
+	for _, method := range methods {
+		got, err := m.request(method, address, waitTimeout)
 		client = got.client
 		if err != nil || got.server != server.name {
-			m.Fatalf("%s from %s to %s got %v, %v; want %s", way, m.name, address, got, err, server.name)
+			m.Fatalf("%s from %s to %s got %v, %v; want %s", method, m.name, address, got, err, server.name)
 		}
 	}
 	return client
 }
 
-func (m *machine) soonReaches(address string, server *machine) {
+func (m *machine) eventuallyReaches(address string, server *machine) {
 	m.Helper()
 	eventually(m, m.name+" to reach "+address, func() bool {
-		_, err := m.ask("GET", address, silence)
+		_, err := m.request("GET", address, dropTimeout)
 		return err == nil
 	})
 	m.reaches(address, server)
 }
 
-// isRefused wants an error from the network, and not silence. The host's own datagram fails as it is sent.
+// isRefused wants an error from the network, and not a timeout. The host's own datagram fails as it is sent.
 func (m *machine) isRefused(address string) {
 	m.Helper()
-	for _, way := range ways {
-		got, err := m.ask(way, address, patience)
-		if !errors.Is(err, syscall.ECONNREFUSED) && (way != "UDP" || !errors.Is(err, syscall.EPERM)) {
-			m.Fatalf("%s from %s to %s got %v, %v; want a refusal", way, m.name, address, got, err)
+	for _, method := range methods {
+		got, err := m.request(method, address, waitTimeout)
+		if !errors.Is(err, syscall.ECONNREFUSED) && (method != "UDP" || !errors.Is(err, syscall.EPERM)) {
+			m.Fatalf("%s from %s to %s got %v, %v; want a refusal", method, m.name, address, got, err)
 		}
 	}
 }
@@ -238,29 +243,29 @@ func (m *machine) isRefused(address string) {
 // delivers reports whether a datagram arrives at a server, whatever becomes of the answer.
 func (m *machine) delivers(address string, server *machine, limit time.Duration) bool {
 	m.Helper()
-	c := m.hold("UDP", address)
+	c := m.connect("UDP", address)
 	mark := fmt.Sprint(c.LocalAddr(), address, time.Now().UnixNano())
 	_, err := io.WriteString(c, mark)
 	must(m, err)
 	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
-		if _, heard := server.heard.Load(mark); heard {
+		if _, received := server.received.Load(mark); received {
 			return true
 		}
 	}
 	return false
 }
 
-// isCutOff wants no connection to be made, and no datagram to arrive.
-func (m *machine) isCutOff(address string, server *machine) {
+// cannotReach wants no connection to be made, and no datagram to arrive.
+func (m *machine) cannotReach(address string, server *machine) {
 	m.Helper()
 	var connecting sync.WaitGroup
 	defer connecting.Wait()
 	connecting.Go(func() {
-		if got, err := m.ask("GET", address, silence); err == nil {
+		if got, err := m.request("GET", address, dropTimeout); err == nil {
 			m.Errorf("%s connected to %s: %v", m.name, address, got)
 		}
 	})
-	if m.delivers(address, server, silence) {
+	if m.delivers(address, server, dropTimeout) {
 		m.Errorf("a datagram from %s to %s reached %s", m.name, address, server.name)
 	}
 }

@@ -38,7 +38,8 @@ type host struct {
 	self *machine
 }
 
-func again(ctx context.Context, arguments ...string) (string, error) {
+// rerunOnThrowawayHost runs this test binary there, with some arguments.
+func rerunOnThrowawayHost(ctx context.Context, arguments ...string) (string, error) {
 	output, err := exec.CommandContext(ctx, "../../scripts/throwaway-host.sh",
 		append([]string{"env", insideVariable + "=1", os.Args[0], "-test.timeout=3m"}, arguments...)...).CombinedOutput()
 	return string(output), err
@@ -52,7 +53,7 @@ func onBareHost(t *testing.T, test func(*host)) {
 		return
 	}
 	t.Parallel()
-	output, err := again(t.Context(), "-test.v", "-test.run=^"+strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^")+"$")
+	output, err := rerunOnThrowawayHost(t.Context(), "-test.v", "-test.run=^"+strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^")+"$")
 	if err != nil || !strings.Contains(output, "--- PASS: "+t.Name()) {
 		t.Fatalf("%v\n%s", err, output)
 	}
@@ -84,8 +85,8 @@ func (h *host) open() {
 	must(h, err)
 }
 
-// keep runs Keep until the test ends, and returns what it has mended so far.
-func (h *host) keep() (mended func() []string) {
+// keep runs Keep until the test ends, and returns what it has repaired so far.
+func (h *host) keep() (repaired func() []string) {
 	var mu sync.Mutex
 	var all []string
 	var running sync.WaitGroup
@@ -145,28 +146,30 @@ func (h *host) sh(script string) string { h.Helper(); return h.self.sh(script) }
 func (h *host) forward(name string, f network.Forward) {
 	h.Helper()
 	changed := map[string]*network.Forward{}
-	for key, one := range both(name, f) {
+	for key, one := range forBothProtocols(name, f) {
 		changed[key] = &one
 	}
 	must(h, h.Update(changed))
 }
 
-func both(name string, f network.Forward) map[string]network.Forward {
+// forBothProtocols returns a TCP and a UDP copy of a forward.
+func forBothProtocols(name string, f network.Forward) map[string]network.Forward {
 	all := map[string]network.Forward{}
-	for _, f.Protocol = range protocols {
+	for _, protocol := range protocols {
+		f.Protocol = protocol
 		all[name+"/"+string(f.Protocol)] = f
 	}
 	return all
 }
 
-// to is a forward from some fronts to port 8080 of some machines. The front ":80" is on every address of the host.
-func to(fronts string, machines ...*machine) (f network.Forward) {
-	for front := range strings.FieldsSeq(fronts) {
-		if strings.HasPrefix(front, ":") {
-			f.Fronts = append(f.Fronts, network.Front{Port: netip.MustParseAddrPort("0.0.0.0" + front).Port()})
+// forwardTo returns a forward from some frontends to port 8080 of some machines. The frontend ":80" is on every address of the host.
+func forwardTo(frontends string, machines ...*machine) (f network.Forward) {
+	for frontend := range strings.FieldsSeq(frontends) {
+		if strings.HasPrefix(frontend, ":") {
+			f.Fronts = append(f.Fronts, network.Front{Port: netip.MustParseAddrPort("0.0.0.0" + frontend).Port()})
 			continue
 		}
-		at := netip.MustParseAddrPort(front)
+		at := netip.MustParseAddrPort(frontend)
 		f.Fronts = append(f.Fronts, network.Front{Address: at.Addr(), Port: at.Port()})
 	}
 	for _, m := range machines {
@@ -199,9 +202,9 @@ func wantError(t testing.TB, err error, parts ...string) {
 	wantText(t, err.Error(), parts...)
 }
 
-func eventually(t testing.TB, what string, holds func() bool) {
+func eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !condition(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

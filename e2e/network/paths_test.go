@@ -29,8 +29,8 @@ func TestEveryPath(t *testing.T) {
 	withEitherBridgeSetting(t, func(h *host) {
 		h.self.set("ipv4/conf/all/rp_filter", "1")
 		web, client := h.pod("web"), h.pod("client")
-		const fronts = "10.86.0.10:80 :30080 203.0.113.9:80 192.0.2.1:81 127.0.0.1:82"
-		h.forward("web", to(fronts, web))
+		const frontends = "10.86.0.10:80 :30080 203.0.113.9:80 192.0.2.1:81 127.0.0.1:82"
+		h.forward("web", forwardTo(frontends, web))
 
 		// The host has no link but loopback and the bridge so far.
 		h.self.reaches("10.86.0.10:80", web)
@@ -48,7 +48,7 @@ func TestEveryPath(t *testing.T) {
 			lan:    {"192.0.2.1:30080", "203.0.113.9:80", "192.0.2.1:81"},
 		}
 		for _, endpoint := range []*machine{web, h.self} { // the second is a hostNetwork pod
-			h.forward("web", to(fronts, endpoint))
+			h.forward("web", forwardTo(frontends, endpoint))
 			for from, addresses := range paths {
 				for _, address := range addresses {
 					if seen := from.reaches(address, endpoint); from == lan && seen != lan.ip {
@@ -57,7 +57,7 @@ func TestEveryPath(t *testing.T) {
 				}
 			}
 		}
-		h.forward("web", to(fronts))
+		h.forward("web", forwardTo(frontends))
 		for from, addresses := range paths {
 			for _, address := range addresses {
 				from.isRefused(address)
@@ -69,11 +69,11 @@ func TestEveryPath(t *testing.T) {
 	})
 }
 
-func TestAFrontTakesOnlyItsOwnPackets(t *testing.T) {
+func TestAFrontendTakesOnlyItsOwnPackets(t *testing.T) {
 	onHost(t, func(h *host) {
 		a, b, lan := h.pod("a"), h.pod("b"), h.lan()
-		h.forward("all", to(":8080", a))
-		h.forward("one", to("192.0.2.1:8080", b))
+		h.forward("all", forwardTo(":8080", a))
+		h.forward("one", forwardTo("192.0.2.1:8080", b))
 		h.self.reaches("127.0.0.1:8080", a)
 		lan.reaches("192.0.2.1:8080", b)
 		for _, from := range []*machine{h.self, a} {
@@ -90,14 +90,14 @@ func TestTheRestOfTheServiceRangeIsRefused(t *testing.T) {
 		lan.sh("ip addr add 10.86.0.99/32 dev eth0") // it would answer a packet that left
 		h.self.isRefused("10.86.0.99:8080")          // while the bridge has no port
 		web := h.pod("web")
-		h.forward("web", to("10.86.0.10:80 :8080", web))
+		h.forward("web", forwardTo("10.86.0.10:80 :8080", web))
 		for _, from := range []*machine{h.self, web} {
 			from.isRefused("10.86.0.99:8080")
 			from.isRefused("10.86.0.10:81")
 		}
 		h.sh("nft flush ruleset")
-		h.self.isCutOff("10.86.0.99:8080", lan)
-		web.isCutOff("10.86.0.99:8080", lan)
+		h.self.cannotReach("10.86.0.99:8080", lan)
+		web.cannotReach("10.86.0.99:8080", lan)
 	})
 }
 
@@ -105,7 +105,7 @@ func TestSourceRanges(t *testing.T) {
 	onHost(t, func(h *host) {
 		web, lan, other := h.pod("web"), h.lan(), h.neighbour("other", "198.51.100", "")
 		allow := func(ranges ...string) {
-			f := to(":80 203.0.113.9:80 :30080", web)
+			f := forwardTo(":80 203.0.113.9:80 :30080", web)
 			for _, r := range ranges {
 				f.Fronts[0].Sources = append(f.Fronts[0].Sources, netip.MustParsePrefix(r))
 			}
@@ -115,22 +115,22 @@ func TestSourceRanges(t *testing.T) {
 		allow("192.0.2.77/24", "192.0.2.0/25", "198.51.100.0/31", "2001:db8::/32")
 		for _, address := range []string{"192.0.2.1:80", "203.0.113.9:80"} {
 			lan.reaches(address, web)
-			other.isCutOff(address, web)
+			other.cannotReach(address, web)
 		}
 		other.reaches("192.0.2.1:30080", web)
 		h.open()
 		lan.reaches("192.0.2.1:80", web)
-		other.isCutOff("192.0.2.1:80", web)
+		other.cannotReach("192.0.2.1:80", web)
 
-		flow := lan.hold("UDP", "192.0.2.1:80")
+		flow := lan.connect("UDP", "192.0.2.1:80")
 		flow.want(web)
 		allow("198.51.100.2/32")
 		other.reaches("192.0.2.1:80", web)
-		if got, err := flow.ask(silence); err == nil {
+		if got, err := flow.request(dropTimeout); err == nil {
 			h.Errorf("a flow from a client that is no longer allowed got %v", got)
 		}
 		allow("::/0")
-		other.isCutOff("192.0.2.1:80", web)
+		other.cannotReach("192.0.2.1:80", web)
 		allow("0.0.0.0/0")
 		lan.reaches("192.0.2.1:80", web)
 	})
@@ -139,7 +139,7 @@ func TestSourceRanges(t *testing.T) {
 func TestEndpointsShareConnections(t *testing.T) {
 	onHost(t, func(h *host) {
 		pods := []*machine{h.pod("a"), h.pod("b"), h.pod("c"), h.pod("d"), h.pod("e")}
-		h.forward("web", to("10.86.0.10:80", append(pods, pods[0])...))
+		h.forward("web", forwardTo("10.86.0.10:80", append(pods, pods[0])...))
 		counts := map[string]int{}
 		for range 2000 {
 			counts[h.self.server("10.86.0.10:80")]++

@@ -19,12 +19,12 @@ import (
 )
 
 const (
-	// most bounds a load that nobody stops.
-	most    = 1_000_000
-	timeout = 30 * time.Second
+	// maxRequests bounds a load that nobody stops.
+	maxRequests = 1_000_000
+	timeout     = 30 * time.Second
 )
 
-// Load is clients that send requests one after another.
+// Load is a group of clients that send requests one after another.
 type Load struct {
 	stop    context.CancelFunc
 	clients sync.WaitGroup
@@ -42,21 +42,21 @@ type Loss struct {
 
 func (l Loss) String() string { return fmt.Sprintf("%v, after %s", l.Err, l.After) }
 
-// Outlasted reports whether a request had its connection, and was cut off by the server only after a drain's time.
-// A request that was refused, that got no answer or that was cut off sooner did not.
-func (l Loss) Outlasted(drain time.Duration) bool {
-	cutOff := errors.Is(l.Err, io.EOF) || errors.Is(l.Err, io.ErrUnexpectedEOF) ||
+// ClosedAfter reports whether the server accepted the request's connection, and closed it only after the drain period.
+// It is false for a refusal, a timeout and an earlier close.
+func (l Loss) ClosedAfter(drain time.Duration) bool {
+	closed := errors.Is(l.Err, io.EOF) || errors.Is(l.Err, io.ErrUnexpectedEOF) ||
 		errors.Is(l.Err, syscall.ECONNRESET) || errors.Is(l.Err, syscall.EPIPE)
-	return cutOff && l.After >= drain
+	return closed && l.After >= drain
 }
 
-// Start sends GET and POST by turns. Each request has a new connection, so none is ever retried.
+// Start sends GET and POST alternately. Each request has a new connection, so none is ever retried.
 func Start(url string, clients int, pause time.Duration) *Load {
 	ctx, stop := context.WithCancel(context.Background())
 	l := &Load{stop: stop}
 	for range clients {
 		l.clients.Go(func() {
-			for ; ctx.Err() == nil && l.Sent() < most; time.Sleep(pause) {
+			for ctx.Err() == nil && l.Sent() < maxRequests {
 				began := time.Now()
 				err := send(url, l.sent.Add(1)%2 == 0)
 				if err != nil {
@@ -65,6 +65,7 @@ func Start(url string, clients int, pause time.Duration) *Load {
 					l.lost = append(l.lost, loss)
 					l.mu.Unlock()
 				}
+				time.Sleep(pause)
 			}
 		})
 	}
@@ -118,7 +119,7 @@ func RoundTrip(conn net.Conn, request *http.Request) (string, error) {
 // Sent is the number of requests so far.
 func (l *Load) Sent() int64 { return l.sent.Load() }
 
-// Stop waits for the requests that are under way.
+// Stop waits for the requests that are in flight.
 func (l *Load) Stop() (sent int64, lost []Loss) {
 	l.stop()
 	l.clients.Wait()

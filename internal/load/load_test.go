@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-func TestOnlyARequestThatIsCutOffLateHasOutlastedTheDrain(t *testing.T) {
+func TestOnlyALateCloseCountsAsClosedAfterTheDrain(t *testing.T) {
 	const drain = 200 * time.Millisecond
 	failure := func(err error) error { return &net.OpError{Op: "read", Err: os.NewSyscallError("read", err)} }
 	for _, c := range []struct {
@@ -25,7 +25,7 @@ func TestOnlyARequestThatIsCutOffLateHasOutlastedTheDrain(t *testing.T) {
 		{Loss{os.ErrDeadlineExceeded, timeout}, false},
 		{Loss{errors.New("503 Service Unavailable"), time.Second}, false},
 	} {
-		if got := c.Outlasted(drain); got != c.want {
+		if got := c.ClosedAfter(drain); got != c.want {
 			t.Errorf("%v: got %v, want %v", c.Loss, got, c.want)
 		}
 	}

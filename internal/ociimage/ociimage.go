@@ -25,14 +25,17 @@ func Base(program string) (v1.Image, error) {
 	var files bytes.Buffer
 	archive := tar.NewWriter(&files)
 	add := func(path string, kind byte, mode int64, content []byte) error {
-		if err := archive.WriteHeader(&tar.Header{Name: path, Typeflag: kind, Mode: mode, Size: int64(len(content))}); err != nil {
+		header := &tar.Header{Name: path, Typeflag: kind, Mode: mode, Size: int64(len(content))}
+		if err := archive.WriteHeader(header); err != nil {
 			return err
 		}
 		_, err := archive.Write(content)
 		return err
 	}
 	err = errors.Join(
-		add("bin", tar.TypeDir, 0o755, nil), add("etc", tar.TypeDir, 0o755, nil), add("tmp", tar.TypeDir, 0o1777, nil),
+		add("bin", tar.TypeDir, 0o755, nil),
+		add("etc", tar.TypeDir, 0o755, nil),
+		add("tmp", tar.TypeDir, 0o1777, nil),
 		add("bin/app", tar.TypeReg, 0o755, binary),
 		add("etc/passwd", tar.TypeReg, 0o644, []byte("root:x:0:0::/:\napp:x:1000:1000::/tmp:\n")),
 		archive.Close(),
@@ -46,7 +49,8 @@ func Base(program string) (v1.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}})
+	config := &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}}
+	image, err := mutate.ConfigFile(empty.Image, config)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +71,8 @@ func WriteArchive(path string, base v1.Image, variants map[string]v1.Config) err
 		if err != nil {
 			return err
 		}
-		if images[tag], err = Variant(base, config); err != nil {
+		images[tag], err = Variant(base, config)
+		if err != nil {
 			return err
 		}
 	}
