@@ -6,8 +6,11 @@ PACKAGES ?= bin/packages
 PACKAGE_VERSION ?= $(shell scripts/package-version.sh)
 GOLANGCI_LINT_VERSION := v2.12.2
 NFPM_VERSION := v2.48.0
+# The release that "make test-systemd" upgrades from.
+RELEASED := b436e6a
 
-# One set of flags for building, checking and testing, so that the libraries are compiled once, and once more for the race detector.
+# One set of flags for building, checking and testing, so that the libraries are compiled once, and once more for
+# the race detector.
 export CGO_ENABLED := 0
 # The tags leave out code that berth never runs: man pages, and gRPC's debug pages.
 export GOFLAGS := -trimpath -tags=urfave_cli_no_docs,grpcnotrace $(GOFLAGS)
@@ -20,16 +23,29 @@ E2E = $(TEST) -count=1 -timeout=30m $(TESTFLAGS)
 CONTAINERD_VERSION = $(shell awk '$$1 == "github.com/containerd/containerd/v2" { print $$2 }' go.mod)
 UNITS = $(DESTDIR)$(PREFIX)/lib/systemd/system
 THROWAWAY := $(CURDIR)/scripts/throwaway-host.sh
-# The pure packages start no goroutine, and the race detector would make their tests ten times slower.
-PURE := ./specs/... ./rollout/...
-# The random recordings would take it minutes, on the paths that it has seen in the named ones.
-LONG := Traces/^random
-CONCURRENT := -skip '$(LONG)' ./agent/... ./cmd/... ./store/...
+NATIVE_ARCH = $(patsubst arm,arm7,$(shell go env GOARCH))
 
-.PHONY: build bench demo demo-images test test-containerd2 test-systemd systemd-root unit lint deb rpm install prerequisites clean
+# These start no goroutine, and the race detector would make their tests ten times slower.
+PURE := ./specs/... ./rollout/...
+# Every other package outside e2e is tested with the race detector.
+CONCURRENT = $(filter-out $(shell go list $(PURE) ./e2e/...),$(shell go list ./...))
+# These seeded tests would take the race detector minutes, on code that it sees in shorter tests.
+LONG := ^TestTraces$$/^random|^TestNoClaimGets|^TestDamageTo
+LONG_PACKAGES := ./agent ./store
+# The race detector needs cgo. Without atexit_sleep_ms, each process waits a second before it exits.
+RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(TEST) -race -skip '$(LONG)'
+
+.PHONY: build cross bench demo demo-images test unit unit-without-race traces test-containerd2 test-systemd \
+  lint deb rpm install prerequisites clean
 
 build:
 	$(BUILD) -o bin/berth ./cmd/berth
+
+# The binaries for ARCHS, as bin/ARCH/berth.
+cross:
+	set -e; for arch in $(ARCHS); do \
+	  GOOS=linux GOARCH=$${arch%7} GOARM=7 $(BUILD) -o bin/$$arch/berth ./cmd/berth; \
+	done
 
 demo: prerequisites build demo-images
 	@"$(THROWAWAY)" demo/demo.sh
@@ -43,41 +59,48 @@ demo-images:
 	go run ./demo/image bin/demo-app bin/demo-images.tar
 
 # Every test. Each of those in e2e makes a throwaway host of its own, and mostly waits.
-test: prerequisites
+test: prerequisites unit-without-race
 	@scripts/prerequisites.sh gcc iptables script
+	$(RACE) -exec '"$(THROWAWAY)"' $(CONCURRENT)
+	$(E2E) -p=1 ./e2e/...
+	@command -v kubectl >/dev/null || echo "The tests with kubectl were skipped, because it is not on PATH."
+
+# The part that needs neither root nor containerd.
+unit: unit-without-race
+	$(RACE) $(CONCURRENT)
+
+unit-without-race:
 	$(TEST) $(PURE)
-	$(TEST) -run '$(LONG)' ./agent
-	CGO_ENABLED=1 $(TEST) -race -exec '"$(THROWAWAY)"' $(CONCURRENT)
-	$(E2E) -parallel=4 ./e2e
-	$(E2E) ./e2e/network
-	@command -v kubectl >/dev/null || echo "The tests with kubectl were left out, because it is not on PATH."
+	$(TEST) -run '$(LONG)' $(LONG_PACKAGES)
+
+# Replays FILE, and ends with "N passed, M failed". "go test" would print a line of its own after that.
+traces:
+	@test -n "$$FILE" || { echo "usage: make traces FILE=some.jsonl" >&2; exit 2; }
+	@$(TEST) -c -o bin/agent.test ./agent
+	@bin/agent.test -test.run='^TestTraces$$' -traces "$$FILE"
 
 # The end-to-end tests again, with the containerd whose client berth uses.
 test-containerd2: prerequisites bin/containerd-$(CONTAINERD_VERSION)/containerd
-	PATH="$(CURDIR)/bin/containerd-$(CONTAINERD_VERSION):$$PATH" $(E2E) -parallel=4 ./e2e
+	PATH="$(CURDIR)/bin/containerd-$(CONTAINERD_VERSION):$$PATH" $(E2E) ./e2e
 
 bin/containerd-%/containerd:
 	scripts/build-containerd.sh $* $(@D)
 
-# The package under real systemd, from its install to its removal.
-test-systemd: systemd-root demo-images
-	$(MAKE) deb ARCHS=$(patsubst arm,arm7,$(shell go env GOARCH)) PACKAGE_VERSION=1 PACKAGES=bin/test-systemd
-	"$(THROWAWAY)" e2e/systemd/test.sh bin/systemd-root.tar bin/test-systemd/berth_1_*.deb bin/demo-images.tar
+# The package under real systemd: from its install to its removal, and as an upgrade from the release.
+test-systemd: bin/systemd-root.tar bin/berth-$(RELEASED).deb demo-images
+	@scripts/prerequisites.sh systemd-nspawn ip unshare getfattr
+	$(MAKE) deb ARCHS=$(NATIVE_ARCH) PACKAGE_VERSION=1 PACKAGES=bin/test-systemd
+	"$(THROWAWAY)" e2e/systemd/lifecycle.sh bin/systemd-root.tar bin/test-systemd/berth_1_*.deb bin/demo-images.tar
+	"$(THROWAWAY)" e2e/systemd/upgrade.sh bin/systemd-root.tar bin/test-systemd/berth_1_*.deb bin/demo-images.tar \
+	  bin/berth-$(RELEASED).deb
 
-# What test-systemd needs and no change to berth affects. It can be made in the background.
-systemd-root: bin/systemd-root.tar $(NFPM)
-	@scripts/prerequisites.sh systemd-nspawn ip unshare
+bin/berth-$(RELEASED).deb: $(NFPM)
+	scripts/build-release.sh $(RELEASED) $@ ARCHS=$(NATIVE_ARCH) NFPM="$(CURDIR)/$(NFPM)"
 
 bin/systemd-root.tar: scripts/systemd-root.sh
 	@scripts/prerequisites.sh mmdebstrap systemd-nspawn
 	mkdir -p bin
 	scripts/systemd-root.sh $@
-
-# The part that needs neither root nor containerd.
-unit:
-	$(TEST) $(PURE)
-	$(TEST) -run '$(LONG)' ./agent
-	CGO_ENABLED=1 $(TEST) -race $(CONCURRENT)
 
 lint: $(GOLANGCI_LINT)
 	go build ./...
@@ -88,11 +111,11 @@ bin/golangci-lint-$(GOLANGCI_LINT_VERSION):
 	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mv bin/golangci-lint $@
 
-deb rpm: $(NFPM)
+deb rpm: cross $(NFPM)
 	mkdir -p $(PACKAGES)
 	set -e; for arch in $(ARCHS); do \
-	  GOOS=linux GOARCH=$${arch%7} GOARM=7 $(BUILD) -o bin/$$arch/berth ./cmd/berth; \
-	  PACKAGE_ARCH=$$arch PACKAGE_VERSION='$(PACKAGE_VERSION)' $(NFPM) package -f systemd/package/nfpm.yaml -p $@ -t $(PACKAGES); \
+	  PACKAGE_ARCH=$$arch PACKAGE_VERSION='$(PACKAGE_VERSION)' \
+	    $(NFPM) package -f systemd/package/nfpm.yaml -p $@ -t $(PACKAGES); \
 	done
 
 $(NFPM):

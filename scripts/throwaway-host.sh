@@ -46,7 +46,8 @@ clean_up() {
 trap clean_up EXIT
 trap 'exit 130' HUP INT TERM
 
-setpriv --pdeathsig KILL unshare --net --mount --uts --ipc --pid --mount-proc --kill-child "$BASH" "$0" --inside "$@" <&0 &
+setpriv --pdeathsig KILL \
+  unshare --net --mount --uts --ipc --pid --mount-proc --kill-child "$BASH" "$0" --inside "$@" <&0 &
 host=$!
 wait "$host" || status=$?
 host=0

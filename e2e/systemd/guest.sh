@@ -17,20 +17,25 @@ unpack() {
   cat >"$root/etc/systemd/system/containerd.service.d/cgroups.conf" <<'END'
 [Service]
 ExecStartPre=
-ExecStartPre=/bin/sh -c 'test -e /sys/fs/cgroup/cgroup.controllers || for d in /sys/fs/cgroup/*/; do mount -o remount,bind,rw $$d; done'
+ExecStartPre=/bin/sh -c 'test -e /sys/fs/cgroup/cgroup.controllers || \
+  for d in /sys/fs/cgroup/*/; do mount -o remount,bind,rw $$d; done'
 END
 }
 
 # Moves this process into the throwaway host's cgroup, in every hierarchy, so that the guest sees no other.
-confine() {
+enter_cgroup() {
   local hierarchy cgroup file pid=$BASHPID
   findmnt -rn -t cgroup,cgroup2 -o TARGET | while read -r hierarchy; do
     cgroup=$hierarchy$BERTH_CGROUP_PARENT/guest
     mkdir -p "$cgroup"
     for file in cpuset.cpus cpuset.mems; do
-      if [[ -e $hierarchy/$file ]]; then tee "${cgroup%/*}/$file" "$cgroup/$file" <"$hierarchy/$file" >/dev/null; fi
+      if [[ -e $hierarchy/$file ]]; then
+        tee "${cgroup%/*}/$file" "$cgroup/$file" <"$hierarchy/$file" >/dev/null
+      fi
     done
-    if [[ $hierarchy == /sys/fs/cgroup ]]; then echo '+cpu +memory +pids' | tee {"$hierarchy","${cgroup%/*}"}/cgroup.subtree_control >/dev/null; fi
+    if [[ $hierarchy == /sys/fs/cgroup ]]; then
+      echo '+cpu +memory +pids' | tee {"$hierarchy","${cgroup%/*}"}/cgroup.subtree_control >/dev/null
+    fi
     find "$cgroup" -mindepth 1 -depth -type d -delete # the last boot's
     if [[ -e $cgroup/cgroup.subtree_control ]]; then rmdir "$cgroup" && mkdir "$cgroup"; fi
     echo "$pid" >"$cgroup/cgroup.procs"
@@ -39,9 +44,10 @@ confine() {
 
 boot() {
   (
-    confine
-    SYSTEMD_NSPAWN_API_VFS_WRITABLE=network exec systemd-nspawn --quiet -D "$root" --boot --register=no --keep-unit --private-network \
-      --link-journal=no --resolv-conf=off --timezone=off --console=passive --capability=CAP_SYSLOG --system-call-filter='@keyring bpf'
+    enter_cgroup
+    SYSTEMD_NSPAWN_API_VFS_WRITABLE=network exec systemd-nspawn --quiet -D "$root" --boot --register=no \
+      --keep-unit --private-network --link-journal=no --resolv-conf=off --timezone=off --console=passive \
+      --capability=CAP_SYSLOG --system-call-filter='@keyring bpf'
   ) &>>"$console" &
   nspawn=$!
   eventually has_booted

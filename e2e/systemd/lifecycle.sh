@@ -1,72 +1,29 @@
 #!/bin/bash
-# Takes the package through its life under real systemd: test.sh ROOT-ARCHIVE PACKAGE IMAGES
+# Tests the package under real systemd, from install to purge: lifecycle.sh ROOT-ARCHIVE PACKAGE IMAGES
 # "make test-systemd" makes those, and runs this on a throwaway host.
 set -euo pipefail
 here=$(dirname "$0")
-# shellcheck source-path=SCRIPTDIR source=guest.sh
-. "$here/guest.sh"
+# shellcheck source-path=SCRIPTDIR source=checks.sh
+. "$here/checks.sh"
 
-step() { echo "${SECONDS}s: $*"; }
-fail() {
-  echo "FAIL: $*" >&2
-  exit 1
-}
-# same WANT COMMAND...
-same() {
-  local got
-  got=$("${@:2}") || true
-  [[ $got == "$1" ]] || fail "${*:2}: got '$got', want '$1'"
-}
-# has REGEXP COMMAND...
-has() {
-  local got
-  got=$("${@:2}" 2>&1) || true
-  grep -Eq -- "$1" <<<"$got" || fail "${*:2}: no '$1' in: $got"
-}
-# The limit is far more than anything takes. It is reached only when the test fails.
-eventually() {
-  local -i limit=$((SECONDS + 120))
-  until ("$@") &>/dev/null; do
-    ((SECONDS < limit)) || break
-    sleep 0.1
-  done
-  "$@" || fail "$*"
-}
-explain() {
-  (($? != 0)) || return 0
-  tail -n 10 "$console"
-  journalctl -D "$root/var/log/journal" --no-pager -n 60 -o short-monotonic -u berth
-} >&2
-trap explain EXIT
-
-unit() { guest systemctl show berth --value -p "$1"; }
-journal() { guest journalctl --sync && guest journalctl -o cat "$@"; }
-field() { guest berth get "$1" -o "jsonpath=$2"; }
-tasks() { guest ctr -n berth tasks ls | awk '$3 == "RUNNING" { print $1, $2 }' | sort; }
-settled() { eventually same "3 of 3 pods ready" unit StatusText; }
-untouched() {
-  settled
-  same "$running" tasks
-}
 # The limit as the first of web's containers has it, on either version of cgroups.
 memory_limit() {
-  local pid
-  pid=$(tasks | awk -v id="$(guest berth get pods -l app=web -o 'jsonpath={.items[0].metadata.uid}')" 'index($1, id) == 1 { print $2 }')
+  local uid pid
+  uid=$(guest berth get pods -l app=web -o 'jsonpath={.items[0].metadata.uid}')
+  pid=$(tasks | awk -v id="$uid" 'index($1, id) == 1 { print $2 }')
   guest sh -c "cd /proc/$pid/root/sys/fs/cgroup && cat memory.max memory/memory.limit_in_bytes 2>/dev/null"
 }
 
 unpack "$1"
-cp "$2" "$root/root/1.deb"
+cp "$2" "$root/root/berth.deb"
 cp "$3" "$root/root/images.tar"
 cp "$here/workloads.yaml" "$root/root/"
-dpkg-deb --raw-extract "$2" "$BERTH_HOST_DIR/next"
-sed -i 's/^Version: .*/&+next/' "$BERTH_HOST_DIR/next/DEBIAN/control"
-dpkg-deb -Znone --build "$BERTH_HOST_DIR/next" "$root/root/2.deb" >/dev/null
 boot
 
-step "The package starts the agent, and the doctor finds no fault."
-guest dpkg -i /root/1.deb >/dev/null
+step "The package starts the agent, and the doctor finds no problem."
+guest dpkg -i /root/berth.deb >/dev/null
 same "active enabled" echo "$(unit ActiveState) $(unit UnitFileState)"
+guest cmp /usr/share/berth/default /etc/default/berth
 same "660 root berth" guest stat -c '%a %U %G' /run/berth/berth.sock
 same "" guest sh -c 'systemd-analyze verify --man=no berth.service 2>&1'
 eventually same "0 of 0 pods ready" unit StatusText
@@ -85,31 +42,32 @@ eventually has 'no-such-program' journal -u berth -p warning..warning
 
 step "A restart of the agent or of containerd touches no pod."
 guest systemctl restart berth
-untouched
+no_container_restarted
 guest systemctl restart containerd
 eventually same "$running" tasks
 
-step "Nor does an upgrade, which keeps the settings."
+# A reinstall runs the scripts that an upgrade from this version will run.
+step "Nor does a reinstall, which keeps the settings."
 echo BERTH_MAX_PODS=77 >>"$root/etc/default/berth"
 mkdir "$root/etc/systemd/system/berth.service.d"
 printf '[Service]\nWatchdogSec=4\n' >"$root/etc/systemd/system/berth.service.d/quick.conf"
 before=$(unit MainPID)
-guest dpkg -i /root/2.deb >/dev/null
+guest dpkg -i /root/berth.deb >/dev/null
 [[ $(unit MainPID) != "$before" ]] || fail "the old agent still runs"
-untouched
+no_container_restarted
 same 1 guest grep -cxz BERTH_MAX_PODS=77 "/proc/$(unit MainPID)/environ"
 same 67108864 memory_limit
 
-step "The watchdog is fed, and replaces an agent that hangs."
-fed=$(unit WatchdogTimestampMonotonic)
-fed_again() { (($(unit WatchdogTimestampMonotonic) > fed)); }
-eventually fed_again
+step "The agent pings the watchdog, which replaces an agent that hangs."
+pinged=$(unit WatchdogTimestampMonotonic)
+pinged_again() { (($(unit WatchdogTimestampMonotonic) > pinged)); }
+eventually pinged_again
 rm -r "$root/etc/systemd/system/berth.service.d"
 guest systemctl daemon-reload
 guest bash -c "kill -STOP $(unit MainPID)"
 eventually has "Failed with result 'watchdog'" journal -u berth
 eventually same active unit ActiveState
-untouched
+no_container_restarted
 
 step "At a reboot berth stops the pods, in order, and after it they come back."
 printf '[Service]\nType=oneshot\nExecStart=sleep 3\n' >"$root/etc/systemd/system/slow-disk.service"
