@@ -69,30 +69,30 @@ func storeUnchecked[T specs.Object](h *host, obj T, change func(T)) {
 	}))
 }
 
-// frontsOn lists where the kernel takes a port's traffic, and the port that it sends it to.
-func (h *host) frontsOn(port uint16) (fronts []string) {
+// frontendsOn lists where the kernel takes a port's traffic, and the port that it sends it to.
+func (h *host) frontendsOn(port uint16) (frontends []string) {
 	h.Kernel.Do(func(r *agenttest.Rules) {
 		for _, f := range r.Forwards {
-			for _, front := range f.Fronts {
-				if front.Port != port {
+			for _, frontend := range f.Fronts {
+				if frontend.Port != port {
 					continue
 				}
 				address := "*"
-				if front.Address.IsValid() {
-					address = front.Address.String()
+				if frontend.Address.IsValid() {
+					address = frontend.Address.String()
 				}
-				fronts = append(fronts, fmt.Sprint(address, " to ", f.Endpoints[0].Port()))
+				frontends = append(frontends, fmt.Sprint(address, " to ", f.Endpoints[0].Port()))
 			}
 		}
 	})
-	slices.Sort(fronts)
-	return fronts
+	slices.Sort(frontends)
+	return frontends
 }
 
 func TestAHostIPConcernsItsOwnPodAlone(t *testing.T) {
 	const notPublished = "the hostPort 81/TCP is not published"
 	for hostIPs, want := range map[string]struct {
-		fronts  []string
+		frontends  []string
 		warning string
 	}{
 		"::1":              {nil, notPublished},
@@ -122,7 +122,7 @@ func TestAHostIPConcernsItsOwnPodAlone(t *testing.T) {
 				h.restart()
 				h.wantWebToRoll("v2")
 				h.pass(5 * time.Minute)
-				equal(h, "fronts", h.frontsOn(81), want.fronts)
+				equal(h, "frontends", h.frontendsOn(81), want.frontends)
 				equal(h, "ready", specs.IsReady(h.pod("odd")), true)
 				if want.warning != "" {
 					h.wantWarning(h.pod("odd"), want.warning, 1)
@@ -139,7 +139,7 @@ func TestWhatTheKernelRefusesConcernsOneServiceAlone(t *testing.T) {
 		}
 	}
 	negative := &corev1.SessionAffinityConfig{ClientIP: &corev1.ClientIPConfig{TimeoutSeconds: new(int32(-1))}}
-	for why, spoil := range map[string]func(*corev1.ServiceSpec){
+	for why, corrupt := range map[string]func(*corev1.ServiceSpec){
 		`"SCTP" is neither TCP nor UDP`: func(s *corev1.ServiceSpec) { s.Ports[0].Protocol = corev1.ProtocolSCTP },
 		"needs a port":                  func(s *corev1.ServiceSpec) { s.Ports[0].Port = 65536 + 80 },
 		"[fd00::1]:80":                  func(s *corev1.ServiceSpec) { s.ClusterIP = "fd00::1" },
@@ -152,8 +152,8 @@ func TestWhatTheKernelRefusesConcernsOneServiceAlone(t *testing.T) {
 			onHost(t, func(h *host) {
 				h.apply(serviceYAML("odd", port80))
 				h.startWeb()
-				sound := h.service("odd").Spec
-				storeUnchecked(h, h.service("odd"), func(s *corev1.Service) { spoil(&s.Spec) })
+				valid := h.service("odd").Spec
+				storeUnchecked(h, h.service("odd"), func(s *corev1.Service) { corrupt(&s.Spec) })
 				h.wantWebToRoll("v2")
 				h.pass(5 * time.Minute)
 				h.wantWarning(h.service("odd"), why, 1)
@@ -163,9 +163,9 @@ func TestWhatTheKernelRefusesConcernsOneServiceAlone(t *testing.T) {
 					t.Errorf("its condition says %q", got)
 				}
 
-				storeUnchecked(h, h.service("odd"), func(s *corev1.Service) { s.Spec = sound })
+				storeUnchecked(h, h.service("odd"), func(s *corev1.Service) { s.Spec = valid })
 				equal(h, "its condition after the repair", h.pending("odd"), "")
-				h.wantTargets(sound.ClusterIP, 80, h.pods()...)
+				h.wantTargets(valid.ClusterIP, 80, h.pods()...)
 			})
 		})
 	}

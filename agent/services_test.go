@@ -32,7 +32,7 @@ func (h *host) service(name string) *corev1.Service {
 func targetsIn(r *agenttest.Rules, address string, port uint16) (targets []string) {
 	parsed, _ := netip.ParseAddr(address)
 	for _, forward := range r.Forwards {
-		if slices.ContainsFunc(forward.Fronts, func(f network.Front) bool { return f.Address == parsed && f.Port == port }) {
+		if slices.ContainsFunc(forward.Fronts, func(f network.Frontend) bool { return f.Address == parsed && f.Port == port }) {
 			for _, endpoint := range forward.Endpoints {
 				targets = append(targets, endpoint.String())
 			}

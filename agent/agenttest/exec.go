@@ -34,7 +34,8 @@ func (r *Runtime) Exec(ctx context.Context, id string, process pod.Process) (exi
 		case c.Hung:
 			return pod.ErrUnavailable
 		default:
-			ready, c.Commands = c.Ready, append(c.Commands, strings.Join(process.Command, " "))
+			ready = c.Ready
+			c.Commands = append(c.Commands, strings.Join(process.Command, " "))
 			return nil
 		}
 	})

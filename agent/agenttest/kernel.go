@@ -13,7 +13,7 @@ import (
 
 // Rules is the state of the fake kernel.
 type Rules struct {
-	// Forwards are those in force, each with the fronts that it got.
+	// Forwards are those in force, each with the frontends that it got.
 	Forwards map[string]network.Forward
 	// Listeners names the host's processes by their ports.
 	Listeners map[uint16]string
@@ -29,24 +29,24 @@ type Rules struct {
 
 // Kernel is a traffic.Kernel that carries no packets, and refuses what the real one does. The zero value has no rules.
 type Kernel struct {
-	mu     sync.Mutex
-	rules  Rules
-	asked  map[string]network.Forward // the valid ones
-	queues map[frontKey][]string      // who asks for a front; the first has it
-	named  map[uint16]string          // the listeners that a search has found
+	mu        sync.Mutex
+	rules     Rules
+	requested map[string]network.Forward // the valid ones
+	queues    map[frontendKey][]string   // who asks for a frontend; the first has it
+	named     map[uint16]string          // the listeners that a search has found
 }
 
-type frontKey struct {
+type frontendKey struct {
 	protocol network.Protocol
 	at       netip.AddrPort
 }
 
-func frontKeyOf(f network.Forward, front network.Front) frontKey {
-	address := front.Address.Unmap()
+func frontendKeyOf(f network.Forward, frontend network.Frontend) frontendKey {
+	address := frontend.Address.Unmap()
 	if !address.IsValid() || address.IsUnspecified() {
 		address = netip.IPv4Unspecified()
 	}
-	return frontKey{f.Protocol, netip.AddrPortFrom(address, front.Port)}
+	return frontendKey{f.Protocol, netip.AddrPortFrom(address, frontend.Port)}
 }
 
 // Do lets a test read or change the rules.
@@ -61,7 +61,7 @@ func (k *Kernel) Replace(all map[string]network.Forward) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	changed := map[string]*network.Forward{}
-	for name := range k.asked {
+	for name := range k.requested {
 		changed[name] = nil
 	}
 	for name, forward := range all {
@@ -81,8 +81,8 @@ func (k *Kernel) change(changed map[string]*network.Forward) error {
 	if k.rules.Refusal != nil {
 		return k.rules.Refusal
 	}
-	if k.asked == nil {
-		k.asked, k.queues = map[string]network.Forward{}, map[frontKey][]string{}
+	if k.requested == nil {
+		k.requested, k.queues = map[string]network.Forward{}, map[frontendKey][]string{}
 	}
 	refused := network.RefusedError{}
 	for name, forward := range changed {
@@ -92,15 +92,15 @@ func (k *Kernel) change(changed map[string]*network.Forward) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(changed)) {
 		if refused[name] != nil {
-			k.ask(name, nil)
+			k.request(name, nil)
 		} else {
-			k.ask(name, changed[name])
+			k.request(name, changed[name])
 		}
 	}
 	k.rules.Forwards = map[string]network.Forward{}
-	for name, forward := range k.asked {
-		forward.Fronts = slices.DeleteFunc(slices.Clone(forward.Fronts), func(front network.Front) bool {
-			key := frontKeyOf(forward, front)
+	for name, forward := range k.requested {
+		forward.Fronts = slices.DeleteFunc(slices.Clone(forward.Fronts), func(frontend network.Frontend) bool {
+			key := frontendKeyOf(forward, frontend)
 			holder := k.queues[key][0]
 			if holder != name && changed[name] != nil {
 				refused[name] = fmt.Errorf("does not get %s, because %q has it", key.at, holder)
@@ -141,22 +141,22 @@ func (k *Kernel) validate(forward *network.Forward) error {
 	return f.Validate()
 }
 
-// ask sets or removes a forward. It keeps its place in the queue of each front that it still asks for.
-func (k *Kernel) ask(name string, forward *network.Forward) {
-	old, kept := k.asked[name], map[frontKey]bool{}
-	delete(k.asked, name)
+// request sets or removes a forward. It keeps its place in the queue of each frontend that it still asks for.
+func (k *Kernel) request(name string, forward *network.Forward) {
+	old, kept := k.requested[name], map[frontendKey]bool{}
+	delete(k.requested, name)
 	if forward != nil {
-		k.asked[name] = *forward
-		for _, front := range forward.Fronts {
-			key := frontKeyOf(*forward, front)
+		k.requested[name] = *forward
+		for _, frontend := range forward.Fronts {
+			key := frontendKeyOf(*forward, frontend)
 			kept[key] = true
 			if !slices.Contains(k.queues[key], name) {
 				k.queues[key] = append(k.queues[key], name)
 			}
 		}
 	}
-	for _, front := range old.Fronts {
-		if key := frontKeyOf(old, front); !kept[key] {
+	for _, frontend := range old.Fronts {
+		if key := frontendKeyOf(old, frontend); !kept[key] {
 			k.queues[key] = slices.DeleteFunc(k.queues[key], func(other string) bool { return other == name })
 		}
 	}

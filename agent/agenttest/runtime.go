@@ -56,9 +56,10 @@ func (c *Container) Exit(code int32) {
 type World struct {
 	Containers map[string]*Container
 	Images     map[string]pod.Image
-	// Away makes every call fail, as when containerd is down.
+	// Away makes the runtime unavailable: every call fails, as when containerd is down.
 	Away bool
-	// Starts counts the processes that were started, and Twins those that met another of their pod and name.
+	// Starts counts the processes that were started. Twins counts duplicates: those that were started while an earlier
+	// attempt of the same container still ran.
 	Starts, Twins int
 
 	// Prepare sets the switches of each new container.
@@ -80,15 +81,18 @@ type Runtime struct {
 }
 
 type watcher struct {
-	changed func(id string)
-	cut     chan struct{}
+	changed      func(id string)
+	disconnected chan struct{}
 }
 
 // NewRuntime returns a runtime with no containers, whose registry has every image.
 func NewRuntime() *Runtime {
 	return &Runtime{lastStarted: map[string]string{}, watchers: map[*watcher]bool{}, world: World{
-		Containers: map[string]*Container{}, Images: map[string]pod.Image{},
-		Prepare: func(*Container) {}, Checkpoint: func() {}, Registry: func(context.Context, string, registry.Keyring) error { return nil },
+		Containers: map[string]*Container{},
+		Images:     map[string]pod.Image{},
+		Prepare:    func(*Container) {},
+		Checkpoint: func() {},
+		Registry:   func(context.Context, string, registry.Keyring) error { return nil },
 	}}
 }
 
@@ -99,7 +103,7 @@ func (r *Runtime) Do(work func(*World)) {
 	work(&r.world)
 	if r.world.Away {
 		for w := range r.watchers {
-			close(w.cut)
+			close(w.disconnected)
 		}
 		clear(r.watchers)
 	}
@@ -109,11 +113,11 @@ func (r *Runtime) Do(work func(*World)) {
 func (r *Runtime) Change(id string, change func(*Container)) {
 	r.Do(func(w *World) {
 		change(w.Containers[id])
-		r.announce(id)
+		r.publish(id)
 	})
 }
 
-func (r *Runtime) announce(id string) {
+func (r *Runtime) publish(id string) {
 	for w := range r.watchers {
 		w.changed(id)
 	}
@@ -141,7 +145,7 @@ func (r *Runtime) write(ctx context.Context, id string, work func(*World) error)
 		}
 		err := work(w)
 		if err == nil {
-			r.announce(id)
+			r.publish(id)
 		}
 		w.Checkpoint()
 		return errors.Join(err, ctx.Err())
@@ -165,7 +169,11 @@ func (r *Runtime) viaShim(ctx context.Context, id string, ifGone error, work fun
 // Watch implements pod.Runtime.
 func (r *Runtime) Watch(ctx context.Context, subscribed func(), changed func(id string)) error {
 	w := &watcher{changed, make(chan struct{})}
-	if err := r.read(ctx, func(*World) error { r.watchers[w] = true; return nil }); err != nil {
+	err := r.read(ctx, func(*World) error {
+		r.watchers[w] = true
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	defer r.Do(func(*World) { delete(r.watchers, w) })
@@ -173,7 +181,7 @@ func (r *Runtime) Watch(ctx context.Context, subscribed func(), changed func(id 
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-w.cut:
+	case <-w.disconnected:
 		return pod.ErrUnavailable
 	}
 }
@@ -221,7 +229,8 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 		if _, ok := w.Images[config.Image]; !ok {
 			return pod.ErrNotFound
 		}
-		c := &Container{Config: config, Container: pod.Container{ID: config.ID, Labels: pod.LabelEdit(config.Labels).Apply(nil), Note: &config.Note}}
+		labels := pod.LabelEdit(config.Labels).Apply(nil)
+		c := &Container{Config: config, Container: pod.Container{ID: config.ID, Labels: labels, Note: &config.Note}}
 		w.Containers[c.ID] = c
 		if slices.Equal(config.Command, []string{MissingCommand}) {
 			return fmt.Errorf("%w: %q: executable file not found", pod.ErrCannotRun, MissingCommand)
@@ -241,25 +250,27 @@ func (r *Runtime) Start(ctx context.Context, id string) error {
 		if c.State != pod.Created {
 			return nil
 		}
-		slot := string(c.Note.Pod.UID) + c.Note.Container
-		if last := w.Containers[r.lastStarted[slot]]; last != nil && last.State == pod.Running {
+		name := string(c.Note.Pod.UID) + c.Note.Container
+		if last := w.Containers[r.lastStarted[name]]; last != nil && last.State == pod.Running {
 			w.Twins++
 		}
-		r.lastStarted[slot] = id
+		r.lastStarted[name] = id
 		c.State = pod.Running
 		w.Starts++
-		return os.WriteFile(c.Config.LogPath, fmt.Appendf(nil, "%s started\nattempt %d\n", c.Config.Image, c.Note.Attempt), 0o600)
+		output := fmt.Appendf(nil, "%s started\nattempt %d\n", c.Config.Image, c.Note.Attempt)
+		return os.WriteFile(c.Config.LogPath, output, 0o600)
 	})
 }
 
 // Annotate implements pod.Runtime.
-func (r *Runtime) Annotate(ctx context.Context, id string, note pod.Checkpoint, edit pod.LabelEdit) error {
+func (r *Runtime) Annotate(ctx context.Context, id string, checkpoint pod.Checkpoint, edit pod.LabelEdit) error {
 	return r.write(ctx, id, func(w *World) error {
 		c, ok := w.Containers[id]
 		if !ok {
 			return pod.ErrNotFound
 		}
-		c.Note, c.Labels = &note, edit.Apply(c.Labels)
+		c.Note = &checkpoint
+		c.Labels = edit.Apply(c.Labels)
 		return nil
 	})
 }
@@ -297,7 +308,8 @@ func (r *Runtime) Remove(ctx context.Context, id string) error {
 func (r *Runtime) Image(ctx context.Context, name string) (image pod.Image, err error) {
 	err = r.read(ctx, func(w *World) error {
 		var ok bool
-		if image, ok = w.Images[name]; !ok {
+		image, ok = w.Images[name]
+		if !ok {
 			return pod.ErrNotFound
 		}
 		return nil
@@ -306,7 +318,9 @@ func (r *Runtime) Image(ctx context.Context, name string) (image pod.Image, err 
 }
 
 // Pull implements pod.Runtime.
-func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyring, progress func(done, total int64)) error {
+func (r *Runtime) Pull(
+	ctx context.Context, name string, keyring registry.Keyring, progress func(done, total int64),
+) error {
 	var answer func(context.Context, string, registry.Keyring) error
 	r.Do(func(w *World) { answer = w.Registry })
 	if err := answer(ctx, name, keyring); err != nil {
@@ -371,7 +385,8 @@ func (r *Runtime) Import(ctx context.Context, archive io.Reader) (images []pod.I
 		for name := range strings.FieldsSeq(string(names)) {
 			image := imageNamed(name)
 			image.Imported = true
-			w.Images[name], images = image, append(images, image)
+			w.Images[name] = image
+			images = append(images, image)
 		}
 		return nil
 	})

@@ -29,7 +29,8 @@ func (s *Sandboxes) Ensure(p *corev1.Pod) (pod.Sandbox, error) {
 	}
 	if _, ok := s.all[p.UID]; !ok {
 		s.made++
-		s.all[p.UID] = pod.Sandbox{ID: pod.RandomID(), IP: fmt.Sprintf("127.1.%d.%d", s.made/250, 1+s.made%250), HostIP: "127.0.0.1", Hostname: p.Name}
+		ip := fmt.Sprintf("127.1.%d.%d", s.made/250, 1+s.made%250)
+		s.all[p.UID] = pod.Sandbox{ID: pod.RandomID(), IP: ip, HostIP: "127.0.0.1", Hostname: p.Name}
 	}
 	return s.all[p.UID], nil
 }

@@ -18,5 +18,5 @@ func (r *Runtime) Usage(id string) (cpu time.Duration, memory int64, err error) 
 	return cpu, memory, err
 }
 
-// Pulls implements api.Runtime. The fake registry sends no bytes, so there is nothing to tell.
+// Pulls implements api.Runtime. The fake registry sends no bytes, so there is no progress to report.
 func (r *Runtime) Pulls(func(name string, done, total int64)) {}

@@ -15,7 +15,7 @@ import (
 
 const cgroupRoot = "/sys/fs/cgroup"
 
-// cgroups is how the host keeps its cgroups.
+// cgroups describes the host's cgroup layout.
 type cgroups struct {
 	parent string
 	// systemd owns the hierarchy where it runs, so each container is a scope in a slice of berth's.
@@ -30,7 +30,11 @@ func exists(path string) bool {
 }
 
 func findCgroups(parent string) cgroups {
-	c := cgroups{parent: path.Join("/", parent), systemd: exists("/run/systemd/system"), unified: exists(cgroupRoot + "/cgroup.controllers")}
+	c := cgroups{
+		parent:  path.Join("/", parent),
+		systemd: exists("/run/systemd/system"),
+		unified: exists(cgroupRoot + "/cgroup.controllers"),
+	}
 	c.swapCounted = c.unified || exists(cgroupRoot+"/memory/memory.memsw.limit_in_bytes")
 	return c
 }
@@ -40,12 +44,13 @@ func (c cgroups) slices() (slices []string) {
 	name := ""
 	for part := range strings.SplitSeq(cmp.Or(c.parent[1:], "berth"), "/") {
 		name += strings.ReplaceAll(part, "-", "_")
-		slices, name = append(slices, name+".slice"), name+"-"
+		slices = append(slices, name+".slice")
+		name += "-"
 	}
 	return slices
 }
 
-// name is a container's cgroup as runc is told it.
+// name is a container's cgroup path in the OCI spec.
 func (c cgroups) name(id string) string {
 	if slices := c.slices(); c.systemd {
 		return slices[len(slices)-1] + ":berth:" + id
@@ -63,15 +68,17 @@ func (c cgroups) folder(id string) string {
 
 var oomKills = regexp.MustCompile(`(?m)^oom_kill [1-9]`)
 
-// sawOOM asks the kernel, whose event may not have come yet, or may have come while the agent was away.
+// sawOOM asks the kernel, because the OOM event may not have come yet, or may have come while the agent was down.
 func (c cgroups) sawOOM(id string) bool {
 	file := path.Join(cgroupRoot, "memory", c.folder(id), "memory.oom_control")
 	if c.unified {
 		file = path.Join(cgroupRoot, c.folder(id), "memory.events")
 	}
 	counters, err := os.ReadFile(file)
-	if err != nil && c.systemd { // it removes the cgroup with its last process, on v2 often before the shim has looked
-		return bytes.Contains(kernelLog(), []byte(c.folder(id)+",task=")) // oom-kill:...,task_memcg=FOLDER,task=NAME
+	if err != nil && c.systemd {
+		// systemd removes the cgroup with its last process, on v2 often before the shim has read it. The kernel logs
+		// "oom-kill:...,task_memcg=FOLDER,task=NAME".
+		return bytes.Contains(kernelLog(), []byte(c.folder(id)+",task="))
 	}
 	return oomKills.Match(counters)
 }
@@ -87,19 +94,20 @@ func kernelLog() []byte {
 // limit puts requests and limits in the kernel's terms, as the kubelet does:
 // a core is 1,024 shares, or 100 ms in every 100 ms, and a memory limit cannot be dodged by swapping.
 func (c cgroups) limit(to *specs.LinuxResources, wanted corev1.ResourceRequirements) {
-	const period, mostCores = 100_000, 1 << 20
-	shares := min(max(min(wanted.Requests.Cpu().MilliValue(), mostCores*1000)*1024/1000, 2), 1<<18)
+	const period, maxCores = 100_000, 1 << 20
+	shares := min(max(min(wanted.Requests.Cpu().MilliValue(), maxCores*1000)*1024/1000, 2), 1<<18)
 	to.CPU = &specs.LinuxCPU{Shares: new(uint64(shares))}
-	if millis := min(wanted.Limits.Cpu().MilliValue(), mostCores*1000); millis > 0 {
-		to.CPU.Quota, to.CPU.Period = new(max(millis*period/1000, 1000)), new(uint64(period))
+	if millis := min(wanted.Limits.Cpu().MilliValue(), maxCores*1000); millis > 0 {
+		to.CPU.Quota = new(max(millis*period/1000, 1000))
+		to.CPU.Period = new(uint64(period))
 	}
 	if bytes := wanted.Limits.Memory().Value(); bytes > 0 {
-		to.Memory = (&specs.LinuxMemory{Limit: &bytes})
+		to.Memory = &specs.LinuxMemory{Limit: &bytes}
 		if c.swapCounted {
 			to.Memory.Swap = &bytes
 		}
 	}
 	if c.unified {
-		to.Unified = map[string]string{"memory.oom.group": "1"} // no container limps on without some of its processes
+		to.Unified = map[string]string{"memory.oom.group": "1"} // an OOM kill takes all of a container's processes
 	}
 }

@@ -17,33 +17,37 @@ import (
 	"berth/agent/pod"
 )
 
-// A container's note is an extension, because a label may not be longer than 4 KiB.
+// A container's checkpoint is an extension, because a label may not be longer than 4 KiB.
 const (
-	noteExtension = "berth/note"
-	noteType      = "berth/note.v1+json"
+	checkpointExtension = "berth/note"
+	checkpointType      = "berth/note.v1+json"
 )
 
-func withNote(note pod.Checkpoint) (map[string]typeurl.Any, error) {
-	value, err := json.Marshal(note)
-	return map[string]typeurl.Any{noteExtension: &anypb.Any{TypeUrl: noteType, Value: value}}, err
+func withCheckpoint(checkpoint pod.Checkpoint) (map[string]typeurl.Any, error) {
+	value, err := json.Marshal(checkpoint)
+	return map[string]typeurl.Any{checkpointExtension: &anypb.Any{TypeUrl: checkpointType, Value: value}}, err
 }
 
 func describe(record containers.Container) pod.Container {
 	c := pod.Container{ID: record.ID, Labels: record.Labels}
-	var note pod.Checkpoint
-	if stored := record.Extensions[noteExtension]; stored != nil && json.Unmarshal(stored.GetValue(), &note) == nil && note.Pod != nil {
-		c.Note = &note
+	stored := record.Extensions[checkpointExtension]
+	if stored == nil {
+		return c
+	}
+	var checkpoint pod.Checkpoint
+	if err := json.Unmarshal(stored.GetValue(), &checkpoint); err == nil && checkpoint.Pod != nil {
+		c.Note = &checkpoint
 	}
 	return c
 }
 
 // List implements pod.Runtime.
 func (r *Runtime) List(ctx context.Context) ([]pod.Container, error) {
-	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
 	records, err := r.client.ContainerService().List(ctx)
 	if err != nil {
-		return nil, translate(err)
+		return nil, convertError(err)
 	}
 	all := make([]pod.Container, len(records))
 	for i, record := range records {
@@ -53,10 +57,10 @@ func (r *Runtime) List(ctx context.Context) ([]pod.Container, error) {
 }
 
 func (r *Runtime) record(ctx context.Context, id string) (containers.Container, error) {
-	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	record, err := r.client.ContainerService().Get(ctx, id)
-	return record, translate(err)
+	return record, convertError(err)
 }
 
 // Inspect implements pod.Runtime.
@@ -66,7 +70,7 @@ func (r *Runtime) Inspect(ctx context.Context, id string) (pod.Container, error)
 		return pod.Container{}, err
 	}
 	c := describe(record)
-	answered, err := r.askShim(ctx, &c)
+	answered, err := r.queryShim(ctx, &c)
 	if !answered {
 		c.State = pod.Unknown
 		c.KernelState, _ = r.kernelState(record)
@@ -74,20 +78,22 @@ func (r *Runtime) Inspect(ctx context.Context, id string) (pod.Container, error)
 	return c, err
 }
 
-// Annotate implements pod.Runtime. It names each label that it changes, so that it undoes nobody's edit of another.
-func (r *Runtime) Annotate(ctx context.Context, id string, note pod.Checkpoint, edit pod.LabelEdit) error {
-	ctx, cancel := context.WithTimeout(ctx, slowCall)
+// Annotate implements pod.Runtime. It names each label that it changes, so that concurrent edits
+// of other labels are kept.
+func (r *Runtime) Annotate(ctx context.Context, id string, checkpoint pod.Checkpoint, edit pod.LabelEdit) error {
+	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
-	extensions, err := withNote(note)
+	extensions, err := withCheckpoint(checkpoint)
 	if err != nil {
 		return err
 	}
-	paths := []string{"extensions." + noteExtension}
+	paths := []string{"extensions." + checkpointExtension}
 	for key := range edit {
 		paths = append(paths, "labels."+key)
 	}
-	_, err = r.client.ContainerService().Update(ctx, containers.Container{ID: id, Labels: edit, Extensions: extensions}, paths...)
-	return translate(err)
+	update := containers.Container{ID: id, Labels: edit, Extensions: extensions}
+	_, err = r.client.ContainerService().Update(ctx, update, paths...)
+	return convertError(err)
 }
 
 // Create implements pod.Runtime.
@@ -95,7 +101,7 @@ func (r *Runtime) Annotate(ctx context.Context, id string, note pod.Checkpoint, 
 // The record comes first and names the snapshot that follows. So the snapshot
 // needs no lease to escape collection, and nothing exists that Remove would not find.
 func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
-	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
 	runtime, err := r.runtimeOf(config.RuntimeClass)
 	if err != nil {
@@ -103,7 +109,7 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 	}
 	image, err := r.client.GetImage(ctx, config.Image)
 	if err != nil {
-		return translate(err)
+		return convertError(err)
 	}
 	found, err := r.contentsOf(ctx, image)
 	if err != nil {
@@ -113,41 +119,44 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 		ID: config.ID, Labels: config.Labels, Image: config.Image, Runtime: runtime,
 		Snapshotter: r.options.Snapshotter, SnapshotKey: config.ID,
 	}
-	if record.Extensions, err = withNote(config.Note); err != nil {
+	record.Extensions, err = withCheckpoint(config.Note)
+	if err != nil {
 		return err
 	}
 	// An image's first container gets its spec after its snapshot, in which the user is looked up.
 	// The others save that write.
-	specFirst := found.suffice(config)
+	specFirst := found.canBuildSpec(config)
 	if specFirst {
 		record.Spec, err = r.spec(ctx, &record, found, nil, config)
 	} else {
 		record.Spec, err = typeurl.MarshalAny(&specs.Spec{})
 	}
 	if err != nil {
-		return translate(err)
+		return convertError(err)
 	}
 	if _, err := r.client.ContainerService().Create(ctx, record); err != nil {
-		return translate(err)
+		return convertError(err)
 	}
 
 	parent := found.layers.String()
 	rootfs, err := r.snapshotter().Prepare(ctx, config.ID, parent)
 	if errdefs.IsNotFound(err) { // the image was brought in by another tool, and not unpacked
-		if err = r.withLease(ctx, func(ctx context.Context) error { return image.Unpack(ctx, r.options.Snapshotter) }); err == nil {
+		err = r.withLease(ctx, func(ctx context.Context) error { return image.Unpack(ctx, r.options.Snapshotter) })
+		if err == nil {
 			rootfs, err = r.snapshotter().Prepare(ctx, config.ID, parent)
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("preparing the root file system: %w", translate(err))
+		return fmt.Errorf("preparing the root file system: %w", convertError(err))
 	}
 
 	if !specFirst {
-		if record.Spec, err = r.spec(ctx, &record, found, rootfs, config); err == nil {
+		record.Spec, err = r.spec(ctx, &record, found, rootfs, config)
+		if err == nil {
 			_, err = r.client.ContainerService().Update(ctx, record, "spec")
 		}
 		if err != nil {
-			return translate(err)
+			return convertError(err)
 		}
 	}
 	return r.createTask(ctx, config, rootfs)
@@ -158,7 +167,8 @@ func (r *Runtime) runtimeOf(class string) (containers.RuntimeInfo, error) {
 	runtime, known := r.options.RuntimeClasses[class]
 	switch {
 	case class != "" && !known:
-		return containers.RuntimeInfo{}, fmt.Errorf("RuntimeClass %q not found; start the agent with --runtime-class %[1]s=RUNTIME", class)
+		return containers.RuntimeInfo{}, fmt.Errorf(
+			"RuntimeClass %q not found; start the agent with --runtime-class %[1]s=RUNTIME", class)
 	case runtime == runtimeName:
 		runtime = ""
 	case strings.HasPrefix(runtime, "io.containerd."):
@@ -172,9 +182,9 @@ func (r *Runtime) snapshotter() snapshots.Snapshotter {
 	return r.client.SnapshotService(r.options.Snapshotter)
 }
 
-// Remove implements pod.Runtime. The record goes last, as the way to whatever a failure leaves.
+// Remove implements pod.Runtime. The record is removed last, so that a retry finds whatever a failure leaves.
 func (r *Runtime) Remove(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
 	if err := r.removeTask(ctx, id); err != nil {
 		return err

@@ -18,36 +18,36 @@ import (
 	"berth/agent/pod"
 )
 
-// memo keeps what is costly to find out and never changes. When it is full it starts over.
-type memo[K comparable, V any] struct {
+// cache caches values that are costly to compute and never change. When it is full it is cleared.
+type cache[K comparable, V any] struct {
 	mu    sync.Mutex
 	known map[K]V
 }
 
-const memoSize = 128
+const cacheSize = 128
 
-func (m *memo[K, V]) get(key K) (V, bool) {
+func (m *cache[K, V]) get(key K) (V, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	value, ok := m.known[key]
 	return value, ok
 }
 
-func (m *memo[K, V]) put(key K, value V) {
+func (m *cache[K, V]) put(key K, value V) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.known == nil || len(m.known) == memoSize {
+	if m.known == nil || len(m.known) == cacheSize {
 		m.known = map[K]V{}
 	}
 	m.known[key] = value
 }
 
-// contents is what a container needs to know of an image. It follows from the image's digest, so replicas share it.
+// contents is what a container needs to know of an image. It depends only on the image's digest, so replicas share it.
 type contents struct {
 	config imagespec.ImageConfig
 	// layers names the snapshot that a container's own starts from.
 	layers digest.Digest
-	users  *memo[account, specs.User]
+	users  *cache[account, specs.User]
 }
 
 func (r *Runtime) contentsOf(ctx context.Context, image client.Image) (contents, error) {
@@ -56,14 +56,18 @@ func (r *Runtime) contentsOf(ctx context.Context, image client.Image) (contents,
 	}
 	spec, err := image.Spec(ctx)
 	if err != nil {
-		return contents{}, translate(err)
+		return contents{}, convertError(err)
 	}
-	found := contents{config: spec.Config, layers: identity.ChainID(spec.RootFS.DiffIDs), users: new(memo[account, specs.User])}
+	found := contents{
+		config: spec.Config,
+		layers: identity.ChainID(spec.RootFS.DiffIDs),
+		users:  new(cache[account, specs.User]),
+	}
 	r.contents.put(image.Target().Digest, found)
 	return found, nil
 }
 
-// account is whom a container asks to run as.
+// account is the user that a container asks to run as.
 type account struct {
 	user string // USER or USER:GROUP
 	// imageGroups adds the groups that the image's /etc/group has the user in.
@@ -74,7 +78,7 @@ func (c contents) accountOf(config pod.Config) account {
 	return account{user: userOf(c.config.User, config.Security), imageGroups: !config.OnlyGroups}
 }
 
-// writableFolders are those that stay so when the rest of a container's root is not.
+// writableFolders returns the image's volumes, which stay writable in a container with a read-only root.
 func (c contents) writableFolders(config pod.Config) []string {
 	if !isSet(config.Security.ReadOnlyRootFilesystem) {
 		return nil
@@ -82,8 +86,8 @@ func (c contents) writableFolders(config pod.Config) []string {
 	return slices.Sorted(maps.Keys(c.config.Volumes))
 }
 
-// suffice reports whether a container's spec can be made with no look into its snapshot.
-func (c contents) suffice(config pod.Config) bool {
+// canBuildSpec reports whether a container's spec can be made without reading its snapshot.
+func (c contents) canBuildSpec(config pod.Config) bool {
 	_, known := c.users.get(c.accountOf(config))
 	return known && len(c.writableFolders(config)) == 0
 }

@@ -13,17 +13,18 @@ import (
 
 // root returns a folder on the disk where containerd unpacks images.
 func (r *Runtime) root(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	answer, err := r.client.IntrospectionService().Plugins(ctx)
 	if err != nil {
-		return "", translate(err)
+		return "", convertError(err)
 	}
 	roots := map[string]string{}
 	for _, plugin := range answer.Plugins {
 		roots[plugin.Type+"."+plugin.ID] = plugin.Exports["root"]
 	}
-	return cmp.Or(roots["io.containerd.snapshotter.v1."+r.options.Snapshotter], roots["io.containerd.content.v1.content"]), nil
+	snapshots := roots["io.containerd.snapshotter.v1."+r.options.Snapshotter]
+	return cmp.Or(snapshots, roots["io.containerd.content.v1.content"]), nil
 }
 
 // DiskUse implements images.Runtime.
@@ -40,9 +41,12 @@ func (r *Runtime) DiskUse(ctx context.Context) (float64, error) {
 	return float64(used) / float64(max(used+disk.Bavail, 1)), nil // as df counts
 }
 
-// syncBeforeCommit is a gRPC interceptor. containerd's record that a layer is unpacked reaches
-// the disk at once, but the layer's files do not, and after a power cut it would run those that were left empty.
-func (r *Runtime) syncBeforeCommit(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, call grpc.UnaryInvoker, options ...grpc.CallOption) error {
+// syncBeforeCommit is a gRPC interceptor. containerd's record that a layer is unpacked reaches the disk at once, but
+// the layer's files do not. Without a sync, a power cut could leave an image with empty files.
+func (r *Runtime) syncBeforeCommit(
+	ctx context.Context, method string, request, reply any,
+	conn *grpc.ClientConn, call grpc.UnaryInvoker, options ...grpc.CallOption,
+) error {
 	if _, commits := request.(*snapshotsapi.CommitSnapshotRequest); commits {
 		root, err := r.root(ctx)
 		if err != nil {
@@ -52,7 +56,8 @@ func (r *Runtime) syncBeforeCommit(ctx context.Context, method string, request, 
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(os.NewSyscallError("syncfs", unix.Syncfs(int(folder.Fd()))), folder.Close()); err != nil {
+		syncErr := os.NewSyscallError("syncfs", unix.Syncfs(int(folder.Fd())))
+		if err := errors.Join(syncErr, folder.Close()); err != nil {
 			return err
 		}
 	}

@@ -18,9 +18,10 @@ type Findings struct {
 
 // Examine asks the containerd at an address about itself, and changes nothing.
 func Examine(ctx context.Context, address, snapshotter string) (Findings, error) {
-	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
-	c, err := client.New(address, client.WithDefaultNamespace(namespace), client.WithDefaultRuntime(runtimeName), client.WithTimeout(quickCall))
+	c, err := client.New(address,
+		client.WithDefaultNamespace(namespace), client.WithDefaultRuntime(runtimeName), client.WithTimeout(shortTimeout))
 	if err != nil {
 		return Findings{}, err
 	}
@@ -29,13 +30,15 @@ func Examine(ctx context.Context, address, snapshotter string) (Findings, error)
 	if err != nil {
 		return Findings{}, err
 	}
-	plugins, err := c.IntrospectionService().Plugins(ctx, `type=="io.containerd.snapshotter.v1",id==`+strconv.Quote(snapshotter))
+	filter := `type=="io.containerd.snapshotter.v1",id==` + strconv.Quote(snapshotter)
+	plugins, err := c.IntrospectionService().Plugins(ctx, filter)
 	if err != nil {
 		return Findings{}, err
 	}
 	found := Findings{Version: version.Version, SnapshotterFault: "there is none of that name"}
 	for _, plugin := range plugins.Plugins {
-		found.SnapshotterFault, found.SnapshotDir = plugin.GetInitErr().GetMessage(), plugin.GetExports()["root"]
+		found.SnapshotterFault = plugin.GetInitErr().GetMessage()
+		found.SnapshotDir = plugin.GetExports()["root"]
 	}
 	return found, nil
 }

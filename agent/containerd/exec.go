@@ -20,9 +20,9 @@ import (
 	"berth/agent/pod"
 )
 
-// straggling is how long output is waited for after a command's end. A child that it left behind
+// drainTimeout is how long output is waited for after a command's end. A child that it left behind
 // may hold its pipes for ever.
-const straggling = time.Second
+const drainTimeout = time.Second
 
 func randomID() string { return strings.ToLower(rand.Text()) }
 
@@ -34,17 +34,17 @@ func clearScratch(folder string) error {
 // Exec implements pod.Runtime. A Read of the input may still be pending when it returns.
 func (r *Runtime) Exec(ctx context.Context, id string, wanted pod.Process) (exitCode int, err error) {
 	began := time.Now()
-	// Setting up and tearing down are not cut short, which could strand a process in the shim.
-	around, cancel := context.WithTimeout(context.WithoutCancel(ctx), quickCall)
+	// Setup and teardown are not cancelled with ctx, because that could leak a process in the shim.
+	setupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shortTimeout)
 	defer cancel()
 	streams := &streams{Process: wanted, inputEnded: make(chan struct{})}
-	process, err := r.prepareExec(around, id, streams)
+	process, err := r.prepareExec(setupCtx, id, streams)
 	if err != nil {
-		return 0, translate(err)
+		return 0, convertError(err)
 	}
 	defer func() {
 		streams.dropped.Store(true)
-		after, cancel := context.WithTimeout(context.WithoutCancel(ctx), quickCall)
+		after, cancel := context.WithTimeout(context.WithoutCancel(ctx), shortTimeout)
 		defer cancel()
 		_, _ = process.Delete(after, client.WithProcessKill) // at worst it goes with its container
 		process.IO().Cancel()
@@ -55,20 +55,20 @@ func (r *Runtime) Exec(ctx context.Context, id string, wanted pod.Process) (exit
 	defer stopWaiting()
 	exited, err := process.Wait(waiting)
 	if err == nil {
-		err = process.Start(around)
+		err = process.Start(setupCtx)
 	}
 	if err != nil {
-		return 0, translate(err)
+		return 0, convertError(err)
 	}
 	running, stop := extend(ctx, time.Since(began))
 	defer stop()
-	status, ended := streams.attend(running, process, exited)
+	status, ended := streams.waitForExit(running, process, exited)
 	if !ended {
-		return 0, whyCutShort(running, process)
+		return 0, cancelCause(running, process)
 	}
 	code, _, err := status.Result()
 	streams.drain(running, process.IO())
-	return int(code), translate(err)
+	return int(code), convertError(err)
 }
 
 // extend returns a context that is cancelled with ctx, but whose deadline is later.
@@ -89,15 +89,15 @@ func extend(ctx context.Context, by time.Duration) (context.Context, context.Can
 	}
 }
 
-// whyCutShort blames a command for its time-out only if it still runs. Word of its end may be stuck in the shim.
-func whyCutShort(ended context.Context, process client.Process) error {
+// cancelCause reports a timeout only if the command still runs. Its exit event may be stuck in the shim.
+func cancelCause(ended context.Context, process client.Process) error {
 	if !errors.Is(ended.Err(), context.DeadlineExceeded) {
 		return ended.Err()
 	}
 	if stat, err := statOf(int(process.Pid())); err == nil && stat.State == "Z" {
 		return pod.ErrUnavailable
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), quickCall)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), shortTimeout)
 	defer cancel()
 	status, err := process.Status(ctx)
 	if err != nil || status.Status != client.Running {
@@ -123,12 +123,16 @@ func (r *Runtime) prepareExec(ctx context.Context, id string, s *streams) (clien
 	if s.Stdin != nil {
 		input = s
 	}
-	options := []cio.Opt{cio.WithStreams(input, output{s, s.Stdout}, output{s, s.Stderr}), cio.WithFIFODir(r.options.ScratchDir)}
+	options := []cio.Opt{
+		cio.WithStreams(input, output{s, s.Stdout}, output{s, s.Stderr}),
+		cio.WithFIFODir(r.options.ScratchDir),
+	}
 	spec.Process.Args, spec.Process.Terminal = s.Command, s.TTY
 	if s.TTY {
 		options = append(options, cio.WithTerminal)
 		spec.Process.ConsoleSize = s.firstSize()
-		if !slices.ContainsFunc(spec.Process.Env, func(variable string) bool { return strings.HasPrefix(variable, "TERM=") }) {
+		isTerm := func(variable string) bool { return strings.HasPrefix(variable, "TERM=") }
+		if !slices.ContainsFunc(spec.Process.Env, isTerm) {
 			spec.Process.Env = append(spec.Process.Env, "TERM=xterm")
 		}
 	}
@@ -166,7 +170,7 @@ func (s *streams) firstSize() *specs.Box {
 	}
 }
 
-// output goes on reading when nobody listens any more, lest the shim block on a full pipe.
+// output discards what the caller no longer wants, so that the shim never blocks on a full pipe.
 type output struct {
 	*streams
 	to io.Writer
@@ -181,8 +185,8 @@ func (o output) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// attend passes on the end of the input and the terminal's size until the process exits or ctx ends.
-func (s *streams) attend(
+// waitForExit passes on the end of the input and the terminal's size until the process exits or ctx ends.
+func (s *streams) waitForExit(
 	ctx context.Context, process client.Process, exited <-chan client.ExitStatus,
 ) (status client.ExitStatus, ended bool) {
 	// Their failure means that the process has gone.
@@ -193,7 +197,8 @@ func (s *streams) attend(
 		case <-ctx.Done():
 			return status, false
 		case <-inputEnded:
-			_, inputEnded = process.CloseIO(ctx, client.WithStdinCloser), nil
+			_ = process.CloseIO(ctx, client.WithStdinCloser)
+			inputEnded = nil
 		case size, open := <-resize:
 			if !open {
 				resize = nil
@@ -218,7 +223,7 @@ func (s *streams) drain(ctx context.Context, pipes cio.IO) {
 			return
 		case <-ctx.Done():
 			return
-		case <-time.After(straggling):
+		case <-time.After(drainTimeout):
 		}
 	}
 }

@@ -25,18 +25,21 @@ const pulledLabel = "berth/pulled"
 
 func summarize(image client.Image) pod.Image {
 	return pod.Image{
-		Name: image.Name(), Digest: image.Target().Digest.String(), Imported: image.Labels()[importedLabel] != "",
-		Pulled: image.Labels()[pulledLabel] != "", Updated: image.Metadata().UpdatedAt,
+		Name:     image.Name(),
+		Digest:   image.Target().Digest.String(),
+		Imported: image.Labels()[importedLabel] != "",
+		Pulled:   image.Labels()[pulledLabel] != "",
+		Updated:  image.Metadata().UpdatedAt,
 	}
 }
 
 // Image implements pod.Runtime.
 func (r *Runtime) Image(ctx context.Context, name string) (pod.Image, error) {
-	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	image, err := r.client.GetImage(ctx, name)
 	if err != nil {
-		return pod.Image{}, translate(err)
+		return pod.Image{}, convertError(err)
 	}
 	found, err := r.contentsOf(ctx, image)
 	summary := summarize(image)
@@ -46,11 +49,11 @@ func (r *Runtime) Image(ctx context.Context, name string) (pod.Image, error) {
 
 // Images lists the node's images by name.
 func (r *Runtime) Images(ctx context.Context) ([]pod.Image, error) {
-	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
 	listed, err := r.client.ListImages(ctx)
 	if err != nil {
-		return nil, translate(err)
+		return nil, convertError(err)
 	}
 	all := make([]pod.Image, len(listed))
 	for i, image := range listed {
@@ -63,9 +66,9 @@ func (r *Runtime) Images(ctx context.Context) ([]pod.Image, error) {
 
 // RemoveImage implements images.Runtime.
 func (r *Runtime) RemoveImage(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
-	return translate(r.client.ImageService().Delete(ctx, name, images.SynchronousDelete()))
+	return convertError(r.client.ImageService().Delete(ctx, name, images.SynchronousDelete()))
 }
 
 // Import reads a Docker or OCI archive, compressed or not, and unpacks its images.
@@ -93,7 +96,7 @@ func (r *Runtime) Import(ctx context.Context, archive io.Reader) (imported []pod
 		}
 		return nil
 	})
-	return imported, translate(err)
+	return imported, convertError(err)
 }
 
 // fullName expands the name in an OCI archive as a pod's image is expanded. A bare tag names nothing.

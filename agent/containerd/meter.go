@@ -11,8 +11,8 @@ import (
 
 // meter counts what the registries send for one pull, and aborts the pull when one of them stalls.
 type meter struct {
-	patience time.Duration
-	abort    context.CancelCauseFunc
+	stallTimeout time.Duration
+	abort        context.CancelCauseFunc
 
 	mu          sync.Mutex
 	done, total int64
@@ -23,9 +23,9 @@ type stallError time.Duration
 
 func (e stallError) Error() string { return fmt.Sprint("it has sent nothing for ", time.Duration(e)) }
 
-// watch runs only while the registry is waited for, so that a slow disk is no stall.
+// watch starts the stall timer. It runs only while the pull waits for the registry, so that a slow disk is no stall.
 func (m *meter) watch() *time.Timer {
-	return time.AfterFunc(m.patience, func() { m.abort(stallError(m.patience)) })
+	return time.AfterFunc(m.stallTimeout, func() { m.abort(stallError(m.stallTimeout)) })
 }
 
 func (m *meter) add(done, total int64) {
@@ -61,7 +61,7 @@ func (t meteredTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	response, err := t.next.RoundTrip(request)
 	if err == nil {
 		counts := request.Method == http.MethodGet && response.StatusCode/100 == 2
-		response.Body = (meteredBody{response.Body, t.meter, counts})
+		response.Body = meteredBody{response.Body, t.meter, counts}
 		if counts {
 			t.meter.add(0, max(response.ContentLength, 0))
 		}

@@ -20,8 +20,8 @@ import (
 // DefaultAddress is where the system's containerd listens.
 const DefaultAddress = "/run/containerd/containerd.sock"
 
-// Answers reports whether something listens at an address.
-func Answers(address string) bool {
+// Reachable reports whether something listens at an address.
+func Reachable(address string) bool {
 	conn, err := net.DialTimeout("unix", address, time.Second)
 	if err == nil {
 		_ = conn.Close()
@@ -32,7 +32,7 @@ func Answers(address string) bool {
 // Private is a containerd of the agent's own, for hosts where none runs. It
 // outlives the agent, as the system's would, and the next agent finds it again.
 type Private struct {
-	// StateDir keeps its images and containers, and RunDir what a reboot voids.
+	// StateDir holds its images and containers, and RunDir what a reboot clears.
 	StateDir, RunDir string
 }
 
@@ -52,8 +52,8 @@ func Installed() error {
 	return nil
 }
 
-// Keep starts it whenever it is not running, until ctx ends.
-func (p Private) Keep(ctx context.Context, log *zap.Logger) {
+// Supervise starts it whenever it is not running, until ctx ends.
+func (p Private) Supervise(ctx context.Context, log *zap.Logger) {
 	for {
 		if started, err := p.start(); err != nil {
 			log.Error("cannot start a private containerd", zap.Error(err))
@@ -68,10 +68,10 @@ func (p Private) Keep(ctx context.Context, log *zap.Logger) {
 	}
 }
 
-// start starts it unless it is running. It inherits a lock on its log, which
-// tells that it runs even while it is too busy starting to answer.
+// start starts containerd unless it is running. The process inherits a lock on its log, which shows that it runs even
+// while it is too busy starting to answer.
 func (p Private) start() (started bool, err error) {
-	if Answers(p.Address()) {
+	if Reachable(p.Address()) {
 		return false, nil
 	}
 	if err := errors.Join(os.MkdirAll(p.StateDir, 0o700), os.MkdirAll(p.RunDir, 0o700)); err != nil {
@@ -82,15 +82,16 @@ func (p Private) start() (started bool, err error) {
 		return false, err
 	}
 	defer func() { _ = log.Close() }()
-	if syscall.Flock(int(log.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
-		return false, nil
+	if err := syscall.Flock(int(log.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		return false, nil //nolint:nilerr // a containerd that is starting holds the lock
 	}
 	configPath := filepath.Join(p.RunDir, "config.toml")
 	if err := os.WriteFile(configPath, p.config(), 0o600); err != nil {
 		return false, err
 	}
 	cmd := exec.Command("containerd", "--config", configPath, "--log-level", "warn")
-	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", log, log
+	cmd.Dir = "/"
+	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of the terminal's Ctrl-C
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOTIFY_SOCKET=") })
 	if err := cmd.Start(); err != nil {

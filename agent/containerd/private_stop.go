@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Stop ends it if it is running, and returns when it has gone. Its containers would run on.
+// Stop stops the private containerd if it is running, and waits for its exit. Its containers would keep running.
 func (p Private) Stop(ctx context.Context) error {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: p.Address()})
 	if err != nil {
@@ -24,7 +24,9 @@ func (p Private) Stop(ctx context.Context) error {
 		return err
 	}
 	var peer *unix.Ucred
-	controlErr := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	controlErr := raw.Control(func(fd uintptr) {
+		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+	})
 	if err := errors.Join(controlErr, err); err != nil {
 		return err
 	}
@@ -34,7 +36,7 @@ func (p Private) Stop(ctx context.Context) error {
 	if err := errors.Join(conn.Close(), syscall.Kill(int(peer.Pid), syscall.SIGTERM)); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
 	for exe := fmt.Sprintf("/proc/%d/exe", peer.Pid); ; time.Sleep(20 * time.Millisecond) {
 		if _, err := os.Readlink(exe); err != nil { // a process that waits to be reaped has none

@@ -87,7 +87,7 @@ func shimsOf(id string) (pids []int, err error) {
 	return pids, err
 }
 
-// isShimOf tells a container's shim by its command line. "delete" is containerd's own clean-up after a dead one.
+// isShimOf recognizes a container's shim by its command line. "delete" is containerd's own cleanup after a dead shim.
 func isShimOf(id string, command []string) bool {
 	hasFlag := func(name, value string) bool {
 		i := slices.Index(command, name)

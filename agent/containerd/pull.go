@@ -24,9 +24,11 @@ import (
 
 // Pull implements pod.Runtime. It tries each credential that covers the image, the node's own last.
 //
-// progress is told the bytes received and the bytes known to be coming, by one caller at a time, and
-// never after Pull returns.
-func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyring, progress func(done, total int64)) error {
+// progress is called with the bytes received and the total known so far. Its calls do not overlap, and none
+// comes after Pull returns.
+func (r *Runtime) Pull(
+	ctx context.Context, name string, keyring registry.Keyring, progress func(done, total int64),
+) error {
 	named, err := reference.ParseDockerRef(name)
 	if err != nil {
 		return err
@@ -36,13 +38,13 @@ func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyrin
 		return err
 	}
 	keyring = slices.Concat(keyring, own)
-	meter := &meter{report: progress, patience: r.options.PullTimeout}
-	leave, err := r.pulling.take(ctx, name, meter)
+	meter := &meter{report: progress, stallTimeout: r.options.PullTimeout}
+	release, err := r.pulling.acquire(ctx, name, meter)
 	if err != nil {
 		return err
 	}
-	defer leave()
-	return translate(r.withPullLease(ctx, name, func(ctx context.Context) (worthKeeping bool, err error) {
+	defer release()
+	return convertError(r.withPullLease(ctx, name, func(ctx context.Context) (worthKeeping bool, err error) {
 		ctx, meter.abort = context.WithCancelCause(ctx)
 		defer meter.abort(nil)
 		for try := range max(len(keyring.For(reference.Domain(named), reference.Path(named))), 1) {
@@ -54,7 +56,8 @@ func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyrin
 			})
 			_, err = r.client.Pull(ctx, name, client.WithResolver(resolver), client.WithPullLabel(pulledLabel, "true"),
 				client.WithPullUnpack, client.WithPullSnapshotter(r.options.Snapshotter))
-			if err = blameRegistry(ctx, err); err == nil || ctx.Err() != nil || errors.Is(err, pod.ErrRegistryUnreachable) {
+			err = markUnreachable(ctx, err)
+			if err == nil || ctx.Err() != nil || errors.Is(err, pod.ErrRegistryUnreachable) {
 				break
 			}
 		}
@@ -63,10 +66,10 @@ func (r *Runtime) Pull(ctx context.Context, name string, keyring registry.Keyrin
 }
 
 // Pulls implements api.Runtime.
-func (r *Runtime) Pulls(tell func(name string, done, total int64)) {
+func (r *Runtime) Pulls(report func(name string, done, total int64)) {
 	for name, holder := range r.pulling.taken.Range {
-		done, total := holder.(turn).meter.read()
-		tell(name.(string), done, total)
+		done, total := holder.(pullLock).meter.read()
+		report(name.(string), done, total)
 	}
 }
 
@@ -84,7 +87,9 @@ func (r *Runtime) nodeKeyring() (registry.Keyring, error) {
 	return keyring, nil
 }
 
-func (r *Runtime) resolver(ctx context.Context, meter *meter, login func(host string) registry.Credential) remotes.Resolver {
+func (r *Runtime) resolver(
+	ctx context.Context, meter *meter, login func(host string) registry.Credential,
+) remotes.Resolver {
 	return docker.NewResolver(docker.ResolverOptions{Hosts: config.ConfigureHosts(ctx, config.HostOptions{
 		HostDir: config.HostDirFromRoot(r.options.HostsDir),
 		Credentials: func(host string) (string, string, error) {
@@ -100,9 +105,9 @@ func (r *Runtime) resolver(ctx context.Context, meter *meter, login func(host st
 	})})
 }
 
-// blameRegistry marks the failures that say nothing about the image. It keeps their
-// text alone: the time-out of a registry must not pass for that of containerd.
-func blameRegistry(ctx context.Context, err error) error {
+// markUnreachable wraps ErrRegistryUnreachable around failures that say nothing about the image. It keeps only their
+// text, so that a registry's timeout is not mistaken for containerd's.
+func markUnreachable(ctx context.Context, err error) error {
 	stall, stalled := errors.AsType[stallError](context.Cause(ctx))
 	if stalled && err != nil {
 		err = stall
@@ -115,22 +120,25 @@ func blameRegistry(ctx context.Context, err error) error {
 	return err
 }
 
-// turns lets one caller at a time have each name. The zero value is ready for use.
-type turns struct{ taken sync.Map }
+// pullLocks is a lock for each image name. The zero value is ready for use.
+type pullLocks struct{ taken sync.Map }
 
-type turn struct {
-	meter *meter
-	over  chan struct{}
+type pullLock struct {
+	meter    *meter
+	released chan struct{}
 }
 
-func (t *turns) take(ctx context.Context, name string, meter *meter) (leave func(), err error) {
-	for mine := (turn{meter, make(chan struct{})}); ; {
+func (t *pullLocks) acquire(ctx context.Context, name string, meter *meter) (release func(), err error) {
+	for mine := (pullLock{meter, make(chan struct{})}); ; {
 		theirs, taken := t.taken.LoadOrStore(name, mine)
 		if !taken {
-			return func() { t.taken.Delete(name); close(mine.over) }, nil
+			return func() {
+				t.taken.Delete(name)
+				close(mine.released)
+			}, nil
 		}
 		select {
-		case <-theirs.(turn).over:
+		case <-theirs.(pullLock).released:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

@@ -29,9 +29,9 @@ const (
 	namespace   = "berth"
 	runtimeName = "io.containerd.runc.v2"
 
-	// quickCall bounds a call that only reads, and slowCall one that runs runc or writes to disk.
-	quickCall = 5 * time.Second
-	slowCall  = 2 * time.Minute
+	// shortTimeout bounds a call that only reads, and longTimeout one that runs runc or writes to disk.
+	shortTimeout = 5 * time.Second
+	longTimeout  = 2 * time.Minute
 )
 
 // Options are the settings of a Runtime.
@@ -58,10 +58,10 @@ type Runtime struct {
 	options Options
 	cgroups cgroups
 	leases  idSet // those whose work is under way
-	ooms    idSet // the containers in which the kernel has killed for want of memory
-	pulling turns
+	ooms    idSet // the containers that have had an OOM kill
+	pulling pullLocks
 
-	contents memo[digest.Digest, contents]
+	contents cache[digest.Digest, contents]
 }
 
 // New returns a runtime without waiting for containerd.
@@ -78,8 +78,10 @@ func New(options Options) (*Runtime, error) {
 				return (&net.Dialer{}).DialContext(ctx, "unix", options.Address)
 			}),
 			grpc.WithConnectParams(grpc.ConnectParams{
-				Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, MaxDelay: 500 * time.Millisecond},
-				MinConnectTimeout: quickCall,
+				Backoff: backoff.Config{
+					BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, MaxDelay: 500 * time.Millisecond,
+				},
+				MinConnectTimeout: shortTimeout,
 			}),
 		}))
 	if err != nil {
@@ -94,25 +96,27 @@ func (r *Runtime) Close() error { return r.client.Close() }
 
 // Version returns containerd's version.
 func (r *Runtime) Version(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	version, err := r.client.Version(ctx)
-	return version.Version, translate(err)
+	return version.Version, convertError(err)
 }
 
 // Watch implements pod.Runtime.
 func (r *Runtime) Watch(ctx context.Context, subscribed func(), changed func(id string)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := eventsapi.NewEventsClient(r.client.Conn().(grpc.ClientConnInterface)).Subscribe(ctx, &eventsapi.SubscribeRequest{Filters: []string{
+	service := eventsapi.NewEventsClient(r.client.Conn().(grpc.ClientConnInterface))
+	stream, err := service.Subscribe(ctx, &eventsapi.SubscribeRequest{Filters: []string{
 		`namespace==` + namespace + `,topic~="^/containers/"`,
 		`namespace==` + namespace + `,topic=="/tasks/exit"`,
 		`namespace==` + namespace + `,topic=="/tasks/oom"`,
 	}})
 	if err != nil {
-		return translate(err)
+		return convertError(err)
 	}
-	// A subscription is never acknowledged. This call follows it on the same connection, and so stands in for that.
+	// A subscription is never acknowledged. This call follows it on the same connection, so its reply
+	// serves as the acknowledgement.
 	if err := r.dropOldLeases(ctx); err != nil {
 		return err
 	}
@@ -120,7 +124,7 @@ func (r *Runtime) Watch(ctx context.Context, subscribed func(), changed func(id 
 	for {
 		envelope, err := stream.Recv()
 		if err != nil {
-			return translate(err)
+			return convertError(err)
 		}
 		event, _ := typeurl.UnmarshalAny(envelope.Event) // one that cannot be read is as good as lost
 		switch event := event.(type) {
@@ -137,8 +141,8 @@ func (r *Runtime) Watch(ctx context.Context, subscribed func(), changed func(id 
 	}
 }
 
-// translate puts an error of containerd's client, or of a bare gRPC call, in the pod package's terms.
-func translate(err error) error {
+// convertError puts an error of containerd's client, or of a bare gRPC call, in the pod package's terms.
+func convertError(err error) error {
 	if _, bare := status.FromError(err); bare {
 		err = errgrpc.ToNative(err)
 	}
@@ -157,7 +161,8 @@ type notFound struct{ error }
 func (notFound) Is(target error) bool { return target == pod.ErrNotFound }
 
 func ignoreNotFound(err error) error {
-	if err = translate(err); errors.Is(err, pod.ErrNotFound) {
+	err = convertError(err)
+	if errors.Is(err, pod.ErrNotFound) {
 		return nil
 	}
 	return err

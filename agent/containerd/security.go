@@ -34,7 +34,8 @@ func (r *Runtime) security(image contents, config pod.Config) []oci.SpecOpts {
 		return append(options, oci.WithPrivileged, oci.WithAllDevicesAllowed, oci.WithHostDevices)
 	}
 	options = append(options, capabilities(ptr.Deref(s.Capabilities, corev1.Capabilities{}))...)
-	switch profile := ptr.Deref(s.SeccompProfile, corev1.SeccompProfile{}); profile.Type { // last: the default depends on the capabilities
+	// The seccomp profile comes last, because the default one depends on the capabilities.
+	switch profile := ptr.Deref(s.SeccompProfile, corev1.SeccompProfile{}); profile.Type {
 	case corev1.SeccompProfileTypeRuntimeDefault:
 		options = append(options, seccomp.WithDefaultProfile())
 	case corev1.SeccompProfileTypeLocalhost:
@@ -71,8 +72,8 @@ func withGroups(groups []int64) oci.SpecOpts {
 	}
 }
 
-// capabilities applies ALL first, so that "drop: [ALL]" and "add: [X]" leaves X. A name that no kernel has is
-// passed over, as runc does.
+// capabilities applies ALL first, so that "drop: [ALL]" and "add: [X]" leaves X. An unknown name
+// is skipped, as runc does.
 func capabilities(wanted corev1.Capabilities) (options []oci.SpecOpts) {
 	names := func(given []corev1.Capability) (known []string, all bool) {
 		for _, name := range given {
@@ -94,8 +95,8 @@ func capabilities(wanted corev1.Capabilities) (options []oci.SpecOpts) {
 	return append(options, oci.WithAddedCapabilities(add), oci.WithDroppedCapabilities(drop))
 }
 
-// allowDevice lets a container open a device that is mounted into it. Kubernetes leaves that to device plugins, which a
-// node of berth's has none of.
+// allowDevice lets a container open a device that is mounted into it. Kubernetes leaves that to device plugins,
+// which berth does not have.
 func allowDevice(spec *oci.Spec, m pod.Mount) error {
 	path, err := filepath.EvalSymlinks(m.Source) // such as /dev/serial/by-id/...
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"berth/agent/pod"
 )
 
-// This file has what stands in for a shim that does not answer.
+// This file has the fallbacks for a shim that does not answer.
 
 var errNoAnswer = errors.New("neither containerd nor the shim says whether it runs")
 
@@ -71,14 +71,14 @@ func killShims(id string) error {
 
 // KillShim implements pod.ShimKiller. It returns once containerd has cleaned up, as after any shim's death.
 func (r *Runtime) KillShim(ctx context.Context, id string) error {
-	pids, _ := r.cgroups.processes(id) // removeStrays makes sure of them before the container counts as ended
+	pids, _ := r.cgroups.processes(id) // removeStrays checks again before the container counts as ended
 	kill(pids)
 	if err := killShims(id); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*quickCall)
+	ctx, cancel := context.WithTimeout(ctx, 2*shortTimeout)
 	defer cancel()
-	for { // unlike Get, Delete tells a task that is gone from one whose clean-up is under way
+	for { // unlike Get, Delete distinguishes a task that is gone from one that is being cleaned up
 		_, err := r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
 		if ignoreNotFound(err) == nil {
 			return nil

@@ -27,14 +27,18 @@ import (
 const ociVersion = "1.0.2"
 
 // spec makes a container's OCI spec: containerd's default, changed to what a pod gets under Kubernetes.
-func (r *Runtime) spec(ctx context.Context, record *containers.Container, image contents, rootfs []mount.Mount, config pod.Config) (_ typeurl.Any, err error) {
+func (r *Runtime) spec(
+	ctx context.Context, record *containers.Container, image contents, rootfs []mount.Mount, config pod.Config,
+) (_ typeurl.Any, err error) {
 	var writable []specs.Mount
 	if folders := image.writableFolders(config); len(folders) > 0 {
-		if writable, err = imageVolumes(ctx, rootfs, folders); err != nil {
+		writable, err = imageVolumes(ctx, rootfs, folders)
+		if err != nil {
 			return nil, fmt.Errorf("preparing the image's volumes: %w", err)
 		}
 	}
-	options := slices.Concat(process(image.config, config), r.isolation(config), mounts(config.Mounts), r.security(image, config))
+	options := slices.Concat(
+		process(image.config, config), r.isolation(config), mounts(config.Mounts), r.security(image, config))
 	spec, err := oci.GenerateSpec(namespaces.WithNamespace(ctx, namespace), r.client, record, options...)
 	if err != nil {
 		return nil, err
@@ -112,7 +116,9 @@ func imageVolumes(ctx context.Context, rootfs []mount.Mount, folders []string) (
 				}
 			}
 			if within := strings.TrimPrefix(resolved, root); within != "" {
-				binds = append(binds, specs.Mount{Destination: within, Type: "bind", Source: "rootfs" + within, Options: []string{"bind", "rw"}})
+				binds = append(binds, specs.Mount{
+					Destination: within, Type: "bind", Source: "rootfs" + within, Options: []string{"bind", "rw"},
+				})
 			}
 		}
 		return nil
@@ -120,13 +126,19 @@ func imageVolumes(ctx context.Context, rootfs []mount.Mount, folders []string) (
 	return binds, err
 }
 
-var propagations = map[corev1.MountPropagationMode]string{corev1.MountPropagationHostToContainer: "rslave", corev1.MountPropagationBidirectional: "rshared"}
+var propagations = map[corev1.MountPropagationMode]string{
+	corev1.MountPropagationHostToContainer: "rslave",
+	corev1.MountPropagationBidirectional:   "rshared",
+}
 
 func mounts(all []pod.Mount) []oci.SpecOpts {
 	options := []oci.SpecOpts{
 		oci.WithoutRunMount, // it would hide the image's /run
 		oci.WithMounts([]specs.Mount{{
-			Destination: cgroupRoot, Type: "cgroup", Source: "cgroup", Options: []string{"nosuid", "noexec", "nodev", "relatime", "ro"},
+			Destination: cgroupRoot,
+			Type:        "cgroup",
+			Source:      "cgroup",
+			Options:     []string{"nosuid", "noexec", "nodev", "relatime", "ro"},
 		}}),
 	}
 	for _, m := range all {
@@ -142,13 +154,19 @@ func bind(spec *oci.Spec, m pod.Mount) error {
 	if m.ReadOnly {
 		access = "ro"
 	}
-	spec.Linux.RootfsPropagation = cmp.Or(min(spec.Linux.RootfsPropagation, propagation), spec.Linux.RootfsPropagation, propagation) // rshared wins
+	if propagation != "" && spec.Linux.RootfsPropagation != "rshared" { // rshared wins
+		spec.Linux.RootfsPropagation = propagation
+	}
 	spec.Mounts = slices.DeleteFunc(spec.Mounts, func(given specs.Mount) bool {
 		// The host's /dev brings its own pts and mqueue.
-		return given.Destination == m.Target || m.Target == "/dev" && path.Dir(given.Destination) == "/dev" && given.Type != "bind"
+		inHostDev := m.Target == "/dev" && path.Dir(given.Destination) == "/dev" && given.Type != "bind"
+		return given.Destination == m.Target || inHostDev
 	})
 	spec.Mounts = append(spec.Mounts, specs.Mount{
-		Destination: m.Target, Type: "bind", Source: m.Source, Options: []string{"rbind", cmp.Or(propagation, "rprivate"), access},
+		Destination: m.Target,
+		Type:        "bind",
+		Source:      m.Source,
+		Options:     []string{"rbind", cmp.Or(propagation, "rprivate"), access},
 	})
 	if m.Device {
 		return allowDevice(spec, m)

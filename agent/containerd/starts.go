@@ -9,35 +9,36 @@ import (
 	"time"
 )
 
-// finishCutStart frees a start that hangs because an earlier one was cut short.
+// finishInterruptedStart unblocks a start that hangs because an earlier one was interrupted.
 //
 // "runc start" lets the container's process go by reading a byte from a pipe, which it then deletes. If containerd
 // dies between the two, the program runs, but the shim says that it has yet to start. Every later
 // "runc start" waits for that byte for ever, and the shim answers nobody meanwhile.
-func finishCutStart(id string) {
-	if !runsItsProgram(id) {
+func finishInterruptedStart(id string) {
+	if !hasExeced(id) {
 		return
 	}
-	if pipe, err := os.OpenFile(filepath.Join(runcRoot, id, "exec.fifo"), os.O_WRONLY|syscall.O_NONBLOCK, 0); err == nil { // runc waits there
+	pipe, err := os.OpenFile(filepath.Join(runcRoot, id, "exec.fifo"), os.O_WRONLY|syscall.O_NONBLOCK, 0)
+	if err == nil { // runc is waiting to read
 		_, _ = pipe.WriteString("0")
 		_ = pipe.Close()
 	}
 }
 
-// watchStart calls finishCutStart every second until ctx ends.
+// watchStart calls finishInterruptedStart every second until ctx ends.
 func watchStart(ctx context.Context, id string) {
 	for tick := time.Tick(time.Second); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
-			finishCutStart(id)
+			finishInterruptedStart(id)
 		}
 	}
 }
 
-// runsItsProgram reports whether a container's process has stopped being runc's.
-func runsItsProgram(id string) bool {
+// hasExeced reports whether a container's process has left runc's code by calling exec.
+func hasExeced(id string) bool {
 	var state struct {
 		Pid int `json:"init_process_pid"`
 	}

@@ -31,7 +31,7 @@ func (r *Runtime) removeStrays(id string) error {
 	hierarchies, _ := filepath.Glob(cgroupRoot + "/*")
 	hierarchies = append(hierarchies, cgroupRoot)
 	err := killShims(id)
-	deadline := time.Now().Add(time.Second) // for the killed to die
+	deadline := time.Now().Add(time.Second) // for the killed processes to exit
 	for _, hierarchy := range hierarchies {
 		for {
 			pids, _ := processesIn(hierarchy + cgroup) // if they cannot be listed, it stays busy
@@ -46,15 +46,18 @@ func (r *Runtime) removeStrays(id string) error {
 		}
 	}
 	// A shim names its socket by what it serves, and one that is killed leaves it.
-	_ = os.Remove(filepath.Join(shimSockets, digest.FromString(filepath.Join(r.options.Address, namespace, id)).Encoded()))
+	socket := digest.FromString(filepath.Join(r.options.Address, namespace, id)).Encoded()
+	_ = os.Remove(filepath.Join(shimSockets, socket))
 	return errors.Join(err, os.RemoveAll(filepath.Join(runcRoot, id)), removeBundle(id))
 }
 
-// removeBundle finds a task's folder by its mounted root, since containerd does not tell where it keeps its state.
-// That clean-up may be at the same work, so what has gone meanwhile is no failure.
+// removeBundle finds a task's folder by its mounted root, since containerd does not say where it keeps its state.
+// containerd may be cleaning up at the same time, so a path that has gone meanwhile is no failure.
 func removeBundle(id string) error {
 	suffix := filepath.Join("/io.containerd.runtime.v2.task", namespace, id, "rootfs")
-	roots, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return !strings.HasSuffix(m.Mountpoint, suffix), false })
+	roots, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return !strings.HasSuffix(m.Mountpoint, suffix), false
+	})
 	if err != nil || len(roots) == 0 {
 		return err
 	}

@@ -18,16 +18,21 @@ import (
 
 // createTask has the shim write the log straight to a file, so that no line depends on the agent.
 func (r *Runtime) createTask(ctx context.Context, config pod.Config, rootfs []mount.Mount) error {
-	// The two streams reach the file by different names. Given the same, the shim opens it once and closes it when
-	// the first stream ends, which loses the last words of a program that dies complaining. It also
-	// reads the first name as a URL.
+	// The two streams reach the file by different names. Given the same name, the shim opens the file once and closes
+	// it when the first stream ends, which loses the final error message of a program that crashes. The shim also
+	// parses the first name as a URL.
 	alias := filepath.Join(r.options.ScratchDir, config.ID)
 	if err := os.Symlink(config.LogPath, alias); err != nil {
 		return err
 	}
 	defer func() { _ = os.Remove(alias) }() // or else the next agent does
-	request := &tasks.CreateTaskRequest{ContainerID: config.ID, Rootfs: mount.ToProto(rootfs), Stdout: alias, Stderr: config.LogPath}
-	request.Terminal = config.TTY
+	request := &tasks.CreateTaskRequest{
+		ContainerID: config.ID,
+		Rootfs:      mount.ToProto(rootfs),
+		Stdout:      alias,
+		Stderr:      config.LogPath,
+		Terminal:    config.TTY,
+	}
 	if config.TTY {
 		request.Stderr = ""
 	}
@@ -41,9 +46,10 @@ func (r *Runtime) createTask(ctx context.Context, config pod.Config, rootfs []mo
 	return cannotRun(ctx, err)
 }
 
-// cannotRun blames the container for a failure, unless containerd or the caller went away.
+// cannotRun wraps ErrCannotRun around a failure, unless containerd is unavailable or ctx has ended.
 func cannotRun(ctx context.Context, err error) error {
-	if err = translate(err); err == nil || errors.Is(err, pod.ErrUnavailable) || ctx.Err() != nil {
+	err = convertError(err)
+	if err == nil || errors.Is(err, pod.ErrUnavailable) || ctx.Err() != nil {
 		return err
 	}
 	return fmt.Errorf("%w: %w", pod.ErrCannotRun, err)
@@ -51,7 +57,7 @@ func cannotRun(ctx context.Context, err error) error {
 
 // Start implements pod.Runtime.
 func (r *Runtime) Start(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, slowCall)
+	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
 	go watchStart(ctx, id)
 	_, err := r.client.TaskService().Start(ctx, &tasks.StartRequest{ContainerID: id})
@@ -61,19 +67,20 @@ func (r *Runtime) Start(ctx context.Context, id string) error {
 	// An agent that was killed may have asked for the same just before.
 	switch c := (pod.Container{ID: id}); {
 	case !r.readState(ctx, &c):
-		return translate(err)
+		return convertError(err)
 	case c.State == pod.Running || c.State == pod.Exited:
 		return nil
 	}
 	return cannotRun(ctx, err)
 }
 
-// askShim is readState that blames the shim only if that fails twice, with containerd itself answering after.
-func (r *Runtime) askShim(ctx context.Context, c *pod.Container) (answered bool, err error) {
+// queryShim is readState with a retry. It counts the shim as hung only if both tries fail and
+// containerd itself then answers.
+func (r *Runtime) queryShim(ctx context.Context, c *pod.Container) (answered bool, err error) {
 	if r.readState(ctx, c) {
 		return true, nil
 	}
-	finishCutStart(c.ID) // an earlier agent's may be what holds the shim up
+	finishInterruptedStart(c.ID) // an earlier agent's start may be blocking the shim
 	if r.readState(ctx, c) {
 		return true, nil
 	}
@@ -83,7 +90,7 @@ func (r *Runtime) askShim(ctx context.Context, c *pod.Container) (answered bool,
 
 // readState asks a container's shim for its state, and reports whether it got an answer.
 func (r *Runtime) readState(ctx context.Context, c *pod.Container) bool {
-	ctx, cancel := context.WithTimeout(ctx, quickCall)
+	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	response, err := r.client.TaskService().Get(ctx, &tasks.GetRequest{ContainerID: c.ID})
 	if err != nil {
@@ -96,7 +103,9 @@ func (r *Runtime) readState(ctx context.Context, c *pod.Container) bool {
 	case task.Status_RUNNING, task.Status_PAUSED, task.Status_PAUSING:
 		c.State = pod.Running
 	case task.Status_STOPPED:
-		c.State, c.ExitCode, c.ExitedAt = pod.Exited, int32(process.ExitStatus), process.ExitedAt.AsTime()
+		c.State = pod.Exited
+		c.ExitCode = int32(process.ExitStatus)
+		c.ExitedAt = process.ExitedAt.AsTime()
 		c.OOMKilled = c.ExitCode != 0 && (r.ooms.has(c.ID) || r.cgroups.sawOOM(c.ID))
 	default:
 		return false
@@ -110,11 +119,11 @@ func (r *Runtime) Signal(ctx context.Context, id, name string) error {
 	if err != nil {
 		return err
 	}
-	call, cancel := context.WithTimeout(ctx, quickCall)
+	call, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	request := &tasks.KillRequest{ContainerID: id, Signal: uint32(number), All: number == syscall.SIGKILL}
 	_, err = r.client.TaskService().Kill(call, request)
-	if errors.Is(translate(err), context.DeadlineExceeded) {
+	if errors.Is(convertError(err), context.DeadlineExceeded) {
 		return r.signalDirectly(ctx, id, number)
 	}
 	c := pod.Container{ID: id}
@@ -126,8 +135,8 @@ func (r *Runtime) Signal(ctx context.Context, id, name string) error {
 
 func (r *Runtime) removeTask(ctx context.Context, id string) error {
 	c := pod.Container{ID: id}
-	answered, err := r.askShim(ctx, &c)
-	if err == nil && !answered { // nothing that it could tell is needed any more
+	answered, err := r.queryShim(ctx, &c)
+	if err == nil && !answered { // its exit code is not needed any more
 		err = r.KillShim(ctx, id)
 	}
 	if err != nil {
@@ -142,7 +151,8 @@ func (r *Runtime) removeTask(ctx context.Context, id string) error {
 		}
 	}
 	_, err = r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
-	if err = translate(err); errors.Is(err, pod.ErrNotFound) {
+	err = convertError(err)
+	if errors.Is(err, pod.ErrNotFound) {
 		return r.removeStrays(id)
 	}
 	return err

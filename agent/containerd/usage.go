@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// Usage implements api.Runtime. It asks the kernel, so it works while containerd is away.
+// Usage implements api.Runtime. It asks the kernel, so it works while containerd is unavailable.
 func (r *Runtime) Usage(id string) (cpu time.Duration, memory int64, err error) {
 	return r.cgroups.usage(os.DirFS(cgroupRoot), id)
 }

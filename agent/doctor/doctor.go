@@ -1,4 +1,4 @@
-// Package doctor checks that a host has what the agent needs, and says how to mend what it lacks. It changes nothing.
+// Package doctor checks that a host has what the agent needs, and says how to fix what it lacks. It changes nothing.
 package doctor
 
 import (
@@ -12,10 +12,10 @@ import (
 	"berth/agent/network"
 )
 
-// patience bounds each question to another program.
-const patience = 10 * time.Second
+// callTimeout bounds each call to another program.
+const callTimeout = 10 * time.Second
 
-// Verdict is how much a finding matters.
+// Verdict is the severity of a finding.
 type Verdict string
 
 // The verdicts.
@@ -32,13 +32,13 @@ type Finding struct {
 	Text, Remedy string
 }
 
-func fine(text string) Finding { return Finding{Verdict: OK, Text: text} }
+func healthy(text string) Finding { return Finding{Verdict: OK, Text: text} }
 func warning(text, remedy string) Finding {
 	return Finding{Verdict: Warning, Text: text, Remedy: remedy}
 }
 func fault(text, remedy string) Finding { return Finding{Verdict: Fault, Text: text, Remedy: remedy} }
 
-// Options are the agent's settings, and a way to it.
+// Options are the agent's settings, and a client for it.
 type Options struct {
 	StateDir, RunDir               string
 	ContainerdAddress, Snapshotter string
@@ -56,48 +56,49 @@ func Examine(ctx context.Context, o Options) (all []Finding) {
 			all = append(all, finding)
 		}
 	}
-	agent, cutOff := o.checkAgent(ctx)
+	agent, disconnected := o.checkAgent(ctx)
 	add("agent", agent)
 	runtime, snapshotDir := o.checkContainerd(ctx)
-	if cutOff && runtime.Verdict == OK { // the agent keeps to an address that it has stored
+	if disconnected && runtime.Verdict == OK { // the agent uses the address that it has stored
 		runtime = fault("the one that the agent uses does not answer", "start it; 'berth status' has the agent's error")
 	}
 	add("containerd", runtime)
 	add("runc", checkRunc(ctx))
 	add("cgroups", checkCgroups(os.DirFS("/sys/fs/cgroup")))
 	add("nftables", checkKernelNetwork())
-	add("firewall", judgeFirewall(network.ProblemsFor(o.Network))...)
+	add("firewall", assessFirewall(network.ProblemsFor(o.Network))...)
 	add("disk", checkDisks(o.StateDir, snapshotDir)...)
 	add("clock", checkClock())
 	return all
 }
 
-// checkAgent also reports whether one runs that cannot reach its containerd.
-func (o *Options) checkAgent(ctx context.Context) (found Finding, cutOff bool) {
+// checkAgent also reports whether an agent runs that cannot reach its containerd.
+func (o *Options) checkAgent(ctx context.Context) (found Finding, disconnected bool) {
 	const restart = "run 'systemctl restart berth', which touches no pod"
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	versions, err := o.Agent.Versions(ctx)
 	switch {
 	case errors.Is(err, client.ErrNoAgent):
-		found = warning("none is running", "run 'systemctl start berth' or 'berth agent'; if it should be running, 'journalctl -u berth' says why it is not")
+		found = warning("none is running", "run 'systemctl start berth' or 'berth agent'; "+
+			"if it should be running, 'journalctl -u berth' says why it is not")
 	case err != nil:
 		found = fault("it does not answer: "+err.Error(), restart)
 	case versions.Agent != o.Version:
 		found = warning(fmt.Sprintf("it is version %s, and this program is %s", versions.Agent, o.Version), restart)
 	default:
-		found = fine("version " + versions.Agent + " is running")
+		found = healthy("version " + versions.Agent + " is running")
 	}
 	return found, err == nil && versions.Containerd == ""
 }
 
-// judgeFirewall takes problems that carry their own remedies.
-func judgeFirewall(problems []string) (findings []Finding) {
+// assessFirewall turns problems, which include their own remedies, into findings.
+func assessFirewall(problems []string) (findings []Finding) {
 	for _, problem := range problems {
 		findings = append(findings, fault(problem, ""))
 	}
 	if len(findings) == 0 {
-		return []Finding{fine("no rule or route was found in the way of pods' traffic")}
+		return []Finding{healthy("no rule or route was found in the way of pods' traffic")}
 	}
 	return findings
 }

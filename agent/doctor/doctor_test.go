@@ -16,7 +16,7 @@ func TestVerdicts(t *testing.T) {
 		return checkCgroups(fstest.MapFS{"cgroup.controllers": {Data: []byte(controllers + "\n")}})
 	}
 	runtime := func(version, snapshotterFault string) Finding {
-		return judgeContainerd(containerd.Findings{Version: version, SnapshotterFault: snapshotterFault}, "/c.sock", "overlayfs")
+		return assessContainerd(containerd.Findings{Version: version, SnapshotterFault: snapshotterFault}, "/c.sock", "overlayfs")
 	}
 	for _, test := range []struct {
 		got  Finding
@@ -33,15 +33,15 @@ func TestVerdicts(t *testing.T) {
 		{v2("cpuset memory"), Fault, "lacks the controllers cpu"},
 		{checkCgroups(fstest.MapFS{"cpu/cgroup.procs": {}, "memory/cgroup.procs": {}, "devices/cgroup.procs": {}}), OK, "v1"},
 		{checkCgroups(fstest.MapFS{}), Fault, "mount -t cgroup2"},
-		{judgeDisk("/d", disk{size: 10 * gib, free: 5 * gib}), OK, "5GiB free of 10GiB"},
-		{judgeDisk("/d", disk{size: 10 * gib, free: gib / 2}), Warning, "512MiB free"},
-		{judgeDisk("/d", disk{size: 10 * gib, free: 1 << 20}), Fault, "1MiB free"},
-		{judgeDisk("/d", disk{size: 10 * gib, free: 5 * gib, inodes: 1 << 20, freeInodes: 3}), Fault, "3 more files"},
-		{judgeDisk("/d", disk{size: 10 * gib, free: 5 * gib, readOnly: true}), Fault, "read-only"},
-		{judgeDisk("/d", disk{size: 10 * gib, free: 5 * gib, inMemory: true}), Warning, "a reboot empties it"},
-		{judgeClock(made, made, true), OK, "2026-01-01"},
-		{judgeClock(made.Add(-time.Hour), made, false), Warning, "set-ntp"},
-		{judgeClock(time.Unix(60, 0), made, false), Fault, "1970"},
+		{assessDisk("/d", disk{size: 10 * gib, free: 5 * gib}), OK, "5GiB free of 10GiB"},
+		{assessDisk("/d", disk{size: 10 * gib, free: gib / 2}), Warning, "512MiB free"},
+		{assessDisk("/d", disk{size: 10 * gib, free: 1 << 20}), Fault, "1MiB free"},
+		{assessDisk("/d", disk{size: 10 * gib, free: 5 * gib, inodes: 1 << 20, freeInodes: 3}), Fault, "3 more files"},
+		{assessDisk("/d", disk{size: 10 * gib, free: 5 * gib, readOnly: true}), Fault, "read-only"},
+		{assessDisk("/d", disk{size: 10 * gib, free: 5 * gib, inMemory: true}), Warning, "a reboot empties it"},
+		{assessClock(made, made, true), OK, "2026-01-01"},
+		{assessClock(made.Add(-time.Hour), made, false), Warning, "set-ntp"},
+		{assessClock(time.Unix(60, 0), made, false), Fault, "1970"},
 	} {
 		if got := test.got; got.Verdict != test.want || !strings.Contains(got.Text+" "+got.Remedy, test.says) || (got.Remedy == "") != (got.Verdict == OK) {
 			t.Errorf("got %+v; want %s, with %q", got, test.want, test.says)

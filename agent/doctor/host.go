@@ -14,8 +14,8 @@ import (
 
 // Below these, writes are about to fail.
 const (
-	leastBytes  = 100 << 20
-	leastInodes = 1000
+	minFreeBytes  = 100 << 20
+	minFreeInodes = 1000
 )
 
 // disk is a file system. One that makes inodes as it needs them has a count of 0.
@@ -35,38 +35,46 @@ func checkDisks(folders ...string) (findings []Finding) {
 		var file unix.Stat_t
 		var found unix.Statfs_t
 		existing := folder
-		for errors.Is(unix.Stat(existing, &file), fs.ErrNotExist) && existing != filepath.Dir(existing) { // the agent will make it there
+		// The agent will create a missing folder under its nearest existing parent.
+		for errors.Is(unix.Stat(existing, &file), fs.ErrNotExist) && existing != filepath.Dir(existing) {
 			existing = filepath.Dir(existing)
 		}
 		if err := unix.Statfs(existing+"/.", &found); err != nil {
 			findings = append(findings, fault(folder+": "+err.Error(), "make it a folder on a disk that works"))
 		} else if !seen[file.Dev] {
 			seen[file.Dev] = true
-			findings = append(findings, judgeDisk(folder, disk{
-				size: found.Blocks * uint64(found.Bsize), free: found.Bavail * uint64(found.Bsize), inodes: found.Files, freeInodes: found.Ffree,
-				readOnly: found.Flags&unix.ST_RDONLY != 0, inMemory: found.Type == unix.TMPFS_MAGIC,
+			findings = append(findings, assessDisk(folder, disk{
+				size:       found.Blocks * uint64(found.Bsize),
+				free:       found.Bavail * uint64(found.Bsize),
+				inodes:     found.Files,
+				freeInodes: found.Ffree,
+				readOnly:   found.Flags&unix.ST_RDONLY != 0,
+				inMemory:   found.Type == unix.TMPFS_MAGIC,
 			}))
 		}
 	}
 	return findings
 }
 
-func judgeDisk(folder string, d disk) Finding {
+func assessDisk(folder string, d disk) Finding {
 	const makeRoom = "remove unused images, or what else fills the disk; 'du -xh -d 2 /var | sort -h' shows what does"
-	room := fmt.Sprintf("%s has %s free of %s", folder, units.BytesSize(float64(d.free)), units.BytesSize(float64(d.size)))
+	free, size := units.BytesSize(float64(d.free)), units.BytesSize(float64(d.size))
+	room := fmt.Sprintf("%s has %s free of %s", folder, free, size)
 	switch {
 	case d.readOnly:
-		return fault(folder+" is read-only", "look in 'dmesg' for errors of the disk; then run fsck, or mount it for writing")
-	case d.free < leastBytes:
+		return fault(folder+" is read-only",
+			"look in 'dmesg' for errors of the disk; then run fsck, or mount it for writing")
+	case d.free < minFreeBytes:
 		return fault(room, makeRoom)
-	case d.inodes > 0 && d.freeInodes < leastInodes:
-		return fault(fmt.Sprintf("%s has room for %d more files", folder, d.freeInodes), "delete files; 'du -x --inodes -d 2 /var | sort -n' shows where they are")
+	case d.inodes > 0 && d.freeInodes < minFreeInodes:
+		return fault(fmt.Sprintf("%s has room for %d more files", folder, d.freeInodes),
+			"delete files; 'du -x --inodes -d 2 /var | sort -n' shows where they are")
 	case d.inMemory:
 		return warning(folder+" is in memory, so a reboot empties it", "put it on a disk")
 	case d.free < d.size/10:
 		return warning(room, makeRoom)
 	}
-	return fine(room)
+	return healthy(room)
 }
 
 func checkClock() Finding {
@@ -75,18 +83,19 @@ func checkClock() Finding {
 		made = program.ModTime()
 	}
 	state, err := unix.Adjtimex(&unix.Timex{}) // with no mode set, it only reads
-	return judgeClock(time.Now(), made, err == nil && state != unix.TIME_ERROR)
+	return assessClock(time.Now(), made, err == nil && state != unix.TIME_ERROR)
 }
 
-// judgeClock knows that it cannot be earlier than when this program was made.
-func judgeClock(now, made time.Time, synchronised bool) Finding {
+// assessClock relies on the true time being later than this program's build.
+func assessClock(now, made time.Time, synchronised bool) Finding {
 	const remedy = "run 'timedatectl set-ntp true', or set it with 'date -s'"
 	shown := now.UTC().Format(time.RFC3339)
 	switch {
 	case !synchronised && now.Before(made.Add(-24*time.Hour)):
-		return fault("it says "+shown+", which is before this program was built; pods run, but certificates are refused and so pulls fail", remedy)
+		return fault("it says "+shown+", which is before this program was built; "+
+			"pods run, but certificates are refused and so pulls fail", remedy)
 	case !synchronised:
 		return warning("it says "+shown+", and nothing keeps it right", remedy)
 	}
-	return fine("it says " + shown + ", and is synchronised")
+	return healthy("it says " + shown + ", and is synchronised")
 }

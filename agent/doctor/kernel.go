@@ -16,12 +16,14 @@ import (
 func checkKernelNetwork() Finding {
 	scratch, err := newNamespace()
 	if err != nil {
-		return fault("no network namespace can be made: "+err.Error(), "boot a kernel with CONFIG_NET_NS; in a container, run it privileged")
+		return fault("no network namespace can be made: "+err.Error(),
+			"boot a kernel with CONFIG_NET_NS; in a container, run it privileged")
 	}
 	defer func() { _ = scratch.Close() }()
 	lacks := func(what, module string, err error) Finding {
 		return fault(fmt.Sprintf("the kernel refuses %s: %v", what, err),
-			"run 'modprobe "+module+"'; if the kernel was upgraded since the boot, reboot; or install one that has that module")
+			"run 'modprobe "+module+"'; if the kernel was upgraded since the boot, reboot; "+
+				"or install one that has that module")
 	}
 	links, err := netlink.NewHandleAt(scratch, unix.NETLINK_ROUTE)
 	if err != nil {
@@ -35,24 +37,32 @@ func checkKernelNetwork() Finding {
 			return lacks("a "+link.Type()+" link", link.Type(), err)
 		}
 	}
+	const filter, nat = nftables.ChainTypeFilter, nftables.ChainTypeNAT
+	input, prerouting := nftables.ChainHookInput, nftables.ChainHookPrerouting
 	for _, trial := range []struct {
 		what, module string
 		hook         *nftables.ChainHook
 		kind         nftables.ChainType
 		rule         expr.Any
 	}{
-		{"nftables", "nf_tables", nftables.ChainHookInput, nftables.ChainTypeFilter, &expr.Verdict{Kind: expr.VerdictAccept}},
-		{"connection tracking", "nft_ct", nftables.ChainHookInput, nftables.ChainTypeFilter, &expr.Ct{Key: expr.CtKeySTATE, Register: 1}},
-		{"rejecting", "nft_reject_ipv4", nftables.ChainHookInput, nftables.ChainTypeFilter, &expr.Reject{}},
-		{"NAT chains", "nft_chain_nat", nftables.ChainHookPrerouting, nftables.ChainTypeNAT, &expr.Verdict{Kind: expr.VerdictAccept}},
-		{"masquerading", "nft_masq", nftables.ChainHookPostrouting, nftables.ChainTypeNAT, &expr.Masq{}},
-		{"random choice", "nft_numgen", nftables.ChainHookPrerouting, nftables.ChainTypeNAT, &expr.Numgen{Register: 1, Modulus: 2, Type: unix.NFT_NG_RANDOM}},
-		{"route lookups", "nft_fib_ipv4", nftables.ChainHookPrerouting, nftables.ChainTypeNAT, &expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}},
+		{"nftables", "nf_tables", input, filter, &expr.Verdict{Kind: expr.VerdictAccept}},
+		{"connection tracking", "nft_ct", input, filter, &expr.Ct{Key: expr.CtKeySTATE, Register: 1}},
+		{"rejecting", "nft_reject_ipv4", input, filter, &expr.Reject{}},
+		{"NAT chains", "nft_chain_nat", prerouting, nat, &expr.Verdict{Kind: expr.VerdictAccept}},
+		{"masquerading", "nft_masq", nftables.ChainHookPostrouting, nat, &expr.Masq{}},
+		{"random choice", "nft_numgen", prerouting, nat, &expr.Numgen{Register: 1, Modulus: 2, Type: unix.NFT_NG_RANDOM}},
+		{"route lookups", "nft_fib_ipv4", prerouting, nat, &expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}},
 	} {
 		conn, err := nftables.New(nftables.WithNetNSFd(int(scratch)))
 		if err == nil {
 			table := conn.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "trial"})
-			chain := conn.AddChain(&nftables.Chain{Table: table, Name: trial.module, Type: trial.kind, Hooknum: trial.hook, Priority: nftables.ChainPriorityFilter})
+			chain := conn.AddChain(&nftables.Chain{
+				Table:    table,
+				Name:     trial.module,
+				Type:     trial.kind,
+				Hooknum:  trial.hook,
+				Priority: nftables.ChainPriorityFilter,
+			})
 			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{trial.rule}})
 			err = conn.Flush()
 		}
@@ -60,10 +70,10 @@ func checkKernelNetwork() Finding {
 			return lacks(trial.what, trial.module, err)
 		}
 	}
-	return fine("the kernel has bridges, veth pairs and NAT")
+	return healthy("the kernel has bridges, veth pairs and NAT")
 }
 
-// newNamespace makes one, and leaves no thread in it.
+// newNamespace makes a network namespace, and leaves no thread in it.
 func newNamespace() (netns.NsHandle, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

@@ -19,10 +19,11 @@ const installRuntime = "run 'apt-get install containerd runc', or install Docker
 // checkContainerd also returns the folder that images are unpacked in, if it is known.
 func (o *Options) checkContainerd(ctx context.Context) (Finding, string) {
 	address := cmp.Or(o.ContainerdAddress, containerd.DefaultAddress)
-	if private := (layout.Folders{Run: o.RunDir}).Containerd(); o.ContainerdAddress == "" && containerd.Answers(private.Address()) {
+	private := layout.Folders{Run: o.RunDir}.Containerd()
+	if o.ContainerdAddress == "" && containerd.Reachable(private.Address()) {
 		address = private.Address()
 	}
-	if !containerd.Answers(address) {
+	if !containerd.Reachable(address) {
 		_, noSystemd := os.Stat("/run/systemd/system")
 		switch _, missing := exec.LookPath("containerd"); {
 		case o.ContainerdAddress != "":
@@ -30,18 +31,20 @@ func (o *Options) checkContainerd(ctx context.Context) (Finding, string) {
 		case missing != nil:
 			return fault("it is not installed", installRuntime), ""
 		case noSystemd != nil:
-			return fine("none is running, so the agent will start a private one"), ""
+			return healthy("none is running, so the agent will start a private one"), ""
 		}
-		return fault("nothing answers at "+address, "run 'systemctl start containerd'; 'journalctl -u containerd' says why it stopped"), ""
+		const remedy = "run 'systemctl start containerd'; 'journalctl -u containerd' says why it stopped"
+		return fault("nothing answers at "+address, remedy), ""
 	}
 	found, err := containerd.Examine(ctx, address, o.Snapshotter)
 	if err != nil {
-		return fault(fmt.Sprintf("it listens at %s but does not answer: %v", address, err), "restart it, which stops no pod"), ""
+		text := fmt.Sprintf("it listens at %s but does not answer: %v", address, err)
+		return fault(text, "restart it, which stops no pod"), ""
 	}
-	return judgeContainerd(found, address, o.Snapshotter), found.SnapshotDir
+	return assessContainerd(found, address, o.Snapshotter), found.SnapshotDir
 }
 
-func judgeContainerd(found containerd.Findings, address, snapshotter string) Finding {
+func assessContainerd(found containerd.Findings, address, snapshotter string) Finding {
 	var major, minor int
 	_, err := fmt.Sscanf(strings.TrimPrefix(found.Version, "v"), "%d.%d", &major, &minor)
 	switch {
@@ -49,9 +52,10 @@ func judgeContainerd(found containerd.Findings, address, snapshotter string) Fin
 		return fault("version "+found.Version+" is too old", "install 1.6 or later")
 	case found.SnapshotterFault != "":
 		return fault(fmt.Sprintf("the snapshotter %s cannot be used: %s", snapshotter, found.SnapshotterFault),
-			"for overlayfs, run 'modprobe overlay' and restart containerd; or set BERTH_SNAPSHOTTER=native, which takes more disk")
+			"for overlayfs, run 'modprobe overlay' and restart containerd; "+
+				"or set BERTH_SNAPSHOTTER=native, which takes more disk")
 	}
-	return fine(fmt.Sprintf("version %s answers at %s, with the snapshotter %s", found.Version, address, snapshotter))
+	return healthy(fmt.Sprintf("version %s answers at %s, with the snapshotter %s", found.Version, address, snapshotter))
 }
 
 func checkRunc(ctx context.Context) Finding {
@@ -60,35 +64,38 @@ func checkRunc(ctx context.Context) Finding {
 			return fault(program+" is not on the PATH", installRuntime)
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	output, err := exec.CommandContext(ctx, "runc", "--version").CombinedOutput()
 	line, _, _ := strings.Cut(string(output), "\n")
 	if err != nil {
 		return fault(fmt.Sprintf("it does not run: %v: %s", err, line), "reinstall it")
 	}
-	return fine(strings.TrimPrefix(line, "runc "))
+	return healthy(strings.TrimPrefix(line, "runc "))
 }
 
 // checkCgroups looks at what is mounted at /sys/fs/cgroup.
 func checkCgroups(mounted fs.FS) Finding {
 	version, missing := "v2", []string{"cpu", "memory"}
 	if listed, err := fs.ReadFile(mounted, "cgroup.controllers"); err == nil {
-		missing = slices.DeleteFunc(missing, func(name string) bool { return slices.Contains(strings.Fields(string(listed)), name) })
+		controllers := strings.Fields(string(listed))
+		missing = slices.DeleteFunc(missing, func(name string) bool { return slices.Contains(controllers, name) })
 	} else {
-		version, missing = "v1", slices.DeleteFunc(append(missing, "devices"), func(name string) bool {
+		version = "v1"
+		missing = slices.DeleteFunc(append(missing, "devices"), func(name string) bool {
 			_, err := fs.Stat(mounted, name+"/cgroup.procs")
 			return err == nil
 		})
 	}
 	switch {
 	case len(missing) == 0:
-		return fine(version + ", with the controllers for limits")
+		return healthy(version + ", with the controllers for limits")
 	case len(missing) == 3:
 		return fault("none are mounted", "run 'mount -t cgroup2 none /sys/fs/cgroup'")
 	case slices.Equal(missing, []string{"memory"}):
 		return fault(version+" lacks the memory controller",
-			"add cgroup_enable=memory to the kernel's command line (on a Raspberry Pi, in /boot/firmware/cmdline.txt) and reboot")
+			"add cgroup_enable=memory to the kernel's command line "+
+				"(on a Raspberry Pi, in /boot/firmware/cmdline.txt) and reboot")
 	}
 	return fault(version+" lacks the controllers "+strings.Join(missing, ", "),
 		"boot a kernel that has them, with no cgroup_disable on its command line; in a container, have them delegated")

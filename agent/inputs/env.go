@@ -57,7 +57,8 @@ func (e *Environment) Set(name, value string) {
 		e.values = map[string]string{}
 	}
 	e.size += len(value) - len(e.values[name])
-	e.names, e.values[name] = append(e.names, name), value
+	e.names = append(e.names, name)
+	e.values[name] = value
 }
 
 // List returns the variables as NAME=VALUE.
@@ -101,7 +102,7 @@ func (e *Environment) ExpandAll(words []string) (expanded []string) {
 	return expanded
 }
 
-// ExpandPath expands a subPathExpr. A variable without a value is an error, lest the pod get more of
+// ExpandPath expands a subPathExpr. A variable without a value is an error, because the pod would get more of
 // the volume than was meant.
 func (e *Environment) ExpandPath(expression string) (string, error) {
 	for _, match := range variableReference.FindAllString(expression, -1) {
@@ -117,7 +118,8 @@ func (e *Environment) ExpandPath(expression string) (string, error) {
 func (e *Environment) Redact(message string) string {
 	var pairs []string
 	// The longest comes first, as one may begin with another.
-	for _, secret := range slices.SortedFunc(slices.Values(e.secrets), func(a, b string) int { return len(b) - len(a) }) {
+	longestFirst := func(a, b string) int { return len(b) - len(a) }
+	for _, secret := range slices.SortedFunc(slices.Values(e.secrets), longestFirst) {
 		quoted := strconv.Quote(secret)
 		pairs = append(pairs, quoted[1:len(quoted)-1], "[secret]", secret, "[secret]")
 	}
@@ -209,12 +211,13 @@ func (e *Environment) setFrom(kind *specs.Kind, name string, value []byte) {
 	}
 }
 
-// MetadataUsed sums up what a container takes from its pod's labels and annotations
-// when it starts, the two that ask for a restart included. It is empty if that is nothing.
+// MetadataUsed returns a digest of what a container takes from its pod's labels and annotations when it starts,
+// including the two annotations that ask for a restart. It is empty if the container takes nothing.
 func MetadataUsed(pod *corev1.Pod, c *corev1.Container) string {
 	used := []string{pod.Annotations[specs.RestartedAtAnnotation], pod.Annotations[specs.ConfigHashAnnotation]}
 	for _, variable := range c.Env {
-		if from := variable.ValueFrom; from != nil && from.FieldRef != nil && strings.HasSuffix(from.FieldRef.FieldPath, "]") {
+		from := variable.ValueFrom
+		if from != nil && from.FieldRef != nil && strings.HasSuffix(from.FieldRef.FieldPath, "]") {
 			used = append(used, Source{Pod: pod}.field(from.FieldRef.FieldPath))
 		}
 	}

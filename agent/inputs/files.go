@@ -48,7 +48,9 @@ func (s Source) Files(volume *corev1.ProjectedVolumeSource) (map[string]File, er
 	return files, nil
 }
 
-func (s Source) project(kind *specs.Kind, from corev1.SecretProjection, add func(name string, mode *int32, data []byte)) error {
+func (s Source) project(
+	kind *specs.Kind, from corev1.SecretProjection, add func(name string, mode *int32, data []byte),
+) error {
 	data, err := s.data(kind, from.Name, from.Optional)
 	if err != nil {
 		return err

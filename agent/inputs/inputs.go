@@ -60,9 +60,15 @@ func (s Source) field(path string) string {
 		return listed(pod.Annotations)
 	}
 	return map[string]string{
-		"metadata.name": pod.Name, "metadata.namespace": pod.Namespace, "metadata.uid": string(pod.UID),
-		"spec.nodeName": cmp.Or(pod.Spec.NodeName, s.Host.Name), "spec.serviceAccountName": cmp.Or(pod.Spec.ServiceAccountName, "default"),
-		"status.podIP": s.PodIP, "status.podIPs": s.PodIP, "status.hostIP": s.HostIP, "status.hostIPs": s.HostIP,
+		"metadata.name":           pod.Name,
+		"metadata.namespace":      pod.Namespace,
+		"metadata.uid":            string(pod.UID),
+		"spec.nodeName":           cmp.Or(pod.Spec.NodeName, s.Host.Name),
+		"spec.serviceAccountName": cmp.Or(pod.Spec.ServiceAccountName, "default"),
+		"status.podIP":            s.PodIP,
+		"status.podIPs":           s.PodIP,
+		"status.hostIP":           s.HostIP,
+		"status.hostIPs":          s.HostIP,
 	}[path]
 }
 
@@ -92,7 +98,7 @@ func (s Source) resource(ref *corev1.ResourceFieldSelector, own string) string {
 	return strconv.FormatFloat(math.Ceil(float64(value)/float64(unit)), 'f', 0, 64)
 }
 
-// Version changes whenever something has that the pod's variables or files come from.
+// Version changes whenever the pod changes, or an object that its variables or files come from.
 func (s Source) Version() string {
 	version := s.Pod.ResourceVersion
 	for _, key := range specs.ConfigOf(s.Pod.Namespace, &s.Pod.Spec) {

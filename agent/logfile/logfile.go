@@ -17,8 +17,8 @@ import (
 
 const (
 	chunk = 32 << 10
-	// leeway is how many times its limit a log may take while somebody reads it, who may be behind.
-	leeway = 8
+	// readerSlack is how many times its limit a log may take while it has a reader, which may be behind.
+	readerSlack = 8
 )
 
 // Trim frees the oldest lines of a log that takes more than limit bytes on disk, down to three quarters of that.
@@ -32,19 +32,21 @@ func Trim(path string, limit int64) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
-		limit *= leeway
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil { // it has a reader
+		limit *= readerSlack
 		if info.Sys().(*syscall.Stat_t).Blocks*512 <= limit || info.Size() <= limit {
 			return nil
 		}
 	}
-	cut, next := info.Size()-limit*3/4, make([]byte, min(chunk, limit/4))
+	cut := info.Size() - limit*3/4
+	next := make([]byte, min(chunk, limit/4))
 	n, err := file.ReadAt(next, cut)
 	if err != nil {
 		return err
 	}
 	cut += int64(bytes.IndexByte(next[:n], '\n') + 1) // a line longer than that is cut anywhere
-	return os.NewSyscallError("fallocate", unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, cut))
+	const punchHole = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
+	return os.NewSyscallError("fallocate", unix.Fallocate(int(file.Fd()), punchHole, 0, cut))
 }
 
 // Reader reads a log that may be written to and trimmed meanwhile. After io.EOF there may be more.
@@ -58,7 +60,7 @@ type Reader struct {
 func Open(path string) (*Reader, error) {
 	file, err := os.Open(path)
 	if err == nil {
-		_ = unix.Flock(int(file.Fd()), unix.LOCK_SH) // for Trim to see; without it there is just no leeway
+		_ = unix.Flock(int(file.Fd()), unix.LOCK_SH) // for Trim to see; without it there is just no slack
 	}
 	return &Reader{file: file}, err
 }
@@ -89,14 +91,16 @@ func ignore(err, harmless error) error {
 	return err
 }
 
-// Read implements io.Reader. One that has fallen behind the cap ends its line and goes on at the oldest that is left.
+// Read implements io.Reader. A reader whose position has been trimmed ends its line, and continues at the oldest line.
 func (r *Reader) Read(p []byte) (int, error) {
 	for {
 		n, err := r.file.ReadAt(p, r.offset)
 		if bytes.IndexByte(p[:n], 0) >= 0 { // a hole, unless the container wrote it
-			if start, err := r.start(); err != nil {
+			start, err := r.start()
+			if err != nil {
 				return 0, err
-			} else if start > r.offset {
+			}
+			if start > r.offset {
 				r.offset = start
 				if !r.inLine {
 					continue
@@ -113,7 +117,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 	}
 }
 
-// Tail moves to the first of the last so many lines, reading no more than those.
+// Tail moves to the first of the given number of last lines, and reads no more than those.
 func (r *Reader) Tail(lines uint64) error {
 	start, startErr := r.start()
 	size, err := r.file.Seek(0, io.SeekEnd)
@@ -141,7 +145,7 @@ func (r *Reader) Tail(lines uint64) error {
 	return nil
 }
 
-// End returns at most the last so many lines and bytes of a file, or nothing if it cannot be read.
+// End returns the end of a file, limited in lines and in bytes, or nothing if the file cannot be read.
 func End(path string, lines uint64, size int64) string {
 	r, err := Open(path)
 	if err != nil {

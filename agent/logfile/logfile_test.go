@@ -103,7 +103,7 @@ func TestAReaderThatFallsBehindGoesOnAtAWholeLine(t *testing.T) {
 		total := limit / 5
 		log, r := create(t, lines(0, total))
 		begun := rest(t, io.LimitReader(r, width+4))
-		must(t, logfile.Trim(log.Name(), int64(limit))) // within a reader's leeway
+		must(t, logfile.Trim(log.Name(), int64(limit))) // within a reader's slack
 		if end := logfile.End(log.Name(), uint64(total), 1<<20); end != lines(0, total) {
 			t.Errorf("with a limit of %d, and a reader: got %.60q", limit, end)
 		}

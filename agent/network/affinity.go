@@ -11,55 +11,61 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// remember ties a client to the endpoint that it was just given, if that is still an endpoint of a door with affinity.
-// A rule has one timeout, so there are rules for each that is in use.
-func remember(timeouts []uint32) *chain {
-	c := newChain(rememberChain)
+// affinityRules ties a client to the endpoint that it was just given, if that is still an endpoint of a frontend with
+// affinity. A rule has one timeout, so there are rules for each timeout in use.
+func affinityRules(timeouts []uint32) *chain {
+	c := newChain(affinityChain)
 	endpoint := key{destAddr, destPort}
 	for _, seconds := range timeouts {
-		for _, v := range []view{byAddress, byHost} {
-			former := key{tracked(formerAddress).first(v.bits), protocol, tracked(expr.CtKeyPROTODST)}
+		for _, v := range []matchMode{byAddress, byHost} {
+			original := key{tracked(originalAddress).first(v.bits), protocol, tracked(expr.CtKeyPROTODST)}
 			update := &expr.Dynset{
 				Operation: unix.NFT_DYNSET_OP_UPDATE, SetName: clientsMap,
 				SrcRegKey: firstRegister, SrcRegData: valueRegister, Timeout: time.Duration(seconds) * time.Second,
 			}
-			c.add(former.and(constant(seconds)).in(timeoutsSet), former.and(endpoint...).in(stickySet),
-				former.and(sourceAddr).load(firstRegister), endpoint.load(valueRegister), clause{update})
+			c.add(original.and(constant(seconds)).in(timeoutsSet), original.and(endpoint...).in(stickySet),
+				original.and(sourceAddr).load(firstRegister), endpoint.load(valueRegister), clause{update})
 		}
 	}
 	return c
 }
 
-// formerAddress is "ct original ip daddr". The library can write only its older form, which in a key makes
-// "nft list ruleset" crash, so writeRemember encodes the chain that needs it.
-const formerAddress expr.CtKey = 20 // NFT_CT_DST_IP
+// originalAddress is "ct original ip daddr". The library can write only its older form, which makes "nft list ruleset"
+// crash when it is part of a key. So writeAffinityRules encodes the chain that needs it.
+const originalAddress expr.CtKey = 20 // NFT_CT_DST_IP
 
-// writeRemember replaces the rules of that chain, in a batch of its own.
-func (nf *netfilter) writeRemember(timeouts []uint32) error {
+// writeAffinityRules replaces the rules of affinityChain, in a batch of its own.
+func (nf *netfilter) writeAffinityRules(timeouts []uint32) error {
 	place := []netlink.Attribute{
 		{Type: unix.NFTA_RULE_TABLE, Data: []byte(tableName + "\x00")},
-		{Type: unix.NFTA_RULE_CHAIN, Data: []byte(rememberChain + "\x00")},
+		{Type: unix.NFTA_RULE_CHAIN, Data: []byte(affinityChain + "\x00")},
 	}
 	flush, err := request(unix.NFT_MSG_DELRULE, netlink.Acknowledge, place...)
 	changes := []netlink.Message{flush}
-	for _, rule := range remember(timeouts).rules {
+	for _, rule := range affinityRules(timeouts).rules {
 		list := netlink.NewAttributeEncoder()
 		for _, e := range rule {
 			list.Do(unix.NLA_F_NESTED|unix.NFTA_LIST_ELEM, func() ([]byte, error) { return encode(e) })
 		}
 		data, listErr := list.Encode()
-		add, addErr := request(unix.NFT_MSG_NEWRULE, netlink.Acknowledge|netlink.Create|netlink.Append,
-			append(slices.Clone(place), netlink.Attribute{Type: unix.NLA_F_NESTED | unix.NFTA_RULE_EXPRESSIONS, Data: data})...)
-		changes, err = append(changes, add), errors.Join(err, listErr, addErr)
+		expressions := netlink.Attribute{Type: unix.NLA_F_NESTED | unix.NFTA_RULE_EXPRESSIONS, Data: data}
+		flags := netlink.Acknowledge | netlink.Create | netlink.Append
+		add, addErr := request(unix.NFT_MSG_NEWRULE, flags, append(slices.Clone(place), expressions)...)
+		changes = append(changes, add)
+		err = errors.Join(err, listErr, addErr)
 	}
 	if err != nil {
 		return err
 	}
 	edge := func(kind netlink.HeaderType) []netlink.Message {
-		return []netlink.Message{{Header: netlink.Header{Type: kind, Flags: netlink.Request}, Data: []byte{0, 0, 0, unix.NFNL_SUBSYS_NFTABLES}}}
+		return []netlink.Message{{
+			Header: netlink.Header{Type: kind, Flags: netlink.Request},
+			Data:   []byte{0, 0, 0, unix.NFNL_SUBSYS_NFTABLES},
+		}}
 	}
 	return nf.batch(func() error {
-		_, err := nf.socket.SendMessages(slices.Concat(edge(unix.NFNL_MSG_BATCH_BEGIN), changes, edge(unix.NFNL_MSG_BATCH_END)))
+		messages := slices.Concat(edge(unix.NFNL_MSG_BATCH_BEGIN), changes, edge(unix.NFNL_MSG_BATCH_END))
+		_, err := nf.socket.SendMessages(messages)
 		for i := 0; i < len(changes) && err == nil; i++ {
 			_, err = nf.socket.Receive()
 		}
@@ -69,7 +75,7 @@ func (nf *netfilter) writeRemember(timeouts []uint32) error {
 
 func encode(e expr.Any) ([]byte, error) {
 	ct, isCt := e.(*expr.Ct)
-	if !isCt || ct.Key != formerAddress {
+	if !isCt || ct.Key != originalAddress {
 		return expr.Marshal(unix.NFPROTO_IPV4, e)
 	}
 	outer := netlink.NewAttributeEncoder()

@@ -31,7 +31,7 @@ func (n *Network) Attach(namespace string) (netip.Addr, error) {
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	if err := n.plugIn(hostEnd); err != nil {
+	if err := n.addToBridge(hostEnd); err != nil {
 		return netip.Addr{}, fmt.Errorf("adding a port to %s: %w", bridgeName, err)
 	}
 	if err := n.configureInside(ns, ip); err != nil {
@@ -40,10 +40,15 @@ func (n *Network) Attach(namespace string) (netip.Addr, error) {
 	return ip, nil
 }
 
-// plugIn makes a pod's link a port of the bridge. Hairpin mode lets a pod reach itself through a Service.
-func (n *Network) plugIn(hostEnd netlink.Link) error {
+// addToBridge makes a pod's link a port of the bridge. Hairpin mode lets a pod reach itself through a Service.
+func (n *Network) addToBridge(hostEnd netlink.Link) error {
 	_, err := enforce(withoutIPv6(hostEnd.Attrs().Name)) // for any time that it has no bridge
-	return errors.Join(err, netlink.LinkSetMasterByIndex(hostEnd, n.bridge), netlink.LinkSetHairpin(hostEnd, true), netlink.LinkSetUp(hostEnd))
+	return errors.Join(
+		err,
+		netlink.LinkSetMasterByIndex(hostEnd, n.bridge),
+		netlink.LinkSetHairpin(hostEnd, true),
+		netlink.LinkSetUp(hostEnd),
+	)
 }
 
 var podLinkName = regexp.MustCompile(`^berth[0-9a-f]{8}$`)
@@ -52,7 +57,7 @@ func isPodLink(link netlink.Link) bool {
 	return link.Type() == "veth" && podLinkName.MatchString(link.Attrs().Name)
 }
 
-// addVeth takes the next free address. It goes round the range, so that an address rests before it is reused.
+// addVeth takes the next free address. It goes round robin through the range, to delay the reuse of an address.
 func (n *Network) addVeth(ns netns.NsHandle) (netip.Addr, netlink.Link, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -19,9 +19,9 @@ const (
 	ownRoute netlink.RouteProtocol = 0xbe
 )
 
-// mendBridge makes the bridge, its routes and its ports as they should be, and says which were not.
-// It returns the host's links, for it had to list them.
-func (n *Network) mendBridge() (links []netlink.Link, mended []string, err error) {
+// repairBridge repairs the bridge, its routes and its ports, and names what it has repaired. It also returns the host's
+// links, which it had to list anyway.
+func (n *Network) repairBridge() (links []netlink.Link, repaired []string, err error) {
 	n.links.Lock()
 	defer n.links.Unlock()
 	bridge, changed, err := n.ensureBridge()
@@ -29,36 +29,38 @@ func (n *Network) mendBridge() (links []netlink.Link, mended []string, err error
 		return nil, nil, err
 	}
 	if changed {
-		mended = append(mended, "the bridge "+bridgeName)
+		repaired = append(repaired, "the bridge "+bridgeName)
 	}
 	n.bridge = bridge.Attrs().Index
 	routes, err := n.ensureRoutes(bridge)
-	mended = append(mended, routes...)
+	repaired = append(repaired, routes...)
 	if err != nil {
-		return nil, mended, err
+		return nil, repaired, err
 	}
-	if links, err = whole(netlink.LinkList); err != nil {
-		return nil, mended, err
-	}
-	hairpins, err := whole(hairpinPorts)
+	links, err = retryDump(netlink.LinkList)
 	if err != nil {
-		return nil, mended, err
+		return nil, repaired, err
 	}
-	loose := 0
+	hairpins, err := retryDump(hairpinPorts)
+	if err != nil {
+		return nil, repaired, err
+	}
+	reattached := 0
 	for _, link := range links {
-		if !isPodLink(link) || link.Attrs().MasterIndex == n.bridge && isUp(link) && slices.Contains(hairpins, link.Attrs().Index) {
+		attached := link.Attrs().MasterIndex == n.bridge && isUp(link) && slices.Contains(hairpins, link.Attrs().Index)
+		if !isPodLink(link) || attached {
 			continue
 		}
-		if failure := n.plugIn(link); failure == nil {
-			loose++
+		if failure := n.addToBridge(link); failure == nil {
+			reattached++
 		} else if !errors.Is(failure, unix.ENODEV) { // or its pod has just gone
 			err = errors.Join(err, fmt.Errorf("adding the port %s: %w", link.Attrs().Name, failure))
 		}
 	}
-	if loose > 0 {
-		mended = append(mended, "the pods' links to "+bridgeName)
+	if reattached > 0 {
+		repaired = append(repaired, "the pods' links to "+bridgeName)
 	}
-	return links, mended, err
+	return links, repaired, err
 }
 
 // hairpinPorts lists the links in hairpin mode. The library would list all ports once for each.
@@ -80,7 +82,7 @@ func isUp(link netlink.Link) bool { return link.Attrs().Flags&net.FlagUp != 0 }
 func (n *Network) ensureBridge() (bridge netlink.Link, changed bool, err error) {
 	bridge, err = netlink.LinkByName(bridgeName)
 	if errors.As(err, &netlink.LinkNotFoundError{}) {
-		// Left to itself a bridge takes the MAC of a port, and changes it under the other pods when that one goes.
+		// By default a bridge takes the MAC of a port, and changes it, for all other pods, when that port is removed.
 		bridge = &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName, macFor(n.gateway))}
 		err = netlink.LinkAdd(bridge)
 	}
@@ -88,7 +90,7 @@ func (n *Network) ensureBridge() (bridge netlink.Link, changed bool, err error) 
 		return nil, false, err
 	}
 	want := n.withMask(n.gateway)
-	addresses, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(bridge, netlink.FAMILY_V4) })
+	addresses, err := retryDump(func() ([]netlink.Addr, error) { return netlink.AddrList(bridge, netlink.FAMILY_V4) })
 	if err != nil {
 		return nil, false, err
 	}
@@ -96,10 +98,12 @@ func (n *Network) ensureBridge() (bridge netlink.Link, changed bool, err error) 
 	if hasGateway && isUp(bridge) {
 		return bridge, false, nil
 	}
-	// The bridge's MAC tells the address that berth gave it from those that others have added, as a DHCP client does.
+	// The bridge's MAC distinguishes berth's address from addresses that others, such as a DHCP client, have added.
 	for _, have := range addresses {
 		if !hasGateway && bytes.Equal(macFor(addrOf(have.IP)), bridge.Attrs().HardwareAddr) {
-			return nil, false, fmt.Errorf("it has the address %s, from another --pod-cidr than %s; go back to that range, or reboot", have.IPNet, n.pods)
+			return nil, false, fmt.Errorf(
+				"it has the address %s, from another --pod-cidr than %s; go back to that range, or reboot",
+				have.IPNet, n.pods)
 		}
 	}
 	_, err = enforce(withoutIPv6(bridgeName))
@@ -107,17 +111,17 @@ func (n *Network) ensureBridge() (bridge netlink.Link, changed bool, err error) 
 		netlink.AddrReplace(bridge, want), netlink.LinkSetUp(bridge))
 }
 
-// ensureRoutes routes both ranges to the bridge. So the host reaches a ClusterIP
-// without a default route, and no packet for one leaves by the uplink, rules or none.
-func (n *Network) ensureRoutes(bridge netlink.Link) (mended []string, err error) {
-	routes, err := whole(func() ([]netlink.Route, error) { return netlink.RouteList(bridge, netlink.FAMILY_V4) })
+// ensureRoutes routes both ranges to the bridge. So the host reaches a ClusterIP without a default route, and no packet
+// for a ClusterIP leaves by the uplink, even without the rules.
+func (n *Network) ensureRoutes(bridge netlink.Link) (repaired []string, err error) {
+	routes, err := retryDump(func() ([]netlink.Route, error) { return netlink.RouteList(bridge, netlink.FAMILY_V4) })
 	if err != nil {
 		return nil, err
 	}
 	wanted := []netip.Prefix{n.pods, n.services}
 	for _, route := range routes {
 		if route.Protocol == ownRoute && !slices.Contains(wanted, prefixOf(route.Dst)) {
-			route.Flags = 0 // "link down" is the kernel's to say
+			route.Flags = 0 // only the kernel may set "link down"
 			err = errors.Join(err, netlink.RouteDel(&route))
 		}
 	}
@@ -125,11 +129,17 @@ func (n *Network) ensureRoutes(bridge netlink.Link) (mended []string, err error)
 		if !to.IsValid() || slices.ContainsFunc(routes, func(r netlink.Route) bool { return prefixOf(r.Dst) == to }) {
 			continue
 		}
-		route := &netlink.Route{LinkIndex: n.bridge, Dst: ipNet(to), Src: n.gateway.AsSlice(), Scope: netlink.SCOPE_LINK, Protocol: ownRoute}
-		if failure := netlink.RouteAppend(route); failure != nil {
-			return mended, fmt.Errorf("adding the route to %s: %w", to, failure)
+		route := &netlink.Route{
+			LinkIndex: n.bridge,
+			Dst:       ipNet(to),
+			Src:       n.gateway.AsSlice(),
+			Scope:     netlink.SCOPE_LINK,
+			Protocol:  ownRoute,
 		}
-		mended = append(mended, "the route to "+to.String())
+		if failure := netlink.RouteAppend(route); failure != nil {
+			return repaired, fmt.Errorf("adding the route to %s: %w", to, failure)
+		}
+		repaired = append(repaired, "the route to "+to.String())
 	}
-	return mended, err
+	return repaired, err
 }

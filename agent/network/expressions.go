@@ -39,11 +39,11 @@ var (
 	inKind     = meta(26) // NFT_META_IIFKIND
 	outKind    = meta(27) // NFT_META_OIFKIND
 
-	accept     = verdict(expr.VerdictAccept, "")
-	drop       = verdict(expr.VerdictDrop, "")
-	goBack     = verdict(expr.VerdictReturn, "")
-	masquerade = clause{&expr.Masq{}}
-	wasDNATed  = hasBits(expr.CtKeySTATUS, statusDNAT)
+	accept        = verdict(expr.VerdictAccept, "")
+	drop          = verdict(expr.VerdictDrop, "")
+	returnVerdict = verdict(expr.VerdictReturn, "")
+	masquerade    = clause{&expr.Masq{}}
+	wasDNATed     = hasBits(expr.CtKeySTATUS, statusDNAT)
 )
 
 func payload(base expr.PayloadBase, offset, size uint32) field {
@@ -103,11 +103,13 @@ func hasBits(key expr.CtKey, bits uint32) clause {
 }
 
 func toHost(op expr.CmpOp) clause {
-	addressType := func(r uint32) clause { return clause{&expr.Fib{Register: r, FlagDADDR: true, ResultADDRTYPE: true}} }
+	addressType := func(r uint32) clause {
+		return clause{&expr.Fib{Register: r, FlagDADDR: true, ResultADDRTYPE: true}}
+	}
 	return field(addressType).compare(op, native.PutUint32(unix.RTN_LOCAL))
 }
 
-// key is fields side by side.
+// key is a concatenation of fields.
 type key []field
 
 func (k key) and(more ...field) key { return slices.Concat(k, more) }
@@ -131,7 +133,12 @@ func (k key) notIn(set string) clause {
 func (k key) dnatBy(endpoints string) clause {
 	return append(k.load(firstRegister),
 		&expr.Lookup{SourceRegister: firstRegister, SetName: endpoints, DestRegister: firstRegister, IsDestRegSet: true},
-		&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: firstRegister, RegProtoMin: firstRegister + 1})
+		&expr.NAT{
+			Type:        expr.NATTypeDestNAT,
+			Family:      unix.NFPROTO_IPV4,
+			RegAddrMin:  firstRegister,
+			RegProtoMin: firstRegister + 1,
+		})
 }
 
 func verdict(kind expr.VerdictKind, chain string) clause {

@@ -25,8 +25,9 @@ func firewalls() []string {
 	if err != nil {
 		return append(problems, fmt.Sprintf("listing the host's firewall chains: %v", err))
 	}
+	families := map[nftables.TableFamily]string{nftables.TableFamilyIPv4: "ip", nftables.TableFamilyINet: "inet"}
 	for _, c := range all {
-		family, ipv4 := map[nftables.TableFamily]string{nftables.TableFamilyIPv4: "ip", nftables.TableFamilyINet: "inet"}[c.Table.Family]
+		family, ipv4 := families[c.Table.Family]
 		if !ipv4 || c.Table.Name == tableName || c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward {
 			continue
 		}

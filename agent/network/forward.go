@@ -22,8 +22,8 @@ const (
 
 var protocolNumbers = map[Protocol]uint8{TCP: unix.IPPROTO_TCP, UDP: unix.IPPROTO_UDP}
 
-// Front is where clients reach a Forward.
-type Front struct {
+// Frontend is an address and port at which clients reach a Forward.
+type Frontend struct {
 	// Address is a ClusterIP, an external IP or one address of the host.
 	// The zero Addr means every address of the host, 127.0.0.1 included.
 	Address netip.Addr
@@ -34,25 +34,25 @@ type Front struct {
 // Forward is one port of one Service, or one hostPort.
 type Forward struct {
 	Protocol  Protocol
-	Fronts    []Front
+	Fronts    []Frontend       // its frontends
 	Endpoints []netip.AddrPort // with none, clients are refused at once
 	Affinity  time.Duration    // how long an idle client stays with its endpoint; 0 for no affinity
 }
 
-// door is a front as a packet shows it. Its address is 0.0.0.0 for every address of the host.
-type door struct {
+// frontendKey identifies a frontend by what a packet shows. Its address is 0.0.0.0 for every address of the host.
+type frontendKey struct {
 	protocol uint8
 	at       netip.AddrPort
 }
 
-func (d door) String() string {
-	if d.at.Addr().IsUnspecified() {
-		return fmt.Sprintf("port %d of the host", d.at.Port())
+func (fk frontendKey) String() string {
+	if fk.at.Addr().IsUnspecified() {
+		return fmt.Sprintf("port %d of the host", fk.at.Port())
 	}
-	return d.at.String()
+	return fk.at.String()
 }
 
-// everyAddress stands for the zero Addr in a door.
+// everyAddress stands for the zero Addr in a frontendKey.
 var everyAddress = netip.IPv4Unspecified()
 
 func orEveryAddress(address netip.Addr) netip.Addr {
@@ -62,7 +62,7 @@ func orEveryAddress(address netip.Addr) netip.Addr {
 	return address.Unmap()
 }
 
-// target is what lies behind a door.
+// target is the endpoints and policy behind a frontend.
 type target struct {
 	endpoints  []netip.AddrPort // sorted
 	affinity   uint32           // in seconds
@@ -85,8 +85,8 @@ func (f *Forward) Validate() error {
 	return err
 }
 
-// targets checks a forward and returns its doors. They share no memory with it.
-func (f *Forward) targets() (map[door]target, error) {
+// targets validates a forward and returns the target of each frontend. The result shares no memory with it.
+func (f *Forward) targets() (map[frontendKey]target, error) {
 	protocol, known := protocolNumbers[f.Protocol]
 	if !known {
 		return nil, fmt.Errorf("the protocol %q is neither TCP nor UDP", f.Protocol)
@@ -109,15 +109,15 @@ func (f *Forward) targets() (map[door]target, error) {
 		return nil, fmt.Errorf("it has %d endpoints, and the most is %d", len(shared.endpoints), maxEndpoints)
 	}
 
-	targets := make(map[door]target, len(f.Fronts))
-	for _, front := range f.Fronts {
-		at := netip.AddrPortFrom(orEveryAddress(front.Address), front.Port)
-		if !at.Addr().Is4() || front.Port == 0 {
-			return nil, fmt.Errorf("the front %s needs a port and an IPv4 address", at)
+	targets := make(map[frontendKey]target, len(f.Fronts))
+	for _, frontend := range f.Fronts {
+		at := netip.AddrPortFrom(orEveryAddress(frontend.Address), frontend.Port)
+		if !at.Addr().Is4() || frontend.Port == 0 {
+			return nil, fmt.Errorf("the frontend %s needs a port and an IPv4 address", at)
 		}
 		t := shared
-		t.restricted = len(front.Sources) > 0
-		for _, source := range front.Sources {
+		t.restricted = len(frontend.Sources) > 0
+		for _, source := range frontend.Sources {
 			switch {
 			case !source.IsValid():
 				return nil, errors.New("one of its source ranges is not valid")
@@ -128,8 +128,8 @@ func (f *Forward) targets() (map[door]target, error) {
 				t.sources = append(t.sources, source.Masked())
 			}
 		}
-		if _, twice := targets[door{protocol, at}]; !twice {
-			targets[door{protocol, at}] = t
+		if _, twice := targets[frontendKey{protocol, at}]; !twice {
+			targets[frontendKey{protocol, at}] = t
 		}
 	}
 	return targets, nil

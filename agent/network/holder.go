@@ -12,18 +12,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Holder names a process of the host, such as "sshd (pid 812)", whose clients a front there would take.
+// Holder names a process of the host, such as "sshd (pid 812)", whose clients a frontend there would take.
 // The zero address means any of the host's.
 type Holder func(p Protocol, address netip.Addr, port uint16) (who string, held bool)
 
-// Census returns a Holder that asks the kernel for its sockets once, when it is first called. It disturbs none.
-// To name a process it may have to read the open files of every process, so it is not to be called under a lock.
-func (n *Network) Census() Holder { return census(n.owners.find) }
+// Census returns a Holder backed by a snapshot of the host's listening sockets, taken at its first call. It disturbs no
+// socket. To name a process it may have to read the open files of every process, so do not call it under a lock.
+func (n *Network) Census() Holder { return snapshotListeners(n.owners.find) }
 
 // QuickCensus is Census without the search: it gives no name for a process that Census has not found before.
-func (n *Network) QuickCensus() Holder { return census(n.owners.known) }
+func (n *Network) QuickCensus() Holder { return snapshotListeners(n.owners.known) }
 
-func census(name func(Protocol, listener) string) Holder {
+func snapshotListeners(name func(Protocol, listener) string) Holder {
 	addresses := sync.OnceValues(hostAddresses)
 	sockets := map[Protocol]func() ([]listener, error){}
 	for p, number := range protocolNumbers {
@@ -80,7 +80,8 @@ func listeners(family, protocol uint8) ([]listener, error) {
 	}
 	defer func() { _ = conn.Close() }()
 	answers, err := conn.Execute(netlink.Message{
-		Header: netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: netlink.Request | netlink.Dump}, Data: request,
+		Header: netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: netlink.Request | netlink.Dump},
+		Data:   request,
 	})
 	var found []listener
 	for _, answer := range answers {
@@ -95,7 +96,8 @@ func listeners(family, protocol uint8) ([]listener, error) {
 				continue
 			}
 		}
-		found = append(found, listener{netip.AddrPortFrom(address, binary.BigEndian.Uint16(data[portAt:])), binary.NativeEndian.Uint32(data[inodeAt:])})
+		port := binary.BigEndian.Uint16(data[portAt:])
+		found = append(found, listener{netip.AddrPortFrom(address, port), binary.NativeEndian.Uint32(data[inodeAt:])})
 	}
 	return found, err
 }
@@ -103,5 +105,7 @@ func listeners(family, protocol uint8) ([]listener, error) {
 func isV6Only(packed []byte) bool {
 	const v6Only = 11 // INET_DIAG_SKV6ONLY
 	attributes, _ := netlink.UnmarshalAttributes(packed)
-	return slices.ContainsFunc(attributes, func(a netlink.Attribute) bool { return a.Type == v6Only && slices.Contains(a.Data, 1) })
+	return slices.ContainsFunc(attributes, func(a netlink.Attribute) bool {
+		return a.Type == v6Only && slices.Contains(a.Data, 1)
+	})
 }

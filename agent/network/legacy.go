@@ -28,17 +28,20 @@ func legacyDrops() bool {
 	)
 	order := binary.NativeEndian
 	info := make([]byte, infoSize)
-	if !askFilterTable(getInfo, info) {
+	if !queryFilterTable(getInfo, info) {
 		return false
 	}
 	size := order.Uint32(info[sizeAt:])
 	answer := make([]byte, entriesAt+size)
 	order.PutUint32(answer[entriesSizeAt:], size)
-	if !askFilterTable(getEntries, answer) {
+	if !queryFilterTable(getEntries, answer) {
 		return false
 	}
 	entries := answer[entriesAt:]
-	verdict := func(entry []byte) int32 { return int32(order.Uint32(entry[order.Uint16(entry[targetAt:])+verdictAt:])) }
+	verdict := func(entry []byte) int32 {
+		target := order.Uint16(entry[targetAt:])
+		return int32(order.Uint32(entry[target+verdictAt:]))
+	}
 	if verdict(entries[order.Uint32(info[forwardPolicyAt:]):]) != dropVerdict {
 		return false
 	}
@@ -52,8 +55,8 @@ func legacyDrops() bool {
 	return !from || !to
 }
 
-// askFilterTable is getsockopt with a buffer that holds the question, and then the answer.
-func askFilterTable(option uintptr, buffer []byte) bool {
+// queryFilterTable is getsockopt with a buffer that holds the request, and then the response.
+func queryFilterTable(option uintptr, buffer []byte) bool {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return false

@@ -16,7 +16,7 @@ import (
 // some 10 ms for the kernel.
 type netfilter struct {
 	*nftables.Conn
-	socket *netlink.Conn // for the questions that the library does not ask
+	socket *netlink.Conn // for the queries that the library lacks
 	// generation is what the kernel's count of changes will be unless someone else makes one.
 	generation uint32
 }
@@ -39,7 +39,7 @@ func (nf *netfilter) close() { _ = nf.CloseLasting() }
 func (nf *netfilter) commit() error { return nf.batch(nf.Flush) }
 
 func (nf *netfilter) batch(send func() error) error {
-	// An answer is awaited for each part, and a kernel that gives up on a batch sends one in all.
+	// The library waits for a reply to each part, but a kernel that aborts a batch sends only one.
 	if err := nf.socket.SetReadDeadline(time.Now().Add(30 * time.Second)); err != nil {
 		return err
 	}
@@ -59,13 +59,18 @@ func (nf *netfilter) batch(send func() error) error {
 func request(kind int, flags netlink.HeaderFlags, attributes ...netlink.Attribute) (netlink.Message, error) {
 	data, err := netlink.MarshalAttributes(attributes)
 	return netlink.Message{
-		Header: netlink.Header{Type: netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind), Flags: netlink.Request | flags},
-		Data:   append([]byte{unix.NFPROTO_IPV4, unix.NFNETLINK_V0, 0, 0}, data...),
+		Header: netlink.Header{
+			Type:  netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind),
+			Flags: netlink.Request | flags,
+		},
+		Data: append([]byte{unix.NFPROTO_IPV4, unix.NFNETLINK_V0, 0, 0}, data...),
 	}, err
 }
 
-func (nf *netfilter) ask(question int, flags netlink.HeaderFlags, attributes ...netlink.Attribute) ([]netlink.Message, error) {
-	message, err := request(question, flags, attributes...)
+func (nf *netfilter) query(
+	kind int, flags netlink.HeaderFlags, attributes ...netlink.Attribute,
+) ([]netlink.Message, error) {
+	message, err := request(kind, flags, attributes...)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +79,7 @@ func (nf *netfilter) ask(question int, flags netlink.HeaderFlags, attributes ...
 
 // othersWrote reports whether anyone else has changed any table since it was last called.
 func (nf *netfilter) othersWrote() (bool, error) {
-	answers, err := nf.ask(unix.NFT_MSG_GETGEN, 0)
+	answers, err := nf.query(unix.NFT_MSG_GETGEN, 0)
 	if err != nil {
 		return false, err
 	}
@@ -95,7 +100,8 @@ func (nf *netfilter) contents() (rules int, found elements, err error) {
 		return 0, nil, err
 	}
 	if dormant := tables[at].Flags != 0; !dormant {
-		answers, err := nf.ask(unix.NFT_MSG_GETRULE, netlink.Dump, netlink.Attribute{Type: unix.NFTA_RULE_TABLE, Data: []byte(tableName + "\x00")})
+		inTable := netlink.Attribute{Type: unix.NFTA_RULE_TABLE, Data: []byte(tableName + "\x00")}
+		answers, err := nf.query(unix.NFT_MSG_GETRULE, netlink.Dump, inTable)
 		if err != nil {
 			return 0, nil, err
 		}
@@ -150,23 +156,23 @@ func (nf *netfilter) queueElements(all elements, add bool) (err error) {
 }
 
 // rewrite makes the table hold just these rules and elements.
-// It leaves clientsMap and rememberChain as they are, unless it starts afresh.
-func (nf *netfilter) rewrite(all []*chain, wanted elements, afresh bool) error {
+// It leaves clientsMap and affinityChain as they are, unless it recreates the table.
+func (nf *netfilter) rewrite(all []*chain, wanted elements, recreate bool) error {
 	existing, err := nf.ListChainsOfTableFamily(ownTable.Family)
 	if err != nil {
 		return err
 	}
 	nf.AddTable(ownTable)
 	for _, c := range existing {
-		if c.Table.Name == tableName && c.Name != rememberChain {
+		if c.Table.Name == tableName && c.Name != affinityChain {
 			nf.FlushChain(c)
 		}
 	}
-	if afresh {
+	if recreate {
 		nf.DelTable(ownTable)
 		nf.AddTable(ownTable)
 	}
-	nf.AddChain(&newChain(rememberChain).Chain)
+	nf.AddChain(&newChain(affinityChain).Chain)
 	err = nf.AddSet(set(clientsMap), nil)
 	for _, name := range writtenSets {
 		err = errors.Join(err, nf.AddSet(set(name), nil))

@@ -1,7 +1,7 @@
 // Package network connects pods: a bridge on the host, a veth pair for each
 // pod, and one nftables table for Services and for traffic to the outside.
 //
-// All of its state is in the kernel, so it works on while the agent is away.
+// All of its state is in the kernel, so it keeps working while the agent is down.
 package network
 
 import (
@@ -31,12 +31,12 @@ type Network struct {
 	gateway  netip.Addr
 	table    *table
 
-	links  sync.RWMutex // held to mend the bridge, and shared to add a port
+	links  sync.RWMutex // held to repair the bridge, and shared to add a port
 	bridge int          // its link index
 
-	mu      sync.Mutex
-	last    netip.Addr // the address that was given out last
-	trouble error      // what Keep could not mend in its last round
+	mu        sync.Mutex
+	last      netip.Addr // the address that was given out last
+	repairErr error      // what Maintain could not repair in its last round
 }
 
 // Setup makes the bridge and its rules for a range of pod addresses, or takes over those that are there.
@@ -55,7 +55,7 @@ func OpenWith(o Options) (*Network, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
-	found, err := clashes(o)
+	found, err := conflicts(o)
 	for _, c := range found {
 		if c.fatal {
 			err = errors.Join(err, errors.New(c.text))
@@ -69,18 +69,25 @@ func OpenWith(o Options) (*Network, error) {
 
 // check refuses ranges that are wrong on any host.
 func (o Options) check() error {
-	if err := errors.Join(checkRange("pod", o.Pods, "10.87.0.0/16"), checkRange("Service", o.Services, DefaultServices.String())); err != nil {
+	err := errors.Join(
+		checkRange("pod", o.Pods, "10.87.0.0/16"),
+		checkRange("Service", o.Services, DefaultServices.String()),
+	)
+	if err != nil {
 		return err
 	}
 	if o.Pods.Overlaps(o.Services) {
-		return fmt.Errorf("the pod range %s overlaps the Service range %s; change --pod-cidr or --service-cidr", o.Pods, o.Services)
+		return fmt.Errorf("the pod range %s overlaps the Service range %s; change --pod-cidr or --service-cidr",
+			o.Pods, o.Services)
 	}
 	return nil
 }
 
 func checkRange(of string, p netip.Prefix, example string) error {
-	if !p.Addr().Is4() || p.Addr().IsLoopback() || p.Addr().IsMulticast() || p.Bits() < 8 || p.Bits() > 29 || p != p.Masked() {
-		return fmt.Errorf("the %s range %s must be an IPv4 network with a prefix from /8 to /29, such as %s", of, p, example)
+	usable := p.Addr().Is4() && !p.Addr().IsLoopback() && !p.Addr().IsMulticast()
+	if !usable || p.Bits() < 8 || p.Bits() > 29 || p != p.Masked() {
+		return fmt.Errorf("the %s range %s must be an IPv4 network with a prefix from /8 to /29, such as %s",
+			of, p, example)
 	}
 	return nil
 }
@@ -89,10 +96,11 @@ func open(o Options) (*Network, error) {
 	n := &Network{pods: o.Pods, services: o.Services, gateway: o.Pods.Addr().Next()}
 	n.last = n.gateway
 	var err error
-	if n.table, err = readTable(o); err != nil {
+	n.table, err = readTable(o)
+	if err != nil {
 		return nil, fmt.Errorf("reading the nftables table %s: %w", tableName, err)
 	}
-	if _, err := n.mend(true); err != nil {
+	if _, err := n.repair(true); err != nil {
 		return nil, err
 	}
 	return n, nil
@@ -138,10 +146,11 @@ func prefixOf(network *net.IPNet) netip.Prefix {
 	return netip.PrefixFrom(addrOf(network.IP), bits)
 }
 
-// whole repeats a listing that the kernel cut short because pods came or went meanwhile.
-func whole[T any](list func() ([]T, error)) (items []T, err error) {
+// retryDump retries a netlink dump that was interrupted because pods came or went meanwhile.
+func retryDump[T any](list func() ([]T, error)) (items []T, err error) {
 	for range 10 {
-		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		items, err = list()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}
@@ -150,9 +159,10 @@ func whole[T any](list func() ([]T, error)) (items []T, err error) {
 
 // hostAddresses returns a test for the addresses that the host has now.
 func hostAddresses() (func(netip.Addr) bool, error) {
-	addresses, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
+	addresses, err := retryDump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
 	return func(ip netip.Addr) bool {
-		return ip.IsLoopback() || slices.ContainsFunc(addresses, func(a netlink.Addr) bool { return addrOf(a.IP) == ip })
+		return ip.IsLoopback() ||
+			slices.ContainsFunc(addresses, func(a netlink.Addr) bool { return addrOf(a.IP) == ip })
 	}, err
 }
 

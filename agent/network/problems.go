@@ -9,16 +9,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Problems says what on the host now stands in the way of pods' traffic, and what to do about each.
+// Problems says what on the host now blocks pods' traffic, and what to do about each problem.
 // It reads the host's routes and firewalls, so it is for a timer and not for every event.
 func (n *Network) Problems() []string {
 	var problems []string
 	n.mu.Lock()
-	if n.trouble != nil {
-		problems = append(problems, n.trouble.Error())
+	if n.repairErr != nil {
+		problems = append(problems, n.repairErr.Error())
 	}
 	n.mu.Unlock()
-	found, err := clashes(Options{n.pods, n.services})
+	found, err := conflicts(Options{n.pods, n.services})
 	if err != nil {
 		problems = append(problems, err.Error())
 	}
@@ -28,17 +28,18 @@ func (n *Network) Problems() []string {
 	return append(problems, firewalls()...)
 }
 
-// clash is a route of the host that overlaps one of berth's ranges.
-type clash struct {
+// conflict is a route of the host that overlaps one of berth's ranges.
+type conflict struct {
 	text string
 	// fatal is for a route inside a range that berth does not use yet. A wider route loses only that part, and a
 	// range in use has pods that need their agent.
 	fatal bool
 }
 
-func clashes(o Options) ([]clash, error) {
-	routes, err := whole(func() ([]netlink.Route, error) { // of every table: the local one has the host's addresses
-		return netlink.RouteListFiltered(netlink.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+func conflicts(o Options) ([]conflict, error) {
+	routes, err := retryDump(func() ([]netlink.Route, error) { // of every table: the local one has the host's addresses
+		everyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
+		return netlink.RouteListFiltered(netlink.FAMILY_V4, everyTable, netlink.RT_FILTER_TABLE)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("listing the host's routes: %w", err)
@@ -47,24 +48,28 @@ func clashes(o Options) ([]clash, error) {
 	if link, err := netlink.LinkByName(bridgeName); err == nil {
 		bridge = link.Attrs().Index
 	}
-	var found []clash
+	var found []conflict
 	for _, r := range []struct {
 		name, flag string
 		prefix     netip.Prefix
 	}{{"pod", "--pod-cidr", o.Pods}, {"Service", "--service-cidr", o.Services}} {
-		inUse := slices.ContainsFunc(routes, func(route netlink.Route) bool { return route.LinkIndex == bridge && prefixOf(route.Dst) == r.prefix })
-		var worst *clash
+		inUse := slices.ContainsFunc(routes, func(route netlink.Route) bool {
+			return route.LinkIndex == bridge && prefixOf(route.Dst) == r.prefix
+		})
+		var worst *conflict
 		for _, route := range routes {
 			to := prefixOf(route.Dst)
-			if route.LinkIndex == bridge || to.Bits() < 8 || !to.Overlaps(r.prefix) { // a VPN's 0.0.0.0/1 is a default route
+			isDefault := to.Bits() < 8 // as a VPN's 0.0.0.0/1 is, in effect
+			if route.LinkIndex == bridge || isDefault || !to.Overlaps(r.prefix) {
 				continue
 			}
-			if isOwnLink(route.LinkIndex) { // if it is in the way, Keep removes it
+			if isOwnLink(route.LinkIndex) { // if it is in the way, Maintain removes it
 				continue
 			}
 			if fatal := !inUse && to.Bits() >= r.prefix.Bits(); worst == nil || fatal && !worst.fatal {
-				worst = &clash{fatal: fatal, text: fmt.Sprintf("the %s range %s overlaps the host's route to %s%s; give the agent another %s",
-					r.name, r.prefix, to, onLink(route.LinkIndex), r.flag)}
+				text := fmt.Sprintf("the %s range %s overlaps the host's route to %s%s; give the agent another %s",
+					r.name, r.prefix, to, onLink(route.LinkIndex), r.flag)
+				worst = &conflict{fatal: fatal, text: text}
 			}
 		}
 		if worst != nil {

@@ -12,7 +12,8 @@ import (
 	"unicode"
 )
 
-// owners remembers who has the last socket that was found on a port, because that takes a search of every process.
+// owners caches the process that has the last socket found on a port, because finding it takes
+// a search of every process.
 type owners struct {
 	mu     sync.Mutex // never held during a search
 	byPort map[boundPort]owned

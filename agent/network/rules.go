@@ -17,7 +17,7 @@ const (
 	servicesChain = "services"
 	refuseChain   = "refuse"
 	transitChain  = "transit"
-	rememberChain = "remember"
+	affinityChain = "remember"
 )
 
 var (
@@ -33,9 +33,14 @@ type chain struct {
 
 func newChain(name string) *chain { return &chain{Chain: nftables.Chain{Table: ownTable, Name: name}} }
 
-func hooked(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority) *chain {
+func baseChain(
+	name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority,
+) *chain {
 	c := newChain(name)
-	c.Type, c.Hooknum, c.Priority, c.Policy = kind, hook, &priority, new(nftables.ChainPolicyAccept)
+	c.Type = kind
+	c.Hooknum = hook
+	c.Priority = &priority
+	c.Policy = new(nftables.ChainPolicyAccept)
 	return c
 }
 
@@ -44,17 +49,18 @@ func (c *chain) add(parts ...clause) *chain {
 	return c
 }
 
-// view is one of the two ways in which a packet can match a door: by its address, or as any packet for the host.
-type view struct {
+// matchMode is one of the two ways in which a packet can match a frontend: by its address, or
+// as any packet for the host.
+type matchMode struct {
 	name string
 	bits int // of the address that count
 }
 
-var byAddress, byHost = view{"address", 32}, view{"host", 0}
+var byAddress, byHost = matchMode{"address", 32}, matchMode{"host", 0}
 
-func (v view) door() key { return key{destAddr.first(v.bits), protocol, destPort} }
+func (v matchMode) frontendKey() key { return key{destAddr.first(v.bits), protocol, destPort} }
 
-// chains are the whole table but for rememberChain.
+// chains are the whole table but for affinityChain.
 func chains(o Options, guarded bool) []*chain {
 	all := []*chain{guard(o)}
 	all = append(all, destinationNAT(o)...)
@@ -64,7 +70,7 @@ func chains(o Options, guarded bool) []*chain {
 
 // guard sees packets as they arrive, before any NAT is done or undone.
 func guard(o Options) *chain {
-	c := hooked("guard", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw)
+	c := baseChain("guard", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw)
 	fromPod := inLink.named(is, bridgeName)
 	c.add(fromPod, destAddr.within(loopback), drop)
 	c.add(fromPod, sourceAddr.within(loopback), drop)
@@ -80,14 +86,16 @@ func guard(o Options) *chain {
 }
 
 func destinationNAT(o Options) []*chain {
-	prerouting := hooked("prerouting", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, *nftables.ChainPriorityNATDest)
-	prerouting.add(destAddr.within(loopback), accept) // a front on 127.0.0.1 is for the host alone
+	priority := *nftables.ChainPriorityNATDest
+	prerouting := baseChain("prerouting", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, priority)
+	prerouting.add(destAddr.within(loopback), accept) // a frontend on 127.0.0.1 is for the host alone
 	prerouting.add(jump(servicesChain))
-	output := hooked("output", nftables.ChainTypeNAT, nftables.ChainHookOutput, *nftables.ChainPriorityNATDest).add(jump(servicesChain))
+	output := baseChain("output", nftables.ChainTypeNAT, nftables.ChainHookOutput, priority)
+	output.add(jump(servicesChain))
 
 	services := newChain(servicesChain)
-	services.add(byAddress.door().in(frontsSet), jump(byAddress.name))
-	services.add(byHost.door().in(frontsSet), toHost(is), jump(byHost.name))
+	services.add(byAddress.frontendKey().in(frontendsSet), jump(byAddress.name))
+	services.add(byHost.frontendKey().in(frontendsSet), toHost(is), jump(byHost.name))
 	if o.Services.IsValid() {
 		services.add(destAddr.within(o.Services), toHost(isNot), jump(refuseChain))
 	}
@@ -100,22 +108,22 @@ func destinationNAT(o Options) []*chain {
 }
 
 // pick chooses the endpoint of a new connection.
-func (v view) pick() []*chain {
+func (v matchMode) pick() []*chain {
 	sources := newChain(v.name + "-sources")
 	for bits := 32; bits > 0; bits-- {
-		sources.add(v.door().and(sourceAddr.first(bits), sourceAddr.last(bits)).in(sourcesSet), goBack)
+		sources.add(v.frontendKey().and(sourceAddr.first(bits), sourceAddr.last(bits)).in(sourcesSet), returnVerdict)
 	}
 	sources.add(drop)
 
 	c := newChain(v.name)
-	c.add(v.door().in(restrictedSet), jump(sources.Name))
-	c.add(v.door().and(sourceAddr).dnatBy(clientsMap))
+	c.add(v.frontendKey().in(restrictedSet), jump(sources.Name))
+	c.add(v.frontendKey().and(sourceAddr).dnatBy(clientsMap))
 	// N endpoints fill the slots 0 to N-1, and a rule cannot look N up. So it draws until it hits a filled slot: four
 	// times below 1024, four times below 512, and so on down to slot 0. Each draw is fair while the limit is at least
 	// N. With 5 endpoints, 1 connection in 1,000 misses all those draws, and goes to one of the first 4.
 	for limit := uint32(maxEndpoints); limit > 0; limit /= 2 {
 		for range 4 {
-			c.add(v.door().and(randomBelow(limit)).dnatBy(endpointsMap))
+			c.add(v.frontendKey().and(randomBelow(limit)).dnatBy(endpointsMap))
 		}
 	}
 	return []*chain{sources, c.add(jump(refuseChain))}
@@ -123,11 +131,11 @@ func (v view) pick() []*chain {
 
 func sourceNAT(o Options) []*chain {
 	// A connection to a hostNetwork pod never passes postrouting.
-	input := hooked("input", nftables.ChainTypeNAT, nftables.ChainHookInput, *nftables.ChainPriorityNATSource)
-	input.add(wasDNATed, jump(rememberChain))
+	input := baseChain("input", nftables.ChainTypeNAT, nftables.ChainHookInput, *nftables.ChainPriorityNATSource)
+	input.add(wasDNATed, jump(affinityChain))
 
-	c := hooked("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource)
-	c.add(wasDNATed, jump(rememberChain))
+	c := baseChain("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource)
+	c.add(wasDNATed, jump(affinityChain))
 	c.add(outLink.named(is, "lo"), accept)
 	toPod := outLink.named(is, bridgeName)
 	c.add(sourceAddr.within(o.Pods), outLink.named(isNot, bridgeName), masquerade)
@@ -137,14 +145,15 @@ func sourceNAT(o Options) []*chain {
 	return []*chain{input, c}
 }
 
-// forward accepts only in the sense that this table has no objection. Other tables still have their say.
+// forward's accept only means that this table does not drop the packet. Another table still can.
 func forward(guarded bool) []*chain {
-	c := hooked("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, *nftables.ChainPriorityFilter)
+	c := baseChain("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, *nftables.ChainPriorityFilter)
 	c.add(hasBits(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), accept)
 	c.add(wasDNATed, accept)
 	c.add(inLink.named(isNot, bridgeName), outLink.named(is, bridgeName), drop)
-	// NAT passes over a packet that fits no connection. It would leave with the pod's address, and might draw a reset.
-	c.add(inLink.named(is, bridgeName), outLink.named(isNot, bridgeName), hasBits(expr.CtKeySTATE, expr.CtStateBitINVALID), drop)
+	// NAT skips a packet that fits no connection. It would leave with the pod's address, and might cause a reset.
+	invalid := hasBits(expr.CtKeySTATE, expr.CtStateBitINVALID)
+	c.add(inLink.named(is, bridgeName), outLink.named(isNot, bridgeName), invalid, drop)
 	if guarded {
 		c.add(jump(transitChain))
 	}

@@ -16,24 +16,24 @@ func (n *Network) Replace(all map[string]Forward) error {
 	t := n.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for name := range t.claims.doors {
+	for name := range t.claims.frontends {
 		if changed[name] == nil {
 			changed[name] = nil
 		}
 	}
 	touched, refused := t.claims.change(changed)
-	for d := range t.targets {
-		touched[d] = true
+	for fk := range t.targets {
+		touched[fk] = true
 	}
-	t.behind = true
+	t.dirty = true
 	return t.apply(touched, refused)
 }
 
 // Update sets some forwards and removes those that are nil, in one step, at a cost that does not depend on the others.
 //
-// A forward that is not valid is left out, and a front that two ask for stays with the one that had it. The error
-// is then a RefusedError, and the rest is in force. Any other error means that the kernel failed the whole change,
-// which is remembered, and which Keep tries again.
+// An invalid forward is left out, and a frontend that two forwards ask for stays with the one that had it. The error is
+// then a RefusedError, and the rest is in force. Any other error means that the kernel failed the whole change. The
+// change is remembered, and Maintain retries it.
 func (n *Network) Update(changed map[string]*Forward) error {
 	t := n.table
 	t.mu.Lock()
@@ -41,7 +41,7 @@ func (n *Network) Update(changed map[string]*Forward) error {
 	return t.apply(t.claims.change(changed))
 }
 
-// RefusedError says, by name, why some forwards are not in force, or not at all their fronts. All the others are.
+// RefusedError says, by name, why some forwards are not in force, or not at all their frontends. All the others are.
 type RefusedError map[string]error
 
 func (e RefusedError) Error() string {
@@ -52,30 +52,30 @@ func (e RefusedError) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-func (t *table) apply(touched map[door]bool, refused RefusedError) error {
+func (t *table) apply(touched map[frontendKey]bool, refused RefusedError) error {
 	if err := t.retarget(touched); err != nil {
 		return err
 	}
 	// The change is in force even if some UDP flows or clients with affinity have not moved yet.
-	_ = t.sweep() // Keep tries again, and reports a failure
+	_ = t.sweep() // Maintain tries again, and reports a failure
 	if len(refused) > 0 {
 		return refused
 	}
 	return nil
 }
 
-// claims is which forwards ask for which doors.
+// claims records which forwards ask for which frontends.
 type claims struct {
-	doors  map[string]map[door]target // by the forward's name
-	queues map[door][]string          // the first has the door
+	frontends map[string]map[frontendKey]target // by the forward's name
+	queues    map[frontendKey][]string          // the first has the frontend
 }
 
-// change records forwards, and returns the doors that they had or ask for.
-func (c claims) change(changed map[string]*Forward) (touched map[door]bool, refused RefusedError) {
-	touched, refused = map[door]bool{}, RefusedError{}
+// change records forwards, and returns the frontends that they had or ask for.
+func (c claims) change(changed map[string]*Forward) (touched map[frontendKey]bool, refused RefusedError) {
+	touched, refused = map[frontendKey]bool{}, RefusedError{}
 	names := slices.Sorted(maps.Keys(changed))
 	for _, name := range names {
-		var asked map[door]target
+		var asked map[frontendKey]target
 		if forward := changed[name]; forward != nil {
 			var invalid error
 			asked, invalid = forward.targets()
@@ -83,32 +83,32 @@ func (c claims) change(changed map[string]*Forward) (touched map[door]bool, refu
 				refused[name] = fmt.Errorf("is not forwarded: %w", invalid)
 			}
 		}
-		for d := range c.doors[name] {
-			touched[d] = true
-			if _, kept := asked[d]; kept {
+		for fk := range c.frontends[name] {
+			touched[fk] = true
+			if _, kept := asked[fk]; kept {
 				continue
 			}
-			c.queues[d] = slices.DeleteFunc(c.queues[d], func(other string) bool { return other == name })
-			if len(c.queues[d]) == 0 {
-				delete(c.queues, d)
+			c.queues[fk] = slices.DeleteFunc(c.queues[fk], func(other string) bool { return other == name })
+			if len(c.queues[fk]) == 0 {
+				delete(c.queues, fk)
 			}
 		}
-		for d := range asked {
-			touched[d] = true
-			if !slices.Contains(c.queues[d], name) {
-				c.queues[d] = append(c.queues[d], name)
+		for fk := range asked {
+			touched[fk] = true
+			if !slices.Contains(c.queues[fk], name) {
+				c.queues[fk] = append(c.queues[fk], name)
 			}
 		}
-		c.doors[name] = asked
+		c.frontends[name] = asked
 		if len(asked) == 0 {
-			delete(c.doors, name)
+			delete(c.frontends, name)
 		}
 	}
 	for _, name := range names {
 		var lost []string
-		for d := range c.doors[name] {
-			if holder := c.queues[d][0]; holder != name {
-				lost = append(lost, fmt.Sprintf("%s, because %q has it", d, holder))
+		for fk := range c.frontends[name] {
+			if holder := c.queues[fk][0]; holder != name {
+				lost = append(lost, fmt.Sprintf("%s, because %q has it", fk, holder))
 			}
 		}
 		if len(lost) > 0 {
@@ -119,9 +119,9 @@ func (c claims) change(changed map[string]*Forward) (touched map[door]bool, refu
 	return touched, refused
 }
 
-func (c claims) target(d door) (target, bool) {
-	if len(c.queues[d]) == 0 {
+func (c claims) target(fk frontendKey) (target, bool) {
+	if len(c.queues[fk]) == 0 {
 		return target{}, false
 	}
-	return c.doors[c.queues[d][0]][d], true
+	return c.frontends[c.queues[fk][0]][fk], true
 }

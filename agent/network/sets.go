@@ -15,43 +15,48 @@ import (
 // every chain of a table when a jump is added to it, so a chain for each forward would make a
 // change cost as much as all.
 const (
-	frontsSet     = "fronts"      // door
-	endpointsMap  = "endpoints"   // door . slot : endpoint
-	restrictedSet = "restricted"  // door
-	sourcesSet    = "sources"     // door . first address . last address
-	stickySet     = "sticky"      // door . endpoint, if the door has affinity
-	timeoutsSet   = "timeouts"    // door . seconds of affinity
-	clientsMap    = "clients"     // door . client : endpoint, written by the kernel
+	frontendsSet  = "fronts"      // frontend
+	endpointsMap  = "endpoints"   // frontend . slot : endpoint
+	restrictedSet = "restricted"  // frontend
+	sourcesSet    = "sources"     // frontend . first address . last address
+	stickySet     = "sticky"      // frontend . endpoint, if the frontend has affinity
+	timeoutsSet   = "timeouts"    // frontend . seconds of affinity
+	clientsMap    = "clients"     // frontend . client : endpoint, written by the kernel
 	routedSet     = "routed"      // link name; it has the bridge's if berth turned forwarding on
 	uplinksSet    = "uplinks"     // link name
 	uplinkMACsSet = "uplink-macs" // MAC
 )
 
 // writtenSets are all but clientsMap.
-var writtenSets = []string{frontsSet, endpointsMap, restrictedSet, sourcesSet, stickySet, timeoutsSet, routedSet, uplinksSet, uplinkMACsSet}
+var writtenSets = []string{
+	frontendsSet, endpointsMap, restrictedSet, sourcesSet, stickySet, timeoutsSet, routedSet, uplinksSet, uplinkMACsSet,
+}
 
 // Each part of a key is padded to 4 bytes.
-const doorSize, endpointSize = 12, 8
+const frontendSize, endpointSize = 12, 8
 
 func set(name string) *nftables.Set {
 	address, port, number := nftables.TypeIPAddr, nftables.TypeInetService, nftables.TypeMark
-	afterDoor := func(rest ...nftables.SetDatatype) nftables.SetDatatype {
-		return nftables.MustConcatSetType(slices.Concat([]nftables.SetDatatype{address, nftables.TypeInetProto, port}, rest)...)
+	afterFrontend := func(rest ...nftables.SetDatatype) nftables.SetDatatype {
+		frontend := []nftables.SetDatatype{address, nftables.TypeInetProto, port}
+		return nftables.MustConcatSetType(slices.Concat(frontend, rest)...)
 	}
 	s := &nftables.Set{Table: ownTable, Name: name, ID: uint32(slices.Index(writtenSets, name) + 2)}
 	switch name {
-	case frontsSet, restrictedSet:
-		s.KeyType = afterDoor()
+	case frontendsSet, restrictedSet:
+		s.KeyType = afterFrontend()
 	case endpointsMap:
-		s.KeyType, s.IsMap, s.DataType = afterDoor(number), true, nftables.MustConcatSetType(address, port)
+		s.KeyType = afterFrontend(number)
+		s.IsMap, s.DataType = true, nftables.MustConcatSetType(address, port)
 	case sourcesSet:
-		s.KeyType = afterDoor(address, address)
+		s.KeyType = afterFrontend(address, address)
 	case stickySet:
-		s.KeyType = afterDoor(address, port)
+		s.KeyType = afterFrontend(address, port)
 	case timeoutsSet:
-		s.KeyType = afterDoor(number)
+		s.KeyType = afterFrontend(number)
 	case clientsMap:
-		s.KeyType, s.IsMap, s.DataType = afterDoor(address), true, nftables.MustConcatSetType(address, port)
+		s.KeyType = afterFrontend(address)
+		s.IsMap, s.DataType = true, nftables.MustConcatSetType(address, port)
 		s.Dynamic, s.HasTimeout = true, true
 	case routedSet, uplinksSet:
 		s.KeyType, s.KeyByteOrder = nftables.TypeIFName, native
@@ -76,9 +81,9 @@ func (e elements) without(others elements) elements {
 	return rest
 }
 
-func (e elements) addDoor(d door, t target) {
-	key := packAddr(d.at.Addr()) + string([]byte{d.protocol, 0, 0, 0}) + packPort(d.at.Port())
-	e[element{set: frontsSet, key: key}] = true
+func (e elements) addFrontend(fk frontendKey, t target) {
+	key := packAddr(fk.at.Addr()) + string([]byte{fk.protocol, 0, 0, 0}) + packPort(fk.at.Port())
+	e[element{set: frontendsSet, key: key}] = true
 	for slot, endpoint := range t.endpoints {
 		to := packAddr(endpoint.Addr()) + packPort(endpoint.Port())
 		e[element{endpointsMap, key + packNumber(uint32(slot)), to}] = true
@@ -112,9 +117,9 @@ func (e elements) addTransit(t transit) {
 	}
 }
 
-// decode undoes addDoor, and addTransit but for the uplinks.
-func (e elements) decode() (map[door]target, transit) {
-	targets, record := map[door]target{}, transit{}
+// decode undoes addFrontend, and addTransit but for the uplinks.
+func (e elements) decode() (map[frontendKey]target, transit) {
+	targets, record := map[frontendKey]target{}, transit{}
 	for one := range e {
 		if one.set == routedSet {
 			record.guarded = true
@@ -122,11 +127,12 @@ func (e elements) decode() (map[door]target, transit) {
 				record.routed = append(record.routed, name)
 			}
 		}
-		if len(one.key) < doorSize || !e[element{set: frontsSet, key: one.key[:doorSize]}] || len(one.key) != int(set(one.set).KeyType.Bytes) {
+		hasFrontend := len(one.key) >= frontendSize && e[element{set: frontendsSet, key: one.key[:frontendSize]}]
+		if !hasFrontend || len(one.key) != int(set(one.set).KeyType.Bytes) {
 			continue
 		}
-		d, rest := unpackDoor(one.key), []byte(one.key[doorSize:])
-		t := targets[d]
+		fk, rest := unpackFrontend(one.key), []byte(one.key[frontendSize:])
+		t := targets[fk]
 		switch {
 		case one.set == endpointsMap && len(one.value) == endpointSize:
 			t.endpoints = append(t.endpoints, unpackEndpoint(one.value))
@@ -136,9 +142,10 @@ func (e elements) decode() (map[door]target, transit) {
 			t.restricted = true
 		case one.set == sourcesSet:
 			mask := binary.BigEndian.Uint32(rest) ^ ^binary.BigEndian.Uint32(rest[4:])
-			t.sources = append(t.sources, prefixOf(&net.IPNet{IP: rest[:4], Mask: binary.BigEndian.AppendUint32(nil, mask)}))
+			source := &net.IPNet{IP: rest[:4], Mask: binary.BigEndian.AppendUint32(nil, mask)}
+			t.sources = append(t.sources, prefixOf(source))
 		}
-		targets[d] = t
+		targets[fk] = t
 	}
 	for _, t := range targets {
 		slices.SortFunc(t.endpoints, netip.AddrPort.Compare)
@@ -153,7 +160,9 @@ func packName(name string) string {
 	return (name + string(make([]byte, unix.IFNAMSIZ)))[:unix.IFNAMSIZ]
 }
 
-func unpackDoor(key string) door { return door{key[4], unpackEndpoint(key[:4] + key[8:doorSize])} }
+func unpackFrontend(key string) frontendKey {
+	return frontendKey{key[4], unpackEndpoint(key[:4] + key[8:frontendSize])}
+}
 
 func unpackEndpoint(packed string) netip.AddrPort {
 	return netip.AddrPortFrom(addrOf([]byte(packed[:4])), binary.BigEndian.Uint16([]byte(packed[4:])))

@@ -35,7 +35,7 @@ func (n *Network) removeStrays() (removed []string, err error) {
 			err = errors.Join(err, fmt.Errorf("removing %s: %w", what, failure))
 		}
 	}
-	addresses, addressErr := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
+	addresses, addressErr := retryDump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
 	for _, address := range addresses {
 		isGateway := address.LinkIndex == n.bridge && address.Equal(*n.withMask(n.gateway))
 		if !isGateway && n.covers(netip.PrefixFrom(addrOf(address.IP), 32)) && isOwnLink(address.LinkIndex) {
@@ -44,12 +44,12 @@ func (n *Network) removeStrays() (removed []string, err error) {
 			record(what, netlink.AddrDel(linkAt(address.LinkIndex), stray))
 		}
 	}
-	routes, routeErr := whole(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_V4) })
+	routes, routeErr := retryDump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_V4) })
 	for _, route := range routes {
 		to := prefixOf(route.Dst)
 		isWanted := route.LinkIndex == n.bridge && route.Gw == nil && (to == n.pods || to == n.services)
 		if !isWanted && n.covers(to) && isOwnLink(route.LinkIndex) {
-			route.Flags = 0 // "link down" is the kernel's to say
+			route.Flags = 0 // only the kernel may set "link down"
 			record(fmt.Sprintf("the route to %s%s", to, onLink(route.LinkIndex)), netlink.RouteDel(&route))
 		}
 	}

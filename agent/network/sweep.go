@@ -10,14 +10,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// suspect notes what a change of target may have left stale. The kernel picks an endpoint once for a UDP flow,
+// markStale records what a change of target may have left stale. The kernel picks an endpoint once for a UDP flow,
 // which lasts as long as packets come, and once for a client with affinity.
-func (t *table) suspect(d door, old, now target, cameOrWent bool) {
+func (t *table) markStale(fk frontendKey, old, now target, cameOrWent bool) {
 	lost := slices.ContainsFunc(old.endpoints, func(e netip.AddrPort) bool { return !now.has(e) })
 	first := len(old.endpoints) == 0 && len(now.endpoints) > 0
 	narrowed := now.restricted && (!old.restricted || !slices.Equal(old.sources, now.sources))
-	if d.protocol == unix.IPPROTO_UDP && (cameOrWent || lost || first || narrowed) {
-		t.staleFlows[d] = true
+	if fk.protocol == unix.IPPROTO_UDP && (cameOrWent || lost || first || narrowed) {
+		t.staleFlows[fk] = true
 	}
 	if old.affinity > 0 && (lost || now.affinity == 0) {
 		t.staleClients = true
@@ -28,7 +28,7 @@ func (t *table) suspect(d door, old, now target, cameOrWent bool) {
 func (t *table) retrySweep() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.behind { // the flows would only come back
+	if t.dirty { // the flows would only come back
 		return nil
 	}
 	return t.sweep()
@@ -53,7 +53,7 @@ func (t *table) sweep() error {
 		if err != nil {
 			return fmt.Errorf("clearing stale UDP flows: %w", err)
 		}
-		t.staleFlows = map[door]bool{}
+		t.staleFlows = map[frontendKey]bool{}
 	}
 	return nil
 }
@@ -66,7 +66,7 @@ func (t *table) forgetClients(nf *netfilter) error {
 			return err
 		}
 		for c := range clients {
-			if to := t.targets[unpackDoor(c.key)]; to.affinity == 0 || !to.has(unpackEndpoint(c.value)) {
+			if to := t.targets[unpackFrontend(c.key)]; to.affinity == 0 || !to.has(unpackEndpoint(c.value)) {
 				stale[c] = true
 			}
 		}
@@ -81,7 +81,7 @@ func (t *table) forgetClients(nf *netfilter) error {
 	return errors.New("they keep coming back")
 }
 
-// staleFlow matches the flows through suspect doors that would not go where they do if they began now.
+// staleFlow matches the flows through changed frontends that would go elsewhere if they began now.
 type staleFlow struct {
 	*table
 	isHost func(netip.Addr) bool
@@ -90,16 +90,16 @@ type staleFlow struct {
 func (s staleFlow) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	asked := netip.AddrPortFrom(addrOf(flow.Forward.DstIP), flow.Forward.DstPort)
 	reached := netip.AddrPortFrom(addrOf(flow.Reverse.SrcIP), flow.Reverse.SrcPort)
-	d := door{flow.Forward.Protocol, asked}
-	suspected := s.staleFlows[d]
-	to, open := s.targets[d]
+	fk := frontendKey{flow.Forward.Protocol, asked}
+	marked := s.staleFlows[fk]
+	to, open := s.targets[fk]
 	if !open && s.isHost(asked.Addr()) {
-		d.at = netip.AddrPortFrom(everyAddress, asked.Port())
-		suspected = suspected || s.staleFlows[d]
-		to, open = s.targets[d]
+		fk.at = netip.AddrPortFrom(everyAddress, asked.Port())
+		marked = marked || s.staleFlows[fk]
+		to, open = s.targets[fk]
 	}
 	if !open {
-		return suspected && reached != asked
+		return marked && reached != asked
 	}
-	return suspected && (!to.has(reached) || !to.admits(addrOf(flow.Forward.SrcIP)))
+	return marked && (!to.has(reached) || !to.admits(addrOf(flow.Forward.SrcIP)))
 }

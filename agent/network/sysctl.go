@@ -17,15 +17,15 @@ var (
 		setting{"ipv4/conf/" + bridgeName + "/forwarding", "1"},
 		// For the host's connections to 127.0.0.1. It is set only once the rules that keep pods from using it stand.
 		setting{"ipv4/conf/" + bridgeName + "/route_localnet", "1"},
-		// A pod's packet to a Service goes back out by the bridge. The redirect that this draws uses up the pod's
-		// share of ICMP errors, and UDP is then not refused. A link sends redirects if it or "all" says so, so
-		// other links go on as they did.
+		// A pod's packet to a Service goes back out by the bridge. The resulting ICMP redirect uses up the pod's rate
+		// limit for ICMP errors, and UDP is then not refused. A link sends redirects if its own setting or "all" says
+		// so, so other links are unaffected.
 		setting{"ipv4/conf/" + bridgeName + "/send_redirects", "0"},
 		setting{"ipv4/conf/all/send_redirects", "0"},
 	)
 )
 
-// withoutIPv6 keeps the host from heeding a pod's router advertisements, even if IPv6 is turned on for all links later.
+// withoutIPv6 makes the host ignore a pod's router advertisements, even if IPv6 is turned on for all links later.
 func withoutIPv6(link string) []setting {
 	return []setting{{"ipv6/conf/" + link + "/accept_ra", "0"}, {"ipv6/conf/" + link + "/disable_ipv6", "1"}}
 }
@@ -39,16 +39,17 @@ func (s setting) holds() bool {
 }
 
 // enforce writes the settings that do not hold, and names them.
-func enforce(settings []setting) (mended []string, err error) {
+func enforce(settings []setting) (repaired []string, err error) {
 	for _, s := range settings {
 		if s.holds() {
 			continue
 		}
 		name := "net." + strings.ReplaceAll(s.name, "/", ".")
-		if err := os.WriteFile(s.path(), []byte(s.value), 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return mended, fmt.Errorf("setting %s to %s: %w", name, s.value, err)
+		err := os.WriteFile(s.path(), []byte(s.value), 0)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return repaired, fmt.Errorf("setting %s to %s: %w", name, s.value, err)
 		}
-		mended = append(mended, "the setting "+name)
+		repaired = append(repaired, "the setting "+name)
 	}
-	return mended, nil
+	return repaired, nil
 }

@@ -16,23 +16,23 @@ type table struct {
 
 	mu         sync.Mutex
 	claims     claims
-	targets    map[door]target // those of the claims, and until the first Replace those of an earlier run
-	affinities map[uint32]int  // how many doors have each timeout
+	targets    map[frontendKey]target // those of the claims, and until the first Replace those of an earlier run
+	affinities map[uint32]int         // how many frontends have each timeout
 	transit    transit
 
-	conn   *netfilter // nil after an error, which may leave answers unread
-	behind bool       // the kernel may hold something else, so the next write is of the whole table
+	conn  *netfilter // nil after an error, which may leave answers unread
+	dirty bool       // the kernel may hold something else, so the next write is of the whole table
 
 	// What may still be tied to an endpoint that has gone.
-	staleFlows   map[door]bool
+	staleFlows   map[frontendKey]bool
 	staleClients bool
 }
 
 // readTable takes over what an earlier run left, and changes nothing.
 func readTable(o Options) (*table, error) {
 	t := &table{
-		ranges: o, claims: claims{map[string]map[door]target{}, map[door][]string{}},
-		affinities: map[uint32]int{}, behind: true, staleFlows: map[door]bool{},
+		ranges: o, claims: claims{map[string]map[frontendKey]target{}, map[frontendKey][]string{}},
+		affinities: map[uint32]int{}, dirty: true, staleFlows: map[frontendKey]bool{},
 	}
 	return t, t.connected(func(nf *netfilter) error {
 		_, found, err := nf.contents()
@@ -72,59 +72,60 @@ func (t *table) timeouts() []uint32 { return slices.Sorted(maps.Keys(t.affinitie
 func (t *table) elements() elements {
 	all := elements{}
 	all.addTransit(t.transit)
-	for d, to := range t.targets {
-		all.addDoor(d, to)
+	for fk, to := range t.targets {
+		all.addFrontend(fk, to)
 	}
 	return all
 }
 
-// retarget brings some doors in line with the claims.
-func (t *table) retarget(touched map[door]bool) error {
+// retarget brings some frontends in line with the claims.
+func (t *table) retarget(touched map[frontendKey]bool) error {
 	before, after, timeouts := elements{}, elements{}, t.timeouts()
-	for d := range touched {
-		old, had := t.targets[d]
+	for fk := range touched {
+		old, had := t.targets[fk]
 		if had {
-			before.addDoor(d, old)
+			before.addFrontend(fk, old)
 			t.countAffinity(old, -1)
-			delete(t.targets, d)
+			delete(t.targets, fk)
 		}
-		to, has := t.claims.target(d)
+		to, has := t.claims.target(fk)
 		if has {
-			after.addDoor(d, to)
+			after.addFrontend(fk, to)
 			t.countAffinity(to, 1)
-			t.targets[d] = to
+			t.targets[fk] = to
 		}
-		t.suspect(d, old, to, had != has)
+		t.markStale(fk, old, to, had != has)
 	}
-	gone, come := before.without(after), after.without(before)
+	gone, added := before.without(after), after.without(before)
 	newTimeouts := !slices.Equal(timeouts, t.timeouts())
-	if !t.behind && len(gone)+len(come) > 0 {
+	if !t.dirty && len(gone)+len(added) > 0 {
 		// If this fails, as it does after a flush, the whole table is written.
-		t.behind = nil != t.connected(func(nf *netfilter) error {
+		err := t.connected(func(nf *netfilter) error {
 			if newTimeouts {
-				if err := nf.writeRemember(t.timeouts()); err != nil {
+				if err := nf.writeAffinityRules(t.timeouts()); err != nil {
 					return err
 				}
 			}
-			if err := errors.Join(nf.queueElements(gone, false), nf.queueElements(come, true)); err != nil {
+			if err := errors.Join(nf.queueElements(gone, false), nf.queueElements(added, true)); err != nil {
 				return err
 			}
 			return nf.commit()
 		})
+		t.dirty = err != nil
 	}
-	return t.catchUp()
+	return t.rewriteIfDirty()
 }
 
-// catchUp writes the whole table if the kernel may hold something else.
-func (t *table) catchUp() error {
-	if t.behind {
+// rewriteIfDirty writes the whole table if the kernel may hold something else.
+func (t *table) rewriteIfDirty() error {
+	if t.dirty {
 		all, wanted := chains(t.ranges, t.transit.guarded), t.elements()
-		rewrite := func(afresh bool) error {
+		rewrite := func(recreate bool) error {
 			return t.connected(func(nf *netfilter) error {
-				if err := nf.rewrite(all, wanted, afresh); err != nil {
+				if err := nf.rewrite(all, wanted, recreate); err != nil {
 					return err
 				}
-				return nf.writeRemember(t.timeouts())
+				return nf.writeAffinityRules(t.timeouts())
 			})
 		}
 		// The first fails if a set or a chain in the table has one of berth's names and another type.
@@ -133,35 +134,35 @@ func (t *table) catchUp() error {
 				return fmt.Errorf("writing the nftables table %s: %w", tableName, err)
 			}
 		}
-		t.behind, t.staleClients = false, true
-		for d := range t.targets {
-			t.suspect(d, target{}, target{}, true)
+		t.dirty, t.staleClients = false, true
+		for fk := range t.targets {
+			t.markStale(fk, target{}, target{}, true)
 		}
 	}
 	return nil
 }
 
-// mend writes the table again if it is behind, or someone has changed it.
-func (t *table) mend() (restored bool, err error) {
+// repair writes the table again if it is dirty, or someone has changed it.
+func (t *table) repair() (restored bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.behind {
+	if !t.dirty {
 		err := t.connected(func(nf *netfilter) error {
 			if changed, err := nf.othersWrote(); err != nil || !changed {
 				return err
 			}
 			rules, found, err := nf.contents()
-			for _, c := range append(chains(t.ranges, t.transit.guarded), remember(t.timeouts())) {
+			for _, c := range append(chains(t.ranges, t.transit.guarded), affinityRules(t.timeouts())) {
 				rules -= len(c.rules)
 			}
-			t.behind = rules != 0 || !maps.Equal(found, t.elements())
+			t.dirty = rules != 0 || !maps.Equal(found, t.elements())
 			return err
 		})
-		t.behind = t.behind || err != nil
+		t.dirty = t.dirty || err != nil
 	}
-	restored = t.behind
-	err = t.catchUp()
-	return restored && !t.behind, err
+	restored = t.dirty
+	err = t.rewriteIfDirty()
+	return restored && !t.dirty, err
 }
 
 // observeTransit brings the guard against transit traffic, and the record of it, in line with the host's links.
@@ -173,10 +174,10 @@ func (t *table) observeTransit(links []netlink.Link) error {
 		return err
 	}
 	if !next.equal(t.transit) {
-		t.transit, t.behind = next, true
-		if err := t.catchUp(); err != nil {
+		t.transit, t.dirty = next, true
+		if err := t.rewriteIfDirty(); err != nil {
 			return err
 		}
 	}
-	return next.note(links)
+	return next.saveAlias(links)
 }

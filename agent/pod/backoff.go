@@ -2,9 +2,9 @@ package pod
 
 import "time"
 
-// backoff spaces out the tries at something that keeps failing, doubling the delay each time.
+// backoff spaces out the retries of something that keeps failing, doubling the delay each time.
 type backoff struct {
-	first, most time.Duration
+	first, limit time.Duration
 
 	delay time.Duration // the latest, or zero before any failure
 	until time.Time
@@ -12,24 +12,24 @@ type backoff struct {
 
 var (
 	// kubeletBackoff is for crashes and failed pulls.
-	kubeletBackoff = backoff{first: 10 * time.Second, most: 5 * time.Minute}
-	// quickBackoff is for trouble on the node itself.
-	quickBackoff = backoff{first: 250 * time.Millisecond, most: 10 * time.Second}
+	kubeletBackoff = backoff{first: 10 * time.Second, limit: 5 * time.Minute}
+	// quickBackoff is for problems on the node itself.
+	quickBackoff = backoff{first: 250 * time.Millisecond, limit: 10 * time.Second}
 )
 
-// fail notes a failure and returns when the next try is due.
+// fail records a failure and returns when the next retry is due.
 func (b *backoff) fail() time.Time {
-	b.delay = min(max(2*b.delay, b.first), b.most)
+	b.delay = min(max(2*b.delay, b.first), b.limit)
 	b.until = time.Now().Add(b.delay)
 	return b.until
 }
 
-// after returns the delay that follows so many failures in a row.
+// after returns the delay after a number of consecutive failures.
 func (b backoff) after(failures int) time.Duration {
 	if failures == 0 {
 		return 0
 	}
-	return min(b.first<<min(failures-1, 16), b.most)
+	return min(b.first<<min(failures-1, 16), b.limit)
 }
 
 func (b *backoff) due() bool { return !time.Now().Before(b.until) }

@@ -11,26 +11,28 @@ import (
 	"berth/specs"
 )
 
-// cleanUp removes what is no longer needed. It comes last and is retried on a
-// back-off, and nothing waits for it but the removal of the pod's record.
+// cleanUp removes what is no longer needed. It runs last and is retried with a back-off. Only the removal of the
+// pod's record waits for it.
 func (w *worker) cleanUp(ctx context.Context) {
 	deleted := w.pod.DeletionTimestamp != nil
-	// The containers of a pod that stays are the proof that they have run, until the store has its end.
-	finished := specs.IsTerminal(w.pod) || deleted && w.ended()
+	// Unless the pod is deleted, its containers stay until the store has its terminal phase: they are the
+	// only proof that it has run.
+	finished := specs.IsTerminal(w.pod) || deleted && w.allExited()
 	if !w.cleanup.due() {
 		w.wakeAt(w.cleanup.until)
 		return
 	}
 	var errs []error
 	for id := range w.ids {
-		if _, seen := w.containers[id]; finished || seen && !w.isNeeded(id) {
+		if _, seen := w.observed[id]; finished || seen && !w.isNeeded(id) {
 			errs = append(errs, w.remove(ctx, id))
 		}
 	}
 	if finished && len(w.ids) == 0 && !w.cleanedUp {
 		w.traffic.Remove(w.uid)
 		errs = append(errs, w.sandboxes.Remove(w.uid), w.volumes.Remove(w.uid))
-		w.sandbox, w.cleanedUp = nil, errors.Join(errs...) == nil
+		w.sandbox = nil
+		w.cleanedUp = errors.Join(errs...) == nil
 	}
 	if deleted && w.cleanedUp {
 		errs = append(errs, w.logs.remove(w.uid))
@@ -52,7 +54,9 @@ func (w *worker) cleanUp(ctx context.Context) {
 func (w *worker) remove(ctx context.Context, id string) error {
 	var err error
 	workload := w.workload()
-	w.await(ctx, func() { err = w.removing.do(ctx, workload, func() error { return w.runtime.Remove(ctx, id) }) })
+	w.await(ctx, func() {
+		err = w.removing.do(ctx, workload, func() error { return w.runtime.Remove(ctx, id) })
+	})
 	if err != nil {
 		return fmt.Errorf("removing container %s: %w", id, err)
 	}
@@ -62,14 +66,19 @@ func (w *worker) remove(ctx context.Context, id string) error {
 
 func (w *worker) forget(id string) {
 	w.ids.Delete(id)
-	delete(w.containers, id)
+	delete(w.observed, id)
 }
 
-// isNeeded reports whether a container is some slot's latest run. An init
-// container that has done its work is let go, with its shim, once the store knows.
+// isNeeded reports whether an ID is that of some container's latest attempt. An init container that has succeeded is
+// removed, with its shim, once the store has its status.
 func (w *worker) isNeeded(id string) bool {
-	i := slices.IndexFunc(w.slots, func(s *slot) bool { return s.run != nil && s.run.id == id })
-	return i >= 0 && (w.slots[i].role != preparer || !slices.ContainsFunc(w.pod.Status.InitContainerStatuses, func(stored corev1.ContainerStatus) bool {
-		return IDOf(stored.ContainerID) == id && stored.State.Terminated != nil && stored.State.Terminated.ExitCode == 0
-	}))
+	i := slices.IndexFunc(w.containers, func(c *container) bool { return c.attempt != nil && c.attempt.id == id })
+	if i < 0 {
+		return false
+	}
+	succeeded := func(stored corev1.ContainerStatus) bool {
+		exit := stored.State.Terminated
+		return IDOf(stored.ContainerID) == id && exit != nil && exit.ExitCode == 0
+	}
+	return w.containers[i].role != initContainer || !slices.ContainsFunc(w.pod.Status.InitContainerStatuses, succeeded)
 }

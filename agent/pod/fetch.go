@@ -13,15 +13,17 @@ import (
 	"berth/specs"
 )
 
-// Fetch brings in the images of a pod that does not exist yet, by their pull policies and
-// on the usual back-off. It tells each outcome, and returns when it has told a success, or ctx has ended.
-func (m *Manager) Fetch(ctx context.Context, pod *corev1.Pod, tell func(failure error) error) {
+// Fetch pulls the images of a pod that does not exist yet, according to their pull policies and with the usual
+// back-off. It passes each outcome to report, and returns once report has accepted a success, or ctx has ended.
+func (m *Manager) Fetch(ctx context.Context, pod *corev1.Pod, report func(failure error) error) {
 	for failures := kubeletBackoff; ; {
-		attempt, cancel := context.WithCancel(ctx)
-		stop := context.AfterFunc(m.imageNews(), cancel) // an import may bring what the pull is slow to
-		err, wait := m.fetchAll(attempt, pod), retryDelay
-		if attempt.Err() == nil && !errors.Is(err, ErrUnavailable) {
-			if tell(err) == nil && err == nil {
+		tryCtx, cancel := context.WithCancel(ctx)
+		stop := context.AfterFunc(m.untilImagesChange(), cancel) // an import may bring the image sooner than the pull
+		wait := retryDelay
+		err := m.fetchAll(tryCtx, pod)
+		if tryCtx.Err() == nil && !errors.Is(err, ErrUnavailable) {
+			reportErr := report(err)
+			if reportErr == nil && err == nil {
 				stop()
 				cancel()
 				return
@@ -29,7 +31,7 @@ func (m *Manager) Fetch(ctx context.Context, pod *corev1.Pod, tell func(failure 
 			wait = time.Until(failures.fail())
 		}
 		select {
-		case <-attempt.Done():
+		case <-tryCtx.Done():
 		case <-time.After(wait):
 		}
 		stop()
@@ -42,7 +44,7 @@ func (m *Manager) Fetch(ctx context.Context, pod *corev1.Pod, tell func(failure 
 
 func (m *Manager) fetchAll(ctx context.Context, pod *corev1.Pod) error {
 	for c := range specs.AllContainers(&pod.Spec) {
-		err := contain(m.log, zap.String("image", c.Image), func() error { return m.fetch(ctx, pod, c) })
+		err := catch(m.log, zap.String("image", c.Image), func() error { return m.fetch(ctx, pod, c) })
 		if err != nil {
 			return fmt.Errorf("Failed to pull image %q: %w", c.Image, err) //nolint:staticcheck // as in a pod's event
 		}
@@ -64,14 +66,15 @@ func (m *Manager) fetch(ctx context.Context, pod *corev1.Pod, c *corev1.Containe
 		return err
 	}
 	keyring, _ := m.keyring(pod)
-	if err := m.pulls.do(ctx, named.String(), keyring); !present || !errors.Is(err, ErrRegistryUnreachable) {
-		return err
+	err = m.pulls.do(ctx, named.String(), keyring)
+	if present && errors.Is(err, ErrRegistryUnreachable) {
+		return nil
 	}
-	return nil
+	return err
 }
 
-// imageNews returns a context that ends at the next ImagesChanged.
-func (m *Manager) imageNews() context.Context {
+// untilImagesChange returns a context that ends at the next ImagesChanged.
+func (m *Manager) untilImagesChange() context.Context {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.images == nil {
@@ -80,7 +83,7 @@ func (m *Manager) imageNews() context.Context {
 	return m.images
 }
 
-// ImagesChanged has those who wait for an image look again, as after an import.
+// ImagesChanged makes everything that waits for an image check again, as after an import.
 func (m *Manager) ImagesChanged() {
 	m.mu.Lock()
 	if m.images != nil {
@@ -88,5 +91,5 @@ func (m *Manager) ImagesChanged() {
 		m.images = nil
 	}
 	m.mu.Unlock()
-	m.pokeAll()
+	m.notifyAll()
 }

@@ -31,33 +31,35 @@ func (h *hook) outcome() (running bool, err error) {
 	}
 }
 
-func (h *hook) abandon() {
+func (h *hook) abort() {
 	if h != nil {
 		h.cancel()
 	}
 }
 
-// startHook runs a handler beside the worker, and wakes that when it ends.
-func (w *worker) startHook(ctx context.Context, s *slot, name string, handler *corev1.LifecycleHandler) *hook {
-	h, pod, container := &hook{done: make(chan struct{})}, w.pod, s.spec.Name
+// startHook runs a handler in a goroutine, and wakes the worker when it ends.
+func (w *worker) startHook(ctx context.Context, c *container, name string, handler *corev1.LifecycleHandler) *hook {
+	h := &hook{done: make(chan struct{})}
+	pod, containerName := w.pod, c.spec.Name
 	ctx, h.cancel = context.WithCancel(ctx)
-	action := w.action(s, handler)
-	w.goHelper(ctx, "running the "+name+" hook of container "+container, func() {
+	action := w.action(c, handler)
+	w.goHelper(ctx, "running the "+name+" hook of container "+containerName, func() {
 		h.err = action(ctx)
 		if h.err != nil && ctx.Err() == nil {
-			w.node.Event(pod, corev1.EventTypeWarning, "Failed"+name+"Hook", fmt.Sprintf("%sHook failed in container %s: %v", name, container, h.err))
+			message := fmt.Sprintf("%sHook failed in container %s: %v", name, containerName, h.err)
+			w.node.Event(pod, corev1.EventTypeWarning, "Failed"+name+"Hook", message)
 		}
 		close(h.done)
 	})
 	return h
 }
 
-func (w *worker) action(s *slot, handler *corev1.LifecycleHandler) probe.Check {
+func (w *worker) action(c *container, handler *corev1.LifecycleHandler) probe.Check {
 	switch {
 	case handler.Exec != nil:
-		return w.execCheck(s, handler.Exec.Command)
+		return w.execCheck(c, handler.Exec.Command)
 	case handler.HTTPGet != nil:
-		return probe.Call(handler.HTTPGet, s.spec, w.podIP())
+		return probe.Call(handler.HTTPGet, c.spec, w.podIP())
 	}
 	return func(ctx context.Context) error {
 		select {
@@ -69,29 +71,30 @@ func (w *worker) action(s *slot, handler *corev1.LifecycleHandler) probe.Check {
 	}
 }
 
-// postStart sees a run's hook through. If the agent or containerd ends meanwhile, it is run again.
-func (w *worker) postStart(ctx context.Context, s *slot) {
-	r := s.run
-	if r.postStart == nil {
-		r.postStart = w.startHook(ctx, s, "PostStart", s.hooks().PostStart)
+// postStart starts the latest attempt's postStart hook, and handles its result. If the agent or containerd ends
+// meanwhile, the hook is run again.
+func (w *worker) postStart(ctx context.Context, c *container) {
+	a := c.attempt
+	if a.postStart == nil {
+		a.postStart = w.startHook(ctx, c, "PostStart", c.hooks().PostStart)
 	}
-	switch running, err := r.postStart.outcome(); {
+	switch running, err := a.postStart.outcome(); {
 	case running || ctx.Err() != nil:
 	case errors.Is(err, probe.ErrInconclusive):
-		r.postStart = nil
-		w.doubt()
+		a.postStart = nil
+		w.inspectLater()
 	case err != nil:
-		r.fault.Store(&fault{message: "FailedPostStartHook"})
-		s.wait("PostStartHookError", err.Error())
+		a.fault.Store(&fault{message: "FailedPostStartHook"})
+		c.wait("PostStartHookError", err.Error())
 	default:
-		r.hooked = true
+		a.postStartDone = true
 	}
 }
 
-// noteHooked saves that a run's postStart hook has succeeded, unless that has been done.
-func (w *worker) noteHooked(ctx context.Context, s *slot) {
-	c, seen := w.containers[s.run.id]
-	if seen && s.hooks().PostStart != nil && s.run.hooked && !c.Note.Hooked {
-		w.amendNote(ctx, s.run, func(note *Checkpoint) { note.Hooked = true })
+// checkpointPostStart checkpoints that the latest attempt's postStart hook has succeeded, unless that is already saved.
+func (w *worker) checkpointPostStart(ctx context.Context, c *container) {
+	info, seen := w.observed[c.attempt.id]
+	if seen && c.hooks().PostStart != nil && c.attempt.postStartDone && !info.Note.Hooked {
+		w.updateCheckpoint(ctx, c.attempt, func(checkpoint *Checkpoint) { checkpoint.Hooked = true })
 	}
 }

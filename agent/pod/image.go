@@ -15,10 +15,10 @@ import (
 	"berth/specs"
 )
 
-// errorShown is how long a failed pull shows as ErrImagePull, before ImagePullBackOff.
-const errorShown = 3 * time.Second
+// errImagePullPeriod is how long a failed pull shows as ErrImagePull, before ImagePullBackOff.
+const errImagePullPeriod = 3 * time.Second
 
-// imageWait is a slot's wait for the image of its next run.
+// imageWait is a container's wait for the image of its next attempt.
 type imageWait struct {
 	wanted     string // as the spec gives it
 	repository string
@@ -32,7 +32,7 @@ type imageWait struct {
 	failure  error
 }
 
-// forget ends the wait, so that the next run applies the pull policy afresh.
+// forget ends the wait, so that the next attempt applies the pull policy again.
 func (i *imageWait) forget() {
 	if i.cancel != nil {
 		i.cancel()
@@ -40,20 +40,20 @@ func (i *imageWait) forget() {
 	*i = imageWait{failures: kubeletBackoff}
 }
 
-// imageReady applies a slot's pull policy, and reports whether its image is there to run.
-// It never waits for a pull: the end of one wakes the worker.
-func (w *worker) imageReady(ctx context.Context, s *slot) bool {
-	i := &s.image
-	if i.wanted != s.spec.Image {
+// imageReady applies a container's pull policy, and reports whether its image is on disk. It never blocks on a pull:
+// the end of the pull wakes the worker.
+func (w *worker) imageReady(ctx context.Context, c *container) bool {
+	i := &c.image
+	if i.wanted != c.spec.Image {
 		i.forget()
-		i.wanted = s.spec.Image
+		i.wanted = c.spec.Image
 	}
 	if i.found != nil {
 		return true
 	}
 	named, err := reference.ParseDockerRef(i.wanted)
 	if err != nil {
-		w.hold(s, "InvalidImageName", "InspectFailed", fmt.Sprintf("Cannot read the image name %q: %v", i.wanted, err))
+		w.setWaiting(c, "InvalidImageName", "InspectFailed", fmt.Sprintf("Cannot read the image name %q: %v", i.wanted, err))
 		return false
 	}
 	i.repository = named.Name()
@@ -73,21 +73,24 @@ func (w *worker) imageReady(ctx context.Context, s *slot) bool {
 	image, err := w.runtime.Image(ctx, named.String())
 	if err != nil && !errors.Is(err, ErrNotFound) || errors.Is(pullErr, ErrUnavailable) {
 		if err != nil && !errors.Is(err, ErrUnavailable) && ctx.Err() == nil {
-			w.hold(s, "ImageInspectError", "InspectFailed", fmt.Sprintf("Cannot inspect the image %q: %v", i.wanted, err))
+			message := fmt.Sprintf("Cannot inspect the image %q: %v", i.wanted, err)
+			w.setWaiting(c, "ImageInspectError", "InspectFailed", message)
 		}
-		w.doubt()
+		w.inspectLater()
 		return false
 	}
 
-	switch present, policy := err == nil, s.spec.ImagePullPolicy; {
+	switch present, policy := err == nil, c.spec.ImagePullPolicy; {
 	case present && justPulled && pullErr == nil:
-		w.tell("Pulled", fmt.Sprintf("Successfully pulled image %q in %s", i.wanted, time.Since(i.began).Round(time.Millisecond)))
+		took := time.Since(i.began).Round(time.Millisecond)
+		w.event("Pulled", fmt.Sprintf("Successfully pulled image %q in %s", i.wanted, took))
 	case present && (image.Imported || policy != corev1.PullAlways && i.pulled == nil):
-		w.tell("Pulled", fmt.Sprintf("Container image %q already present on machine", i.wanted))
+		w.event("Pulled", fmt.Sprintf("Container image %q already present on machine", i.wanted))
 	case present && errors.Is(pullErr, ErrRegistryUnreachable):
 		w.warn("UsingLocalImage", fmt.Sprintf("Using the image %q that is on disk: %v", i.wanted, pullErr))
 	case policy == corev1.PullNever:
-		w.hold(s, "ErrImageNeverPull", "ErrImageNeverPull", fmt.Sprintf("Container image %q is not present with pull policy of Never", i.wanted))
+		message := fmt.Sprintf("Container image %q is not present with pull policy of Never", i.wanted)
+		w.setWaiting(c, "ErrImageNeverPull", "ErrImageNeverPull", message)
 		return false
 	case i.pulled != nil:
 		return false
@@ -100,10 +103,10 @@ func (w *worker) imageReady(ctx context.Context, s *slot) bool {
 		w.warn("Failed", fmt.Sprintf("Failed to pull image %q: %v", i.wanted, i.failure))
 		fallthrough
 	case !i.failures.due():
-		w.showPullFailure(s)
+		w.showPullFailure(c)
 		return false
 	default:
-		w.startPull(ctx, s, named.String())
+		w.startPull(ctx, c, named.String())
 		return false
 	}
 	i.found = &image
@@ -113,45 +116,48 @@ func (w *worker) imageReady(ctx context.Context, s *slot) bool {
 	return true
 }
 
-func (w *worker) showPullFailure(s *slot) {
-	i := &s.image
-	if until := i.failures.until.Add(errorShown - i.failures.delay); time.Now().Before(until) {
-		s.wait("ErrImagePull", i.failure.Error())
+func (w *worker) showPullFailure(c *container) {
+	i := &c.image
+	if until := i.failures.until.Add(errImagePullPeriod - i.failures.delay); time.Now().Before(until) {
+		c.wait("ErrImagePull", i.failure.Error())
 		w.wakeAt(until)
 		return
 	}
-	w.hold(s, "ImagePullBackOff", "BackOff", fmt.Sprintf("Back-off pulling image %q: %v", i.wanted, i.failure))
+	w.setWaiting(c, "ImagePullBackOff", "BackOff", fmt.Sprintf("Back-off pulling image %q: %v", i.wanted, i.failure))
 	w.wakeAt(i.failures.until)
 }
 
-func (w *worker) startPull(ctx context.Context, s *slot, name string) {
-	keyring, complaints := w.keyring(w.pod)
-	if len(complaints) > 0 {
-		w.warn("FailedToRetrieveImagePullSecret", "Pulling without some of the pod's imagePullSecrets: "+strings.Join(complaints, "; "))
+func (w *worker) startPull(ctx context.Context, c *container, name string) {
+	keyring, problems := w.keyring(w.pod)
+	if len(problems) > 0 {
+		message := "Pulling without some of the pod's imagePullSecrets: " + strings.Join(problems, "; ")
+		w.warn("FailedToRetrieveImagePullSecret", message)
 	}
-	w.tell("Pulling", fmt.Sprintf("Pulling image %q", s.spec.Image))
+	w.event("Pulling", fmt.Sprintf("Pulling image %q", c.spec.Image))
 	pulled := make(chan error, 1)
-	ctx, s.image.cancel = context.WithCancel(ctx)
-	s.image.pulled, s.image.began, s.image.keyring = pulled, time.Now(), keyring
+	ctx, c.image.cancel = context.WithCancel(ctx)
+	c.image.pulled = pulled
+	c.image.began = time.Now()
+	c.image.keyring = keyring
 	w.helpers.Go(func() {
 		pulled <- w.pulls.do(ctx, name, keyring)
-		w.poke()
+		w.notify()
 	})
 }
 
-// keyring reads a pod's imagePullSecrets. The pull is tried without those that are missing or broken.
-func (m *Manager) keyring(pod *corev1.Pod) (keyring registry.Keyring, complaints []string) {
+// keyring reads a pod's imagePullSecrets. Missing or invalid Secrets are skipped, and listed in problems.
+func (m *Manager) keyring(pod *corev1.Pod) (keyring registry.Keyring, problems []string) {
 	for _, key := range specs.PullSecretsOf(pod) {
 		record, ok := m.node.Get(key)
 		if !ok {
-			complaints = append(complaints, fmt.Sprintf("secret %q not found", key.Name))
+			problems = append(problems, fmt.Sprintf("secret %q not found", key.Name))
 			continue
 		}
 		found, err := registry.InSecret(record.Object.(*corev1.Secret))
 		keyring = append(keyring, found...)
 		if err != nil {
-			complaints = append(complaints, fmt.Sprintf("secret %q: %v", key.Name, err))
+			problems = append(problems, fmt.Sprintf("secret %q: %v", key.Name, err))
 		}
 	}
-	return keyring, complaints
+	return keyring, problems
 }

@@ -9,28 +9,28 @@ import (
 	"berth/specs/kruise"
 )
 
-// superseded reports whether a slot's latest run is not the one that the pod now asks for.
-func (w *worker) superseded(s *slot) bool {
-	if s.outdated() {
+// superseded reports whether a container's latest attempt no longer matches the pod's spec or metadata.
+func (w *worker) superseded(c *container) bool {
+	if c.outdated() {
 		return true
 	}
-	if s.role == preparer || !s.run.mayBeAlive() || !kruise.IsUpdating(w.pod) || kruise.InGrace(w.pod) {
+	if c.role == initContainer || !c.attempt.mayBeAlive() || !kruise.IsUpdating(w.pod) || kruise.InGrace(w.pod) {
 		return false
 	}
-	c, seen := w.containers[s.run.id]
-	return !seen || c.Note.Metadata != inputs.MetadataUsed(w.pod, s.spec)
+	info, seen := w.observed[c.attempt.id]
+	return !seen || info.Note.Metadata != inputs.MetadataUsed(w.pod, c.spec)
 }
 
-// inPlaceGate says why the gate of updates in place is closed. The reason is empty if it is open.
+// inPlaceGate says why the readiness gate for in-place updates is closed. The reason is empty if it is open.
 func (w *worker) inPlaceGate() (reason, message string) {
 	if kruise.InGrace(w.pod) {
 		reason = kruise.InPlaceReason
 	}
-	for _, s := range w.slots {
+	for _, c := range w.containers {
 		switch {
-		case !w.superseded(s):
-		case s.run.mayBeAlive() && s.waiting != nil:
-			return s.waiting.Reason, s.waiting.Message
+		case !w.superseded(c):
+		case c.attempt.mayBeAlive() && c.waiting != nil:
+			return c.waiting.Reason, c.waiting.Message
 		default:
 			reason = kruise.InPlaceReason
 		}

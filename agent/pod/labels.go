@@ -31,7 +31,7 @@ func (e LabelEdit) Apply(labels map[string]string) map[string]string {
 	return edited
 }
 
-// editBetween takes an empty label for an absent one, because containerd drops those.
+// editBetween treats an empty label as absent, because containerd drops empty labels.
 func editBetween(from, to map[string]string) LabelEdit {
 	edit := LabelEdit{}
 	for _, side := range []map[string]string{from, to} {
@@ -45,21 +45,28 @@ func editBetween(from, to map[string]string) LabelEdit {
 }
 
 // containerLabels are the labels of one of a pod's containers.
-func containerLabels(pod *corev1.Pod, container string) map[string]string {
+func containerLabels(pod *corev1.Pod, name string) map[string]string {
 	labels := LabelEdit{
-		specs.NamespaceLabel: pod.Namespace, specs.PodLabel: pod.Name, specs.ContainerLabel: container,
+		specs.NamespaceLabel: pod.Namespace, specs.PodLabel: pod.Name, specs.ContainerLabel: name,
 	}.Apply(pod.Labels)
 	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
 	return labels
 }
 
-// keepsake is the part of a pod that its containers carry: no status, and no owner, which may
-// be gone when it is needed.
-func keepsake(pod *corev1.Pod) *corev1.Pod {
+// checkpointPod returns the part of a pod that a checkpoint holds. It has no status, and no owner, because the owner
+// may be gone by the time the pod is recovered.
+func checkpointPod(pod *corev1.Pod) *corev1.Pod {
 	return &corev1.Pod{TypeMeta: pod.TypeMeta, Spec: pod.Spec, ObjectMeta: metav1.ObjectMeta{
-		Name: pod.Name, GenerateName: pod.GenerateName, Namespace: pod.Namespace, UID: pod.UID, Generation: pod.Generation,
-		CreationTimestamp: pod.CreationTimestamp, Labels: pod.Labels, Annotations: pod.Annotations,
-		DeletionTimestamp: pod.DeletionTimestamp, DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
+		Name:                       pod.Name,
+		GenerateName:               pod.GenerateName,
+		Namespace:                  pod.Namespace,
+		UID:                        pod.UID,
+		Generation:                 pod.Generation,
+		CreationTimestamp:          pod.CreationTimestamp,
+		Labels:                     pod.Labels,
+		Annotations:                pod.Annotations,
+		DeletionTimestamp:          pod.DeletionTimestamp,
+		DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
 	}}
 }
 
@@ -71,47 +78,51 @@ func (w *worker) syncLabels(ctx context.Context) bool {
 	if edit := w.editsInRuntime(); len(edit) > 0 {
 		if err := w.node.Relabel(w.pod, edit); err != nil {
 			w.warn("FailedRelabel", err.Error())
-			w.doubt()
+			w.inspectLater()
 			return true
 		}
 		if !w.reload() {
 			return false
 		}
 	}
-	for id, c := range w.containers {
-		want := containerLabels(w.pod, c.Note.Container)
-		edit := editBetween(c.Labels, want)
-		if len(edit) == 0 && c.Note.Pod.Generation == w.pod.Generation && maps.Equal(c.Note.Pod.Labels, w.pod.Labels) && maps.Equal(c.Note.Pod.Annotations, w.pod.Annotations) {
+	for id, info := range w.observed {
+		want := containerLabels(w.pod, info.Note.Container)
+		edit := editBetween(info.Labels, want)
+		saved := info.Note.Pod
+		upToDate := saved.Generation == w.pod.Generation &&
+			maps.Equal(saved.Labels, w.pod.Labels) && maps.Equal(saved.Annotations, w.pod.Annotations)
+		if len(edit) == 0 && upToDate {
 			continue
 		}
-		note := *c.Note
-		note.Pod = keepsake(w.pod)
-		if err := w.runtime.Annotate(ctx, id, note, edit); err != nil {
+		checkpoint := *info.Note
+		checkpoint.Pod = checkpointPod(w.pod)
+		if err := w.runtime.Annotate(ctx, id, checkpoint, edit); err != nil {
 			if !errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrNotFound) && ctx.Err() == nil {
 				w.warn("FailedRelabel", err.Error())
 			}
-			w.doubt()
+			w.inspectLater()
 			continue
 		}
-		c.Labels, c.Note = want, &note
-		w.containers[id] = c
+		info.Labels, info.Note = want, &checkpoint
+		w.observed[id] = info
 	}
 	return true
 }
 
-// editsInRuntime gathers the differences between the containers' labels and
-// those that berth last wrote. Those that no pod could have are left out, and so get undone.
+// editsInRuntime collects the differences between the containers' labels and the labels that berth last wrote. Labels
+// that are invalid on a pod are left out, and so get reverted.
 func (w *worker) editsInRuntime() LabelEdit {
 	edits := LabelEdit{}
-	for _, id := range slices.Sorted(maps.Keys(w.containers)) {
-		c := w.containers[id]
-		for key, value := range editBetween(containerLabels(c.Note.Pod, c.Note.Container), c.Labels) {
-			complaints := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(value))
+	for _, id := range slices.Sorted(maps.Keys(w.observed)) {
+		info := w.observed[id]
+		for key, value := range editBetween(containerLabels(info.Note.Pod, info.Note.Container), info.Labels) {
+			problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(value))
 			if specs.IsReservedLabel(key) {
-				complaints = append(complaints, "the key is reserved")
+				problems = append(problems, "the key is reserved")
 			}
-			if len(complaints) > 0 {
-				w.warn("InvalidLabel", fmt.Sprintf("Undoing the label %q=%q on container %s: %s", key, value, c.Note.Container, strings.Join(complaints, "; ")))
+			if len(problems) > 0 {
+				w.warn("InvalidLabel", fmt.Sprintf("Undoing the label %q=%q on container %s: %s",
+					key, value, info.Note.Container, strings.Join(problems, "; ")))
 				continue
 			}
 			edits[key] = value

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// The bounds of how long a limiter's work must stall before it lets more in.
+// The bounds of how long a limiter's operations must stall before it admits more.
 const (
 	minStall = 3 * time.Second
 	maxStall = time.Minute
@@ -17,13 +17,15 @@ const (
 
 // limiter bounds how many workers do something costly at once.
 //
-// Nothing tells work that hangs from work on a slow node, so all of it keeps its place. Instead, one more is let in
-// when even the newest has run for minStall, and each further one takes twice as long. If the others hang, that one
-// ends soon and the next follows at once. If the node is slow, few get in: two, where each takes 20 s.
+// A hung operation cannot be told from one on a slow node, so every operation keeps its place. Instead, one more
+// is admitted when even the newest has run for minStall, and each further one waits twice as long. If the others
+// hang, the extra one ends soon and the next follows at once. If the node is slow, few extra ones are admitted:
+// two, where each takes 20 s.
 //
-// Replicas tend to hang alike. So the extra place goes to a workload that has none, and only after maxStall to any.
+// Replicas tend to hang together. So the extra place goes to a workload that has no place yet, and only after
+// maxStall to any workload.
 type limiter struct {
-	width int
+	limit int
 
 	mu      sync.Mutex
 	active  []*ticket // both are oldest first
@@ -38,7 +40,7 @@ type ticket struct {
 	since    time.Time
 }
 
-// do runs work in its turn.
+// do waits to be admitted, and then runs work.
 func (l *limiter) do(ctx context.Context, workload types.UID, work func() error) error {
 	t := l.enqueue(workload)
 	defer l.release(t)
@@ -67,7 +69,7 @@ func without(tickets []*ticket, t *ticket) []*ticket {
 	return slices.DeleteFunc(tickets, func(other *ticket) bool { return other == t })
 }
 
-// update makes a change, and admits whoever may go then.
+// update makes a change, and then admits the tickets that may proceed.
 func (l *limiter) update(change func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -89,16 +91,16 @@ func (l *limiter) update(change func()) {
 
 // next returns the waiting ticket that may go now, or else how long until one might.
 func (l *limiter) next() (*ticket, time.Duration) {
-	extra := len(l.active) - l.width
+	extra := len(l.active) - l.limit
 	if extra < 0 {
 		return l.waiting[0], 0
 	}
 	stalled := time.Since(l.active[len(l.active)-1].since)
-	needed := backoff{first: minStall, most: maxStall}.after(extra + 1)
+	needed := backoff{first: minStall, limit: maxStall}.after(extra + 1)
 	if stalled < needed {
 		return nil, needed - stalled
 	}
-	for _, t := range slices.Backward(l.waiting) { // the last to come has least to do with those that hang
+	for _, t := range slices.Backward(l.waiting) { // the newest is least likely to be related to those that hang
 		if !slices.ContainsFunc(l.active, func(other *ticket) bool { return other.workload == t.workload }) {
 			return t, 0
 		}

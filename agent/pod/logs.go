@@ -15,27 +15,31 @@ import (
 	"berth/agent/logfile"
 )
 
-// Logs is the folder of container logs: a folder for each pod, with a file for
-// each run. The shim writes the files, so they grow on while the agent is away.
+// Logs is the folder of container logs: a folder for each pod, with a file for each attempt. The shim writes the files,
+// so logging continues while the agent is down.
 type Logs string
 
-// Path returns the file of one run.
+// Path returns the log file of one attempt.
 func (l Logs) Path(id string) string { return filepath.Join(l.folder(podOfID(id)), id+".log") }
 
 func (l Logs) folder(pod types.UID) string { return filepath.Join(string(l), string(pod)) }
 
-// messagePath returns the file in which a run may say why it ended.
+// messagePath returns the file for an attempt's termination message.
 func (l Logs) messagePath(id string) string { return l.Path(id) + ".message" }
 
 func (l Logs) prepare(id string) error {
 	if err := os.MkdirAll(l.folder(podOfID(id)), 0o700); err != nil {
 		return err
 	}
-	return errors.Join(os.WriteFile(l.Path(id), nil, 0o600), os.WriteFile(l.messagePath(id), nil, 0o600), os.Chmod(l.messagePath(id), 0o666))
+	return errors.Join(
+		os.WriteFile(l.Path(id), nil, 0o600),
+		os.WriteFile(l.messagePath(id), nil, 0o600),
+		os.Chmod(l.messagePath(id), 0o666),
+	)
 }
 
-// lastWords returns a run's termination message, within the kubelet's limits.
-func (l Logs) lastWords(id string, policy corev1.TerminationMessagePolicy, failed bool) string {
+// terminationMessage returns an attempt's termination message, within the kubelet's limits.
+func (l Logs) terminationMessage(id string, policy corev1.TerminationMessagePolicy, failed bool) string {
 	message := logfile.End(l.messagePath(id), math.MaxUint64, 4096)
 	if message == "" && failed && policy == corev1.TerminationMessageFallbackToLogsOnError {
 		return logfile.End(l.Path(id), 80, 2048)
@@ -43,15 +47,16 @@ func (l Logs) lastWords(id string, policy corev1.TerminationMessagePolicy, faile
 	return message
 }
 
-// prune keeps the files of the latest two runs of each slot. What it fails to remove goes with the pod.
-func (l Logs) prune(pod types.UID, slots []*slot) {
+// prune keeps the files of each container's latest two attempts. A file that it fails to
+// remove is removed with the pod.
+func (l Logs) prune(pod types.UID, containers []*container) {
 	var keep []string
-	for _, s := range slots {
-		if s.run != nil {
-			keep = append(keep, s.run.id)
+	for _, c := range containers {
+		if c.attempt != nil {
+			keep = append(keep, c.attempt.id)
 		}
-		if s.previous != nil {
-			keep = append(keep, IDOf(s.previous.ContainerID))
+		if c.previous != nil {
+			keep = append(keep, IDOf(c.previous.ContainerID))
 		}
 	}
 	entries, _ := os.ReadDir(l.folder(pod))
@@ -66,7 +71,7 @@ func (l Logs) remove(pod types.UID) error { return os.RemoveAll(l.folder(pod)) }
 
 func (l Logs) list() ([]types.UID, error) { return Folders(string(l)) }
 
-// Folders lists a folder whose entries are named by pod UID. One that does not exist is empty.
+// Folders lists a folder whose entries are named by pod UID. A missing folder counts as empty.
 func Folders(folder string) ([]types.UID, error) {
 	entries, err := os.ReadDir(folder)
 	if errors.Is(err, fs.ErrNotExist) {

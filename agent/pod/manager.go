@@ -25,8 +25,8 @@ type Node interface {
 	Pods() []specs.Record
 	// Recover stores a pod that was rebuilt from its containers.
 	Recover(context.Context, *corev1.Pod) error
-	// Accounted is called once every container has a pod, and before any is started or stopped. exists
-	// says which pods have some.
+	// Accounted is called once every container has a pod record, and before any container is started or stopped. exists
+	// reports whether a pod has containers.
 	Accounted(exists func(types.UID) bool) error
 	// Relabel stores an edit of a pod's labels before it returns.
 	Relabel(*corev1.Pod, LabelEdit) error
@@ -35,17 +35,17 @@ type Node interface {
 	Event(pod *corev1.Pod, eventType, reason, message string)
 }
 
-// Report is what a worker has found.
+// Report is a pod's status as its worker has observed it.
 type Report struct {
 	Key        specs.Key
 	UID        types.UID
 	Status     corev1.PodStatus
 	ReadySince time.Duration // elapsed time
-	// Gone says that a deleted pod has left nothing behind, so that its record can go.
+	// Gone says that a deleted pod has been cleaned up, so that its record can be removed.
 	Gone bool
 }
 
-// Parts is what pods are run with.
+// Parts holds a manager's dependencies.
 type Parts struct {
 	Runtime   Runtime
 	Sandboxes Sandboxes
@@ -55,7 +55,7 @@ type Parts struct {
 	Log       *zap.Logger
 }
 
-// Manager keeps a worker for each pod, and passes on to them what happens in the runtime.
+// Manager keeps a worker for each pod, and passes the runtime's events on to the workers.
 type Manager struct {
 	node      Node
 	traffic   Traffic
@@ -66,47 +66,56 @@ type Manager struct {
 	host      inputs.Host
 	log       *zap.Logger
 
-	halting atomic.Bool // the host is going down
-	away    atomic.Bool // the runtime has stopped answering
-	pulls   pulls
-	running sync.WaitGroup
+	halting     atomic.Bool // the host is shutting down
+	unavailable atomic.Bool // the runtime has stopped answering
+	pulls       pulls
+	running     sync.WaitGroup
 	// Signals have a limiter of their own, so that no grace period is spent waiting for removals.
 	starting, signalling, removing limiter
-	// surveyed is closed once the runtime's containers have been listed. Until
-	// then no worker knows what it has, so none starts or stops anything.
-	surveyed chan struct{}
+	// synced is closed after the first relist. Until then no worker knows its containers, so none
+	// starts or stops anything.
+	synced chan struct{}
 
 	mu      sync.Mutex
 	workers map[types.UID]*worker
-	found   map[types.UID][]string // container IDs from the last survey
-	// See imageNews.
+	found   map[types.UID][]string // container IDs from the last relist
+	// See untilImagesChange.
 	images        context.Context
 	imagesChanged context.CancelFunc
 }
 
 // NewManager returns a manager with no pods.
 func NewManager(node Node, traffic Traffic, parts Parts) *Manager {
-	width := 4 * runtime.NumCPU() // more at once finishes no sooner
+	limit := 4 * runtime.NumCPU() // more at once finishes no sooner
 	return &Manager{
-		node: node, traffic: traffic, runtime: parts.Runtime, sandboxes: parts.Sandboxes, volumes: parts.Volumes,
-		logs: parts.Logs, host: parts.Host, log: parts.Log,
-		pulls:    pulls{runtime: parts.Runtime, log: parts.Log, running: map[string]*pull{}},
-		starting: limiter{width: width}, signalling: limiter{width: width}, removing: limiter{width: width},
-		surveyed: make(chan struct{}), workers: map[types.UID]*worker{},
+		node:       node,
+		traffic:    traffic,
+		runtime:    parts.Runtime,
+		sandboxes:  parts.Sandboxes,
+		volumes:    parts.Volumes,
+		logs:       parts.Logs,
+		host:       parts.Host,
+		log:        parts.Log,
+		pulls:      pulls{runtime: parts.Runtime, log: parts.Log, running: map[string]*pull{}},
+		starting:   limiter{limit: limit},
+		signalling: limiter{limit: limit},
+		removing:   limiter{limit: limit},
+		synced:     make(chan struct{}),
+		workers:    map[types.UID]*worker{},
 	}
 }
 
-// Synced is closed once the containers that were there before have been accounted for.
-func (m *Manager) Synced() <-chan struct{} { return m.surveyed }
+// Synced is closed after the first relist, when every existing container has a pod record.
+func (m *Manager) Synced() <-chan struct{} { return m.synced }
 
 // Sync tells a pod's worker that its record has changed or gone, starting one if need be.
 // Workers end with ctx, and leave their containers running.
 //
-// By the time it returns, Traffic has been told of a pod that was running before.
+// If the pod was already running, Traffic knows its endpoint by the time Sync returns.
 func (m *Manager) Sync(ctx context.Context, pod specs.Object) {
 	w, isNew := m.workerFor(pod)
 	if !isNew {
-		w.poke()
+		w.notify()
 		return
 	}
 	// The host and the router can be slow, so no lock is held here.
@@ -134,7 +143,7 @@ func (m *Manager) workerFor(pod specs.Object) (w *worker, isNew bool) {
 		return w, false
 	}
 	w = newWorker(m, specs.KeyOf(pod), uid)
-	w.look(m.found[uid]...)
+	w.requestInspect(m.found[uid]...)
 	m.workers[uid] = w
 	return w, true
 }
@@ -144,26 +153,26 @@ func (m *Manager) Wake(uid types.UID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if w, ok := m.workers[uid]; ok {
-		w.news.Store(true)
-		w.poke()
+		w.retryNow.Store(true)
+		w.notify()
 	}
 }
 
-func (m *Manager) pokeAll() {
+func (m *Manager) notifyAll() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, w := range m.workers {
-		w.poke()
+		w.notify()
 	}
 }
 
-// resyncAll has each worker check what it otherwise hears of only once.
+// resyncAll makes each worker recheck what it is otherwise notified of only once.
 func (m *Manager) resyncAll() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, w := range m.workers {
 		w.resyncDue.Store(true)
-		w.poke()
+		w.notify()
 	}
 }
 
@@ -171,11 +180,12 @@ func (m *Manager) resyncAll() {
 // stopped, or ctx has ended.
 func (m *Manager) Halt(ctx context.Context) error {
 	m.halting.Store(true)
-	m.pokeAll()
+	m.notifyAll()
 	for {
 		m.mu.Lock()
-		busy := slices.ContainsFunc(slices.Collect(maps.Values(m.workers)), func(w *worker) bool { return !w.halted.Load() })
+		workers := slices.Collect(maps.Values(m.workers))
 		m.mu.Unlock()
+		busy := slices.ContainsFunc(workers, func(w *worker) bool { return !w.halted.Load() })
 		if !busy {
 			return nil
 		}
@@ -197,6 +207,6 @@ func (m *Manager) containerChanged(id string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if w, ok := m.workers[podOfID(id)]; ok {
-		w.look(id)
+		w.requestInspect(id)
 	}
 }

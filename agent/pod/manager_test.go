@@ -53,13 +53,13 @@ func newManager(t *testing.T, log *zap.Logger, offer func()) (*pod.Manager, *one
 func TestASlowOfferDoesNotLockTheManager(t *testing.T) {
 	var m *pod.Manager
 	m, node := newManager(t, zap.NewNop(), func() {
-		poked := make(chan struct{})
+		woken := make(chan struct{})
 		go func() {
 			m.Wake("another")
-			close(poked)
+			close(woken)
 		}()
 		select {
-		case <-poked:
+		case <-woken:
 		case <-time.After(10 * time.Second):
 			t.Error("no worker can be woken during an offer")
 		}

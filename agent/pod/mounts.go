@@ -44,17 +44,17 @@ func (w *worker) prepareVolumes() (map[string]string, error) {
 	return folders, nil
 }
 
-// volumeRefresh is how far a pod's projected volumes have followed their inputs.
+// volumeRefresh is the state of the updates to a pod's projected volumes.
 type volumeRefresh struct {
 	version  string   // of the inputs at the last try
 	failures []string // of that try
 	retry    backoff
 }
 
-// refreshVolumes has the volumes of a running pod follow the objects that they show.
-// One that cannot stays as it was, and is tried again. Only a new failure is warned of.
+// refreshVolumes updates the projected volumes of a running pod from their source objects. A volume whose update fails
+// keeps its content, and is retried. Only a new failure causes a warning.
 func (w *worker) refreshVolumes() {
-	if len(w.pod.Spec.Volumes) == 0 || w.sandbox == nil || w.ended() {
+	if len(w.pod.Spec.Volumes) == 0 || w.sandbox == nil || w.allExited() {
 		return
 	}
 	from, last := w.source(), &w.refresh
@@ -88,11 +88,14 @@ func (w *worker) refreshVolumes() {
 	}
 }
 
-// mounts returns a container's volumes with those of the pod's own files that they do not replace, parents first.
-func (w *worker) mounts(c *corev1.Container, folders map[string]string, env *inputs.Environment, messagePath string) ([]Mount, error) {
+// mounts returns a container's volume mounts, and the sandbox's mounts that they do not replace, parents first.
+func (w *worker) mounts(
+	c *corev1.Container, folders map[string]string, env *inputs.Environment, messagePath string,
+) ([]Mount, error) {
+	readOnlyRoot := c.SecurityContext != nil && ptr.Deref(c.SecurityContext.ReadOnlyRootFilesystem, false)
 	all := slices.Clone(w.sandbox.Mounts)
 	for i := range all {
-		all[i].ReadOnly = strings.HasPrefix(all[i].Target, "/etc/") && c.SecurityContext != nil && ptr.Deref(c.SecurityContext.ReadOnlyRootFilesystem, false)
+		all[i].ReadOnly = readOnlyRoot && strings.HasPrefix(all[i].Target, "/etc/")
 	}
 	message := Mount{Source: messagePath, Target: path.Join("/", c.TerminationMessagePath)}
 	all = append(all, message)
@@ -101,9 +104,11 @@ func (w *worker) mounts(c *corev1.Container, folders map[string]string, env *inp
 		if folders[wanted.Name] == "" { // a cluster's API token
 			continue
 		}
-		v := w.pod.Spec.Volumes[slices.IndexFunc(w.pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == wanted.Name })]
+		at := slices.IndexFunc(w.pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == wanted.Name })
+		v := w.pod.Spec.Volumes[at]
 		m := mountOf(v, wanted, folders[v.Name])
-		subPath, err := wanted.SubPath, error(nil)
+		var err error
+		subPath := wanted.SubPath
 		if wanted.SubPathExpr != "" {
 			subPath, err = env.ExpandPath(wanted.SubPathExpr)
 		}
@@ -114,25 +119,34 @@ func (w *worker) mounts(c *corev1.Container, folders map[string]string, env *inp
 			return nil, fmt.Errorf("volume %q: %w", v.Name, err)
 		}
 		projected[m.Source] = specs.Projected(v) != nil
-		all = append(slices.DeleteFunc(all, func(other Mount) bool {
-			// runc could not make the mount point for the message there, or would make it among the host's devices.
-			return other.Target == m.Target || other == message && isBelow(message, m) && v.HostPath != nil && (m.ReadOnly || m.Target == "/dev")
-		}), m)
+		// runc could not make the message's mount point there, or would make it among the host's devices.
+		hidesMessage := isBelow(message, m) && v.HostPath != nil && (m.ReadOnly || m.Target == "/dev")
+		all = slices.DeleteFunc(all, func(other Mount) bool {
+			return other.Target == m.Target || other == message && hidesMessage
+		})
+		all = append(all, m)
 	}
-	slices.SortStableFunc(all, func(a, b Mount) int { return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/")) })
+	slices.SortStableFunc(all, func(a, b Mount) int {
+		return cmp.Compare(strings.Count(a.Target, "/"), strings.Count(b.Target, "/"))
+	})
 	return all, makeMountPoints(all, projected)
 }
 
 func mountOf(v corev1.Volume, wanted corev1.VolumeMount, folder string) Mount {
-	m := Mount{Source: folder, Target: path.Join("/", wanted.MountPath), Propagation: ptr.Deref(wanted.MountPropagation, "")}
-	m.ReadOnly = wanted.ReadOnly || specs.Projected(v) != nil || v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ReadOnly
-	m.Device = v.HostPath != nil && (*v.HostPath.Type == corev1.HostPathCharDev || *v.HostPath.Type == corev1.HostPathBlockDev)
-	return m
+	readOnlyClaim := v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ReadOnly
+	return Mount{
+		Source:      folder,
+		Target:      path.Join("/", wanted.MountPath),
+		ReadOnly:    wanted.ReadOnly || specs.Projected(v) != nil || readOnlyClaim,
+		Propagation: ptr.Deref(wanted.MountPropagation, ""),
+		Device: v.HostPath != nil &&
+			(*v.HostPath.Type == corev1.HostPathCharDev || *v.HostPath.Type == corev1.HostPathBlockDev),
+	}
 }
 
 func isBelow(inner, outer Mount) bool { return strings.HasPrefix(inner.Target, outer.Target+"/") }
 
-// makeMountPoints makes room for the mounts that lie in projected volumes.
+// makeMountPoints creates the mount points that are inside projected volumes.
 func makeMountPoints(parentsFirst []Mount, projected map[string]bool) error {
 	for i, inner := range parentsFirst {
 		for _, outer := range slices.Backward(parentsFirst[:i]) {
@@ -140,7 +154,8 @@ func makeMountPoints(parentsFirst []Mount, projected map[string]bool) error {
 				continue
 			}
 			if projected[outer.Source] {
-				if err := volume.MakeMountPoint(outer.Source, inner.Target[len(outer.Target)+1:], inner.Source); err != nil {
+				err := volume.MakeMountPoint(outer.Source, inner.Target[len(outer.Target)+1:], inner.Source)
+				if err != nil {
 					return fmt.Errorf("mounting %s within %s: %w", inner.Target, outer.Target, err)
 				}
 			}

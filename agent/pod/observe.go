@@ -10,114 +10,126 @@ import (
 
 const reasonOOM = "OOMKilled"
 
-// observe brings the slots up to date with the runtime, if there is reason to.
-// It reports whether the worker now knows enough to act.
+// observe inspects the pod's containers if the worker's view of them is stale. It reports whether the
+// worker now knows enough to act.
 func (w *worker) observe(ctx context.Context) bool {
 	if !w.stale {
 		return true
 	}
 	for _, id := range sets.List(w.ids) {
-		var c Container
+		var info Container
 		var err error
-		w.await(ctx, func() { c, err = w.runtime.Inspect(ctx, id) })
+		w.await(ctx, func() { info, err = w.runtime.Inspect(ctx, id) })
 		switch {
-		case errors.Is(err, ErrNotFound), err == nil && c.Note == nil:
+		case errors.Is(err, ErrNotFound), err == nil && info.Note == nil:
 			w.forget(id)
 		case err != nil:
-			w.doubt()
+			w.inspectLater()
 			return false
 		default:
-			w.containers[id] = c
+			w.observed[id] = info
 		}
 	}
 	w.stale = false
-	for _, s := range w.slots {
-		w.observeSlot(ctx, s)
+	for _, c := range w.containers {
+		w.observeContainer(ctx, c)
 	}
 	w.recovered = false
 	return true
 }
 
-func (w *worker) observeSlot(ctx context.Context, s *slot) {
-	// A later run than the slot knows of was started just before the agent ended.
-	for id, c := range w.containers {
-		if note := c.Note; note.Container == s.spec.Name && note.Started != nil && (s.run == nil || note.Attempt > s.run.number) {
-			s.begin(id, *note)
+func (w *worker) observeContainer(ctx context.Context, c *container) {
+	// The previous agent may have started a later attempt than the stored status shows, just before it ended.
+	for id, info := range w.observed {
+		checkpoint := info.Note
+		isLater := c.attempt == nil || checkpoint.Attempt > c.attempt.number
+		if checkpoint.Container == c.spec.Name && checkpoint.Started != nil && isLater {
+			c.begin(id, *checkpoint)
 		}
 	}
-	r := s.run
-	if r == nil {
+	a := c.attempt
+	if a == nil {
 		return
 	}
-	c, exists := w.containers[r.id]
-	if exists && !r.noted {
-		w.takeNote(s, c.Note)
+	info, exists := w.observed[a.id]
+	if exists && !a.restored {
+		w.restoreCheckpoint(c, info.Note)
 	}
-	if r.exit != nil {
-		if c.OOMKilled && r.exit.Reason != reasonOOM { // word of it can come after the exit
-			r.end(r.exit.ExitCode, reasonOOM, r.exit.Message, c.ExitedAt)
+	if a.exit != nil {
+		if info.OOMKilled && a.exit.Reason != reasonOOM { // the OOM event can come after the exit
+			a.end(a.exit.ExitCode, reasonOOM, a.exit.Message, info.ExitedAt)
 		}
 		return
 	}
-	r.unknown, r.kernel = c.State == Unknown || c.State == Created, c.KernelState
-	w.checkShim(ctx, s, c)
-	switch c.State {
+	a.unknown = info.State == Unknown || info.State == Created
+	a.kernel = info.KernelState
+	w.checkShim(ctx, c, info)
+	switch info.State {
 	case Running, Unknown:
 	case Created:
-		w.try(stepRun, func() { w.startProcess(ctx, s) })
+		w.try(stepRun, func() { w.startProcess(ctx, c) })
 	case Exited:
 		reason := "Error"
-		if c.OOMKilled {
+		if info.OOMKilled {
 			reason = reasonOOM
-		} else if c.ExitCode == 0 {
+		} else if info.ExitCode == 0 {
 			reason = "Completed"
 		}
-		r.end(c.ExitCode, reason, w.logs.lastWords(r.id, s.spec.TerminationMessagePolicy, c.ExitCode != 0), c.ExitedAt)
+		message := w.logs.terminationMessage(a.id, c.spec.TerminationMessagePolicy, info.ExitCode != 0)
+		a.end(info.ExitCode, reason, message, info.ExitedAt)
 	case Absent:
 		cause := "its shim was killed, containerd lost its state, or it ended while containerd was down"
 		if w.sandbox == nil {
 			cause = "the host was rebooted"
-		} else if r.unknown = !w.signal(ctx, s, killSignal); r.unknown { // it may run on unseen, and must not run twice
-			return
+		} else {
+			// The process may still be running, and must not run twice.
+			killed := w.signal(ctx, c, killSignal)
+			a.unknown = !killed
+			if !killed {
+				return
+			}
 		}
-		r.end(255, "Unknown", "containerd has no record of how the process ended: "+cause, time.Now())
+		a.end(255, "Unknown", "containerd has no record of how the process ended: "+cause, time.Now())
 	}
 }
 
-// takeNote learns what an earlier agent knew of a run.
-func (w *worker) takeNote(s *slot, note *Checkpoint) {
+// restoreCheckpoint restores what an earlier agent knew about the latest attempt.
+func (w *worker) restoreCheckpoint(c *container, checkpoint *Checkpoint) {
 	// The node's clock starts over if the store is lost, and then nothing is older than this agent.
 	moment := func(elapsed time.Duration) time.Time { return time.Now().Add(min(elapsed-w.node.Now().Elapsed, 0)) }
-	r := s.run
-	r.noted, r.stopSignal, r.hooked, s.crashes = true, note.StopSignal, r.hooked || note.Hooked, note.Crashes
-	if note.Began != 0 {
-		r.since = moment(note.Began)
+	a := c.attempt
+	a.restored = true
+	a.stopSignal = checkpoint.StopSignal
+	a.postStartDone = a.postStartDone || checkpoint.Hooked
+	c.crashes = checkpoint.Crashes
+	if checkpoint.Began != 0 {
+		a.since = moment(checkpoint.Began)
 	}
-	if note.Stop != nil {
-		r.stop = (&stop{began: moment(note.Stop.Began)})
-		if note.Stop.Signalled {
-			r.stop.signalled = r.stop.began
-		} else if s.hooks().PreStop != nil {
-			r.stop = &stop{} // the hook died with the agent, and gets another go
+	if checkpoint.Stop != nil {
+		a.stop = &stop{began: moment(checkpoint.Stop.Began)}
+		if checkpoint.Stop.Signalled {
+			a.stop.signalled = a.stop.began
+		} else if c.hooks().PreStop != nil {
+			a.stop = &stop{} // the hook died with the agent, and is run again
 		}
 	}
 	if w.recovered && w.sandbox != nil && w.sandbox.Serving {
-		r.startedUp.Store(true)
-		r.ready.Store(true)
+		a.startedUp.Store(true)
+		a.ready.Store(true)
 	}
 }
 
-// amendNote saves something about a run for the next agent. If that fails, that one repeats a step.
-func (w *worker) amendNote(ctx context.Context, r *run, amend func(*Checkpoint)) {
-	c, seen := w.containers[r.id]
+// updateCheckpoint saves a change to an attempt's checkpoint. If that fails, the next agent repeats a step.
+func (w *worker) updateCheckpoint(ctx context.Context, a *attempt, amend func(*Checkpoint)) {
+	info, seen := w.observed[a.id]
 	if !seen {
 		return
 	}
-	note := *c.Note
-	note.Pod = new(*note.Pod)
-	amend(&note)
-	if w.runtime.Annotate(ctx, r.id, note, nil) == nil {
-		c.Note = &note
-		w.containers[r.id] = c
+	checkpoint := *info.Note
+	checkpoint.Pod = new(*checkpoint.Pod)
+	amend(&checkpoint)
+	if err := w.runtime.Annotate(ctx, a.id, checkpoint, nil); err == nil {
+		info.Note = &checkpoint
+		w.observed[a.id] = info
 	}
 }

@@ -10,76 +10,84 @@ import (
 
 // This file has the order in which a pod's containers start and stop.
 
-func (w *worker) some(holds func(*slot) bool) bool { return slices.ContainsFunc(w.slots, holds) }
-
-// current reports whether a slot has run since the pod's sandbox was made.
-// A reboot voids what init containers did to the sandbox, so they run again after one.
-func (w *worker) current(s *slot) bool {
-	return s.run.mayBeAlive() || s.run != nil && w.sandbox.holds(s.run.id)
+func (w *worker) anyContainer(holds func(*container) bool) bool {
+	return slices.ContainsFunc(w.containers, holds)
 }
 
-// frontier returns the index of the init container that the slots after it wait for.
+// ranInSandbox reports whether a container has run since the pod's sandbox was made. A reboot clears what init
+// containers did to the sandbox, so they run again after a reboot.
+func (w *worker) ranInSandbox(c *container) bool {
+	return c.attempt.mayBeAlive() || c.attempt != nil && w.sandbox.holds(c.attempt.id)
+}
+
+// initProgress returns the index of the init container that the later containers wait for.
 // Once the pod is initialized, that is the number of init containers.
-func (w *worker) frontier() int {
+func (w *worker) initProgress() int {
 	inits, reached := len(w.pod.Spec.InitContainers), 0
-	for i, s := range w.slots {
-		if w.current(s) {
+	for i, c := range w.containers {
+		if w.ranInSandbox(c) {
 			reached = i
 		}
 	}
 	if reached >= inits {
 		return inits
 	}
-	if s := w.slots[reached]; w.current(s) && (s.role == sidecar && s.started() || s.role == preparer && s.run.succeeded()) {
+	c := w.containers[reached]
+	passed := c.role == sidecar && c.started() || c.role == initContainer && c.attempt.succeeded()
+	if w.ranInSandbox(c) && passed {
 		return reached + 1
 	}
 	return reached
 }
 
-func (w *worker) advanceAll(ctx context.Context) {
-	hooking := false
-	for i, s := range w.slots {
-		switch frontier := w.frontier(); {
-		case s.run.mayBeAlive():
-			w.supervise(ctx, s)
-		case i > frontier && frontier < len(w.pod.Spec.InitContainers):
-		case i < frontier && s.role == preparer:
-		case hooking && s.run == nil: // people rely on a postStart hook to hold up the containers after its own
-		case !w.done(s):
-			w.start(ctx, s)
+func (w *worker) syncContainers(ctx context.Context) {
+	inPostStart := false
+	for i, c := range w.containers {
+		switch initProgress := w.initProgress(); {
+		case c.attempt.mayBeAlive():
+			w.supervise(ctx, c)
+		case i > initProgress && initProgress < len(w.pod.Spec.InitContainers):
+		case i < initProgress && c.role == initContainer:
+		case inPostStart && c.attempt == nil: // users rely on a postStart hook to delay later containers
+		case !w.done(c):
+			w.start(ctx, c)
 		}
-		hooking = hooking || s.hooking() || s.hooks().PostStart != nil && s.run == nil && s.waiting == nil
+		inPostStart = inPostStart || c.inPostStart() || c.hooks().PostStart != nil && c.attempt == nil && c.waiting == nil
 	}
 }
 
-// done reports whether a slot has ended for good under the pod's restart policy.
-func (w *worker) done(s *slot) bool {
-	if s.run == nil || s.run.exit == nil || s.outdated() || s.role == sidecar {
+// done reports whether a container has exited and will not restart under the pod's restart policy.
+func (w *worker) done(c *container) bool {
+	if c.attempt == nil || c.attempt.exit == nil || c.outdated() || c.role == sidecar {
 		return false
 	}
 	policy := w.pod.Spec.RestartPolicy
-	if s.role == preparer && s.run.succeeded() {
-		return w.current(s)
+	if c.role == initContainer && c.attempt.succeeded() {
+		return w.ranInSandbox(c)
 	}
-	return policy == corev1.RestartPolicyNever || policy == corev1.RestartPolicyOnFailure && s.run.succeeded()
+	return policy == corev1.RestartPolicyNever || policy == corev1.RestartPolicyOnFailure && c.attempt.succeeded()
 }
 
 // finished reports whether nothing is left to run but sidecars.
 func (w *worker) finished() bool {
-	return w.some(func(s *slot) bool { return s.role == preparer && w.done(s) && !s.run.succeeded() }) ||
-		!w.some(func(s *slot) bool { return s.role == regular && !w.done(s) })
+	initFailed := func(c *container) bool { return c.role == initContainer && w.done(c) && !c.attempt.succeeded() }
+	unfinished := func(c *container) bool { return c.role == regular && !w.done(c) }
+	return w.anyContainer(initFailed) || !w.anyContainer(unfinished)
 }
 
-// ended reports whether every process of the pod is known to be gone.
-func (w *worker) ended() bool { return !w.some(func(s *slot) bool { return s.run.mayBeAlive() }) }
+// allExited reports whether every process of the pod is known to be gone.
+func (w *worker) allExited() bool {
+	return !w.anyContainer(func(c *container) bool { return c.attempt.mayBeAlive() })
+}
 
-// stopAll stops the pod within one grace period. A sidecar's turn comes when all that started after it has gone.
+// stopAll stops the pod within one grace period. A sidecar is stopped once all containers that
+// started after it have exited.
 func (w *worker) stopAll(ctx context.Context, grace time.Duration) {
 	laterAlive := false
-	for _, s := range slices.Backward(w.slots) {
-		s.image.forget()
-		if s.run.mayBeAlive() {
-			w.stop(ctx, s, grace, s.role == sidecar && laterAlive)
+	for _, c := range slices.Backward(w.containers) {
+		c.image.forget()
+		if c.attempt.mayBeAlive() {
+			w.stop(ctx, c, grace, c.role == sidecar && laterAlive)
 			laterAlive = true
 		}
 	}

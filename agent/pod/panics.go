@@ -11,13 +11,13 @@ import (
 	"berth/agent/internal/panics"
 )
 
-// step names a part of a worker's round. Each backs off by itself after a
-// panic, so that a pod which cannot be started can still be reported on and deleted.
+// step names a part of a worker's sync. Each step has its own back-off after a panic, so that a pod which cannot be
+// started still gets a status and can be deleted.
 type step string
 
 const (
 	stepLoad    step = "reading the pod"
-	stepRound   step = "deciding what is due"
+	stepSync    step = "deciding what is due"
 	stepObserve step = "inspecting its containers"
 	stepReport  step = "reporting its status"
 	stepRefresh step = "refreshing its volumes"
@@ -30,8 +30,8 @@ const (
 // errPanic stands for a panic that has been logged. It leaves out the panic's value, which may quote a Secret.
 var errPanic = errors.New("internal error; the agent's log has the stack")
 
-// contain runs work that has no worker, and turns a panic into errPanic.
-func contain(log *zap.Logger, about zap.Field, work func() error) (err error) {
+// catch runs work that has no worker, and turns a panic into errPanic.
+func catch(log *zap.Logger, about zap.Field, work func() error) (err error) {
 	if p := panics.Catch(func() { err = work() }); p != nil {
 		p.Log(log, about)
 		return errPanic
@@ -39,31 +39,31 @@ func contain(log *zap.Logger, about zap.Field, work func() error) (err error) {
 	return err
 }
 
-// try runs a step unless it is backing off from a panic, and reports whether it ran to its end.
-func (w *worker) try(s step, work func()) bool {
-	retry, failedBefore := w.panics[s]
+// try runs a step unless it is backing off after a panic, and reports whether it completed.
+func (w *worker) try(name step, work func()) bool {
+	retry, failedBefore := w.panics[name]
 	if retry.due() {
 		p := panics.Catch(work)
 		if p == nil {
 			return true
 		}
-		w.reportPanic(w.pod, string(s), p)
+		w.reportPanic(w.pod, string(name), p)
 		if !failedBefore || time.Since(retry.until) > stableAfter {
 			retry = kubeletBackoff
 		}
 		retry.fail()
-		w.panics[s] = retry
+		w.panics[name] = retry
 	}
-	w.stale = true // there is no telling how far it came
+	w.stale = true // the step may have been partly done
 	w.wakeAt(retry.until)
 	return false
 }
 
-// goHelper runs a probe or a hook beside the worker, and wakes that when it ends. After a panic it starts over.
+// goHelper runs a probe or a hook in a goroutine, and wakes the worker when it ends. After a panic it starts over.
 func (w *worker) goHelper(ctx context.Context, doing string, work func()) {
 	pod := w.pod
 	w.helpers.Go(func() {
-		defer w.poke()
+		defer w.notify()
 		for retry := kubeletBackoff; ; {
 			p := panics.Catch(work)
 			if p == nil {

@@ -22,72 +22,79 @@ const maxOutput = 1 << 10
 // probeKind is one of a container's three probes.
 type probeKind struct{ name string }
 
-var startup, liveness, readiness = &probeKind{"Startup"}, &probeKind{"Liveness"}, &probeKind{"Readiness"}
+var (
+	startup   = &probeKind{"Startup"}
+	liveness  = &probeKind{"Liveness"}
+	readiness = &probeKind{"Readiness"}
+)
 
-// syncProbes keeps those of a slot's probes going that have a say now.
-func (w *worker) syncProbes(ctx context.Context, s *slot) {
-	r := s.run
-	if !r.mayBeAlive() || s.hooking() {
+// syncProbes runs the probes that apply to a container now, and stops the others.
+func (w *worker) syncProbes(ctx context.Context, c *container) {
+	a := c.attempt
+	if !a.mayBeAlive() || c.inPostStart() {
 		return
 	}
-	staying, started := r.stop == nil && w.pod.DeletionTimestamp == nil, s.started()
-	w.syncProbe(ctx, s, startup, s.spec.StartupProbe, !started && staying)
-	w.syncProbe(ctx, s, liveness, s.spec.LivenessProbe, started && staying && r.seemsToRun())
-	w.syncProbe(ctx, s, readiness, s.spec.ReadinessProbe, started)
+	staying := a.stop == nil && w.pod.DeletionTimestamp == nil
+	started := c.started()
+	w.syncProbe(ctx, c, startup, c.spec.StartupProbe, !started && staying)
+	w.syncProbe(ctx, c, liveness, c.spec.LivenessProbe, started && staying && a.seemsToRun())
+	w.syncProbe(ctx, c, readiness, c.spec.ReadinessProbe, started)
 }
 
-func (w *worker) syncProbe(ctx context.Context, s *slot, kind *probeKind, spec *corev1.Probe, wanted bool) {
-	r := s.run
-	cancel, running := r.probes[kind]
+func (w *worker) syncProbe(ctx context.Context, c *container, kind *probeKind, spec *corev1.Probe, wanted bool) {
+	a := c.attempt
+	cancel, running := a.probes[kind]
 	if running && !wanted {
 		cancel()
-		delete(r.probes, kind)
+		delete(a.probes, kind)
 	}
 	if running || !wanted || !isSet(spec) {
 		return
 	}
-	if r.probes == nil {
-		r.probes = map[*probeKind]context.CancelFunc{}
+	if a.probes == nil {
+		a.probes = map[*probeKind]context.CancelFunc{}
 	}
-	ctx, r.probes[kind] = context.WithCancel(ctx)
-	pod, name := w.pod, s.spec.Name
-	prober := probe.Prober{Spec: spec, Check: w.check(s, spec), Failed: func(err error) {
+	ctx, a.probes[kind] = context.WithCancel(ctx)
+	pod, name := w.pod, c.spec.Name
+	prober := probe.Prober{Spec: spec, Check: w.check(c, spec), Failed: func(err error) {
 		w.node.Event(pod, corev1.EventTypeWarning, "Unhealthy", kind.name+" probe failed: "+err.Error())
 	}}
 	giveUp := func() {
 		message := fmt.Sprintf("Container %s failed %s probe, will be restarted", name, strings.ToLower(kind.name))
-		r.fault.CompareAndSwap(nil, &fault{message, spec.TerminationGracePeriodSeconds})
+		a.fault.CompareAndSwap(nil, &fault{message, spec.TerminationGracePeriodSeconds})
 	}
 	prober.Changed = func(ready bool) {
-		r.ready.Store(ready)
-		nudge(w.probed)
-		w.poke()
+		a.ready.Store(ready)
+		trySend(w.probed)
+		w.notify()
 	}
-	since := r.since
+	since := a.since
 	w.goHelper(ctx, "probing container "+name, func() {
-		prober.Ready, prober.Age = r.ready.Load(), time.Since(since)
+		prober.Ready, prober.Age = a.ready.Load(), time.Since(since)
 		switch {
 		case kind == readiness:
 			prober.Run(ctx)
 		case kind == startup && prober.AwaitStartup(ctx):
-			r.startedUp.Store(true)
+			a.startedUp.Store(true)
 		case kind == liveness && prober.AwaitFailure(ctx), kind == startup && ctx.Err() == nil:
 			giveUp()
 		}
-		nudge(w.probed)
+		trySend(w.probed)
 	})
 }
 
-func (w *worker) check(s *slot, spec *corev1.Probe) probe.Check {
+func (w *worker) check(c *container, spec *corev1.Probe) probe.Check {
 	if spec.Exec != nil {
-		return w.execCheck(s, inputs.Literals(s.spec).ExpandAll(spec.Exec.Command))
+		return w.execCheck(c, inputs.Literals(c.spec).ExpandAll(spec.Exec.Command))
 	}
-	return probe.OverNetwork(spec, s.spec, w.podIP())
+	return probe.OverNetwork(spec, c.spec, w.podIP())
 }
 
-func (w *worker) execCheck(s *slot, command []string) probe.Check {
+func (w *worker) execCheck(c *container, command []string) probe.Check {
 	// A secret cannot be found again in what a command prints: it may be cut, encoded, or no longer in the store.
-	id, discreet := s.run.id, slices.ContainsFunc(specs.ConfigOfContainer(w.pod.Namespace, &w.pod.Spec, s.spec), func(key specs.Key) bool { return key.Kind == specs.Secrets })
+	config := specs.ConfigOfContainer(w.pod.Namespace, &w.pod.Spec, c.spec)
+	hasSecrets := slices.ContainsFunc(config, func(key specs.Key) bool { return key.Kind == specs.Secrets })
+	id := c.attempt.id
 	return func(ctx context.Context) error {
 		var output head
 		code, err := w.runtime.Exec(ctx, id, Process{Command: command, Stdout: &output, Stderr: &output})
@@ -97,10 +104,10 @@ func (w *worker) execCheck(s *slot, command []string) probe.Check {
 		case errors.Is(err, context.DeadlineExceeded):
 			return fmt.Errorf("command %q timed out", strings.Join(command, " "))
 		case err != nil:
-			return fmt.Errorf("%w: %w", probe.ErrUnfit, err)
+			return fmt.Errorf("%w: %w", probe.ErrCannotProbe, err)
 		case code == 0:
 			return nil
-		case discreet:
+		case hasSecrets:
 			return fmt.Errorf("exit code %d; its output is withheld, because the container has Secrets", code)
 		}
 		return errors.New(strings.TrimSpace(fmt.Sprintf("exit code %d\n%s", code, &output)))

@@ -32,7 +32,7 @@ type pull struct {
 func (ps *pulls) do(ctx context.Context, name string, keyring registry.Keyring) error {
 	key := fmt.Sprintf("%s %q", name, keyring)
 	p := ps.join(ctx, key, func(ctx context.Context) error {
-		return contain(ps.log, zap.String("image", name), func() error {
+		return catch(ps.log, zap.String("image", name), func() error {
 			return ps.runtime.Pull(ctx, name, keyring, func(int64, int64) {})
 		})
 	})

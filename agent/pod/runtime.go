@@ -1,6 +1,5 @@
-// Package pod runs pods. Each has a worker of its own, which looks at the
-// pod's containers, does what is due and reports the pod's status, so that a
-// slow pull or a hung shim holds up one pod alone.
+// Package pod runs pods. Each pod has its own worker, which inspects the pod's containers, starts or stops them and
+// reports the pod's status. So a slow pull or a hung shim delays only one pod.
 package pod
 
 import (
@@ -16,12 +15,11 @@ import (
 
 // Errors that a Runtime wraps, and that workers act on.
 var (
-	// ErrUnavailable means that the runtime did not answer. Nothing is learnt from the call, and it may or
-	// may not have had its effect.
+	// ErrUnavailable means that the runtime did not answer. The call may or may not have taken effect.
 	ErrUnavailable = errors.New("containerd is not answering")
 	// ErrNotFound means that there is no such container or image.
 	ErrNotFound = errors.New("not found")
-	// ErrCannotRun means that a container was put together but its process could not be, as when
+	// ErrCannotRun means that a container was created but its process could not be, for example because
 	// its command does not exist.
 	ErrCannotRun = errors.New("cannot run the container")
 	// ErrRegistryUnreachable means that a pull got no answer about the image, good or bad.
@@ -33,23 +31,23 @@ type Runtime interface {
 	// Watch calls subscribed once it is listening, then changed for each container
 	// that may have changed, until ctx ends or the connection does.
 	Watch(ctx context.Context, subscribed func(), changed func(id string)) error
-	// List returns all containers without their state, so that no hung shim can hold it up.
+	// List returns all containers without their state, so that a hung shim cannot block it.
 	List(ctx context.Context) ([]Container, error)
 	Inspect(ctx context.Context, id string) (Container, error)
 
-	// Create makes a container that is ready to start. After a failure, some of it may be left to remove.
+	// Create makes a container that is ready to start. A failure may leave parts of it for Remove.
 	Create(ctx context.Context, config Config) error
 	Start(ctx context.Context, id string) error
-	// Annotate replaces a container's note and edits its labels, in one update.
-	Annotate(ctx context.Context, id string, note Checkpoint, edit LabelEdit) error
+	// Annotate replaces a container's checkpoint and edits its labels, in one update.
+	Annotate(ctx context.Context, id string, checkpoint Checkpoint, edit LabelEdit) error
 	// Signal succeeds on a container that has exited. SIGKILL also ends what is left of one that the runtime has lost.
 	// If the shim does not answer, the signal goes straight to a process that the kernel shows.
 	Signal(ctx context.Context, id, signal string) error
 	// Remove kills and removes all there is of a container, even a hung shim. It succeeds on one that is gone.
 	Remove(ctx context.Context, id string) error
-	// Exec runs a further process in a container. One that outlasts ctx is killed, and the error is ctx's.
-	// A slow runtime is not held against the process: the time to start it is added to ctx's
-	// deadline, and the error is ErrUnavailable unless it is known to have outlasted that.
+	// Exec runs another process in a container. If it outlasts ctx it is killed, and the error is ctx's. A slow runtime
+	// does not count against the process: the time to start it is added to ctx's deadline, and the error is
+	// ErrUnavailable unless the process is known to have outlasted that extended deadline.
 	Exec(ctx context.Context, id string, process Process) (exitCode int, err error)
 
 	Image(ctx context.Context, name string) (Image, error)
@@ -67,11 +65,11 @@ type State int
 
 // The states.
 const (
-	Absent  State = iota // there is no process, and no word of one
+	Absent  State = iota // there is no process, and no record of one
 	Created              // it waits to be started
 	Running
 	Exited
-	Unknown // its shim does not say
+	Unknown // its shim does not answer
 )
 
 // Container is what a runtime has under one ID.
@@ -83,14 +81,14 @@ type Container struct {
 	State    State
 	ExitCode int32
 	ExitedAt time.Time
-	// OOMKilled says that the kernel ended it for want of memory.
+	// OOMKilled says that the kernel's OOM killer ended it.
 	OOMKilled bool
 	// KernelState is what the kernel shows of its process while State is Unknown. Absent means that it cannot tell.
 	KernelState State
 }
 
-// Checkpoint is what berth keeps on each container: enough to rebuild its pod's
-// record from nothing. It is stored as JSON, so its fields are a stored format.
+// Checkpoint is what berth saves on each container: enough to rebuild its pod's record without the store. It is stored
+// as JSON, so its fields are a stored format.
 type Checkpoint struct {
 	// Pod has the labels that berth last wrote. Only a difference from those is an edit.
 	Pod        *corev1.Pod `json:"pod"`
@@ -99,14 +97,14 @@ type Checkpoint struct {
 	Image      string      `json:"image"` // as the pod's spec gave it
 	ImageID    string      `json:"imageID"`
 	StopSignal string      `json:"stopSignal"`
-	// Metadata sums up what the container took from its pod's labels and annotations.
+	// Metadata is a digest of what the container took from its pod's labels and annotations.
 	Metadata string `json:"metadata,omitempty"`
 	// Started is set before the process is started. A container without it has
 	// never run, and one with it is never run again, whatever became of its process.
 	Started *time.Time `json:"started,omitempty"`
 	// Began is the node's elapsed time at that moment.
 	Began time.Duration `json:"began,omitempty"`
-	// Crashes is how many runs in a row ended early before this one.
+	// Crashes is how many consecutive attempts ended early before this one.
 	Crashes int `json:"crashes,omitempty"`
 	// Hooked says that its postStart hook has succeeded.
 	Hooked bool `json:"hooked,omitempty"`
@@ -114,17 +112,17 @@ type Checkpoint struct {
 	Stop *StopCheckpoint `json:"stop,omitempty"`
 }
 
-// StopCheckpoint says how far the stop of a container has come.
+// StopCheckpoint is the progress of a container's graceful stop.
 type StopCheckpoint struct {
 	Began     time.Duration `json:"began"` // the node's elapsed time
 	Signalled bool          `json:"signalled,omitempty"`
 }
 
-// Config is all that goes into a container.
+// Config is everything that a container is created from.
 type Config struct {
 	ID     string
 	Labels map[string]string
-	Note   Checkpoint
+	Note   Checkpoint // its first checkpoint
 	Image  string
 	// Command replaces the image's entrypoint and drops its arguments. Args replaces the arguments.
 	Command, Args []string

@@ -10,9 +10,9 @@ import (
 
 // Sandboxes makes what the containers of a pod share.
 type Sandboxes interface {
-	// Ensure returns a pod's sandbox, making it if it is not whole.
+	// Ensure returns a pod's sandbox, creating it if it is missing or incomplete.
 	Ensure(pod *corev1.Pod) (Sandbox, error)
-	// Lookup returns a pod's sandbox if it is whole.
+	// Lookup returns a pod's sandbox if it is complete.
 	Lookup(pod *corev1.Pod) (Sandbox, bool)
 	// MarkServing sets what Lookup gives as Sandbox.Serving.
 	MarkServing(uid types.UID, serving bool) error
@@ -23,7 +23,7 @@ type Sandboxes interface {
 
 // Sandbox is a pod without its containers.
 type Sandbox struct {
-	// ID tells it from those that the pod had before a reboot. It is made by RandomID.
+	// ID distinguishes it from the sandboxes that the pod had before a reboot. It is made by RandomID.
 	ID         string
 	IP, HostIP string
 	Hostname   string

@@ -8,41 +8,42 @@ import (
 	"berth/agent/internal/panics"
 )
 
-// shimTimeout is how long a shim is waited for, before it is killed if it is in the way.
+// shimTimeout is how long a shim may hang before it is killed, if it blocks a stop or a restart.
 const shimTimeout = 20 * time.Second
 
-// checkShim deals with a shim that does not answer, or that knows nothing of a SIGKILL.
+// checkShim handles a shim that does not answer, or that has missed a SIGKILL.
 //
-// A container cannot outlive its shim. So one whose process runs is left alone until that is to be killed anyway.
-func (w *worker) checkShim(ctx context.Context, s *slot, c Container) {
-	r := s.run
-	missedKill := c.State == Running && r.stop != nil && r.stop.killed
-	if c.State != Unknown && !missedKill {
-		r.hungSince = time.Time{}
+// A container cannot outlive its shim. So a shim whose process still runs is left alone until the process
+// is due to be killed anyway.
+func (w *worker) checkShim(ctx context.Context, c *container, info Container) {
+	a := c.attempt
+	missedKill := info.State == Running && a.stop != nil && a.stop.killed
+	if info.State != Unknown && !missedKill {
+		a.hungSince = time.Time{}
 		return
 	}
-	w.doubt()
-	if r.hungSince.IsZero() {
-		r.hungSince = time.Now()
+	w.inspectLater()
+	if a.hungSince.IsZero() {
+		a.hungSince = time.Now()
 		if !missedKill {
-			w.warn("ContainerUnknown", "The shim of container "+s.spec.Name+" does not say whether it runs")
+			w.warn("ContainerUnknown", "The shim of container "+c.spec.Name+" does not say whether it runs")
 		}
 	}
-	inTheWay := c.KernelState == Created || c.KernelState == Exited || r.stop != nil && r.stop.overdue
+	blocking := info.KernelState == Created || info.KernelState == Exited || a.stop != nil && a.stop.overdue
 	killer, canKill := w.runtime.(ShimKiller)
-	if !inTheWay || !canKill || time.Since(r.hungSince) < shimTimeout {
+	if !blocking || !canKill || time.Since(a.hungSince) < shimTimeout {
 		return
 	}
-	if err := killer.KillShim(ctx, r.id); err != nil {
-		w.failToKill(ctx, r, fmt.Errorf("the shim of container %s: %w", s.spec.Name, err))
+	if err := killer.KillShim(ctx, a.id); err != nil {
+		w.warnKillFailed(ctx, a, fmt.Errorf("the shim of container %s: %w", c.spec.Name, err))
 		return
 	}
-	r.hungSince = time.Now()
-	w.warn("ShimKilled", fmt.Sprintf("Killed container %s and its shim, hung for %s", s.spec.Name, shimTimeout))
+	a.hungSince = time.Now()
+	w.warn("ShimKilled", fmt.Sprintf("Killed container %s and its shim, hung for %s", c.spec.Name, shimTimeout))
 }
 
-// await makes a call that a shim can hold up. Meanwhile the probes' verdicts still reach the Services.
-// call runs in a goroutine of its own, so it must not touch the worker's state.
+// await makes a call that a shim can block. Meanwhile the probes' results still reach the Services. call runs in its
+// own goroutine, so it must not touch the worker's state.
 func (w *worker) await(ctx context.Context, call func()) {
 	var p *panics.Panic
 	done := make(chan struct{})

@@ -17,39 +17,39 @@ type setupError struct {
 	error
 }
 
-// start moves a slot that has no process towards having one. As under the kubelet,
-// the pod must first be let onto the host, then come its volumes, the image, and the container's settings.
-func (w *worker) start(ctx context.Context, s *slot) {
-	if !w.restartDue(s) {
+// start takes the next steps towards starting a container that has no process. As under the kubelet, the pod is
+// admitted first, then come its volumes, the image, and the container's configuration.
+func (w *worker) start(ctx context.Context, c *container) {
+	if !w.restartDue(c) {
 		return
 	}
-	if !s.setup.due() {
-		w.wakeAt(s.setup.until)
+	if !c.setup.due() {
+		w.wakeAt(c.setup.until)
 		return
 	}
 	if !w.admitted() {
-		w.wakeAt(s.setup.fail())
+		w.wakeAt(c.setup.fail())
 		return
 	}
 	folders, err := w.prepareVolumes()
 	if err == nil {
-		if s.waiting != nil && s.waiting.Reason == reasonCreating {
-			s.waiting = nil
+		if c.waiting != nil && c.waiting.Reason == reasonCreating {
+			c.waiting = nil
 		}
-		if !w.imageReady(ctx, s) {
+		if !w.imageReady(ctx, c) {
 			return
 		}
-		err = w.launchInTurn(ctx, s, folders)
+		err = w.launchLimited(ctx, c, folders)
 	}
-	if refusal, ok := errors.AsType[*setupError](err); ok && ctx.Err() == nil {
-		w.hold(s, refusal.waiting, refusal.event, refusal.Error())
-		w.wakeAt(s.setup.fail())
+	if setupErr, ok := errors.AsType[*setupError](err); ok && ctx.Err() == nil {
+		w.setWaiting(c, setupErr.waiting, setupErr.event, setupErr.Error())
+		w.wakeAt(c.setup.fail())
 	}
 }
 
-// admitted reports whether the pod has its claims and host ports, which a cluster's scheduler would see to.
+// admitted reports whether the pod has its claims and host ports. In a cluster, the scheduler checks that.
 func (w *worker) admitted() bool {
-	obstacle := ""
+	unschedulable := ""
 	if w.sandbox == nil {
 		err := w.claimsReady()
 		if errors.Is(err, errBinding) {
@@ -59,17 +59,17 @@ func (w *worker) admitted() bool {
 			err = w.traffic.Reserve(w.pod)
 		}
 		if err != nil {
-			obstacle = err.Error()
+			unschedulable = err.Error()
 		}
 	}
-	if obstacle != "" && obstacle != w.obstacle {
-		w.warn("FailedScheduling", obstacle)
+	if unschedulable != "" && unschedulable != w.unschedulable {
+		w.warn("FailedScheduling", unschedulable)
 	}
-	w.obstacle = obstacle
-	return obstacle == ""
+	w.unschedulable = unschedulable
+	return unschedulable == ""
 }
 
-// errBinding is no obstacle to tell of: a claim will be bound as soon as the agent has looked for its data.
+// errBinding needs no event: the claim will be bound as soon as the agent has looked for its data.
 var errBinding = errors.New("a claim is being bound")
 
 func unboundError(record specs.Record) error {
@@ -101,7 +101,7 @@ func (w *worker) claimsReady() error {
 	return nil
 }
 
-// ensureSandbox returns once the pod has an address, and the names of the Services.
+// ensureSandbox returns once the pod has an address, and its hosts file lists the Services.
 func (w *worker) ensureSandbox(ctx context.Context) error {
 	if w.sandbox != nil {
 		return nil
@@ -115,25 +115,25 @@ func (w *worker) ensureSandbox(ctx context.Context) error {
 	return nil
 }
 
-// launchInTurn waits for the limit on parallel starts, unless the pod is to stop meanwhile.
-func (w *worker) launchInTurn(ctx context.Context, s *slot, folders map[string]string) error {
-	turn := w.starting.enqueue(w.workload())
-	defer w.starting.release(turn)
-	if !w.awaitTurn(ctx, turn) {
+// launchLimited waits for the limit on parallel starts and then launches, unless the pod must stop meanwhile.
+func (w *worker) launchLimited(ctx context.Context, c *container, folders map[string]string) error {
+	place := w.starting.enqueue(w.workload())
+	defer w.starting.release(place)
+	if !w.awaitAdmission(ctx, place) {
 		return nil
 	}
-	return w.launch(ctx, s, folders)
+	return w.launch(ctx, c, folders)
 }
 
-func (w *worker) awaitTurn(ctx context.Context, turn *ticket) bool {
+func (w *worker) awaitAdmission(ctx context.Context, place *ticket) bool {
 	for {
 		select {
-		case <-turn.admitted:
+		case <-place.admitted:
 			return true
 		case <-ctx.Done():
 			return false
 		case <-w.wake:
-			w.wakeAt(time.Now()) // the round that it asks for follows this one
+			w.wakeAt(time.Now()) // the requested sync follows this one
 			record, exists := w.node.Get(w.key)
 			if !exists || record.Object.GetDeletionTimestamp() != nil || w.halting.Load() {
 				return false
@@ -142,81 +142,83 @@ func (w *worker) awaitTurn(ctx context.Context, turn *ticket) bool {
 	}
 }
 
-// launch makes a new container for a slot and starts it.
-func (w *worker) launch(ctx context.Context, s *slot, folders map[string]string) error {
+// launch creates and starts a container's next attempt.
+func (w *worker) launch(ctx context.Context, c *container, folders map[string]string) error {
 	if err := w.ensureSandbox(ctx); err != nil {
 		return err
 	}
-	config, redact, err := w.configure(s, folders)
+	config, redact, err := w.configure(c, folders)
 	if err != nil {
-		w.logs.prune(w.uid, w.slots)
+		w.logs.prune(w.uid, w.containers)
 		return &setupError{"CreateContainerConfigError", "Failed", redact(err)}
 	}
 
-	w.ids.Insert(config.ID) // whatever comes of it, it will be looked at and cleaned up
-	note, now := config.Note, w.node.Now()
-	note.Started, note.Began = &now.Wall, now.Elapsed
-	if err = w.runtime.Create(ctx, config); err == nil {
-		err = w.runtime.Annotate(ctx, config.ID, note, nil)
+	w.ids.Insert(config.ID) // whatever happens, it will be inspected and cleaned up
+	checkpoint := config.Note
+	now := w.node.Now()
+	checkpoint.Started, checkpoint.Began = &now.Wall, now.Elapsed
+	err = w.runtime.Create(ctx, config)
+	if err == nil {
+		err = w.runtime.Annotate(ctx, config.ID, checkpoint, nil)
 	}
 	if err != nil {
-		w.doubt()
+		w.inspectLater()
 	}
 	switch {
 	case errors.Is(err, ErrUnavailable) || ctx.Err() != nil:
 		return err
 	case err != nil && !errors.Is(err, ErrCannotRun):
-		s.image.forget() // it may be the image that is gone
-		w.logs.prune(w.uid, w.slots)
+		c.image.forget() // it may be the image that is gone
+		w.logs.prune(w.uid, w.containers)
 		return &setupError{"CreateContainerError", "Failed", redact(err)}
 	}
 
-	s.begin(config.ID, note)
-	s.run.noted = true
-	s.setup.reset()
-	s.image.forget()
-	w.logs.prune(w.uid, w.slots)
+	c.begin(config.ID, checkpoint)
+	c.attempt.restored = true
+	c.setup.reset()
+	c.image.forget()
+	w.logs.prune(w.uid, w.containers)
 	if err == nil {
-		w.containers[config.ID] = Container{ID: config.ID, Labels: config.Labels, Note: &note, State: Running}
-		w.tell("Created", "Created container: "+s.spec.Name)
-		err = w.tryProcess(ctx, s)
+		w.observed[config.ID] = Container{ID: config.ID, Labels: config.Labels, Note: &checkpoint, State: Running}
+		w.event("Created", "Created container: "+c.spec.Name)
+		err = w.tryProcess(ctx, c)
 	}
 	if err != nil {
-		w.failToStart(s, redact(err))
+		w.failToStart(c, redact(err))
 	}
 	return nil
 }
 
 // startProcess starts a container that an earlier agent has made.
-func (w *worker) startProcess(ctx context.Context, s *slot) {
-	if err := w.tryProcess(ctx, s); err != nil {
-		env, _ := w.environment(s.spec) // all that it lacks is left unredacted
-		w.failToStart(s, errors.New(env.Redact(err.Error())))
+func (w *worker) startProcess(ctx context.Context, c *container) {
+	if err := w.tryProcess(ctx, c); err != nil {
+		env, _ := w.environment(c.spec) // a value that cannot be read any more is not redacted
+		w.failToStart(c, errors.New(env.Redact(err.Error())))
 	}
 }
 
 // tryProcess fails only if the process cannot be run.
-func (w *worker) tryProcess(ctx context.Context, s *slot) error {
-	s.run.unknown = true
-	switch err := w.runtime.Start(ctx, s.run.id); {
+func (w *worker) tryProcess(ctx context.Context, c *container) error {
+	c.attempt.unknown = true
+	switch err := w.runtime.Start(ctx, c.attempt.id); {
 	case err == nil:
-		s.run.unknown = false
-		w.tell("Started", "Started container "+s.spec.Name)
-		if s.hooking() {
-			w.poke()
+		c.attempt.unknown = false
+		w.event("Started", "Started container "+c.spec.Name)
+		if c.inPostStart() {
+			w.notify()
 		}
 	case errors.Is(err, ErrCannotRun):
 		return err
 	default:
-		w.doubt()
+		w.inspectLater()
 	}
 	return nil
 }
 
 // failToStart counts a process that could not be run as one that crashed, as Kubernetes does.
-func (w *worker) failToStart(s *slot, err error) {
-	s.run.end(128, "StartError", err.Error(), time.Now())
-	s.wait("RunContainerError", err.Error())
+func (w *worker) failToStart(c *container, err error) {
+	c.attempt.end(128, "StartError", err.Error(), time.Now())
+	c.wait("RunContainerError", err.Error())
 	w.warn("Failed", "Error: "+err.Error())
-	w.doubt()
+	w.inspectLater()
 }

@@ -15,13 +15,13 @@ import (
 type Traffic interface {
 	// Reserve claims a pod's host ports until Remove, or says who has one of them.
 	Reserve(*corev1.Pod) error
-	// Offer says what a pod can take now. It returns at once.
+	// Offer updates a pod's endpoint. It returns at once.
 	Offer(Endpoint)
-	// Await returns when a pod's last offer is in force. Until the time
-	// that it returns, requests that were sent to the pod before may still arrive.
+	// Await returns when a pod's last Offer has reached the kernel. Requests that were sent to the pod earlier may
+	// still arrive until the returned time.
 	Await(context.Context, types.UID) (drained time.Time, err error)
 	Remove(types.UID)
-	// Variables are those by which a pod finds the Services.
+	// Variables returns the environment variables by which a pod finds the Services.
 	Variables(*corev1.Pod) *inputs.Shared
 }
 
@@ -34,42 +34,46 @@ type Endpoint struct {
 	Leaving bool
 }
 
-// offer tells the Services where the pod stands, and reports whether they have anything to learn.
+// offer sends the pod's endpoint to the Services. It reports false if the pod has no sandbox, and so no endpoint.
 func (w *worker) offer(ready bool) bool {
 	if w.sandbox == nil {
 		return false
 	}
 	e := Endpoint{Pod: w.pod, IP: w.sandbox.IP, Ready: ready || w.recovered && w.sandbox.Serving}
 	e.Leaving = w.pod.DeletionTimestamp != nil ||
-		slices.ContainsFunc(w.slots, func(s *slot) bool { return s.run.mayBeAlive() && s.run.stop != nil })
+		slices.ContainsFunc(w.containers, func(c *container) bool { return c.attempt.mayBeAlive() && c.attempt.stop != nil })
 	w.traffic.Offer(e)
-	if serving := e.Ready && !e.Leaving; serving != w.sandbox.Serving && w.sandboxes.MarkServing(w.uid, serving) == nil {
-		w.sandbox.Serving = serving
+	serving := e.Ready && !e.Leaving
+	if serving != w.sandbox.Serving {
+		if err := w.sandboxes.MarkServing(w.uid, serving); err == nil {
+			w.sandbox.Serving = serving
+		}
 	}
 	return true
 }
 
-// route is offer, and a wait until the kernel follows it.
+// route calls offer, and waits until the kernel's rules have the change.
 func (w *worker) route(ctx context.Context, ready bool) (drained time.Time, err error) {
 	if !w.offer(ready) {
 		return time.Time{}, nil
 	}
-	if drained, err = w.traffic.Await(ctx, w.uid); err != nil {
+	drained, err = w.traffic.Await(ctx, w.uid)
+	if err != nil {
 		w.wakeAt(time.Now().Add(retryDelay))
 	}
 	return drained, err
 }
 
-// readdress has a pod on the host's network follow the host's address.
-func (w *worker) readdress() {
+// updateHostIP updates the address of a hostNetwork pod when the host's address has changed.
+func (w *worker) updateHostIP() {
 	if !w.pod.Spec.HostNetwork || w.sandbox == nil {
 		return
 	}
 	if now, ok := w.sandboxes.Lookup(w.pod); ok && now.IP != w.sandbox.IP {
 		w.sandbox = &now
-		for _, s := range w.slots {
-			if s.run != nil {
-				s.run.endProbes()
+		for _, c := range w.containers {
+			if c.attempt != nil {
+				c.attempt.stopProbes()
 			}
 		}
 	}

@@ -16,63 +16,71 @@ import (
 	"berth/specs"
 )
 
-// retryDelay is how soon a worker looks again when the runtime left it in doubt.
+// retryDelay is how soon a worker inspects its containers again after an inconclusive call.
 const retryDelay = time.Second
 
-// worker runs one pod. Whatever wakes it, it does the same: read the record,
-// look at the containers, do what is due and report. So recovery after a crash is just its first round.
+// worker runs one pod. Whatever wakes it, it does the same sync: read the record, inspect the containers, start or stop
+// them and report. So recovery after a crash is just its first sync.
 type worker struct {
 	*Manager
 	key  specs.Key
 	uid  types.UID
 	wake chan struct{}
-	// probed comes with a wake when a probe has a new verdict; see await.
+	// probed is signalled together with wake when a probe's result changes; see await.
 	probed chan struct{}
 	// helpers are its probes, hooks and pulls.
 	helpers   sync.WaitGroup
-	news      atomic.Bool // see Manager.Wake
+	retryNow  atomic.Bool // see Manager.Wake
 	halted    atomic.Bool // see Manager.Halt
 	resyncDue atomic.Bool // see Manager.resyncAll
 
 	hintsMu sync.Mutex
-	hints   []string // container IDs to look at
-	hinted  bool     // whether to look, even if there are none
+	hints   []string // container IDs to inspect
+	hinted  bool     // whether to inspect, even if hints is empty
 
 	// The rest belongs to the worker's goroutine.
-	pod        *corev1.Pod
-	slots      []*slot              // one for each container of the spec, in the order in which they start
-	ids        sets.Set[string]     // containers that may exist
-	containers map[string]Container // those of them that have been seen
-	stale      bool                 // what it knows of them is in doubt
-	recovered  bool                 // its containers know more than its record, and have not been looked at yet
-	toldAway   bool
-	sandbox    *Sandbox
-	obstacle   string // why the pod cannot be given what it needs of the host
-	refresh    volumeRefresh
-	last       Report
-	next       time.Time // when to wake by itself; zero for never
-	cleanup    backoff
-	cleanedUp  bool
-	panics     map[step]backoff
+	pod               *corev1.Pod
+	containers        []*container         // in the order in which they start
+	ids               sets.Set[string]     // the runtime's containers that may exist
+	observed          map[string]Container // the ones that have been inspected
+	stale             bool                 // observed may be out of date
+	recovered         bool                 // its containers are newer than its record, and not yet inspected
+	warnedUnavailable bool
+	sandbox           *Sandbox
+	unschedulable     string // why the pod cannot have its claims or host ports
+	refresh           volumeRefresh
+	last              Report
+	next              time.Time // when to wake by itself; zero for never
+	cleanup           backoff
+	cleanedUp         bool
+	panics            map[step]backoff
 }
 
 func newWorker(m *Manager, key specs.Key, uid types.UID) *worker {
 	return &worker{
-		Manager: m, key: key, uid: uid, wake: make(chan struct{}, 1), probed: make(chan struct{}, 1),
-		ids: sets.New[string](), containers: map[string]Container{}, cleanup: quickBackoff,
-		refresh: volumeRefresh{retry: quickBackoff}, panics: map[step]backoff{},
+		Manager:  m,
+		key:      key,
+		uid:      uid,
+		wake:     make(chan struct{}, 1),
+		probed:   make(chan struct{}, 1),
+		ids:      sets.New[string](),
+		observed: map[string]Container{},
+		cleanup:  quickBackoff,
+		refresh:  volumeRefresh{retry: quickBackoff},
+		panics:   map[step]backoff{},
 	}
 }
 
-// poke wakes the worker. A burst of pokes makes one round.
-func (w *worker) poke() { nudge(w.wake) }
+// notify wakes the worker. A burst of calls causes one sync.
+func (w *worker) notify() { trySend(w.wake) }
 
-// look wakes the worker and has it ask the runtime about its containers, these among them.
-func (w *worker) look(ids ...string) {
+// requestInspect wakes the worker and makes it inspect its containers, including these.
+func (w *worker) requestInspect(ids ...string) {
 	w.hintsMu.Lock()
-	w.hints, w.hinted = append(w.hints, ids...), true
+	w.hints = append(w.hints, ids...)
+	w.hinted = true
 	w.hintsMu.Unlock()
-	w.poke()
+	w.notify()
 }
 
 func (w *worker) takeHints() {
@@ -89,8 +97,8 @@ func (w *worker) wakeAt(t time.Time) {
 	}
 }
 
-// doubt has the worker look at its containers again shortly.
-func (w *worker) doubt() {
+// inspectLater makes the worker inspect its containers again after retryDelay.
+func (w *worker) inspectLater() {
 	w.stale = true
 	w.wakeAt(time.Now().Add(retryDelay))
 }
@@ -104,7 +112,7 @@ func (w *worker) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-w.wake:
-		case <-w.alarm():
+		case <-w.timer():
 		}
 		w.next = time.Time{}
 		exists := true
@@ -113,12 +121,12 @@ func (w *worker) run(ctx context.Context) {
 			return
 		}
 		if loaded {
-			w.try(stepRound, func() { w.round(ctx) })
+			w.try(stepSync, func() { w.sync(ctx) })
 		}
 	}
 }
 
-func (w *worker) alarm() <-chan time.Time {
+func (w *worker) timer() <-chan time.Time {
 	if w.next.IsZero() {
 		return nil
 	}
@@ -132,16 +140,16 @@ func (w *worker) reload() bool {
 		return false
 	}
 	w.pod = record.Object.(*corev1.Pod)
-	if w.slots == nil {
+	if w.containers == nil {
 		w.resume(record)
 	}
 	for i, spec := range slices.Collect(specs.AllContainers(&w.pod.Spec)) {
-		w.slots[i].spec = spec
+		w.containers[i].spec = spec
 	}
 	return true
 }
 
-// resume takes up where the stored status left off, so that a restart of the agent resets nothing.
+// resume initializes the worker from the stored status, so that a restart of the agent resets nothing.
 func (w *worker) resume(record specs.Record) {
 	w.last = Report{Key: w.key, UID: w.uid, Status: w.pod.Status, ReadySince: record.Ready}
 	w.recovered = w.pod.Status.Phase == corev1.PodRunning && len(w.pod.Status.ContainerStatuses) == 0
@@ -150,41 +158,42 @@ func (w *worker) resume(record specs.Record) {
 		w.recovered = w.recovered || sandbox.Serving && !specs.IsReady(w.pod)
 	}
 	statuses := specs.AllStatuses(w.pod)
-	var slots []*slot
+	var containers []*container
 	for spec := range specs.AllContainers(&w.pod.Spec) {
-		s := resumeSlot(spec.Name, statuses)
-		if len(slots) < len(w.pod.Spec.InitContainers) {
-			s.role = preparer
+		c := resumeContainer(spec.Name, statuses)
+		if len(containers) < len(w.pod.Spec.InitContainers) {
+			c.role = initContainer
 			if specs.IsSidecar(spec) {
-				s.role = sidecar
+				c.role = sidecar
 			}
 		}
-		if s.run != nil {
-			w.ids.Insert(s.run.id)
+		if c.attempt != nil {
+			w.ids.Insert(c.attempt.id)
 			rebooted := w.sandbox == nil // probably
-			wasUnknown := w.pod.Status.Phase == corev1.PodUnknown && !s.run.ready.Load()
-			s.run.unknown = s.run.mayBeAlive() && (rebooted || wasUnknown)
+			wasUnknown := w.pod.Status.Phase == corev1.PodUnknown && !c.attempt.ready.Load()
+			c.attempt.unknown = c.attempt.mayBeAlive() && (rebooted || wasUnknown)
 		}
-		slots = append(slots, s)
+		containers = append(containers, c)
 	}
-	w.slots = slots
+	w.containers = containers
 }
 
-func (w *worker) round(ctx context.Context) {
+func (w *worker) sync(ctx context.Context) {
 	// Without the runtime it still probes and reports, from what it last knew.
-	surveyed, inTouch := w.isSurveyed(), false
+	synced := w.hasSynced()
+	upToDate := false
 	w.takeHints()
 	w.try(stepObserve, func() {
-		w.takeNews()
-		inTouch = surveyed && w.observe(ctx) && w.syncLabels(ctx)
+		w.handleRequests()
+		upToDate = synced && w.observe(ctx) && w.syncLabels(ctx)
 	})
 	if ctx.Err() != nil {
 		return
 	}
-	w.tryReport(ctx, inTouch) // before anything slow, so that an exit takes the pod out of service at once
+	w.tryReport(ctx, upToDate) // before anything slow, so that an exit takes the pod out of service at once
 	w.try(stepRefresh, w.refreshVolumes)
-	w.mentionAbsence()
-	if !inTouch {
+	w.warnIfUnavailable()
+	if !upToDate {
 		return
 	}
 	halting := w.halting.Load()
@@ -195,11 +204,11 @@ func (w *worker) round(ctx context.Context) {
 	case w.finished() || halting:
 		w.try(stepStop, func() { w.stopAll(ctx, w.gracePeriod()) })
 	default:
-		w.try(stepRun, func() { w.advanceAll(ctx) })
+		w.try(stepRun, func() { w.syncContainers(ctx) })
 	}
 	if ctx.Err() == nil {
 		w.tryReport(ctx, !w.stale)
-		w.halted.Store(halting && w.ended())
+		w.halted.Store(halting && w.allExited())
 		w.try(stepCleanUp, func() { w.cleanUp(ctx) })
 	}
 }
@@ -208,16 +217,16 @@ func (w *worker) tryReport(ctx context.Context, certain bool) {
 	w.try(stepReport, func() { w.report(ctx, certain) })
 }
 
-// takeNews acts on Manager.Wake and Manager.resyncAll.
-func (w *worker) takeNews() {
-	news, resync := w.news.Swap(false), w.resyncDue.Swap(false)
-	if news {
-		for _, s := range w.slots {
-			s.setup.reset()
+// handleRequests acts on Manager.Wake and Manager.resyncAll.
+func (w *worker) handleRequests() {
+	retryNow, resync := w.retryNow.Swap(false), w.resyncDue.Swap(false)
+	if retryNow {
+		for _, c := range w.containers {
+			c.setup.reset()
 		}
 	}
-	if news || resync {
-		w.readdress()
+	if retryNow || resync {
+		w.updateHostIP()
 	}
 	if resync && !specs.IsTerminal(w.pod) && !equality.Semantic.DeepEqual(w.pod.Status, w.last.Status) {
 		w.node.Report(w.last)
@@ -232,16 +241,17 @@ func (w *worker) workload() types.UID {
 	return w.uid
 }
 
-// mentionAbsence says once why a pod that should start or stop does neither.
-func (w *worker) mentionAbsence() {
-	stuck := w.away.Load() && !specs.IsTerminal(w.pod) && (w.pod.DeletionTimestamp != nil || w.last.Status.Phase != corev1.PodRunning)
-	if stuck && !w.toldAway {
+// warnIfUnavailable warns once when a pod should start or stop, but the runtime is unavailable.
+func (w *worker) warnIfUnavailable() {
+	pending := w.pod.DeletionTimestamp != nil || w.last.Status.Phase != corev1.PodRunning
+	stuck := w.unavailable.Load() && !specs.IsTerminal(w.pod) && pending
+	if stuck && !w.warnedUnavailable {
 		w.warn("RuntimeAway", "containerd is not answering; the pod's containers cannot start or stop until it does")
 	}
-	w.toldAway = stuck
+	w.warnedUnavailable = stuck
 }
 
-func (w *worker) tell(reason, message string) {
+func (w *worker) event(reason, message string) {
 	w.node.Event(w.pod, corev1.EventTypeNormal, reason, message)
 }
 

@@ -92,7 +92,7 @@ func resolve(host string, port intstr.IntOrString, container *corev1.Container) 
 			return net.JoinHostPort(host, strconv.Itoa(int(declared.ContainerPort))), nil
 		}
 	}
-	return "", fmt.Errorf("%w: container %q has no port named %q", ErrUnfit, container.Name, port.StrVal)
+	return "", fmt.Errorf("%w: container %q has no port named %q", ErrCannotProbe, container.Name, port.StrVal)
 }
 
 func httpGet(ctx context.Context, get *corev1.HTTPGetAction, address string) error {

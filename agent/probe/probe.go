@@ -9,25 +9,25 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// ErrInconclusive is returned by a check that could not be made, as when
-// containerd is away. It says nothing about the container, so it changes nothing.
+// ErrInconclusive is returned by a check that could not be made, for example because containerd is unavailable. It says
+// nothing about the container, so it changes nothing.
 var ErrInconclusive = errors.New("the probe could not be run")
 
-// ErrUnfit is wrapped by a check that does not suit its container, as with a command that the image lacks.
+// ErrCannotProbe is wrapped by a check that does not suit its container, as with a command that the image lacks.
 // As under the kubelet it is reported, but changes nothing.
-var ErrUnfit = errors.New("it cannot be tried")
+var ErrCannotProbe = errors.New("it cannot be tried")
 
 // Check tries a container once. It returns nil if the container passes.
 type Check func(context.Context) error
 
-// Prober probes one run of one container.
+// Prober probes one attempt of one container.
 type Prober struct {
 	Spec  *corev1.Probe
 	Check Check
 	// Ready is what is known of the container at the start, and Age how long it has run by then.
 	Ready bool
 	Age   time.Duration
-	// Changed is called when the verdict changes, and Failed for each failure that counts.
+	// Changed is called when the result changes, and Failed for each failure that counts.
 	Changed func(ready bool)
 	Failed  func(error)
 }
@@ -47,7 +47,7 @@ func (p Prober) Run(ctx context.Context) {
 	defer timer.Stop()
 
 	countFrom := time.Now().Add(max(wait, 0) + period)
-	var streak int32 // results in a row that contradict the verdict
+	var streak int32 // consecutive results that contradict p.Ready
 	for {
 		select {
 		case <-ctx.Done():
@@ -59,7 +59,7 @@ func (p Prober) Run(ctx context.Context) {
 		switch passed := err == nil; {
 		case ctx.Err() != nil:
 			return
-		case errors.Is(err, ErrInconclusive), errors.Is(err, ErrUnfit):
+		case errors.Is(err, ErrInconclusive), errors.Is(err, ErrCannotProbe):
 		case passed == p.Ready:
 			streak = 0
 		default:
@@ -76,8 +76,8 @@ func (p Prober) Run(ctx context.Context) {
 			p.Failed(err)
 		}
 		if (err == nil) == p.Ready && interval == period && p.Spec.Exec == nil {
-			// Probes that have nothing new to say keep in step. An idle agent then wakes once for all,
-			// and replicas that recover together are seen to. Commands cost too much to be run all at once.
+			// Probes with an unchanged result are aligned to the period. An idle agent then wakes once for all of them,
+			// and replicas that recover together are noticed together. Commands cost too much to be run all at once.
 			began = began.Truncate(period)
 		}
 		timer.Reset(min(interval-time.Since(began), interval))
@@ -90,13 +90,14 @@ func (p Prober) AwaitStartup(ctx context.Context) (passed bool) {
 	ctx, done := context.WithCancel(ctx)
 	defer done()
 	failed, left := p.Failed, p.Spec.FailureThreshold
-	p.Ready, p.Changed = false, func(bool) {
+	p.Ready = false
+	p.Changed = func(bool) {
 		passed = true
 		done()
 	}
 	p.Failed = func(err error) {
 		failed(err)
-		if errors.Is(err, ErrUnfit) {
+		if errors.Is(err, ErrCannotProbe) {
 			return
 		}
 		left--
@@ -108,8 +109,9 @@ func (p Prober) AwaitStartup(ctx context.Context) (passed bool) {
 	return passed
 }
 
-// AwaitFailure takes the container to be alive, and reports whether it has been found not to be.
-// The first try comes no sooner than a period after its start: servers with no initial delay live on that.
+// AwaitFailure assumes that the container is alive, and probes until it is not or ctx ends. It reports whether
+// the probe failed. The first try comes no sooner than a period after the container's start: servers with no
+// initial delay rely on that.
 func (p Prober) AwaitFailure(ctx context.Context) (failed bool) {
 	ctx, done := context.WithCancel(ctx)
 	defer done()
@@ -118,7 +120,8 @@ func (p Prober) AwaitFailure(ctx context.Context) (failed bool) {
 		return false
 	case <-time.After(seconds(max(p.Spec.InitialDelaySeconds, p.Spec.PeriodSeconds)) - p.Age):
 	}
-	p.Ready, p.Changed = true, func(bool) {
+	p.Ready = true
+	p.Changed = func(bool) {
 		failed = true
 		done()
 	}
@@ -132,7 +135,7 @@ func (p Prober) try(ctx context.Context) error {
 	return p.Check(ctx)
 }
 
-// threshold is how many results in a row overturn the verdict.
+// threshold is how many consecutive results change the container's state.
 func (p Prober) threshold() int32 {
 	if p.Ready {
 		return p.Spec.FailureThreshold

@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// maxAnswer bounds an answer's headers and body together.
-const maxAnswer = 1 << 20
+// maxResponse bounds an answer's headers and body together.
+const maxResponse = 1 << 20
 
 // oneShot is an http.RoundTripper that makes each request on a connection of its own, in the caller's goroutine.
 // Probes are nearly all that an idle agent does, and http.Transport's goroutines and buffers for a connection
@@ -35,26 +35,36 @@ func (oneShot) RoundTrip(request *http.Request) (response *http.Response, err er
 	if request.URL.Scheme == "https" {
 		conn = tls.Client(raw, &tls.Config{InsecureSkipVerify: true, ServerName: request.URL.Hostname()})
 	}
-	hangUp := closer(func() error { stop(); return raw.Close() })
+	closeConn := closer(func() error {
+		stop()
+		return raw.Close()
+	})
 
 	closing := *request
 	closing.Close = true
-	out, in := bufio.NewWriterSize(conn, 512), bufio.NewReaderSize(io.LimitReader(conn, maxAnswer), 512)
-	if err = closing.Write(out); err == nil {
+	out := bufio.NewWriterSize(conn, 512)
+	in := bufio.NewReaderSize(io.LimitReader(conn, maxResponse), 512)
+	err = closing.Write(out)
+	if err == nil {
 		err = out.Flush()
 	}
-	for err == nil && (response == nil || response.StatusCode < http.StatusOK && response.StatusCode != http.StatusSwitchingProtocols) {
+	for err == nil && (response == nil || isInformational(response.StatusCode)) {
 		response, err = http.ReadResponse(in, request)
 	}
 	if err != nil {
-		_ = hangUp()
+		_ = closeConn()
 		return nil, cmp.Or(ctx.Err(), err)
 	}
 	response.Body = struct {
 		io.Reader
 		io.Closer
-	}{response.Body, hangUp}
+	}{response.Body, closeConn}
 	return response, nil
+}
+
+// isInformational reports whether another response follows one with this status.
+func isInformational(status int) bool {
+	return status < http.StatusOK && status != http.StatusSwitchingProtocols
 }
 
 type closer func() error

@@ -18,7 +18,7 @@ import (
 
 // Credential is a login to the registries that its scope covers.
 type Credential struct {
-	// Scope is a host, in which * stands for one label, and perhaps what the repositories there begin with.
+	// Scope is a host, in which * stands for one label, and optionally a prefix of its repositories.
 	Scope string
 	// Username is empty if the secret is a token.
 	Username, Secret string
@@ -56,7 +56,8 @@ func Parse(config []byte) (Keyring, error) {
 			if err != nil || !bytes.ContainsRune(login, ':') {
 				return nil, fmt.Errorf("the auth for %s is not USER:PASSWORD in base64", key)
 			}
-			c.Username, c.Secret, _ = strings.Cut(strings.TrimRight(string(login), "\r\n"), ":") // as left by "echo | base64"
+			trimmed := strings.TrimRight(string(login), "\r\n") // "echo | base64" leaves a newline
+			c.Username, c.Secret, _ = strings.Cut(trimmed, ":")
 		}
 		if c.Secret != "" { // or else a credential helper has it
 			keyring = append(keyring, c)
@@ -90,7 +91,7 @@ func scopeOf(key string) string {
 	return canonical(host) + "/" + below
 }
 
-// canonical gives Docker Hub one name of its three.
+// canonical maps Docker Hub's three names to one.
 func canonical(host string) string {
 	if host == "index.docker.io" || host == "registry-1.docker.io" {
 		return "docker.io"

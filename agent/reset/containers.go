@@ -27,12 +27,14 @@ func removeAll(ctx context.Context, runtime pod.Runtime) (int, error) {
 		return 0, err
 	}
 	containers = slices.DeleteFunc(containers, func(c pod.Container) bool { return c.Note == nil }) // somebody else's
-	_ = each(containers, func(c pod.Container) error {                                              // one that cannot be signalled is killed in its turn
+	// A container that cannot be signalled is killed when it is removed.
+	_ = each(containers, func(c pod.Container) error {
 		return runtime.Signal(ctx, c.ID, cmp.Or(c.Note.StopSignal, "SIGTERM"))
 	})
 	signalled := time.Now()
 	return len(containers), each(containers, func(c pod.Container) error {
-		seconds := ptr.Deref(c.Note.Pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+		grace := c.Note.Pod.Spec.TerminationGracePeriodSeconds
+		seconds := ptr.Deref(grace, corev1.DefaultTerminationGracePeriodSeconds)
 		for time.Since(signalled) < time.Duration(min(seconds, math.MaxInt32))*time.Second {
 			if now, err := runtime.Inspect(ctx, c.ID); err != nil || now.State != pod.Running {
 				break
@@ -47,13 +49,14 @@ func removeAll(ctx context.Context, runtime pod.Runtime) (int, error) {
 }
 
 func each(containers []pod.Container, do func(pod.Container) error) error {
-	errs, turns := make([]error, len(containers)), make(chan struct{}, workers)
+	errs := make([]error, len(containers))
+	semaphore := make(chan struct{}, workers)
 	var working sync.WaitGroup
 	for i, c := range containers {
-		turns <- struct{}{}
+		semaphore <- struct{}{}
 		working.Go(func() {
 			errs[i] = do(c)
-			<-turns
+			<-semaphore
 		})
 	}
 	working.Wait()

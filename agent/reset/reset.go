@@ -28,8 +28,8 @@ import (
 	"berth/store"
 )
 
-// startPatience is how long a private containerd may take to answer.
-const startPatience = 30 * time.Second
+// startTimeout is how long a private containerd may take to answer.
+const startTimeout = 30 * time.Second
 
 // Options are the agent's settings that say where its things are.
 type Options struct {
@@ -51,47 +51,51 @@ func Open(o Options) (n *Node, err error) {
 		return nil, errors.New("a reset needs root; run 'sudo berth reset'")
 	}
 	for _, path := range []*string{&o.StateDir, &o.RunDir} {
-		if *path, err = filepath.Abs(*path); err != nil {
+		*path, err = filepath.Abs(*path)
+		if err != nil {
 			return nil, err
 		}
 	}
 	if err := os.MkdirAll(o.RunDir, 0o755); err != nil {
 		return nil, err
 	}
-	if containerd.Answers(o.Socket) {
+	if containerd.Reachable(o.Socket) {
 		return nil, errAgentRuns
 	}
 	n = &Node{Options: o, folders: layout.Folders{State: o.StateDir, Run: o.RunDir}}
-	if n.lock, err = n.folders.Lock(); errors.Is(err, layout.ErrLocked) {
+	n.lock, err = n.folders.Lock()
+	if errors.Is(err, layout.ErrLocked) {
 		return nil, errAgentRuns
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return n, nil
 }
 
-var errAgentRuns = errors.New("an agent is running, and would start the pods again; stop it first, with 'sudo systemctl stop berth' or by ending 'berth agent'")
+var errAgentRuns = errors.New("an agent is running, and would start the pods again; " +
+	"stop it first, with 'sudo systemctl stop berth' or by ending 'berth agent'")
 
 // Close lets agents start again.
 func (n *Node) Close() error { return n.lock.Close() }
 
-// Reset does the work, and tells of each step that is done.
-func (n *Node) Reset(ctx context.Context, tell func(string)) error {
+// Reset does the work, and reports each step that is done.
+func (n *Node) Reset(ctx context.Context, report func(string)) error {
 	removed, err := n.removeContainers(ctx)
 	if err != nil {
 		return err
 	}
-	tell(fmt.Sprint("containers removed: ", removed))
+	report(fmt.Sprint("containers removed: ", removed))
 	if err := n.removePodFiles(); err != nil {
 		return err
 	}
 	if err := network.Remove(); err != nil {
 		return err
 	}
-	tell("the pods' files, the bridge and the rules are removed")
+	report("the pods' files, the bridge and the rules are removed")
 	folder, err := n.setStoreAside()
 	if folder != "" && err == nil {
-		tell("the store is set aside in " + folder)
+		report("the store is set aside in " + folder)
 	}
 	return err
 }
@@ -122,7 +126,8 @@ func (n *Node) removeContainers(ctx context.Context) (removed int, err error) {
 	}
 	private := n.folders.Containerd()
 	if _, err := os.Stat(private.StateDir); err == nil {
-		if removed, err = n.emptyPrivate(ctx, private); err != nil {
+		removed, err = n.emptyPrivate(ctx, private)
+		if err != nil {
 			return 0, fmt.Errorf("the private containerd, which logs to %s: %w", private.LogPath(), err)
 		}
 	}
@@ -130,26 +135,28 @@ func (n *Node) removeContainers(ctx context.Context) (removed int, err error) {
 		return removed, nil
 	}
 	address := cmp.Or(n.ContainerdAddress, choice, containerd.DefaultAddress)
-	if !containerd.Answers(address) {
+	if !containerd.Reachable(address) {
 		if choice == "" && (!n.folders.HasPods() || removed > 0) {
 			return removed, nil // nothing says that berth has used it
 		}
-		return 0, fmt.Errorf("containerd does not answer at %s, so the containers cannot be removed; start it, or pass --containerd-address", address)
+		return 0, fmt.Errorf("containerd does not answer at %s, so the containers cannot be removed; "+
+			"start it, or pass --containerd-address", address)
 	}
 	more, err := n.empty(ctx, address)
 	return removed + more, err
 }
 
-// emptyPrivate starts it if need be, for it has records even after a reboot, and leaves it stopped.
+// emptyPrivate removes the private containerd's containers, and stops it. It starts it first if necessary, because the
+// records of containers survive a reboot.
 func (n *Node) emptyPrivate(ctx context.Context, private containerd.Private) (int, error) {
-	starting, stop := context.WithTimeout(ctx, startPatience)
-	var keeping sync.WaitGroup
-	keeping.Go(func() { private.Keep(starting, zap.NewNop()) })
-	for starting.Err() == nil && !containerd.Answers(private.Address()) {
+	starting, stop := context.WithTimeout(ctx, startTimeout)
+	var supervising sync.WaitGroup
+	supervising.Go(func() { private.Supervise(starting, zap.NewNop()) })
+	for starting.Err() == nil && !containerd.Reachable(private.Address()) {
 		time.Sleep(20 * time.Millisecond)
 	}
 	stop()
-	keeping.Wait()
+	supervising.Wait()
 	removed, err := n.empty(ctx, private.Address())
 	if err != nil {
 		return 0, err
@@ -169,7 +176,8 @@ func (n *Node) empty(ctx context.Context, address string) (int, error) {
 }
 
 func (n *Node) removePodFiles() error {
-	sandboxes, volumes, logs := sandbox.New(n.folders.Sandboxes(), "", nil), n.folders.Volumes(), n.folders.Logs()
+	sandboxes := sandbox.New(n.folders.Sandboxes(), "", nil)
+	volumes, logs := n.folders.Volumes(), n.folders.Logs()
 	for _, part := range []struct {
 		folder string
 		remove func(types.UID) error
@@ -199,13 +207,14 @@ func isUID(uid types.UID) bool {
 
 // setStoreAside returns the folder that it has moved the store to, or "" if there was none.
 func (n *Node) setStoreAside() (folder string, err error) {
-	names, _ := fs.Glob(os.DirFS(n.StateDir), filepath.Base(n.folders.Store())+"*") // the pattern is sound
+	names, _ := fs.Glob(os.DirFS(n.StateDir), filepath.Base(n.folders.Store())+"*") // the pattern is valid
 	if len(names) == 0 {
 		return "", nil
 	}
 	for number := 1; ; number++ {
 		folder = filepath.Join(n.StateDir, fmt.Sprint("reset-", number))
-		if err = os.Mkdir(folder, 0o700); !errors.Is(err, fs.ErrExist) {
+		err = os.Mkdir(folder, 0o700)
+		if !errors.Is(err, fs.ErrExist) {
 			break
 		}
 	}

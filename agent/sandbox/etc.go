@@ -38,9 +38,10 @@ func (s *Sandboxes) hostname(p *corev1.Pod) string {
 
 func hostsFile(p *corev1.Pod, ip netip.Addr) (hosts string, err error) {
 	short, full := names(p)
-	hosts = fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s\n", ip, strings.TrimSpace(full+"\t"+short))
+	hosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+	hosts += fmt.Sprintf("%s\t%s\n", ip, strings.TrimSpace(full+"\t"+short))
 	if p.Spec.HostNetwork {
-		hosts, err = readIfThere("/etc/hosts")
+		hosts, err = readIfExists("/etc/hosts")
 		hosts = strings.TrimRight(hosts, "\n") + "\n"
 	}
 	for _, alias := range p.Spec.HostAliases {
@@ -56,16 +57,20 @@ func (s *Sandboxes) writeEtcFiles(p *corev1.Pod, ip netip.Addr) error {
 		return err
 	}
 	resolver = withDNSConfig(resolver, p.Spec.DNSConfig)
-	for name, text := range map[string]string{"hostname": s.hostname(p) + "\n", "hosts": hosts, "resolv.conf": resolver, givenResolver: resolver} {
-		// The mode is set apart, so that no umask hides these from a pod that is not root.
-		if err := errors.Join(os.WriteFile(s.path(p.UID, name), []byte(text), 0o644), os.Chmod(s.path(p.UID, name), 0o644)); err != nil {
+	files := map[string]string{
+		"hostname": s.hostname(p) + "\n", "hosts": hosts, "resolv.conf": resolver, writtenResolver: resolver,
+	}
+	for name, text := range files {
+		path := s.path(p.UID, name)
+		// The mode is set separately, so that no umask hides the file from a pod that is not root.
+		if err := errors.Join(os.WriteFile(path, []byte(text), 0o644), os.Chmod(path, 0o644)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func readIfThere(path string) (string, error) {
+func readIfExists(path string) (string, error) {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil

@@ -27,9 +27,10 @@ var podSysctls = map[string]string{
 // makeNamespaces makes a new namespace for each path that is given, and binds it there.
 func makeNamespaces(paths pod.Namespaces, hostname string) error {
 	if len(hostname) > maxHostname {
-		return fmt.Errorf("the host name %s is longer than the kernel's limit of %d; turn off setHostnameAsFQDN", hostname, maxHostname)
+		return fmt.Errorf("the host name %s is longer than the kernel's limit of %d; turn off setHostnameAsFQDN",
+			hostname, maxHostname)
 	}
-	return onOwnThread(func(t *thread) error { return t.furnish(paths, hostname) })
+	return onOwnThread(func(t *thread) error { return t.setUp(paths, hostname) })
 }
 
 // Dial connects to a port on a pod's own loopback. A pod on the host's network has the host's.
@@ -53,8 +54,8 @@ func onOwnThread(work func(*thread) error) error {
 		runtime.LockOSThread()
 		var t thread
 		err := work(&t)
-		if backErr := t.goBack(); backErr != nil {
-			err = errors.Join(err, backErr) // the thread stays locked, and so ends with this goroutine
+		if restoreErr := t.restore(); restoreErr != nil {
+			err = errors.Join(err, restoreErr) // the thread stays locked, and so ends with this goroutine
 		} else {
 			runtime.UnlockOSThread()
 		}
@@ -63,10 +64,10 @@ func onOwnThread(work func(*thread) error) error {
 	return <-done
 }
 
-// thread is a locked thread, with the namespaces that it has left.
-type thread struct{ homes []*os.File }
+// thread is a locked OS thread, with the original namespaces to which it must return.
+type thread struct{ originals []*os.File }
 
-func (t *thread) furnish(paths pod.Namespaces, hostname string) error {
+func (t *thread) setUp(paths pod.Namespaces, hostname string) error {
 	if err := t.enterNew("ipc", unix.CLONE_NEWIPC, paths.IPC); err != nil {
 		return err
 	}
@@ -94,10 +95,10 @@ func (t *thread) furnish(paths pod.Namespaces, hostname string) error {
 
 const ownNamespaces = "/proc/thread-self/ns/"
 
-func (t *thread) rememberHome(name string) error {
-	home, err := os.Open(ownNamespaces + name)
+func (t *thread) saveOriginal(name string) error {
+	original, err := os.Open(ownNamespaces + name)
 	if err == nil {
-		t.homes = append(t.homes, home)
+		t.originals = append(t.originals, original)
 	}
 	return err
 }
@@ -108,14 +109,14 @@ func (t *thread) join(name, path string) error {
 		return err
 	}
 	defer func() { _ = target.Close() }()
-	if err := t.rememberHome(name); err != nil {
+	if err := t.saveOriginal(name); err != nil {
 		return err
 	}
 	return os.NewSyscallError("setns", unix.Setns(int(target.Fd()), 0))
 }
 
 func (t *thread) enterNew(name string, flag int, bindTo string) error {
-	if err := t.rememberHome(name); err != nil {
+	if err := t.saveOriginal(name); err != nil {
 		return err
 	}
 	if err := unix.Unshare(flag); err != nil {
@@ -127,9 +128,9 @@ func (t *thread) enterNew(name string, flag int, bindTo string) error {
 	return os.NewSyscallError("mount", unix.Mount(ownNamespaces+name, bindTo, "", unix.MS_BIND, ""))
 }
 
-func (t *thread) goBack() (err error) {
-	for _, home := range t.homes {
-		err = errors.Join(err, os.NewSyscallError("setns", unix.Setns(int(home.Fd()), 0)), home.Close())
+func (t *thread) restore() (err error) {
+	for _, original := range t.originals {
+		err = errors.Join(err, os.NewSyscallError("setns", unix.Setns(int(original.Fd()), 0)), original.Close())
 	}
 	return err
 }

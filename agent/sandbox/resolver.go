@@ -14,17 +14,17 @@ import (
 
 const ownResolver, upstreamResolver = "/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"
 
-// HostResolvers changes whenever something has that a pod's resolv.conf is made from.
+// HostResolvers returns the host's files that a pod's resolv.conf is made from, so that a caller can detect a change.
 func HostResolvers() string {
-	own, _ := readIfThere(ownResolver)
-	upstream, _ := readIfThere(upstreamResolver)
+	own, _ := readIfExists(ownResolver)
+	upstream, _ := readIfExists(upstreamResolver)
 	return own + upstream
 }
 
-// RefreshResolver has a pod's resolv.conf follow the host's, which may get its servers long after a boot. A pod
+// RefreshResolver updates a pod's resolv.conf from the host's, which may get its servers long after a boot. A pod
 // without a sandbox needs none.
 func (s *Sandboxes) RefreshResolver(p *corev1.Pod) error {
-	given, givenErr := readIfThere(s.path(p.UID, givenResolver))
+	given, givenErr := readIfExists(s.path(p.UID, writtenResolver))
 	resolver, err := hostResolver(p)
 	resolver = withDNSConfig(resolver, p.Spec.DNSConfig)
 	if err != nil || givenErr != nil || resolver == given {
@@ -37,7 +37,12 @@ func (s *Sandboxes) RefreshResolver(p *corev1.Pod) error {
 		return err
 	}
 	_, err = file.WriteString(resolver) // in place, since it is mounted, and never empty in between
-	return errors.Join(err, file.Truncate(int64(len(resolver))), file.Close(), os.WriteFile(s.path(p.UID, givenResolver), []byte(resolver), 0o600))
+	return errors.Join(
+		err,
+		file.Truncate(int64(len(resolver))),
+		file.Close(),
+		os.WriteFile(s.path(p.UID, writtenResolver), []byte(resolver), 0o600),
+	)
 }
 
 // hostResolver returns the resolv.conf that a pod starts from. There is no
@@ -46,11 +51,11 @@ func hostResolver(p *corev1.Pod) (string, error) {
 	if p.Spec.DNSPolicy == corev1.DNSNone {
 		return "", nil
 	}
-	own, err := readIfThere(ownResolver)
+	own, err := readIfExists(ownResolver)
 	if err != nil || p.Spec.HostNetwork || slices.ContainsFunc(settings(own, "nameserver"), isReachableFromPods) {
 		return own, err
 	}
-	upstream, err := readIfThere(upstreamResolver)
+	upstream, err := readIfExists(upstreamResolver)
 	return cmp.Or(upstream, own), err
 }
 
@@ -88,7 +93,9 @@ func withDNSConfig(resolvConf string, config *corev1.PodDNSConfig) string {
 	}
 	options := settings(resolvConf, "options")
 	for _, option := range config.Options {
-		options = slices.DeleteFunc(options, func(given string) bool { return strings.HasPrefix(given+":", option.Name+":") })
+		options = slices.DeleteFunc(options, func(given string) bool {
+			return strings.HasPrefix(given+":", option.Name+":")
+		})
 		options = append(options, option.Name)
 		if option.Value != nil && *option.Value != "" {
 			options[len(options)-1] += ":" + *option.Value

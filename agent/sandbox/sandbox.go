@@ -28,8 +28,8 @@ const (
 	utsFile     = "uts"
 	shmDir      = "shm"
 	servingFile = "serving"
-	// givenResolver is resolv.conf as berth last wrote it. Containers may change their own.
-	givenResolver = "resolv.given"
+	// writtenResolver is resolv.conf as berth last wrote it. Containers may change their own.
+	writtenResolver = "resolv.given"
 	// addressFile is written last. A sandbox without it is half made, and no container has used it.
 	addressFile = "address"
 )
@@ -55,7 +55,7 @@ func (s *Sandboxes) path(uid types.UID, name string) string {
 	return filepath.Join(s.folder, string(uid), name)
 }
 
-// Lookup returns a pod's sandbox if it is whole.
+// Lookup returns a pod's sandbox if it is complete.
 func (s *Sandboxes) Lookup(p *corev1.Pod) (pod.Sandbox, bool) {
 	text, _ := os.ReadFile(s.path(p.UID, addressFile))
 	words := append(strings.Fields(string(text)), "") // one from an earlier release has no ID
@@ -63,14 +63,22 @@ func (s *Sandboxes) Lookup(p *corev1.Pod) (pod.Sandbox, bool) {
 		return pod.Sandbox{}, false
 	}
 	_, err := os.Stat(s.path(p.UID, servingFile))
-	sandbox := pod.Sandbox{IP: words[0], HostIP: words[1], ID: words[2], Hostname: s.hostname(p), Namespaces: s.namespaces(p), Serving: err == nil}
-	sandbox.Mounts = []pod.Mount{{Source: s.path(p.UID, shmDir), Target: "/dev/shm"}}
+	sandbox := pod.Sandbox{
+		IP:         words[0],
+		HostIP:     words[1],
+		ID:         words[2],
+		Hostname:   s.hostname(p),
+		Namespaces: s.namespaces(p),
+		Mounts:     []pod.Mount{{Source: s.path(p.UID, shmDir), Target: "/dev/shm"}},
+		Serving:    err == nil,
+	}
 	if p.Spec.HostNetwork { // the host's address may have changed since
 		sandbox.IP = s.network.HostIP().String()
 		sandbox.HostIP = sandbox.IP
 	}
 	if p.Spec.HostIPC {
-		sandbox.Namespaces.IPC, sandbox.Mounts[0].Source = "", "/dev/shm"
+		sandbox.Namespaces.IPC = ""
+		sandbox.Mounts[0].Source = "/dev/shm"
 	}
 	for _, name := range etcFiles {
 		sandbox.Mounts = append(sandbox.Mounts, pod.Mount{Source: s.path(p.UID, name), Target: "/etc/" + name})
@@ -93,8 +101,8 @@ func (s *Sandboxes) namespaces(p *corev1.Pod) pod.Namespaces {
 		return pod.Namespaces{IPC: s.path(p.UID, ipcFile)}
 	}
 	paths := pod.Namespaces{Network: s.path(p.UID, netFile), IPC: s.path(p.UID, ipcFile)}
-	// runc reads the host's whole table of mounts five times for each container. So a name with nobody to
-	// share it is not given one.
+	// runc reads the host's whole mount table five times for each container. So a pod with only one container gets no
+	// bind mount for its UTS namespace.
 	if len(p.Spec.InitContainers)+len(p.Spec.Containers) == 1 {
 		paths.Hostname = s.hostname(p)
 	} else {
@@ -103,7 +111,7 @@ func (s *Sandboxes) namespaces(p *corev1.Pod) pod.Namespaces {
 	return paths
 }
 
-// Ensure returns a pod's sandbox, making it if it is not whole.
+// Ensure returns a pod's sandbox, creating it if it is missing or incomplete.
 func (s *Sandboxes) Ensure(p *corev1.Pod) (pod.Sandbox, error) {
 	if sandbox, ok := s.Lookup(p); ok {
 		return sandbox, nil
@@ -126,7 +134,8 @@ func (s *Sandboxes) create(p *corev1.Pod) error {
 	if err := os.MkdirAll(shm, 0o700); err != nil {
 		return err
 	}
-	if err := unix.Mount("shm", shm, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=1777,size=64m"); err != nil {
+	const flags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	if err := unix.Mount("shm", shm, "tmpfs", flags, "mode=1777,size=64m"); err != nil {
 		return fmt.Errorf("mounting %s: %w", shm, err)
 	}
 	namespaces := s.namespaces(p)
@@ -137,7 +146,8 @@ func (s *Sandboxes) create(p *corev1.Pod) error {
 	ip := hostIP
 	if !p.Spec.HostNetwork {
 		var err error
-		if ip, err = s.network.Attach(namespaces.Network); err != nil {
+		ip, err = s.network.Attach(namespaces.Network)
+		if err != nil {
 			return err
 		}
 	}
@@ -147,7 +157,7 @@ func (s *Sandboxes) create(p *corev1.Pod) error {
 	return os.WriteFile(s.path(p.UID, addressFile), fmt.Appendf(nil, "%s %s %s\n", ip, hostIP, pod.RandomID()), 0o600)
 }
 
-// Remove lets go of a pod's namespaces and deletes its files. The kernel then frees its address.
+// Remove unmounts a pod's namespaces and deletes its files. The kernel then frees its address.
 func (s *Sandboxes) Remove(uid types.UID) error {
 	if err := os.Remove(s.path(uid, addressFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -161,5 +171,5 @@ func (s *Sandboxes) Remove(uid types.UID) error {
 	return os.RemoveAll(s.path(uid, ""))
 }
 
-// List returns the pods that have a sandbox, whole or not.
+// List returns the pods that have a sandbox, complete or not.
 func (s *Sandboxes) List() ([]types.UID, error) { return pod.Folders(s.folder) }

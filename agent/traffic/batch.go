@@ -22,7 +22,7 @@ const failedToRoute = "FailedToRoute"
 type batch struct {
 	services sets.Set[*service]
 	members  sets.Set[*member] // those whose host ports have changed
-	leavers  sets.Set[*member]
+	removed  sets.Set[*member]
 
 	// These are filled when the batch is taken, and then belong to flush.
 	forwards  map[string]*network.Forward // nil removes one
@@ -37,32 +37,38 @@ type batch struct {
 
 func newBatch() *batch {
 	return &batch{
-		services: sets.New[*service](), members: sets.New[*member](), leavers: sets.New[*member](),
-		forwards: map[string]*network.Forward{}, owners: map[string]*owner{}, failures: map[*owner][]string{},
-		reports: map[*service]Report{}, balancers: sets.New[*service](), done: make(chan struct{}),
+		services:  sets.New[*service](),
+		members:   sets.New[*member](),
+		removed:   sets.New[*member](),
+		forwards:  map[string]*network.Forward{},
+		owners:    map[string]*owner{},
+		failures:  map[*owner][]string{},
+		reports:   map[*service]Report{},
+		balancers: sets.New[*service](),
+		done:      make(chan struct{}),
 	}
 }
 
-// flush hands the next batch to the kernel, or the whole table if what the kernel has is not known.
-// What goes wrong with one object's forwards is told to that object, and is no error of the batch.
-func (r *Router) flush(whole bool) error {
-	b := r.takeBatch(whole)
-	b.err = r.write(b, whole)
+// flush writes the next batch to the kernel, or the whole table if the kernel's state is unknown. A failure of one
+// object's forwards is reported on that object, and is not an error of the batch.
+func (r *Router) flush(full bool) error {
+	b := r.takeBatch(full)
+	b.err = r.write(b, full)
 	if errors.As(b.err, &panicError{}) {
 		r.dropPanicking(b)
-		b.err = r.write(b, whole)
+		b.err = r.write(b, full)
 	}
 	r.addHostIP(b)
 	r.finish(b)
 	return b.err
 }
 
-func (r *Router) takeBatch(whole bool) *batch {
+func (r *Router) takeBatch(full bool) *batch {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	b := r.next
 	r.next = newBatch()
-	if whole {
+	if full {
 		for _, s := range r.services {
 			b.services.Insert(s)
 		}
@@ -82,7 +88,7 @@ func (r *Router) takeBatch(whole bool) *batch {
 	return b
 }
 
-// add turns the forwards that an owner had into those that it has now. If those cannot be worked out, it has none.
+// add replaces an owner's previous forwards with its current ones. If computing them fails, it has none.
 func (b *batch) add(o *owner, current func() ([]network.Forward, error)) {
 	for _, key := range o.keys {
 		if b.forwards[key] == nil { // or else a Service that was restored has it again
@@ -118,10 +124,10 @@ func (b *batch) fail(o *owner, err error) {
 }
 
 // write returns an error only if the kernel has taken nothing.
-func (r *Router) write(b *batch, whole bool) error {
+func (r *Router) write(b *batch, full bool) error {
 	err := catch(func() error {
 		switch {
-		case whole:
+		case full:
 			all := map[string]network.Forward{}
 			for key, forward := range b.forwards {
 				if forward != nil {
@@ -177,12 +183,12 @@ func (r *Router) addHostIP(b *batch) {
 	}
 }
 
-// finish tells of a batch's outcome, and wakes those who wait for it.
+// finish reports a batch's outcome, and wakes the callers that wait for it.
 func (r *Router) finish(b *batch) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer close(b.done)
-	for m := range b.leavers {
+	for m := range b.removed {
 		m.drained = time.Now().Add(r.Drain)
 	}
 	if b.err != nil {
@@ -201,7 +207,7 @@ func (r *Router) finish(b *batch) {
 	}
 }
 
-// postpone tells of a failed batch, and has those who waited for it wait for the next.
+// postpone reports a failed batch, and moves its members to the next batch.
 func (r *Router) postpone(b *batch) {
 	for s := range b.services {
 		r.setFailure(&s.owner, b.err.Error())
@@ -213,19 +219,19 @@ func (r *Router) postpone(b *batch) {
 	}
 }
 
-// setFailure warns an object of a failure, unless that is the one it has had.
-func (r *Router) setFailure(o *owner, whys ...string) {
-	failure := joinReasons(whys...)
+// setFailure records an object's failure, with a warning event if the failure is new.
+func (r *Router) setFailure(o *owner, reasons ...string) {
+	failure := joinReasons(reasons...)
 	if failure != "" && failure != o.failure {
 		r.node.Warn(o.object, failedToRoute, failure)
 	}
 	o.failure = failure
 }
 
-// joinReasons lists the first few in a fixed order, so that the text changes only when they do.
-func joinReasons(whys ...string) string {
+// joinReasons lists the first few reasons in a fixed order, so that the text changes only when they do.
+func joinReasons(reasons ...string) string {
 	const most = 10
-	listed := slices.Sorted(maps.Keys(sets.New(whys...).Delete("")))
+	listed := slices.Sorted(maps.Keys(sets.New(reasons...).Delete("")))
 	if rest := len(listed) - most; rest > 0 {
 		listed = append(listed[:most], fmt.Sprintf("and %d more", rest))
 	}

@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	// reviewPeriod is how soon a port is given up to a process that has begun to listen on it, or taken once that has
-	// ended. After a boot, sshd may well come later than berth.
-	reviewPeriod = 3 * time.Second
+	// recheckPeriod is how soon a port is released to a process that has begun to listen on it, or taken after that
+	// process has ended. After a boot, sshd may well start later than berth.
+	recheckPeriod = 3 * time.Second
 	// unnamed stands for a process until the search for its name is over.
 	unnamed = "a process of the host"
 )
 
-func (r *Router) quickCensus() network.Holder {
+func (r *Router) cachedHolders() network.Holder {
 	if kernel, ok := r.Kernel.(quickKernel); ok {
 		return kernel.QuickCensus()
 	}
@@ -29,15 +29,15 @@ func (r *Router) quickCensus() network.Holder {
 }
 
 // findListeners names the host's processes on the ports that an object wants. The router's lock must not be held.
-func findListeners(census func() network.Holder, claimant specs.Object, wants []port) map[port]string {
+func findListeners(holders func() network.Holder, claimant specs.Object, wants []port) map[port]string {
 	if p, ok := claimant.(*corev1.Pod); ok && p.Spec.HostNetwork { // the process is its own, or it will fail to listen
 		return nil
 	}
-	census = sync.OnceValue(census)
+	holders = sync.OnceValue(holders)
 	found := map[port]string{}
 	for _, p := range wants {
 		err := catch(func() error {
-			if who, held := census()(p.protocol, p.address, p.port); held {
+			if who, held := holders()(p.protocol, p.address, p.port); held {
 				found[p] = cmp.Or(who, unnamed)
 			}
 			return nil
@@ -49,44 +49,44 @@ func findListeners(census func() network.Holder, claimant specs.Object, wants []
 	return found
 }
 
-// claimant is an owner's object and ports at one moment, for use without the lock.
+// claimant is a snapshot of an owner's object and ports, for use without the lock.
 type claimant struct {
 	object    specs.Object
 	wants     []port
 	listeners map[port]string
 }
 
-// keepPorts has a goroutine of its own, so that nothing waits while it searches for a process.
-func (r *Router) keepPorts(ctx context.Context) {
-	review := time.NewTicker(reviewPeriod)
-	defer review.Stop()
+// syncPorts has a goroutine of its own, so that nothing waits while it searches for a process.
+func (r *Router) syncPorts(ctx context.Context) {
+	recheck := time.NewTicker(recheckPeriod)
+	defer recheck.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-review.C:
+		case <-recheck.C:
 		case <-r.portsChanged:
 		}
-		if r.nameListeners(r.reviewPorts()) {
-			r.reviewPorts()
+		if r.nameListeners(r.recheckPorts()) {
+			r.recheckPorts()
 		}
 	}
 }
 
-// reviewPorts hands the ports out by who listens now, and returns what it has found.
-func (r *Router) reviewPorts() map[*owner]*claimant {
-	claimants, census := r.claimants(), sync.OnceValue(r.quickCensus)
+// recheckPorts reassigns the ports according to the host's current listeners, and returns what it has found.
+func (r *Router) recheckPorts() map[*owner]*claimant {
+	claimants, holders := r.claimants(), sync.OnceValue(r.cachedHolders)
 	for _, c := range claimants {
-		c.listeners = findListeners(census, c.object, c.wants)
+		c.listeners = findListeners(holders, c.object, c.wants)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for o, c := range claimants {
-		if slices.Equal(o.wants, c.wants) { // or else it has newer findings of its own
+		if slices.Equal(o.wants, c.wants) { // or else it has a newer result of its own
 			o.listeners = c.listeners
 		}
 	}
-	r.settleAll()
+	r.assignAll()
 	return claimants
 }
 
@@ -109,13 +109,13 @@ func (r *Router) claimants() map[*owner]*claimant {
 }
 
 // nameListeners searches for the unnamed processes, and reports whether there were any.
-// The kernel remembers the names for the next quick census.
+// The Kernel caches the names for the next cachedHolders.
 func (r *Router) nameListeners(claimants map[*owner]*claimant) (searched bool) {
-	census := sync.OnceValue(r.Kernel.Census)
+	holders := sync.OnceValue(r.Kernel.Census)
 	for _, c := range claimants {
 		for p, who := range c.listeners {
 			if who == unnamed {
-				findListeners(census, c.object, []port{p})
+				findListeners(holders, c.object, []port{p})
 				searched = true
 			}
 		}

@@ -28,11 +28,11 @@ type member struct {
 	batch    *batch // the last that has a change of its own
 	drained  time.Time
 
-	naming sync.Mutex // held while its hosts file is written
-	named  uint64     // the version of the names in there
+	hostsMu      sync.Mutex // held while its hosts file is written
+	hostsVersion uint64     // the version of the names in that file
 }
 
-// hostPorts yields the host ports that a pod can have, each with the port that it leads to.
+// hostPorts returns the host ports that a pod can have, and the container port for each.
 func hostPorts(p *corev1.Pod) (all []port, targets []uint16) {
 	for declared, address := range specs.PublishedHostPorts(&p.Spec) {
 		all = append(all, portAt(address, declared.Protocol, declared.HostPort))
@@ -54,12 +54,12 @@ func (r *Router) member(p *corev1.Pod) *member {
 
 // Reserve implements pod.Traffic. A pod gets all of its ports or none.
 //
-// A Service that selects the pod gives way: it would otherwise keep its own endpoint from starting.
+// A Service that selects the pod yields its ports: it would otherwise keep its own endpoint from starting.
 func (r *Router) Reserve(p *corev1.Pod) error { return catch(func() error { return r.reserve(p) }) }
 
 func (r *Router) reserve(p *corev1.Pod) error {
 	wants, _ := hostPorts(p)
-	listeners := findListeners(r.Kernel.Census, p, wants) // a search holds up this pod alone
+	listeners := findListeners(r.Kernel.Census, p, wants) // a search delays only this pod
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	m := r.member(p)
@@ -67,41 +67,40 @@ func (r *Router) reserve(p *corev1.Pod) error {
 	if len(m.wants) == 0 {
 		return nil
 	}
-	var yielding []*service
-	for s := range r.selecting(p) {
-		yielding = append(yielding, s)
+	yielding := slices.Collect(maps.Keys(r.selecting(p)))
+	yields := func(o *owner) bool {
+		return slices.ContainsFunc(yielding, func(s *service) bool { return &s.owner == o })
 	}
 	for _, wanted := range m.wants {
-		if why := r.ports.obstacle(wanted, &m.owner, func(o *owner) bool {
-			return slices.ContainsFunc(yielding, func(s *service) bool { return &s.owner == o })
-		}); why != "" {
+		if why := r.ports.conflict(wanted, &m.owner, yields); why != "" {
 			return errors.New(why)
 		}
 	}
 	for _, s := range yielding {
 		r.ports.release(&s.owner)
 	}
-	r.ports.settle(&m.owner)
+	r.ports.assign(&m.owner)
 	for _, s := range yielding {
-		r.settleService(s)
+		r.assignService(s)
 	}
 	return nil
 }
 
 // Offer implements pod.Traffic.
-func (r *Router) Offer(e pod.Endpoint) { r.contain(e.Pod, func() { r.offer(e) }) }
+func (r *Router) Offer(e pod.Endpoint) { r.catchFor(e.Pod, func() { r.offer(e) }) }
 
 func (r *Router) offer(e pod.Endpoint) {
 	var listeners map[port]string
 	if wants, _ := hostPorts(e.Pod); len(wants) > 0 && r.isNewAddress(e) {
-		listeners = findListeners(r.quickCensus, e.Pod, wants)
+		listeners = findListeners(r.cachedHolders, e.Pod, wants)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	m := r.member(e.Pod)
 	was := m.Endpoint
 	m.Endpoint = e
-	if was.IP == e.IP && was.Ready == e.Ready && was.Leaving == e.Leaving && maps.Equal(was.Pod.Labels, e.Pod.Labels) {
+	sameState := was.IP == e.IP && was.Ready == e.Ready && was.Leaving == e.Leaving
+	if sameState && maps.Equal(was.Pod.Labels, e.Pod.Labels) {
 		return
 	}
 	m.address, _ = netip.ParseAddr(e.IP)
@@ -119,18 +118,18 @@ func (r *Router) isNewAddress(e pod.Endpoint) bool {
 	return !known || m.IP != e.IP
 }
 
-// publishPorts leads a pod's host ports to its new address, and tells it of those that cannot be had over IPv4.
+// publishPorts forwards a pod's host ports to its new address, and warns about those that have no IPv4 address.
 func (r *Router) publishPorts(m *member) {
-	if whys := specs.UnpublishedHostPorts(&m.Pod.Spec); len(whys) > 0 {
-		r.node.Warn(m.Pod, PortUnavailable, joinReasons(whys...))
+	if reasons := specs.UnpublishedHostPorts(&m.Pod.Spec); len(reasons) > 0 {
+		r.node.Warn(m.Pod, PortUnavailable, joinReasons(reasons...))
 	}
 	if len(m.wants) > 0 {
-		r.settle(&m.owner)
-		r.touchPorts(m)
+		r.assign(&m.owner)
+		r.enqueuePorts(m)
 	}
 }
 
-// match brings a pod's place in the Services up to date. was is what it offered before.
+// match updates a pod's membership of the Services. was is its previous endpoint.
 func (r *Router) match(m *member, was pod.Endpoint) {
 	if m.IP == "" && was.IP == "" { // it has only reserved its ports
 		return
@@ -139,18 +138,18 @@ func (r *Router) match(m *member, was pod.Endpoint) {
 	for s := range selecting.Union(m.services) {
 		// A pod that an earlier agent ran may be in the table, whatever it says now.
 		wasServing := m.services.Has(s) && s.serves(was) || was.IP == "" && m.Pod.Status.PodIP == m.IP
-		r.enlist(s, m, selecting.Has(s), wasServing)
+		r.setMembership(s, m, selecting.Has(s), wasServing)
 	}
 }
 
-func (r *Router) touchPorts(m *member) {
+func (r *Router) enqueuePorts(m *member) {
 	m.batch = r.next
 	r.next.members.Insert(m)
-	nudge(r.rulesChanged)
+	trySend(r.rulesChanged)
 }
 
-// enlist notes a change between a Service and a pod.
-func (r *Router) enlist(s *service, m *member, selected, wasServing bool) {
+// setMembership records whether a Service selects a pod, and queues the change.
+func (r *Router) setMembership(s *service, m *member, selected, wasServing bool) {
 	if selected {
 		s.members.Insert(m)
 		m.services.Insert(s)
@@ -160,13 +159,13 @@ func (r *Router) enlist(s *service, m *member, selected, wasServing bool) {
 	}
 	serving := selected && s.serves(m.Endpoint)
 	if wasServing && !serving {
-		r.next.leavers.Insert(m)
+		r.next.removed.Insert(m)
 	}
-	r.touch(s)
+	r.enqueueService(s)
 	if serving != wasServing || serving {
 		m.batch = r.next
 		if s.headless() {
-			r.rename()
+			r.invalidateNames()
 		}
 	}
 }
@@ -197,7 +196,7 @@ func (r *Router) Await(ctx context.Context, uid types.UID) (drained time.Time, e
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err == nil && m.batch == b {
-		m.batch = nil // lest it keep all that was in there alive
+		m.batch = nil // so that the batch can be garbage collected
 	}
 	return m.drained, err
 }
@@ -207,24 +206,24 @@ func (r *Router) Remove(uid types.UID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if m, ok := r.members[uid]; ok {
-		r.contain(m.object, func() { r.remove(m) })
+		r.catchFor(m.object, func() { r.remove(m) })
 	}
 }
 
 func (r *Router) remove(m *member) {
 	delete(r.members, m.Pod.UID)
 	for s := range m.services {
-		r.enlist(s, m, false, s.serves(m.Endpoint))
+		r.setMembership(s, m, false, s.serves(m.Endpoint))
 	}
 	if len(m.wants) > 0 {
 		r.ports.release(&m.owner)
 		m.wants = nil
-		r.touchPorts(m)
-		r.settlePending()
+		r.enqueuePorts(m)
+		r.assignPending()
 	}
 }
 
-// forwards lead from a pod's host ports, ready or not. On the host's network it listens there itself.
+// forwards returns the forwards of a pod's host ports, ready or not. A hostNetwork pod needs none: it listens itself.
 func (m *member) forwards() (all []network.Forward, _ error) {
 	if len(m.wants) == 0 || !m.address.IsValid() || m.Pod.Spec.HostNetwork {
 		return nil, nil
@@ -233,7 +232,9 @@ func (m *member) forwards() (all []network.Forward, _ error) {
 	for i, p := range wanted {
 		if m.denied[p] == "" {
 			all = append(all, network.Forward{
-				Protocol: p.protocol, Fronts: []network.Front{p.front()}, Endpoints: []netip.AddrPort{netip.AddrPortFrom(m.address, targets[i])},
+				Protocol:  p.protocol,
+				Fronts:    []network.Frontend{p.frontend()},
+				Endpoints: []netip.AddrPort{netip.AddrPortFrom(m.address, targets[i])},
 			})
 		}
 	}

@@ -24,13 +24,13 @@ type names struct {
 	variables map[string]*inputs.Shared
 }
 
-func (r *Router) rename() {
+func (r *Router) invalidateNames() {
 	r.names = names{r.names.version + 1, map[string][]string{}, map[string]*inputs.Shared{}}
-	nudge(r.namesChanged)
+	trySend(r.namesChanged)
 }
 
-// keepNames has a goroutine of its own, so that no rule waits for a thousand files.
-func (r *Router) keepNames(ctx context.Context) {
+// syncNames has a goroutine of its own, so that no rule waits for a thousand files.
+func (r *Router) syncNames(ctx context.Context) {
 	for {
 		r.mu.Lock()
 		members := slices.Collect(maps.Values(r.members))
@@ -47,25 +47,27 @@ func (r *Router) keepNames(ctx context.Context) {
 }
 
 func (r *Router) publishNames(m *member) {
-	m.naming.Lock()
-	defer m.naming.Unlock()
+	m.hostsMu.Lock()
+	defer m.hostsMu.Unlock()
 	r.mu.Lock()
 	p, version := m.Pod, r.names.version
-	due := m.named != version && m.address.IsValid() && seesServices(&p.Spec)
+	due := m.hostsVersion != version && m.address.IsValid() && seesServices(&p.Spec)
 	r.mu.Unlock()
 	if !due {
 		return
 	}
-	if err := catch(func() error { return r.Hosts.SetHosts(p.UID, r.linesFor(p.Namespace)) }); err != nil {
+	err := catch(func() error { return r.Hosts.SetHosts(p.UID, r.linesFor(p.Namespace)) })
+	if err != nil {
 		r.node.Warn(p, "FailedHostsUpdate", err.Error())
 		return
 	}
-	m.named = version
+	m.hostsVersion = version
 }
 
 // seesServices reports whether a cluster would give a pod its DNS.
 func seesServices(spec *corev1.PodSpec) bool {
-	return spec.DNSPolicy == corev1.DNSClusterFirstWithHostNet || spec.DNSPolicy == corev1.DNSClusterFirst && !spec.HostNetwork
+	return spec.DNSPolicy == corev1.DNSClusterFirstWithHostNet ||
+		spec.DNSPolicy == corev1.DNSClusterFirst && !spec.HostNetwork
 }
 
 func (r *Router) linesFor(namespace string) []string {
@@ -78,7 +80,8 @@ func (r *Router) linesFor(namespace string) []string {
 	for _, key := range slices.SortedFunc(maps.Keys(r.services), specs.Key.Compare) {
 		s := r.services[key]
 		add := func(address, name string) {
-			line := fmt.Sprintf("%s\t%[2]s.svc.cluster.local %[2]s.svc.cluster.local. %[2]s.svc %[2]s", address, name+"."+s.Namespace)
+			const format = "%s\t%[2]s.svc.cluster.local %[2]s.svc.cluster.local. %[2]s.svc %[2]s"
+			line := fmt.Sprintf(format, address, name+"."+s.Namespace)
 			if s.Namespace == namespace {
 				line += " " + name
 			}
@@ -115,7 +118,7 @@ func (r *Router) Variables(p *corev1.Pod) *inputs.Shared {
 		var env inputs.Environment
 		for _, key := range slices.SortedFunc(maps.Keys(r.services), specs.Key.Compare) {
 			if s := r.services[key]; s.Namespace == p.Namespace && s.Spec.ClusterIP != "" && !s.headless() {
-				r.contain(s.object, func() { setLinks(&env, s.Service) })
+				r.catchFor(s.object, func() { setLinks(&env, s.Service) })
 			}
 		}
 		r.names.variables[p.Namespace] = env.Share()
@@ -128,7 +131,8 @@ func setLinks(env *inputs.Environment, s *corev1.Service) {
 	add("_SERVICE_HOST", s.Spec.ClusterIP)
 	for i, p := range s.Spec.Ports {
 		number, protocol := strconv.Itoa(int(p.Port)), strings.ToLower(string(p.Protocol))
-		url, prefix := protocol+"://"+net.JoinHostPort(s.Spec.ClusterIP, number), "_PORT_"+number+"_"+protocol
+		url := protocol + "://" + net.JoinHostPort(s.Spec.ClusterIP, number)
+		prefix := "_PORT_" + number + "_" + protocol
 		if i == 0 {
 			add("_SERVICE_PORT", number)
 			add("_PORT", url)

@@ -39,8 +39,8 @@ func panicPlace() string {
 	}
 }
 
-// contain does work for one object, and tells that object of a panic.
-func (r *Router) contain(about specs.Object, work func()) {
+// catchFor does work for one object, and tells that object of a panic.
+func (r *Router) catchFor(about specs.Object, work func()) {
 	err := catch(func() error {
 		work()
 		return nil

@@ -19,7 +19,7 @@ type number struct {
 	port     uint16
 }
 
-// port is one of the host's. The zero address means all of them.
+// port is a port of the host. The zero address means all of the host's addresses.
 type port struct {
 	number
 	address netip.Addr
@@ -42,7 +42,7 @@ func portNumber(n int32) uint16 {
 	return uint16(n)
 }
 
-func (p port) front() network.Front { return network.Front{Address: p.address, Port: p.port} }
+func (p port) frontend() network.Frontend { return network.Frontend{Address: p.address, Port: p.port} }
 
 func (p port) overlaps(other port) bool {
 	return p.number == other.number && (p.address == other.address || !p.address.IsValid() || !other.address.IsValid())
@@ -61,16 +61,16 @@ type claim struct {
 	by *owner
 }
 
-// ports knows who has which of the host's ports. The first to come keeps one, but gives way to
-// any process of the host's.
+// ports records who has which of the host's ports. The first owner to ask keeps a port, but yields it
+// to any process of the host.
 type ports struct {
 	taken map[number][]claim
-	// clusterIPs are their Services' alone, whoever came first.
+	// clusterIPs belong to their Services, whoever asked first.
 	clusterIPs map[netip.Addr]*service
 }
 
-// obstacle says why an owner cannot have a port, or nothing. yields may excuse another.
-func (ps *ports) obstacle(p port, o *owner, yields func(*owner) bool) string {
+// conflict says why an owner cannot have a port, or returns "". Holders for which yields is true are ignored.
+func (ps *ports) conflict(p port, o *owner, yields func(*owner) bool) string {
 	isOther := func(other *owner) bool { return specs.KeyOf(other.object) != specs.KeyOf(o.object) }
 	if s := ps.clusterIPs[p.address]; s != nil && isOther(&s.owner) {
 		return fmt.Sprintf("%s is the ClusterIP of %s", p.address, nameOf(s.object))
@@ -86,7 +86,7 @@ func (ps *ports) obstacle(p port, o *owner, yields func(*owner) bool) string {
 	return ""
 }
 
-// isTaken reports whether somebody has a port on this very address.
+// isTaken reports whether any owner has a port on exactly this address.
 func (ps *ports) isTaken(address netip.Addr) bool {
 	for _, claims := range ps.taken {
 		if slices.ContainsFunc(claims, func(c claim) bool { return c.address == address }) {
@@ -105,12 +105,12 @@ func (ps *ports) release(o *owner) {
 	}
 }
 
-// settle gives an owner those of its ports that it can have, and reports whether that is a change.
-func (ps *ports) settle(o *owner) bool {
+// assign gives an owner every port that it wants and can have, and reports whether that is a change.
+func (ps *ports) assign(o *owner) bool {
 	ps.release(o)
 	denied := map[port]string{}
 	for _, p := range o.wants {
-		if why := ps.obstacle(p, o, nil); why != "" {
+		if why := ps.conflict(p, o, nil); why != "" {
 			denied[p] = why
 		} else {
 			ps.taken[p.number] = append(ps.taken[p.number], claim{p, o})
@@ -121,78 +121,78 @@ func (ps *ports) settle(o *owner) bool {
 	return !maps.Equal(was, denied)
 }
 
-func (o *owner) complaints() string { return joinReasons(slices.Collect(maps.Values(o.denied))...) }
+func (o *owner) denials() string { return joinReasons(slices.Collect(maps.Values(o.denied))...) }
 
-func (r *Router) settle(o *owner) (changed bool) {
-	r.contain(o.object, func() { changed = r.ports.settle(o) })
+func (r *Router) assign(o *owner) (changed bool) {
+	r.catchFor(o.object, func() { changed = r.ports.assign(o) })
 	if !changed {
 		return false
 	}
-	var whys []string
+	var reasons []string
 	for p, why := range o.denied {
 		if why == p.heldBy(unnamed) { // the event waits for the name
-			nudge(r.portsChanged)
+			trySend(r.portsChanged)
 		} else {
-			whys = append(whys, why)
+			reasons = append(reasons, why)
 		}
 	}
-	if len(whys) > 0 {
-		r.node.Warn(o.object, PortUnavailable, joinReasons(whys...))
+	if len(reasons) > 0 {
+		r.node.Warn(o.object, PortUnavailable, joinReasons(reasons...))
 	}
 	return true
 }
 
-func (r *Router) settleService(s *service) {
-	if r.settle(&s.owner) {
-		r.touch(s)
+func (r *Router) assignService(s *service) {
+	if r.assign(&s.owner) {
+		r.enqueueService(s)
 	}
 }
 
-// settlePending offers the Services that wait the ports that have been released.
-func (r *Router) settlePending() {
+// assignPending offers released ports to the Services that wait for one.
+func (r *Router) assignPending() {
 	for _, key := range slices.SortedFunc(maps.Keys(r.services), specs.Key.Compare) {
 		if s := r.services[key]; len(s.denied) > 0 {
-			r.settleService(s)
-			nudge(r.portsChanged) // the process of a pod on the host's network has gone with it
+			r.assignService(s)
+			trySend(r.portsChanged) // the process of a pod on the host's network has gone with it
 		}
 	}
 }
 
-func (r *Router) settleAll() {
+func (r *Router) assignAll() {
 	for _, m := range r.members {
-		if len(m.wants) > 0 && m.address.IsValid() && r.settle(&m.owner) {
-			r.touchPorts(m)
+		if len(m.wants) > 0 && m.address.IsValid() && r.assign(&m.owner) {
+			r.enqueuePorts(m)
 		}
 	}
 	for _, s := range r.services {
 		if len(s.wants) > 0 {
-			r.settleService(s)
+			r.assignService(s)
 		}
 	}
 }
 
-// Obstacles says which ports a Service would not get. others are the Services that are stored before it, of which
-// the router may not have heard yet. It may search the host's processes, so it is not for use inside a transaction.
-func (r *Router) Obstacles(next *corev1.Service, others []specs.Record) (whys []string) {
-	r.contain(next, func() { whys = r.obstacles(next, others) })
-	return whys
+// Obstacles says which ports a Service would not get. others are the Services that are stored before it, which the
+// router may not know yet. It may search the host's processes, so do not call it inside a transaction.
+func (r *Router) Obstacles(next *corev1.Service, others []specs.Record) (reasons []string) {
+	r.catchFor(next, func() { reasons = r.conflicts(next, others) })
+	return reasons
 }
 
-func (r *Router) obstacles(next *corev1.Service, others []specs.Record) (whys []string) {
+func (r *Router) conflicts(next *corev1.Service, others []specs.Record) (reasons []string) {
 	o := &owner{object: next, wants: publishedPorts(next)}
 	o.listeners = findListeners(r.Kernel.Census, next, o.wants)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	unheard := ports{taken: map[number][]claim{}}
+	unknown := ports{taken: map[number][]claim{}}
 	for _, record := range others {
 		if other := record.Object.(*corev1.Service); r.services[specs.KeyOf(other)] == nil {
-			unheard.settle(&owner{object: other, wants: publishedPorts(other)})
+			unknown.assign(&owner{object: other, wants: publishedPorts(other)})
 		}
 	}
 	for _, p := range o.wants {
-		if why := cmp.Or(r.ports.obstacle(p, o, nil), unheard.obstacle(p, o, nil)); why != "" {
-			whys = append(whys, "it stays pending: "+why)
+		if why := cmp.Or(r.ports.conflict(p, o, nil), unknown.conflict(p, o, nil)); why != "" {
+			reasons = append(reasons, "it stays pending: "+why)
 		}
 	}
-	return whys
+	return reasons
 }

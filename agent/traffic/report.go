@@ -24,28 +24,32 @@ type Report struct {
 }
 
 func (s *service) report() Report {
-	report := Report{Key: specs.KeyOf(s.Service), UID: s.UID, Pending: s.complaints()}
+	report := Report{Key: specs.KeyOf(s.Service), UID: s.UID, Pending: s.denials()}
 	for _, m := range s.sortedMembers() {
 		var ports []corev1.EndpointPort
 		for _, p := range s.Spec.Ports {
 			if target := targetOf(p, m.Pod); target != 0 {
-				ports = append(ports, corev1.EndpointPort{Name: p.Name, Port: int32(target), Protocol: p.Protocol, AppProtocol: p.AppProtocol})
+				ports = append(ports, corev1.EndpointPort{
+					Name: p.Name, Port: int32(target), Protocol: p.Protocol, AppProtocol: p.AppProtocol,
+				})
 			}
 		}
 		if m.Leaving || len(ports) == 0 && len(s.Spec.Ports) > 0 {
 			continue
 		}
-		i := slices.IndexFunc(report.Subsets, func(subset corev1.EndpointSubset) bool { return slices.Equal(subset.Ports, ports) })
+		i := slices.IndexFunc(report.Subsets, func(subset corev1.EndpointSubset) bool {
+			return slices.Equal(subset.Ports, ports)
+		})
 		if i < 0 {
-			i, report.Subsets = len(report.Subsets), append(report.Subsets, corev1.EndpointSubset{Ports: ports})
+			i = len(report.Subsets)
+			report.Subsets = append(report.Subsets, corev1.EndpointSubset{Ports: ports})
 		}
 		list := &report.Subsets[i].NotReadyAddresses
 		if s.serves(m.Endpoint) {
 			list = &report.Subsets[i].Addresses
 		}
-		*list = append(*list, corev1.EndpointAddress{
-			IP: m.IP, TargetRef: &corev1.ObjectReference{Kind: "Pod", Namespace: m.Pod.Namespace, Name: m.Pod.Name, UID: m.Pod.UID},
-		})
+		ref := &corev1.ObjectReference{Kind: "Pod", Namespace: m.Pod.Namespace, Name: m.Pod.Name, UID: m.Pod.UID}
+		*list = append(*list, corev1.EndpointAddress{IP: m.IP, TargetRef: ref})
 	}
 	return report
 }

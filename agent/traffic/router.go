@@ -1,8 +1,8 @@
 // Package traffic decides which pods get a Service's traffic, who has which of
 // the host's ports, and which names pods can look up.
 //
-// Pod workers tell it of readiness directly, so none of this waits for the store.
-// The kernel carries the traffic, and goes on doing so while the agent is away.
+// Pod workers report readiness to it directly, so none of this waits for the store. The kernel carries the traffic,
+// also while the agent is down.
 package traffic
 
 import (
@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// DefaultDrain is twice what lost no request under load.
+	// DefaultDrain is twice the delay that lost no request under load.
 	DefaultDrain = 200 * time.Millisecond
 	retryDelay   = time.Second
 	resyncPeriod = time.Minute
@@ -30,6 +30,7 @@ const (
 type Kernel interface {
 	Replace(map[string]network.Forward) error
 	Update(map[string]*network.Forward) error
+	// Census takes a snapshot of the host's listening sockets.
 	Census() network.Holder
 	HostIP() netip.Addr
 }
@@ -52,7 +53,7 @@ type Node interface {
 	Warn(about specs.Object, reason, message string)
 }
 
-// Parts is what a router works with.
+// Parts holds a router's dependencies.
 type Parts struct {
 	Kernel Kernel
 	Hosts  Hosts
@@ -60,7 +61,7 @@ type Parts struct {
 	Drain time.Duration
 }
 
-// Router implements pod.Traffic. Its methods change what is wanted, and Run makes the host follow.
+// Router implements pod.Traffic. Its methods change the desired state, and Run applies it to the host.
 type Router struct {
 	Parts
 	node Node
@@ -82,16 +83,22 @@ type Router struct {
 // New returns a router that leaves the host as it is until Run.
 func New(node Node, parts Parts) *Router {
 	r := &Router{
-		Parts: parts, node: node,
-		rulesChanged: make(chan struct{}, 1), namesChanged: make(chan struct{}, 1), portsChanged: make(chan struct{}, 1),
-		services: map[specs.Key]*service{}, members: map[types.UID]*member{}, byLabel: map[label]sets.Set[*service]{},
-		ports: ports{taken: map[number][]claim{}, clusterIPs: map[netip.Addr]*service{}}, next: newBatch(),
+		Parts:        parts,
+		node:         node,
+		rulesChanged: make(chan struct{}, 1),
+		namesChanged: make(chan struct{}, 1),
+		portsChanged: make(chan struct{}, 1),
+		services:     map[specs.Key]*service{},
+		members:      map[types.UID]*member{},
+		byLabel:      map[label]sets.Set[*service]{},
+		ports:        ports{taken: map[number][]claim{}, clusterIPs: map[netip.Addr]*service{}},
+		next:         newBatch(),
 	}
-	r.rename()
+	r.invalidateNames()
 	return r
 }
 
-func nudge(wake chan<- struct{}) {
+func trySend(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:
@@ -101,16 +108,16 @@ func nudge(wake chan<- struct{}) {
 // Run works until ctx ends. It begins by replacing the rules of an earlier
 // agent, so the router must have been told of every Service and running pod.
 func (r *Router) Run(ctx context.Context) {
-	var beside sync.WaitGroup
-	defer beside.Wait()
-	beside.Go(func() { r.keepNames(ctx) })
-	beside.Go(func() { r.keepPorts(ctx) })
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { r.syncNames(ctx) })
+	background.Go(func() { r.syncPorts(ctx) })
 	resync := time.NewTicker(resyncPeriod)
 	defer resync.Stop()
-	for whole := true; ; {
+	for full := true; ; {
 		var retry <-chan time.Time
-		whole = r.flush(whole) != nil
-		if whole {
+		full = r.flush(full) != nil
+		if full {
 			retry = time.After(retryDelay)
 		}
 		select {
@@ -124,13 +131,13 @@ func (r *Router) Run(ctx context.Context) {
 	}
 }
 
-// resync works everything out again, so that a lost event or a failure costs only a delay.
-// Neither the kernel's table nor the store is written where they are right.
+// resync recomputes everything, so that a lost event or a failure costs only a delay. It writes neither the kernel's
+// table nor the store where they are already right.
 func (r *Router) resync() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, m := range r.members {
-		r.contain(m.object, func() {
+		r.catchFor(m.object, func() {
 			if !r.selecting(m.Pod).Equal(m.services) {
 				r.match(m, m.Endpoint)
 			}
@@ -140,12 +147,12 @@ func (r *Router) resync() {
 		}
 	}
 	for _, s := range r.services {
-		r.touch(s)
+		r.enqueueService(s)
 	}
-	nudge(r.namesChanged)
+	trySend(r.namesChanged)
 }
 
-// owner is a Service or a pod, as one who has forwards in the kernel and wants ports of the host.
+// owner is a Service or a pod, as the owner of forwards and host ports.
 type owner struct {
 	object specs.Object
 	keys   []string // of its forwards, as the kernel was last told

@@ -29,17 +29,17 @@ type service struct {
 
 type label struct{ namespace, key, value string }
 
-// SetService takes in a Service that is new or has changed.
+// SetService adds or updates a Service.
 func (r *Router) SetService(next *corev1.Service) {
-	r.contain(next, func() {
+	r.catchFor(next, func() {
 		if !r.refresh(next) {
 			wants := publishedPorts(next)
-			r.setService(next, wants, findListeners(r.quickCensus, next, wants))
+			r.setService(next, wants, findListeners(r.cachedHolders, next, wants))
 		}
 	})
 }
 
-// refresh takes in a Service, and reports that it has, if nothing has changed that concerns the router.
+// refresh stores a Service and returns true, if nothing that concerns the router has changed.
 func (r *Router) refresh(next *corev1.Service) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -60,10 +60,11 @@ func (r *Router) setService(next *corev1.Service, wants []port, listeners map[po
 		s = &service{members: sets.New[*member]()}
 		r.services[specs.KeyOf(next)] = s
 	} else {
-		r.unlist(s)
+		r.unindex(s)
 	}
 	hadPorts := len(s.wants) > 0
-	s.Service, s.object, s.wants, s.listeners = next, next, wants, listeners
+	s.Service, s.object = next, next
+	s.wants, s.listeners = wants, listeners
 	if l, ok := s.label(); ok {
 		if r.byLabel[l] == nil {
 			r.byLabel[l] = sets.New[*service]()
@@ -72,19 +73,19 @@ func (r *Router) setService(next *corev1.Service, wants []port, listeners map[po
 	}
 	for _, m := range r.members {
 		if selected := m.address.IsValid() && s.selects(m.Pod); selected || m.services.Has(s) {
-			r.enlist(s, m, selected, m.services.Has(s))
+			r.setMembership(s, m, selected, m.services.Has(s))
 		}
 	}
-	r.touch(s)
-	r.rename()
-	r.settleService(s)
+	r.enqueueService(s)
+	r.invalidateNames()
+	r.assignService(s)
 	if hadPorts {
-		r.settlePending()
+		r.assignPending()
 	}
 	if address, ok := s.clusterIP(); ok {
 		r.ports.clusterIPs[address] = s
 		if r.ports.isTaken(address) {
-			r.settleAll()
+			r.assignAll()
 		}
 	}
 }
@@ -95,28 +96,28 @@ func (r *Router) RemoveService(key specs.Key) {
 	defer r.mu.Unlock()
 	if s, known := r.services[key]; known {
 		delete(r.services, key)
-		r.contain(s.object, func() { r.removeService(s) })
+		r.catchFor(s.object, func() { r.removeService(s) })
 	}
 }
 
 func (r *Router) removeService(s *service) {
-	r.unlist(s)
+	r.unindex(s)
 	for m := range s.members {
-		r.enlist(s, m, false, s.serves(m.Endpoint))
+		r.setMembership(s, m, false, s.serves(m.Endpoint))
 	}
 	s.gone = true
-	r.touch(s)
-	r.rename()
-	r.settlePending()
+	r.enqueueService(s)
+	r.invalidateNames()
+	r.assignPending()
 }
 
-// Readdress has the LoadBalancers show the host's new address.
-func (r *Router) Readdress() {
+// HostIPChanged makes the LoadBalancers show the host's new address.
+func (r *Router) HostIPChanged() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, s := range r.services {
 		if s.Spec.Type == corev1.ServiceTypeLoadBalancer {
-			r.touch(s)
+			r.enqueueService(s)
 		}
 	}
 }
@@ -128,19 +129,21 @@ func (r *Router) Services() []specs.Key {
 	return slices.Collect(maps.Keys(r.services))
 }
 
-func (r *Router) unlist(s *service) {
+func (r *Router) unindex(s *service) {
 	r.ports.release(&s.owner)
 	if address, _ := s.clusterIP(); r.ports.clusterIPs[address] == s {
 		delete(r.ports.clusterIPs, address)
 	}
-	if l, _ := s.label(); r.byLabel[l].Delete(s).Len() == 0 {
+	l, _ := s.label()
+	r.byLabel[l].Delete(s)
+	if r.byLabel[l].Len() == 0 {
 		delete(r.byLabel, l)
 	}
 }
 
-func (r *Router) touch(s *service) {
+func (r *Router) enqueueService(s *service) {
 	r.next.services.Insert(s)
-	nudge(r.rulesChanged)
+	trySend(r.rulesChanged)
 }
 
 func (r *Router) selecting(p *corev1.Pod) sets.Set[*service] {
@@ -236,14 +239,16 @@ func (s *service) forwards() (all []network.Forward, _ error) {
 	if err := specs.CheckServiceSize(s.Service); err != nil { // it was stored before there was a limit
 		return nil, err
 	}
-	members, sources, used := s.sortedMembers(), s.sources(), sets.New[port]()
+	members := s.sortedMembers()
+	sources := s.sources()
+	used := sets.New[port]()
 	for _, p := range s.Spec.Ports {
 		f := network.Forward{Protocol: protocolOf(p.Protocol), Affinity: s.affinity()}
-		f.Fronts = []network.Front{{Address: clusterIP, Port: portNumber(p.Port)}}
+		f.Fronts = []network.Frontend{{Address: clusterIP, Port: portNumber(p.Port)}}
 		for _, at := range published(&s.Spec, p) {
-			if front := at.front(); s.denied[at] == "" && !used.Has(at) {
-				front.Sources = sources
-				f.Fronts = append(f.Fronts, front)
+			if frontend := at.frontend(); s.denied[at] == "" && !used.Has(at) {
+				frontend.Sources = sources
+				f.Fronts = append(f.Fronts, frontend)
 				used.Insert(at)
 			}
 		}
@@ -265,7 +270,7 @@ func (s *service) affinity() time.Duration {
 	return time.Duration(*s.Spec.SessionAffinityConfig.ClientIP.TimeoutSeconds) * time.Second
 }
 
-// sources limits a LoadBalancer's node ports too: on one host, they are as much in the open as its port.
+// sources limits a LoadBalancer's node ports too: on one host, they are as exposed as its port.
 func (s *service) sources() (ranges []netip.Prefix) {
 	ranges = specs.SourceRanges(s.Service)
 	if s.Spec.Type != corev1.ServiceTypeLoadBalancer || len(ranges) == 0 {
@@ -281,5 +286,6 @@ func (s *service) sources() (ranges []netip.Prefix) {
 // keyOf names a forward by its owner's UID, so that a Service which is deleted and made again in one
 // batch keeps the two apart.
 func keyOf(owner specs.Object, f network.Forward) string {
-	return fmt.Sprintf("%s/%s/%s/%s:%d", owner.GetName(), owner.GetUID(), f.Protocol, f.Fronts[0].Address, f.Fronts[0].Port)
+	first := f.Fronts[0]
+	return fmt.Sprintf("%s/%s/%s/%s:%d", owner.GetName(), owner.GetUID(), f.Protocol, first.Address, first.Port)
 }

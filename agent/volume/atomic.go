@@ -15,7 +15,7 @@ import (
 	"berth/agent/inputs"
 )
 
-// dataLink leads to the files in force. Programs that reload their settings watch for this name.
+// dataLink points to the current files. Programs that reload their settings watch for this name.
 const dataLink = "..data"
 
 func isWritten(folder string) bool {
@@ -25,9 +25,8 @@ func isWritten(folder string) bool {
 
 // writeAtomically makes a folder show exactly some files, so that a reader sees all of the old or all of the new.
 //
-// The files go in a hidden folder that is named by their digest, dataLink is
-// turned to it by one rename, and each visible name is a link through dataLink.
-// Every step can be repeated, so a crash in between is mended by the next call.
+// The files go in a hidden folder that is named by their digest, dataLink is switched to it by one rename, and each
+// visible name is a link through dataLink. Every step is idempotent, so the next call repairs a crash in between.
 func writeAtomically(folder string, files map[string]inputs.File, group *int64) error {
 	if err := makeShared(folder, group); err != nil {
 		return err
@@ -38,7 +37,8 @@ func writeAtomically(folder string, files map[string]inputs.File, group *int64) 
 	}
 	defer func() { _ = root.Close() }()
 
-	digest, names := sha256.New(), slices.Sorted(maps.Keys(files))
+	digest := sha256.New()
+	names := slices.Sorted(maps.Keys(files))
 	visible := map[string]bool{}
 	for _, name := range names {
 		_, _ = fmt.Fprintf(digest, "%q %o %x\n", name, files[name].Mode, sha256.Sum256(files[name].Data))
@@ -48,7 +48,8 @@ func writeAtomically(folder string, files map[string]inputs.File, group *int64) 
 	version := fmt.Sprintf("..%x", digest.Sum(nil)[:12])
 	if current, _ := root.Readlink(dataLink); current != version {
 		const nextLink = dataLink + "_tmp"
-		if err := errors.Join(root.RemoveAll(version), root.RemoveAll(nextLink), makeFolders(root, version, group)); err != nil {
+		err := errors.Join(root.RemoveAll(version), root.RemoveAll(nextLink), makeFolders(root, version, group))
+		if err != nil {
 			return err
 		}
 		for _, name := range names {
@@ -76,18 +77,19 @@ func relink(root *os.Root, version string, visible map[string]bool) error {
 	entries, err := fs.ReadDir(root.FS(), ".")
 	for _, entry := range entries {
 		name := entry.Name()
-		if name != dataLink && name != version && !visible[name] && (entry.Type() == fs.ModeSymlink || strings.HasPrefix(name, "..")) {
+		inUse := name == dataLink || name == version || visible[name]
+		if !inUse && (entry.Type() == fs.ModeSymlink || strings.HasPrefix(name, "..")) {
 			err = errors.Join(err, root.RemoveAll(name))
 		}
 	}
 	return err
 }
 
-// makeFolders sets the modes apart, so that no umask hides a file from a pod that is not root.
+// makeFolders sets the modes separately, so that no umask hides a file from a pod that is not root.
 func makeFolders(root *os.Root, name string, group *int64) error {
 	err := root.MkdirAll(name, 0o755)
 	for ; name != "." && err == nil; name = path.Dir(name) {
-		err = errors.Join(giveTo(root, name, group), root.Chmod(name, 0o755))
+		err = errors.Join(chgrp(root, name, group), root.Chmod(name, 0o755))
 	}
 	return err
 }
@@ -102,10 +104,10 @@ func writeFile(root *os.Root, name string, file inputs.File, group *int64) error
 	if err := root.WriteFile(name, file.Data, 0o600); err != nil {
 		return err
 	}
-	return errors.Join(giveTo(root, name, group), root.Chmod(name, file.Mode))
+	return errors.Join(chgrp(root, name, group), root.Chmod(name, file.Mode))
 }
 
-func giveTo(root *os.Root, name string, group *int64) error {
+func chgrp(root *os.Root, name string, group *int64) error {
 	if group == nil {
 		return nil
 	}

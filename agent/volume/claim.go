@@ -33,8 +33,11 @@ func (v Volumes) claim(from inputs.Source, volume corev1.Volume) (string, error)
 	}
 	folder, isHostPath, err := v.makeClaimFolder(from.Get, record.Object.(*corev1.PersistentVolumeClaim))
 	// fsGroup leaves a hostPath alone.
-	if err != nil || isHostPath || from.Pod.Spec.SecurityContext.FSGroup == nil || volume.PersistentVolumeClaim.ReadOnly {
+	if err != nil || isHostPath {
 		return folder, err
+	}
+	if from.Pod.Spec.SecurityContext.FSGroup == nil || volume.PersistentVolumeClaim.ReadOnly {
+		return folder, nil
 	}
 	return folder, v.applyFSGroup(from.Pod, volume.Name, folder)
 }
@@ -60,12 +63,14 @@ func (v Volumes) makeClaimFolder(
 		return host.Path, true, prepareHostPath(host)
 	}
 	folder = specs.FolderOf(volume)
-	return folder, false, prepareHostPath(&corev1.HostPathVolumeSource{Path: folder, Type: new(corev1.HostPathDirectory)})
+	local := &corev1.HostPathVolumeSource{Path: folder, Type: new(corev1.HostPathDirectory)}
+	return folder, false, prepareHostPath(local)
 }
 
-// applyFSGroup gives all that is in a folder to the pod's fsGroup, once for each pod and boot.
+// applyFSGroup changes the group of everything in a folder to the pod's fsGroup, once for each pod and boot.
 func (v Volumes) applyFSGroup(pod *corev1.Pod, name, folder string) error {
-	security, done := pod.Spec.SecurityContext, v.memory(pod.UID, name+".owned")
+	security := pod.Spec.SecurityContext
+	done := v.memory(pod.UID, name+".owned")
 	if _, err := os.Stat(done); err == nil {
 		return nil
 	}
@@ -78,10 +83,11 @@ func (v Volumes) applyFSGroup(pod *corev1.Pod, name, folder string) error {
 	if err != nil {
 		return err
 	}
-	if ptr.Deref(security.FSGroupChangePolicy, "") != corev1.FSGroupChangeOnRootMismatch || !isShared(top, *security.FSGroup) {
+	always := ptr.Deref(security.FSGroupChangePolicy, "") != corev1.FSGroupChangeOnRootMismatch
+	if always || !isShared(top, *security.FSGroup) {
 		err = share(root, ".", *security.FSGroup)
 	}
-	if err = errors.Join(err, v.mountMemory(pod.UID)); err != nil {
+	if err := errors.Join(err, v.mountMemory(pod.UID)); err != nil {
 		return err
 	}
 	return os.WriteFile(done, nil, 0o600)
@@ -101,15 +107,16 @@ func isShared(info fs.FileInfo, group int64) bool {
 	return int64(info.Sys().(*syscall.Stat_t).Gid) == group && info.Mode() == sharedMode(info)
 }
 
-// share does a folder after its content, so that a top folder which is right means that all is.
-// Another pod may be deleting files meanwhile.
+// share changes a folder after its content, so that a correct top folder means that everything is correct. Another pod
+// may be deleting files meanwhile.
 func share(root *os.Root, name string, group int64) error {
 	info, err := root.Lstat(name)
 	if err == nil && info.IsDir() {
 		err = shareContent(root, name, group)
 	}
 	if err == nil && !isShared(info, group) {
-		if err = giveTo(root, name, &group); err == nil && info.Mode().Type() != fs.ModeSymlink {
+		err = chgrp(root, name, &group)
+		if err == nil && info.Mode().Type() != fs.ModeSymlink {
 			err = root.Chmod(name, sharedMode(info))
 		}
 	}

@@ -16,7 +16,8 @@ type Kernel struct{}
 // Tmpfs implements Mounter.
 func (Kernel) Tmpfs(folder string, size int64) error {
 	var own, parent unix.Stat_t
-	if err := errors.Join(unix.Stat(folder, &own), unix.Stat(filepath.Dir(folder), &parent)); err != nil || own.Dev != parent.Dev {
+	err := errors.Join(unix.Stat(folder, &own), unix.Stat(filepath.Dir(folder), &parent))
+	if err != nil || own.Dev != parent.Dev {
 		return pathError("stat", folder, err)
 	}
 	options := fmt.Sprintf("mode=%o", own.Mode&0o777)
@@ -26,9 +27,9 @@ func (Kernel) Tmpfs(folder string, size int64) error {
 	return pathError("mount", folder, unix.Mount("tmpfs", folder, "tmpfs", 0, options))
 }
 
-// Bind implements Mounter. Detaching the copy of a shared mount would detach the host's too. So it leaves
-// out the mounts below the source, and the target is a slave, to which later ones come but
-// from which nothing goes back.
+// Bind implements Mounter. Detaching the copy of a shared mount would detach the host's too. So Bind
+// leaves out the mounts below the source, and makes the target a slave mount: later mounts propagate to
+// it, and nothing propagates back.
 func (Kernel) Bind(source *os.File, target string) error {
 	if err := unix.Mount(fmt.Sprint("/proc/self/fd/", source.Fd()), target, "", unix.MS_BIND, ""); err != nil {
 		return pathError("mount", target, err)

@@ -24,8 +24,8 @@ const maxLinks = 40
 // The part's own path will not do: a container could swap it for a symlink before
 // runc mounts it. So it is opened, and what was opened is mounted where no container can reach.
 func (v Volumes) SubPath(uid types.UID, container string, index int, folder, subPath string) (string, error) {
-	if complaints := specs.IsInnerPath(subPath); len(complaints) > 0 { // it may have come from variables
-		return "", fmt.Errorf("the subPath %q %s", subPath, complaints[0])
+	if problems := specs.IsInnerPath(subPath); len(problems) > 0 { // it may have come from variables
+		return "", fmt.Errorf("the subPath %q %s", subPath, problems[0])
 	}
 	source, info, err := openWithin(folder, path.Clean(subPath))
 	if err != nil {
@@ -36,7 +36,12 @@ func (v Volumes) SubPath(uid types.UID, container string, index int, folder, sub
 		return "", err
 	}
 	target := v.memory(uid, "subpaths", container, strconv.Itoa(index))
-	if err := errors.Join(v.Mounter.Unmount(target), ignore(os.Remove(target), fs.ErrNotExist), os.MkdirAll(filepath.Dir(target), 0o700)); err != nil {
+	err = errors.Join(
+		v.Mounter.Unmount(target),
+		ignore(os.Remove(target), fs.ErrNotExist),
+		os.MkdirAll(filepath.Dir(target), 0o700),
+	)
+	if err != nil {
 		return "", err
 	}
 	if info.IsDir() {

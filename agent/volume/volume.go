@@ -77,7 +77,8 @@ func (v Volumes) Prepare(from inputs.Source, volume corev1.Volume) (string, erro
 		return "", nil
 	}
 	folder := v.memory(pod.UID, "volumes", volume.Name)
-	if err := v.Refresh(from, volume); err != nil && !isWritten(folder) { // if its source has gone since, it stays as it was
+	err := v.Refresh(from, volume)
+	if err != nil && !isWritten(folder) { // if its source has gone since, it keeps its content
 		return "", err
 	}
 	return folder, nil
@@ -102,7 +103,7 @@ func (v Volumes) emptyDir(pod *corev1.Pod, name string, volume *corev1.EmptyDirV
 		if err := v.mountMemory(pod.UID); err != nil {
 			return "", err
 		}
-		if err := errors.Join(makeClosed(folder), v.Mounter.Tmpfs(folder, memoryFor(pod, volume))); err != nil {
+		if err := errors.Join(makeInaccessible(folder), v.Mounter.Tmpfs(folder, memoryFor(pod, volume))); err != nil {
 			return "", err
 		}
 	}
@@ -111,7 +112,7 @@ func (v Volumes) emptyDir(pod *corev1.Pod, name string, volume *corev1.EmptyDirV
 
 // memoryFor is the lower of a volume's limit and its pod's, or 0 if neither has one.
 func memoryFor(pod *corev1.Pod, volume *corev1.EmptyDirVolumeSource) int64 {
-	var own, whole int64
+	var own, podLimit int64
 	if volume.SizeLimit != nil {
 		own = volume.SizeLimit.Value()
 	}
@@ -119,15 +120,15 @@ func memoryFor(pod *corev1.Pod, volume *corev1.EmptyDirVolumeSource) int64 {
 		if c.Resources.Limits.Memory().IsZero() {
 			return own
 		}
-		whole += c.Resources.Limits.Memory().Value()
+		podLimit += c.Resources.Limits.Memory().Value()
 	}
-	return min(cmp.Or(own, whole), whole)
+	return min(cmp.Or(own, podLimit), podLimit)
 }
 
-// makeShared makes a folder that any user of a pod can write to. It is made closed and
-// then opened, so that one which a crash left half done is told from one whose mode a pod has changed.
+// makeShared makes a folder that any user of a pod can write to. The folder is created with mode 0 and then opened up,
+// so that one that a crash left half done can be distinguished from one whose mode a pod has changed.
 func makeShared(folder string, group *int64) error {
-	if err := makeClosed(folder); err != nil {
+	if err := makeInaccessible(folder); err != nil {
 		return err
 	}
 	info, err := os.Stat(folder)
@@ -150,15 +151,16 @@ func ignore(err, harmless error) error {
 	return err
 }
 
-// Remove deletes all that was a pod's alone. It succeeds if there is nothing.
+// Remove deletes the volumes that belong only to a pod. It succeeds if there are none.
 func (v Volumes) Remove(uid types.UID) error {
 	// Never RemoveAll here: through the mount of a subPath, it would empty a claim.
-	if err := errors.Join(v.Mounter.Unmount(v.memory(uid)), ignore(os.Remove(v.memory(uid)), fs.ErrNotExist)); err != nil {
+	err := errors.Join(v.Mounter.Unmount(v.memory(uid)), ignore(os.Remove(v.memory(uid)), fs.ErrNotExist))
+	if err != nil {
 		return fmt.Errorf("removing the pod's volumes: %w", err)
 	}
 	return os.RemoveAll(filepath.Join(v.Disk, string(uid)))
 }
 
-func makeClosed(folder string) error {
+func makeInaccessible(folder string) error {
 	return errors.Join(os.MkdirAll(filepath.Dir(folder), 0o700), ignore(os.Mkdir(folder, 0), fs.ErrExist))
 }

@@ -178,7 +178,7 @@ func TestProjectedFilesChangeTogether(t *testing.T) {
 	n.put("ConfigMap", "data: {a: last}")
 	n.prepare()
 	delete(n.objects, specs.ConfigMaps.Key("default", "x"))
-	equal(t, "mended, and kept once its source has gone", content(n.prepare()+"/a"), "last")
+	equal(t, "repaired, and kept once its source has gone", content(n.prepare()+"/a"), "last")
 }
 
 // outside makes a folder that nothing in a volume may lead to, and checks at the end that it is as it was.

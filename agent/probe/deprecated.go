@@ -1,0 +1,6 @@
+package probe
+
+// ErrUnfit is the former name of ErrCannotProbe.
+//
+// Deprecated: use [ErrCannotProbe].
+var ErrUnfit = ErrCannotProbe
