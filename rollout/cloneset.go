@@ -1,15 +1,37 @@
 package rollout
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"berth/specs"
 	"berth/specs/kruise"
 )
+
+func cloneSetController() controller {
+	return controller{
+		kind:             specs.CloneSets,
+		pass:             nextForCloneSet,
+		owns:             specs.Pods,
+		batchesReadiness: true,
+		progress:         cloneSetProgress,
+		checkUpdate:      checkPodsToDelete,
+		rollouts: rollouts{
+			history:         specs.ControllerRevisions,
+			releaseOf:       releaseByRevisionLabel,
+			isUpdated:       hasUpdateRevision,
+			updatesEveryPod: cloneSetUpdatesEveryPod,
+			describeUpdate:  describeCloneSetUpdate,
+			updateRevision:  cloneSetUpdateRevision,
+		},
+		partition: partition{heldBack: cloneSetHeldBack, promote: promoteCloneSet},
+	}
+}
 
 // clonePass is one pass of a CloneSet. Unlike a Deployment it owns its pods
 // itself, and tells their revisions apart by a label.
@@ -22,21 +44,9 @@ type clonePass struct {
 	marks specs.Marks
 	pods  []Pod // those that count, as the pass found them
 
-	history []specs.Record             // its ControllerRevisions
+	history revisionHistory
 	update  *appsv1.ControllerRevision // that of its template
 	current *appsv1.ControllerRevision // the one that all its pods last had
-}
-
-func cloneSetController() controller {
-	return controller{
-		kind: specs.CloneSets, pass: nextForCloneSet, owns: specs.Pods, batchesReadiness: true,
-		progress: cloneSetProgress, checkUpdate: checkPodsToDelete,
-		rollouts: rollouts{
-			history: specs.ControllerRevisions, releaseOf: cloneSetReleaseOf, isUpdated: hasUpdateRevision,
-			describeUpdate: describeCloneSetUpdate, updateRevision: cloneSetUpdateRevision,
-		},
-		partition: partition{heldBack: cloneSetHeldBack, updatesEveryPod: cloneSetUpdatesEveryPod, promote: promoteCloneSet},
-	}
 }
 
 func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now) Plan {
@@ -46,7 +56,6 @@ func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now)
 	}
 	p := &clonePass{view: view, now: now, set: stored.DeepCopy(), marks: record.Marks}
 	p.pods = podsIn(p.claim(view, p.set, specs.Pods, isActive))
-	p.history = p.claim(view, p.set, specs.ControllerRevisions, anyObject)
 	p.resolveRevisions()
 	// A pass scales or updates, never both. What it does wakes the next, which counts it.
 	var failure cloneFailure
@@ -136,4 +145,29 @@ func (p *clonePass) budget() cloneBudget {
 		b.wantedOld += min(surge, max(needStandIn-p.number(p.isMarked, p.isNew), 0))
 	}
 	return b
+}
+
+// serving is ready by a CloneSet's stricter measure. An update in place counts
+// from the moment that it is decided, before the pod's status can show it.
+func (p Pod) serving() bool {
+	return p.Status.Phase == corev1.PodRunning && p.ready() && !kruise.IsUpdating(p.Pod)
+}
+
+// resolveRevisions finds or creates the update revision, and finds the current one.
+func (p *clonePass) resolveRevisions() {
+	status := &p.set.Status
+	status.CollisionCount = cmp.Or(status.CollisionCount, new(int32(0)))
+	p.history = p.syncRevisions(p.view, p.set, status.CollisionCount)
+	p.update = p.history.newest()
+	p.current = cmp.Or(p.history.named(status.CurrentRevision), p.update)
+}
+
+// trimHistory applies the revisionHistoryLimit to the revisions that no pod or status refers to.
+func (p *clonePass) trimHistory() {
+	inUse := map[string]bool{p.update.Name: true, p.current.Name: true}
+	for _, pod := range p.pods {
+		inUse[pod.Labels[kruise.RevisionLabel]] = true
+		inUse[pod.Annotations[kruise.GraceAnnotation]] = true
+	}
+	p.trimRevisions(p.history, inUse, *p.set.Spec.RevisionHistoryLimit)
 }

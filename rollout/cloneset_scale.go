@@ -1,10 +1,12 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -134,4 +136,30 @@ func checkPodsToDelete(view View, next, old specs.Object) (errs field.ErrorList)
 		}
 	}
 	return errs
+}
+
+// cloneOrder sorts a CloneSet's pods, first those that it updates or deletes first.
+// To delete, it has deletionOrder's questions and asks about availability too. It
+// compares moments by the second, and where Kruise leaves a tie to chance, by name.
+func cloneOrder(deleting bool, available func(Pod) bool) func(a, b Pod) int {
+	later := func(a, b time.Duration) int { return cmp.Compare(b.Truncate(time.Second), a.Truncate(time.Second)) }
+	return func(a, b Pod) int {
+		var unavailable, cost, readySince int
+		if deleting {
+			unavailable, cost = falseFirst(available(a), available(b)), cmp.Compare(a.deletionCost(), b.deletionCost())
+		}
+		if a.serving() && b.serving() {
+			readySince = later(a.Ready, b.Ready)
+		}
+		return cmp.Or(
+			cmp.Compare(a.phaseRank(), b.phaseRank()),
+			unavailable,
+			falseFirst(a.serving(), b.serving()),
+			cost,
+			readySince,
+			cmp.Compare(b.mostRestarts(), a.mostRestarts()),
+			later(a.Created, b.Created),
+			cmp.Compare(a.Name, b.Name),
+		)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/specs"
@@ -117,4 +118,13 @@ func cloneSetProgress(obj specs.Object, _ int64) (message string, done bool, err
 		return "", false, fmt.Errorf("cloneset %q exceeded its progress deadline", set.Name)
 	}
 	return waiting + message, false, nil
+}
+
+func hasUpdateRevision(pod *corev1.Pod, set specs.Object) bool {
+	return pod.Labels[appsv1.ControllerRevisionHashLabelKey] == set.(*kruise.CloneSet).Status.UpdateRevision
+}
+
+func cloneSetUpdateRevision(obj specs.Object) (name string, known bool) {
+	set := obj.(*kruise.CloneSet)
+	return set.Status.UpdateRevision, set.Status.ObservedGeneration >= set.Generation
 }

@@ -63,7 +63,7 @@ func (p *clonePass) mark(pod Pod) {
 }
 
 func (p *clonePass) fitsInPlace(pod Pod) bool {
-	own := p.revision(pod.Labels[kruise.RevisionLabel])
+	own := p.history.named(pod.Labels[kruise.RevisionLabel])
 	if own == nil {
 		return false
 	}
@@ -117,14 +117,14 @@ func (p *clonePass) continueInPlace() bool {
 // Labels and annotations that did not come from a template stay.
 func (p *clonePass) takeTemplate(pod *Pod) {
 	from, to := pod.Annotations[kruise.GraceAnnotation], pod.Labels[kruise.RevisionLabel]
-	if p.revision(to) == nil { // it was deleted meanwhile, so the pod stays what it was
+	if p.history.named(to) == nil { // it was deleted meanwhile, so the pod stays what it was
 		delete(pod.Annotations, kruise.GraceAnnotation)
 		stampRevision(pod.Pod, from, kruise.StateNormal)
 		return
 	}
-	old, next := &corev1.PodTemplateSpec{}, specs.TemplateOf(p.revision(to))
-	if p.revision(from) != nil {
-		old = specs.TemplateOf(p.revision(from))
+	old, next := &corev1.PodTemplateSpec{}, specs.TemplateOf(p.history.named(to))
+	if p.history.named(from) != nil {
+		old = specs.TemplateOf(p.history.named(from))
 	}
 	follow(pod.Labels, old.Labels, next.Labels)
 	follow(pod.Annotations, old.Annotations, next.Annotations)

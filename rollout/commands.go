@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -42,14 +42,13 @@ func (r Release) ChangeCause() string { return r.Annotations[changeCauseAnnotati
 func History(workload specs.Object, kept []specs.Object) []Release {
 	var history []Release
 	for _, obj := range kept {
-		release := Release{Name: obj.GetName(), Annotations: obj.GetAnnotations()}
-		switch obj := obj.(type) {
-		case *appsv1.ReplicaSet:
-			release.Revision, release.Template = Revision(obj), obj.Spec.Template
-		case *appsv1.ControllerRevision:
-			release.Revision, release.Template = obj.Revision, *specs.TemplateOf(obj)
+		read := controllerFor(obj).readRevision
+		if read == nil || !metav1.IsControlledBy(obj, workload) {
+			continue
 		}
-		if metav1.IsControlledBy(obj, workload) && release.Revision > 0 {
+		release := Release{Name: obj.GetName(), Annotations: obj.GetAnnotations()}
+		release.Revision, release.Template = read(obj)
+		if release.Revision > 0 {
 			history = append(history, release)
 		}
 	}
@@ -123,7 +122,7 @@ func SetPaused(workload specs.Object, paused bool) (specs.Object, error) {
 	workload = specs.Copy(workload)
 	field, ok := specs.PausedOf(workload)
 	if !ok {
-		return nil, fmt.Errorf("%s updates pods only when they are deleted, so there is nothing to pause or resume", specs.Ref(workload))
+		return nil, fmt.Errorf("%s cannot be paused or resumed with its update strategy", specs.Ref(workload))
 	}
 	if *field == paused {
 		state := "not paused"
@@ -140,9 +139,20 @@ func SetPaused(workload specs.Object, paused bool) (specs.Object, error) {
 func Promote(workload specs.Object, partition intstr.IntOrString) (specs.Object, error) {
 	promote := controllerFor(workload).promote
 	if promote == nil {
-		return nil, fmt.Errorf("%s has no partition to lower; only a CloneSet has", specs.Ref(workload))
+		return nil, fmt.Errorf("%s has no partition to lower; only a %s has", specs.Ref(workload), kindsWithPartition())
 	}
 	return promote(workload, partition)
+}
+
+// kindsWithPartition names the kinds that Promote takes, joined by "or a".
+func kindsWithPartition() string {
+	var names []string
+	for _, c := range controllers {
+		if c.promote != nil {
+			names = append(names, c.kind.Kind)
+		}
+	}
+	return strings.Join(names, " or a ")
 }
 
 func heldBack(workload specs.Object) (kept, old, updated int32) {
@@ -177,7 +187,10 @@ func UpdatesEveryPod(workload specs.Object) bool {
 
 // DescribeUpdate says how a workload moves its pods from an old template to its own, to follow "its pods will be".
 func DescribeUpdate(workload specs.Object, old *corev1.PodTemplateSpec) string {
-	return controllerFor(workload).describeUpdate(workload, old)
+	if describe := controllerFor(workload).describeUpdate; describe != nil {
+		return describe(workload, old)
+	}
+	return "replaced"
 }
 
 // ReleaseOf names the Release of a workload that a pod is of, if it is that workload's.

@@ -20,6 +20,7 @@ func init() { // not an initializer, since the passes use the table
 		replicationControllerController(),
 		cloneSetController(),
 		deploymentController(),
+		controllerRevisionController(),
 		podController(),
 		namespaceController(),
 		claimController(),
@@ -37,6 +38,8 @@ type controller struct {
 	owns *specs.Kind
 	// wakes lists whom a change to an object of this kind concerns, beside itself, its owner and would-be adopters.
 	wakes func(view View, before, after specs.Object) []specs.Key
+	// watchesPod reports whether a change to a pod concerns a workload of this kind that owns the pod's owner.
+	watchesPod func(before, after specs.Object) bool
 	// runsLast has its passes wait until no other kind's are due. See Queue.
 	runsLast bool
 	// batchesReadiness has it hear of its pods' readiness a little late, and so together. See BatchesReadiness.
@@ -49,6 +52,8 @@ type controller struct {
 	checkUpdate func(view View, next, old specs.Object) field.ErrorList
 	// showHold puts into an object's status that it is held. See IsHeld.
 	showHold func(specs.Object)
+	// readRevision is for a kind that keeps other workloads' history.
+	readRevision func(specs.Object) (revision int64, template corev1.PodTemplateSpec)
 
 	rollouts
 	partition
@@ -63,7 +68,12 @@ type rollouts struct {
 	releaseOf func(pod *corev1.Pod, workload specs.Object) (string, bool)
 	// isUpdated reports whether a pod, which may have no owner, is of the workload's present revision.
 	isUpdated func(pod *corev1.Pod, workload specs.Object) bool
-	// describeUpdate is DescribeUpdate for this kind.
+
+	// The rest are optional.
+
+	// updatesEveryPod reports whether a change of the template reaches all pods by itself. The default is true.
+	updatesEveryPod func(workload specs.Object) bool
+	// describeUpdate is DescribeUpdate for this kind. The default is "replaced".
 	describeUpdate func(workload specs.Object, old *corev1.PodTemplateSpec) string
 	// updateRevision is UpdateRevision, for a kind whose progress cannot check a revision's number.
 	updateRevision func(workload specs.Object) (name string, known bool)
@@ -74,9 +84,7 @@ type partition struct {
 	// heldBack counts the pods that the partition keeps on old revisions, and how many are on old
 	// ones and on the present one.
 	heldBack func(workload specs.Object) (kept, old, updated int32)
-	// updatesEveryPod reports whether a change of the template reaches all pods by itself.
-	updatesEveryPod func(workload specs.Object) bool
-	promote         func(workload specs.Object, to intstr.IntOrString) (specs.Object, error)
+	promote  func(workload specs.Object, to intstr.IntOrString) (specs.Object, error)
 }
 
 // pullFirst is for the kinds that support specs.PullFirstAnnotation.
@@ -97,7 +105,7 @@ var noController controller
 
 func controllerFor(obj specs.Object) *controller { return controllerOf(specs.KindOf(obj)) }
 
-// OwnedKind returns the kind of object that a workload makes directly, or nil: pods, or a Deployment's ReplicaSets.
+// OwnedKind returns the kind of object that a workload makes directly, such as pods or ReplicaSets, or nil.
 func OwnedKind(obj specs.Object) *specs.Kind { return controllerFor(obj).owns }
 
 // BatchesReadiness reports whether a kind's pass should wait a moment after one pod's readiness has changed, for that
@@ -112,9 +120,9 @@ func CheckUpdate(view View, next, old specs.Object) field.ErrorList {
 	return nil
 }
 
-// Progress says how far an object has come towards running as asked, for a
-// Deployment in kubectl's words. It fails if the object will not get there, or
-// if revision is neither 0 nor the one that a Deployment is rolling out.
+// Progress says how far an object has come towards its desired state, in kubectl's words where kubectl has some.
+// It fails if the object will not get there. For a kind whose status has a revision number, it also fails if
+// revision is neither 0 nor that number. See UpdateRevision for the other kinds.
 func Progress(obj specs.Object, revision int64) (message string, done bool, err error) {
 	if progress := controllerFor(obj).progress; progress != nil {
 		return progress(obj, revision)

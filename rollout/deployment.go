@@ -6,14 +6,31 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"berth/specs"
 )
+
+func deploymentController() controller {
+	return controller{
+		kind:       specs.Deployments,
+		pass:       nextForDeployment,
+		owns:       specs.ReplicaSets,
+		watchesPod: mayUnblockRecreate,
+		runsLast:   true,
+		progress:   deploymentProgress,
+		showHold:   showDeploymentHold,
+		rollouts: rollouts{
+			history:        specs.ReplicaSets,
+			releaseOf:      deploymentReleaseOf,
+			isUpdated:      hasPresentHash,
+			describeUpdate: describeDeploymentUpdate,
+		},
+		pullFirst: pullFirst{awaitedImages: deploymentAwaitedImages, recordPull: recordDeploymentPull},
+	}
+}
 
 // deploymentPass is one pass of a Deployment. A Deployment never touches pods:
 // it keeps a ReplicaSet for each template and changes their sizes.
@@ -41,19 +58,9 @@ type set struct {
 	remove bool
 }
 
-func (s *set) size() int64      { return int64(*s.Spec.Replicas) }
-func (s *set) available() int64 { return int64(s.Status.AvailableReplicas) }
+func (s *set) size() int64 { return int64(*s.Spec.Replicas) }
 
-func deploymentController() controller {
-	return controller{
-		kind: specs.Deployments, pass: nextForDeployment, owns: specs.ReplicaSets, runsLast: true,
-		progress: deploymentProgress, showHold: showDeploymentHold,
-		rollouts: rollouts{
-			history: specs.ReplicaSets, releaseOf: deploymentReleaseOf, isUpdated: hasPresentHash, describeUpdate: describeDeploymentUpdate,
-		},
-		pullFirst: pullFirst{awaitedImages: deploymentAwaitedImages, recordPull: recordDeploymentPull},
-	}
-}
+func (s *set) available() int64 { return int64(s.Status.AvailableReplicas) }
 
 func nextForDeployment(view View, record specs.Record, _ int, now specs.Now) Plan {
 	stored := record.Object.(*appsv1.Deployment)
@@ -128,15 +135,6 @@ func (p *deploymentPass) resolveLimits() {
 	p.unavailable = min(p.unavailable, p.replicas)
 }
 
-// share resolves a validated count, or percentage of a whole.
-func share(value intstr.IntOrString, whole int64, round func(float64) float64) int64 {
-	if value.Type == intstr.Int {
-		return int64(value.IntVal)
-	}
-	percent, _ := strconv.ParseFloat(strings.TrimSuffix(value.StrVal, "%"), 64)
-	return int64(min(round(percent*float64(whole)/100), math.MaxInt32))
-}
-
 func (p *deploymentPass) claimSets() {
 	for _, record := range p.claim(p.view, p.d, specs.ReplicaSets, anyObject) {
 		found := record.Object.(*appsv1.ReplicaSet)
@@ -148,12 +146,6 @@ func (p *deploymentPass) claimSets() {
 			p.newSet = s
 		}
 	}
-}
-
-func cloneForEdit(m map[string]string) map[string]string {
-	clone := make(map[string]string, len(m)+1)
-	maps.Copy(clone, m)
-	return clone
 }
 
 func (p *deploymentPass) oldSets() []*set {

@@ -11,19 +11,13 @@ import (
 	"berth/specs"
 )
 
-// verdict is a status and a reason, which always go together.
-type verdict struct {
-	status corev1.ConditionStatus
-	reason string
-}
-
-// The values of the Progressing condition. Scripts match on these and on their messages.
+// The values of a Deployment's Progressing condition, beside progressTimedOut.
+// Scripts match on these and on their messages.
 var (
 	progressCreated     = verdict{corev1.ConditionTrue, "NewReplicaSetCreated"}
 	progressFound       = verdict{corev1.ConditionTrue, "FoundNewReplicaSet"}
 	progressUpdated     = verdict{corev1.ConditionTrue, "ReplicaSetUpdated"}
 	progressComplete    = verdict{corev1.ConditionTrue, "NewReplicaSetAvailable"}
-	progressTimedOut    = verdict{corev1.ConditionFalse, "ProgressDeadlineExceeded"}
 	progressCreateError = verdict{corev1.ConditionFalse, "ReplicaSetCreateError"}
 	progressPaused      = verdict{corev1.ConditionUnknown, "DeploymentPaused"}
 	progressResumed     = verdict{corev1.ConditionUnknown, "DeploymentResumed"}

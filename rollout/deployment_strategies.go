@@ -109,19 +109,6 @@ func mayUnblockRecreate(before, after specs.Object) bool {
 	return !ok || specs.IsTerminal(is) || !maps.Equal(was.Labels, is.Labels) || len(was.OwnerReferences) != len(is.OwnerReferences)
 }
 
-// wokenForRecreate lists the Deployments of a pod's sets, if the pod's change may let one go on.
-func wokenForRecreate(view View, before, after specs.Object) (keys []specs.Key) {
-	if !mayUnblockRecreate(before, after) {
-		return nil
-	}
-	for _, set := range ownersOf(before, after) {
-		if record, ok := view.Get(set); ok {
-			keys = append(keys, ownersOf(record.Object)...)
-		}
-	}
-	return keys
-}
-
 func describeDeploymentUpdate(workload specs.Object, _ *corev1.PodTemplateSpec) string {
 	if workload.(*appsv1.Deployment).Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
 		return "replaced, all stopping before any starts"

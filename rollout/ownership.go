@@ -14,21 +14,23 @@ import (
 // claim settles which objects of a kind belong to an owner, and returns them
 // oldest first. It plans to release those that no longer match the owner's
 // selector and to adopt ownerless ones that do. Only eligible objects take part.
+// An owner of a kind without selectors keeps all that it owns, and adopts nothing.
 func (p *Plan) claim(view View, owner specs.Object, kind *specs.Kind, eligible func(specs.Object) bool) []specs.Record {
 	selector := specs.SelectorOf(owner)
+	byLabels := specs.KindOf(owner).HasSelector()
 	leaving := owner.GetDeletionTimestamp() != nil
 
 	var claimed []specs.Record
 	for _, record := range view.Owned(owner.GetUID()) {
 		switch obj := record.Object; {
 		case specs.KindOf(obj) != kind || !eligible(obj):
-		case selector.Matches(labels.Set(obj.GetLabels())):
+		case !byLabels || selector.Matches(labels.Set(obj.GetLabels())):
 			claimed = append(claimed, record)
 		case !leaving:
 			p.add(Update, released(record, owner.GetUID()), Event{})
 		}
 	}
-	if leaving {
+	if leaving || !byLabels {
 		return claimed
 	}
 	for _, record := range view.Ownerless(kind, owner.GetNamespace()) {

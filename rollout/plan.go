@@ -8,9 +8,14 @@
 package rollout
 
 import (
+	"maps"
+	"math"
+	"strconv"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"berth/specs"
 )
@@ -133,3 +138,18 @@ func RoomFor(view View, wanted, maxPods int) int {
 }
 
 func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }
+
+// share resolves a validated count, or percentage of a whole.
+func share(value intstr.IntOrString, whole int64, round func(float64) float64) int64 {
+	if value.Type == intstr.Int {
+		return int64(value.IntVal)
+	}
+	percent, _ := strconv.ParseFloat(strings.TrimSuffix(value.StrVal, "%"), 64)
+	return int64(min(round(percent*float64(whole)/100), math.MaxInt32))
+}
+
+func cloneForEdit(m map[string]string) map[string]string {
+	clone := make(map[string]string, len(m)+1)
+	maps.Copy(clone, m)
+	return clone
+}

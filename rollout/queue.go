@@ -8,9 +8,9 @@ import (
 
 // Queue holds the objects that wait for a pass. The zero value is empty.
 //
-// A Deployment comes up only when nothing else waits. It then sees each of its
-// sets at rest, which is the order that reproduces Kubernetes' status: pods
-// that one pass deleted, for one, are counted as gone together.
+// A kind whose controller has runsLast is popped only when nothing else waits. A Deployment thus sees its
+// ReplicaSets after they have settled, which reproduces Kubernetes' status: for example, the pods that one pass
+// deleted are counted as gone together.
 type Queue struct {
 	waiting     map[specs.Key]bool
 	first, last []specs.Key

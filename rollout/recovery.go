@@ -3,7 +3,6 @@ package rollout
 import (
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -44,51 +43,66 @@ func HoldAll(view View) (steps []Step) {
 	return steps
 }
 
-// Verify squares the held workloads with the pods that exist, and releases them. If cautious, it
-// keeps holding those whose pods show that they have changed since: they have another revision, or are too many.
-// Each step that keeps a hold has an event for its own object.
-func Verify(view View, exists func(pod types.UID) bool, cautious bool, now specs.Now) (steps []Step) {
+// Verify compares the held workloads with the pods that exist, corrects their records, and releases them.
+// If cautious, it keeps holding a workload whose pods show that it has changed since the store was written: they
+// have another revision, or are too many. Each step that keeps a hold has an event for its own object.
+func Verify(view View, exists func(pod types.UID) bool, cautious bool, now specs.Now) []Step {
+	var plan Plan
 	for _, record := range topWorkloads(view) {
 		if !record.Held {
 			continue
 		}
-		c := controllerFor(record.Object)
-		found := recoveredFor(view, record.Object)
-		owners, count := []specs.Record{record}, len(found)
-		if c.owns != specs.Pods {
-			owners = view.Owned(record.Object.GetUID())
-		}
-		for _, owner := range owners {
-			living := len(recoveredFor(view, owner.Object))
-			for _, pod := range podsIn(view.Owned(owner.Object.GetUID())) {
-				if !exists(pod.UID) {
-					steps = append(steps, Step{Verb: Remove, Record: specs.Record{Object: pod.Pod}})
-				} else if pod.DeletionTimestamp == nil && !specs.IsTerminal(pod.Pod) {
-					living, count = living+1, count+1
-				}
-			}
-			if s, ok := owner.Object.(*appsv1.ReplicaSet); ok && s != record.Object && int(*s.Spec.Replicas) != living {
-				s = s.DeepCopy()
-				s.Spec.Replicas, s.Generation = new(int32(living)), s.Generation+1
-				steps = append(steps, Step{Verb: Update, Record: specs.Record{Object: s, Marks: owner.Marks}})
-			}
-		}
-		tooMany := len(found) > 0 && count > int(specs.PodCountsOf(record.Object).Desired)
-		behind := tooMany || slices.ContainsFunc(found, func(pod Pod) bool { return !isUpdated(pod.Pod, record.Object) })
+		workload := record.Object
+		recovered := recoveredFor(view, workload)
+		count := len(recovered) + plan.verifyPods(view, workload, exists)
+		tooMany := len(recovered) > 0 && count > int(specs.PodCountsOf(workload).Desired)
+		outdated := slices.ContainsFunc(recovered, func(pod Pod) bool { return !isUpdated(pod.Pod, workload) })
+
 		record.Progressed = now.Elapsed // the pods may have long been ready
-		step := held(record, behind && cautious)
+		step := held(record, cautious && (tooMany || outdated))
 		if step.Record.Held {
 			step.Event = Event{Warning: true, Reason: HeldReason, Message: heldMessage}
+			if show := controllerFor(workload).showHold; show != nil {
+				show(step.Record.Object)
+			}
 		}
-		if step.Record.Held && c.showHold != nil {
-			c.showHold(step.Record.Object)
-		}
-		steps = append(steps, step)
+		plan.Steps = append(plan.Steps, step)
 	}
-	return steps
+	return plan.Steps
 }
 
-// HeldReason is that of the event on a workload that is held, and the type of a Deployment's condition.
+// verifyPods removes the records of a workload's pods that no longer exist, and counts the active pods that are left.
+// It does the same for the workloads that this one owns, and scales each of them to the pods that it has.
+func (p *Plan) verifyPods(view View, workload specs.Object, exists func(pod types.UID) bool) (active int) {
+	for _, owned := range view.Owned(workload.GetUID()) {
+		switch obj := owned.Object; {
+		case specs.KindOf(obj) != OwnedKind(workload):
+		case specs.KindOf(obj).HasPodTemplate():
+			pods := p.verifyPods(view, obj, exists)
+			p.scaleTo(owned, pods+len(recoveredFor(view, obj)))
+			active += pods
+		case !exists(obj.GetUID()):
+			p.add(Remove, specs.Record{Object: obj}, Event{})
+		case isActive(obj):
+			active++
+		}
+	}
+	return active
+}
+
+// scaleTo sets the replicas of a workload, if it has any.
+func (p *Plan) scaleTo(record specs.Record, pods int) {
+	record.Object = specs.Copy(record.Object)
+	replicas, ok := specs.ReplicasOf(record.Object)
+	if !ok || int(*replicas) == pods {
+		return
+	}
+	*replicas = int32(pods)
+	record.Object.SetGeneration(record.Object.GetGeneration() + 1)
+	p.add(Update, record, Event{})
+}
+
+// HeldReason is the reason of the event on a held workload, and the type of its condition if it has one.
 const HeldReason = "Held"
 
 const heldMessage = "The store's copy is older than its running pods, so they are left as they are; apply it again"

@@ -2,8 +2,6 @@ package rollout
 
 import (
 	"fmt"
-	"slices"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,23 +11,21 @@ import (
 	"berth/specs"
 )
 
-const (
-	// burst is the most pods that one pass creates or deletes.
-	burst = 500
-	// roomRecheck is how soon a set that found the node full looks again.
-	roomRecheck = time.Second
-
-	nodeFull = "the node holds as many pods as it may (the agent's --max-pods)"
-)
-
 func replicaSetController() controller {
-	return controller{kind: specs.ReplicaSets, pass: nextForSet, owns: specs.Pods, progress: setProgress}
+	return controller{
+		kind:         specs.ReplicaSets,
+		pass:         nextForSet,
+		owns:         specs.Pods,
+		progress:     replicaSetProgress,
+		readRevision: readReplicaSetRevision,
+	}
 }
 
 // replicationControllerController has the rules of a ReplicaSet.
 func replicationControllerController() controller {
 	c := replicaSetController()
 	c.kind = specs.ReplicationControllers
+	c.readRevision = nil
 	return c
 }
 
@@ -103,31 +99,6 @@ func countTerminating(view View, set specs.Object, selector labels.Selector) (n 
 	return n
 }
 
-func (p *Plan) createPods(owner specs.Object, template *corev1.PodTemplateSpec, n int) {
-	for range n {
-		p.addNewPod(newPod(owner, template))
-	}
-}
-
-func (p *Plan) addNewPod(pod *corev1.Pod) {
-	p.add(Create, specs.Record{Object: pod}, Event{Reason: "SuccessfulCreate", Message: "Created pod: ", Named: true})
-}
-
-func (p *Plan) deletePods(pods []Pod, n int, now specs.Now) {
-	if n <= 0 {
-		return
-	}
-	for _, pod := range slices.SortedFunc(slices.Values(pods), deletionOrder(now))[:n] {
-		p.deletePod(pod, now)
-	}
-}
-
-func (p *Plan) deletePod(pod Pod, now specs.Now) {
-	for _, step := range terminate(pod, nil, now) {
-		p.add(step.Verb, step.Record, Event{Reason: "SuccessfulDelete", Message: "Deleted pod: ", Named: true})
-	}
-}
-
 // ReplicaSetStatusOf reads the status of either kind of set in a ReplicaSet's terms.
 func ReplicaSetStatusOf(set specs.Object) appsv1.ReplicaSetStatus {
 	controller, ok := set.(*corev1.ReplicationController)
@@ -169,11 +140,15 @@ func withStatus(set specs.Object, s appsv1.ReplicaSetStatus) specs.Object {
 	return &updated
 }
 
-func setProgress(set specs.Object, _ int64) (message string, done bool, err error) {
+func replicaSetProgress(set specs.Object, _ int64) (message string, done bool, err error) {
 	subject := fmt.Sprintf("%s %q", specs.KindOf(set).Singular(), set.GetName())
 	status, desired := ReplicaSetStatusOf(set), specs.PodCountsOf(set).Desired
 	if status.ObservedGeneration < set.GetGeneration() || status.Replicas != desired || status.AvailableReplicas != desired {
 		return fmt.Sprintf("Waiting for %s: %d of %d replicas are available...", subject, status.AvailableReplicas, desired), false, nil
 	}
 	return subject + " is available", true, nil
+}
+
+func readReplicaSetRevision(obj specs.Object) (int64, corev1.PodTemplateSpec) {
+	return Revision(obj), obj.(*appsv1.ReplicaSet).Spec.Template
 }

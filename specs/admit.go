@@ -41,17 +41,25 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 // CheckSize refuses a workload that asks for more pods than the node may run or hold.
 // One that is over a lowered limit already may still be changed and shrunk.
 func CheckSize(next, old Object, maxPods int) field.ErrorList {
-	replicas, ok := ReplicasOf(next)
+	desired := PodCountsOf(next).Desired
 	switch {
-	case !ok:
+	case !KindOf(next).HasPodTemplate():
 		return nil
-	case int(*replicas) <= maxPods:
+	case int(desired) <= maxPods:
 		return checkPodsSize(next, old)
-	case old != nil && *replicas <= PodCountsOf(old).Desired:
+	case old != nil && desired <= PodCountsOf(old).Desired:
 		return nil
 	}
-	return field.ErrorList{field.Invalid(specPath.Child("replicas"), *replicas,
+	return field.ErrorList{field.Invalid(podCountPath(next), desired,
 		fmt.Sprintf("this node runs at most %d pods (the agent's --max-pods)", maxPods))}
+}
+
+// podCountPath is the field that an error about a workload's number of pods names.
+func podCountPath(workload Object) *field.Path {
+	if KindOf(workload).IsScalable() {
+		return specPath.Child("replicas")
+	}
+	return specPath
 }
 
 // inherit overwrites the fields that only the agent may set.

@@ -1,18 +1,16 @@
 package specs
 
 import (
-	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 )
 
-// Annotations that a Deployment sets to "true".
+// Annotations that a workload sets to "true" to opt in to a feature. See Kind.Supports.
 const (
 	// AutoRollbackAnnotation has it go back to the last revision that completed when its progress deadline passes.
 	AutoRollbackAnnotation = "berth/auto-rollback"
@@ -25,18 +23,6 @@ func optsDiffer(a, b Object) bool {
 	return slices.ContainsFunc([]string{RollOnConfigAnnotation, AutoRollbackAnnotation, PullFirstAnnotation}, func(name string) bool {
 		return a.GetAnnotations()[name] != b.GetAnnotations()[name]
 	})
-}
-
-// CountTemplateAsApplied puts a Deployment's template into its last applied manifest, after a rollback.
-// The next apply then removes the fields that its manifest lacks, although the last one lacked them too.
-func CountTemplateAsApplied(d *appsv1.Deployment) {
-	applied := d.Annotations[LastAppliedAnnotation]
-	template := d.Spec.Template.DeepCopy()
-	delete(template.Annotations, RestartedAtAnnotation) // no manifest's
-	encoded, err := json.Marshal(template)
-	if err == nil && json.Valid([]byte(applied)) {
-		d.Annotations[LastAppliedAnnotation] = string(editAt([]byte(applied), []string{"spec"}, func(spec members) { spec["template"] = encoded })) + "\n"
-	}
 }
 
 const (
@@ -67,7 +53,11 @@ func optInWarnings(obj Object) (warnings []string) {
 	for _, name := range []string{AutoRollbackAnnotation, PullFirstAnnotation} {
 		switch value, given := obj.GetAnnotations()[name]; {
 		case !given && isWorkload && template.Annotations[name] != "":
-			warnings = append(warnings, "the annotation "+name+" has no effect in the template; move it to the Deployment's own metadata")
+			remedy := "it is for " + kindsThatSupport(name)
+			if kind.Supports(name) {
+				remedy = "move it to the " + kind.Kind + "'s own metadata"
+			}
+			warnings = append(warnings, "the annotation "+name+" has no effect in the template; "+remedy)
 		case !given || value == "false":
 		case value != "true":
 			warnings = append(warnings, fmt.Sprintf(`the annotation %s has no effect: it is %q, not "true"`, name, value))

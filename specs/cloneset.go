@@ -26,8 +26,10 @@ import (
 var CloneSets = define(Kind{
 	GroupVersionKind: schema.GroupVersionKind{Group: kruise.Group, Version: kruise.V1Beta1, Kind: "CloneSet"},
 	Resource:         "clonesets", ShortName: "clone", InAll: true,
-	Columns:       columns("Name,Desired,Updated,Updated_Ready,Updated_Available,Ready,Total,Age", workloadColumns),
-	olderVersions: []string{kruise.V1Alpha1},
+	Columns:         columns("Name,Desired,Updated,Updated_Ready,Updated_Available,Ready,Total,Age", workloadColumns),
+	olderVersions:   []string{kruise.V1Alpha1},
+	versionedFields: []string{"updateStrategy"},
+	sharesGroup:     true,
 }, rules[*kruise.CloneSet]{
 	setDefaults:    defaultCloneSet,
 	validate:       validateCloneSet,
@@ -56,13 +58,6 @@ var (
 	// A partition, unlike a budget, may be a fraction of a percent.
 	partitionPercent = regexp.MustCompile(`^\d+(\.\d+)?%$`)
 )
-
-func pacePath(set *kruise.CloneSet) *field.Path {
-	if set.IsAlpha() {
-		return updatePath
-	}
-	return updatePath.Child("rollingUpdate")
-}
 
 func defaultCloneSet(set *kruise.CloneSet) {
 	spec, strategy := &set.Spec, &set.Spec.UpdateStrategy
@@ -111,20 +106,13 @@ func validateCloneSet(set *kruise.CloneSet) field.ErrorList {
 	if limit := spec.ScaleStrategy.MaxUnavailable; limit != nil {
 		c.countOrPercent(scalePath.Child("maxUnavailable"), *limit)
 	}
-	c.otherVersionsFields(set)
-	c.updateStrategy(set)
-	c.beyondOneHost(set)
+	c.cloneSetVersionFields(set)
+	c.cloneSetUpdateStrategy(set)
+	c.cloneSetUnsupportedFields(set)
 	return c.errs
 }
 
-// SelectsOn reports whether a selector looks at a label.
-func SelectsOn(selector *metav1.LabelSelector, key string) bool {
-	selector = cmp.Or(selector, &metav1.LabelSelector{})
-	_, byValue := selector.MatchLabels[key]
-	return byValue || slices.ContainsFunc(selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool { return e.Key == key })
-}
-
-func (c *checks) otherVersionsFields(set *kruise.CloneSet) {
+func (c *checks) cloneSetVersionFields(set *kruise.CloneSet) {
 	refuse := func(given bool, path *field.Path, hint string) {
 		if given {
 			c.add(field.Forbidden(path, unknownField+" in "+set.APIVersion+hint))
@@ -140,9 +128,9 @@ func (c *checks) otherVersionsFields(set *kruise.CloneSet) {
 	}
 }
 
-func (c *checks) updateStrategy(set *kruise.CloneSet) {
+func (c *checks) cloneSetUpdateStrategy(set *kruise.CloneSet) {
 	policy, pace := set.Rolling()
-	path, policyPath := pacePath(set), updatePath.Child("type")
+	path, policyPath := cloneSetRollingPath(set), updatePath.Child("type")
 	if !set.IsAlpha() {
 		oneOf(c, policyPath, set.Spec.UpdateStrategy.Type, kruise.RollingUpdateType, kruise.OnDeleteType)
 		policyPath = path.Child("podUpdatePolicy")
@@ -166,8 +154,8 @@ func (c *checks) updateStrategy(set *kruise.CloneSet) {
 	}
 }
 
-// beyondOneHost refuses what promises something that nothing here would do.
-func (c *checks) beyondOneHost(set *kruise.CloneSet) {
+// cloneSetUnsupportedFields refuses what promises something that nothing here would do.
+func (c *checks) cloneSetUnsupportedFields(set *kruise.CloneSet) {
 	refuse := func(path *field.Path, value reflect.Value, why string) {
 		if !isUnset(value) {
 			c.add(field.Forbidden(path, "berth does not support this: "+why))
@@ -177,8 +165,8 @@ func (c *checks) beyondOneHost(set *kruise.CloneSet) {
 	refuse(specPath.Child("lifecycle"), reflect.ValueOf(set.Spec.Lifecycle), "the hooks would wait for ever for another controller")
 	refuse(specPath.Child("volumeClaimTemplates"), reflect.ValueOf(set.Spec.VolumeClaimTemplates), "it makes no claim for each pod")
 	if _, pace := set.Rolling(); pace != nil {
-		refuse(pacePath(set).Child("priorityStrategy"), reflect.ValueOf(pace.PriorityStrategy), ordersUpdates)
-		refuse(pacePath(set).Child("scatterStrategy"), reflect.ValueOf(pace.ScatterStrategy), ordersUpdates)
+		refuse(cloneSetRollingPath(set).Child("priorityStrategy"), reflect.ValueOf(pace.PriorityStrategy), ordersUpdates)
+		refuse(cloneSetRollingPath(set).Child("scatterStrategy"), reflect.ValueOf(pace.ScatterStrategy), ordersUpdates)
 	}
 	const launchPriority = "apps.kruise.io/container-launch-priority"
 	template, path := set.Spec.Template, specPath.Child("template")
@@ -192,6 +180,22 @@ func (c *checks) beyondOneHost(set *kruise.CloneSet) {
 	}
 }
 
+func cloneSetRollingPath(set *kruise.CloneSet) *field.Path {
+	if set.IsAlpha() {
+		return updatePath
+	}
+	return updatePath.Child("rollingUpdate")
+}
+
+func validateCloneSetUpdate(next, old *kruise.CloneSet) field.ErrorList {
+	errs := validation.ValidateImmutableField(next.Spec.Selector, old.Spec.Selector, specPath.Child("selector"))
+	if policy, _ := next.Rolling(); policy == kruise.InPlaceOnly && !DifferOnlyInImages(&next.Spec.Template.Spec, &old.Spec.Template.Spec) {
+		errs = append(errs, field.Forbidden(specPath.Child("template", "spec"),
+			"with InPlaceOnly nothing but the containers' images can change; use InPlaceIfPossible for this release"))
+	}
+	return errs
+}
+
 func cloneSetWarnings(set *kruise.CloneSet) (warnings []string) {
 	var ignored []string
 	gather := func(path *field.Path, fields reflect.Value, used ...string) {
@@ -203,7 +207,7 @@ func cloneSetWarnings(set *kruise.CloneSet) (warnings []string) {
 	}
 	gather(scalePath, reflect.ValueOf(set.Spec.ScaleStrategy), "podsToDelete", "maxUnavailable")
 	if _, pace := set.Rolling(); pace != nil {
-		gather(pacePath(set).Child("inPlaceUpdateStrategy"), reflect.ValueOf(pace.InPlaceUpdateStrategy), "gracePeriodSeconds")
+		gather(cloneSetRollingPath(set).Child("inPlaceUpdateStrategy"), reflect.ValueOf(pace.InPlaceUpdateStrategy), "gracePeriodSeconds")
 	}
 	for _, key := range slices.Sorted(maps.Keys(set.Annotations)) {
 		if strings.HasPrefix(key, "apps.kruise.io/image-predownload-") {
@@ -220,15 +224,6 @@ func cloneSetWarnings(set *kruise.CloneSet) (warnings []string) {
 		warnings = append(warnings, "spec.scaleStrategy.maxUnavailable is 0, so no pod will be created")
 	}
 	return warnings
-}
-
-func validateCloneSetUpdate(next, old *kruise.CloneSet) field.ErrorList {
-	errs := validation.ValidateImmutableField(next.Spec.Selector, old.Spec.Selector, specPath.Child("selector"))
-	if policy, _ := next.Rolling(); policy == kruise.InPlaceOnly && !DifferOnlyInImages(&next.Spec.Template.Spec, &old.Spec.Template.Spec) {
-		errs = append(errs, field.Forbidden(specPath.Child("template", "spec"),
-			"with InPlaceOnly nothing but the containers' images can change; use InPlaceIfPossible for this release"))
-	}
-	return errs
 }
 
 func cloneSetRow(set *kruise.CloneSet, now time.Time) []string {

@@ -1,6 +1,8 @@
 package specs
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"strconv"
 	"strings"
@@ -53,4 +55,12 @@ func phaseCell[Phase ~string](meta metav1.ObjectMeta, phase Phase) string {
 		return "Terminating"
 	}
 	return string(phase)
+}
+
+func firstFew(items []string) string {
+	const shown = 3
+	if len(items) > shown {
+		return fmt.Sprintf("%s + %d more...", strings.Join(items[:shown], ","), len(items)-shown)
+	}
+	return cmp.Or(strings.Join(items, ","), None)
 }

@@ -2,6 +2,7 @@ package specs
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -18,9 +19,10 @@ import (
 var Deployments = define(Kind{
 	GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("Deployment"),
 	Resource:         "deployments", ShortName: "deploy", InAll: true,
-	Columns: columns("Name,Ready,Up-to-date,Available,Age", workloadColumns),
-	optIns:  []string{AutoRollbackAnnotation, PullFirstAnnotation},
-	// It hands its annotations down to its ReplicaSets.
+	Columns:           columns("Name,Ready,Up-to-date,Available,Age", workloadColumns),
+	optIns:            []string{AutoRollbackAnnotation, PullFirstAnnotation},
+	serverAnnotations: []string{RevisionAnnotation},
+	// It copies its annotations to its ReplicaSets.
 	annotationsAreSpec: true,
 }, rules[*appsv1.Deployment]{
 	setDefaults:    defaultDeployment,
@@ -55,11 +57,11 @@ func validateDeployment(d *appsv1.Deployment) field.ErrorList {
 	var c checks
 	c.replicated(*d.Spec.Replicas, d.Spec.MinReadySeconds, d.Spec.Selector, &d.Spec.Template)
 	c.history(*d.Spec.RevisionHistoryLimit, d.Spec.ProgressDeadlineSeconds, d.Spec.MinReadySeconds)
-	c.strategy(specPath.Child("strategy"), d.Spec.Strategy)
+	c.deploymentStrategy(specPath.Child("strategy"), d.Spec.Strategy)
 	return c.errs
 }
 
-func (c *checks) strategy(path *field.Path, strategy appsv1.DeploymentStrategy) {
+func (c *checks) deploymentStrategy(path *field.Path, strategy appsv1.DeploymentStrategy) {
 	oneOf(c, path.Child("type"), strategy.Type, appsv1.RecreateDeploymentStrategyType, appsv1.RollingUpdateDeploymentStrategyType)
 	path = path.Child("rollingUpdate")
 	switch {
@@ -131,4 +133,16 @@ func deploymentMetrics(d *appsv1.Deployment) Metrics {
 		"status_replicas_unavailable": int64(d.Status.UnavailableReplicas),
 		"status_replicas_updated":     int64(d.Status.UpdatedReplicas),
 	}}
+}
+
+// CountTemplateAsApplied puts a Deployment's template into its last applied manifest, after a rollback.
+// The next apply then removes the fields that its manifest lacks, although the last one lacked them too.
+func CountTemplateAsApplied(d *appsv1.Deployment) {
+	applied := d.Annotations[LastAppliedAnnotation]
+	template := d.Spec.Template.DeepCopy()
+	delete(template.Annotations, RestartedAtAnnotation) // no manifest's
+	encoded, err := json.Marshal(template)
+	if err == nil && json.Valid([]byte(applied)) {
+		d.Annotations[LastAppliedAnnotation] = string(editAt([]byte(applied), []string{"spec"}, func(spec members) { spec["template"] = encoded })) + "\n"
+	}
 }

@@ -1,9 +1,7 @@
 package specs
 
 import (
-	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +13,15 @@ var Endpoints = define(Kind{
 	Resource:         "endpoints", ShortName: "ep", Internal: true, Diagnostic: true,
 	Columns: columns("Name,Endpoints,Age", ""),
 }, rules[*corev1.Endpoints]{row: endpointsRow})
+
+func endpointsRow(e *corev1.Endpoints, now time.Time) []string {
+	return []string{e.Name, EndpointsCell(e), Age(e.CreationTimestamp, now)}
+}
+
+// EndpointsCell shows the first few of a Service's endpoints.
+func EndpointsCell(e *corev1.Endpoints) string {
+	return firstFew(ReadyEndpoints(e, func(corev1.EndpointPort) bool { return true }))
+}
 
 // ReadyEndpoints lists where a Service's traffic goes, as ADDRESS:PORT. keep picks the ports.
 func ReadyEndpoints(e *corev1.Endpoints, keep func(corev1.EndpointPort) bool) (all []string) {
@@ -31,21 +38,4 @@ func ReadyEndpoints(e *corev1.Endpoints, keep func(corev1.EndpointPort) bool) (a
 		}
 	}
 	return all
-}
-
-// EndpointsCell shows the first few of a Service's endpoints.
-func EndpointsCell(e *corev1.Endpoints) string {
-	return firstFew(ReadyEndpoints(e, func(corev1.EndpointPort) bool { return true }))
-}
-
-func firstFew(items []string) string {
-	const shown = 3
-	if len(items) > shown {
-		return fmt.Sprintf("%s + %d more...", strings.Join(items[:shown], ","), len(items)-shown)
-	}
-	return cmp.Or(strings.Join(items, ","), None)
-}
-
-func endpointsRow(e *corev1.Endpoints, now time.Time) []string {
-	return []string{e.Name, EndpointsCell(e), Age(e.CreationTimestamp, now)}
 }

@@ -35,6 +35,13 @@ type Kind struct {
 	Columns    []metav1.TableColumnDefinition
 
 	olderVersions []string
+	// versionedFields are the fields of the spec whose layout differs between the kind's versions.
+	versionedFields []string
+	// sharesGroup says that the kind's API group has many custom resources that berth does not know. An unknown
+	// kind in that group is then skipped, unless it looks like a misspelling of this one.
+	sharesGroup bool
+	// serverAnnotations are written by a cluster's controller, and so are dropped from manifests.
+	serverAnnotations []string
 	// templatePath is where a workload has its pod template, if that is not spec.template.
 	templatePath *field.Path
 	// optIns are the annotations of berth's own that the kind acts on. See Supports.

@@ -118,7 +118,7 @@ func checkPodsSize(next, old Object) field.ErrorList {
 	if pods*each <= limit {
 		return nil
 	}
-	return field.ErrorList{field.Invalid(specPath.Child("replicas"), pods, fmt.Sprintf(
+	return field.ErrorList{field.Invalid(podCountPath(next), pods, fmt.Sprintf(
 		"too large: each pod takes %d KiB for its template, and the pods of one workload may take %d MiB together",
 		each>>10, maxNewPodsBytes>>20))}
 }

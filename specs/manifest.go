@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	kjson "sigs.k8s.io/json"
@@ -99,7 +98,7 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 		namespace = head.Metadata.Namespace
 	}
 	written := len(data)
-	data = authored(data, head.TypeMeta, namespace)
+	data = authored(data, kind, head.APIVersion, namespace)
 	// What is stored has some characters escaped. The margin is for what authored has filled in.
 	const margin = 256
 	r.size += max(len(data)-written-margin, 0)
@@ -113,9 +112,7 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 		obj, errs = kind.Decode(data)
 	}
 	Default(obj)
-	if secret, ok := obj.(*corev1.Secret); ok {
-		data = withoutStringData(data, secret)
-	}
+	data = kind.rules.rewriteManifest(obj, data)
 	if r.NamesOnly {
 		errs = nil
 	}
@@ -160,10 +157,10 @@ var serverMetadata = []string{
 }
 
 // authored reduces a document to what a user can decide, and fills in its type and namespace.
-func authored(data json.RawMessage, meta metav1.TypeMeta, namespace string) json.RawMessage {
+func authored(data json.RawMessage, kind *Kind, apiVersion, namespace string) json.RawMessage {
 	return edit(data, func(doc members) {
 		delete(doc, "status")
-		doc["apiVersion"], doc["kind"] = quote(meta.APIVersion), quote(meta.Kind)
+		doc["apiVersion"], doc["kind"] = quote(apiVersion), quote(kind.Kind)
 		doc["metadata"] = edit(doc["metadata"], func(metadata members) {
 			for _, name := range serverMetadata {
 				delete(metadata, name)
@@ -175,8 +172,8 @@ func authored(data json.RawMessage, meta metav1.TypeMeta, namespace string) json
 			}
 			metadata["annotations"] = edit(metadata["annotations"], func(annotations members) {
 				delete(annotations, LastAppliedAnnotation)
-				if meta.Kind == Deployments.Kind {
-					delete(annotations, RevisionAnnotation)
+				for _, name := range kind.serverAnnotations {
+					delete(annotations, name)
 				}
 			})
 		})

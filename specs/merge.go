@@ -39,7 +39,7 @@ func mergeThreeWays(current, wanted Object, modified []byte) ([]byte, error) {
 	}
 	if VersionOf(AsApplied(current)) != VersionOf(wanted) {
 		// The last manifest had these fields in other places, so the merge could not tell which are to go.
-		live = editAt(live, []string{"spec"}, func(spec members) { delete(spec, "updateStrategy") })
+		live = withoutFields(live, []string{"spec"}, KindOf(current).versionedFields)
 	}
 	schema, err := strategicpatch.NewPatchMetaFromStruct(current)
 	if err != nil {
@@ -61,38 +61,65 @@ func mergeThreeWays(current, wanted Object, modified []byte) ([]byte, error) {
 // taken whole. Merged, port 53 over both TCP and UDP would lose one of the two.
 // A very long list is taken whole too.
 func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage {
-	if s, ok := obj.(*corev1.Service); ok && len(document) > 0 && isAmbiguous(s.Spec.Ports, func(p corev1.ServicePort) int32 { return p.Port }) {
-		return editAt(document, []string{"spec"}, func(spec members) { delete(spec, "ports") })
+	if len(document) == 0 {
+		return document
 	}
-	spec, path, _ := PodSpecOf(obj)
-	if spec == nil {
+	document = withoutFields(document, []string{"spec"}, KindOf(obj).rules.ambiguousLists(obj))
+	spec, path, ok := PodSpecOf(obj)
+	if !ok {
 		return document
 	}
 	at := strings.Split(path.String(), ".")
-	for list, ambiguous := range map[string]bool{
-		"containers":                len(spec.Containers) > maxMergedEntries,
-		"initContainers":            len(spec.InitContainers) > maxMergedEntries,
-		"volumes":                   len(spec.Volumes) > maxMergedEntries,
-		"hostAliases":               isAmbiguous(spec.HostAliases, func(a corev1.HostAlias) string { return a.IP }),
-		"imagePullSecrets":          isAmbiguous(spec.ImagePullSecrets, func(s corev1.LocalObjectReference) string { return s.Name }),
-		"topologySpreadConstraints": isAmbiguous(spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) string { return c.TopologyKey }),
-	} {
-		if ambiguous && len(document) > 0 {
-			document = editAt(document, at, func(spec members) { delete(spec, list) })
-		}
-	}
+	document = withoutFields(document, at, ambiguousPodLists(spec))
 	for c := range AllContainers(spec) {
-		for list, ambiguous := range map[string]bool{
-			"volumeMounts": len(c.VolumeMounts) > maxMergedEntries,
-			"ports":        isAmbiguous(c.Ports, func(p corev1.ContainerPort) int32 { return p.ContainerPort }),
-			"env":          isAmbiguous(c.Env, func(v corev1.EnvVar) string { return v.Name }),
-		} {
-			if ambiguous && len(document) > 0 {
-				document = editAt(document, at, func(spec members) { dropList(spec, c.Name, list) })
-			}
+		for _, list := range ambiguousContainerLists(c) {
+			document = editAt(document, at, func(spec members) { dropList(spec, c.Name, list) })
 		}
 	}
 	return document
+}
+
+func ambiguousPodLists(spec *corev1.PodSpec) []string {
+	ip := func(a corev1.HostAlias) string { return a.IP }
+	name := func(s corev1.LocalObjectReference) string { return s.Name }
+	topologyKey := func(c corev1.TopologySpreadConstraint) string { return c.TopologyKey }
+	return trueKeys(map[string]bool{
+		"containers":                len(spec.Containers) > maxMergedEntries,
+		"initContainers":            len(spec.InitContainers) > maxMergedEntries,
+		"volumes":                   len(spec.Volumes) > maxMergedEntries,
+		"hostAliases":               isAmbiguous(spec.HostAliases, ip),
+		"imagePullSecrets":          isAmbiguous(spec.ImagePullSecrets, name),
+		"topologySpreadConstraints": isAmbiguous(spec.TopologySpreadConstraints, topologyKey),
+	})
+}
+
+func ambiguousContainerLists(c *corev1.Container) []string {
+	return trueKeys(map[string]bool{
+		"volumeMounts": len(c.VolumeMounts) > maxMergedEntries,
+		"ports":        isAmbiguous(c.Ports, func(p corev1.ContainerPort) int32 { return p.ContainerPort }),
+		"env":          isAmbiguous(c.Env, func(v corev1.EnvVar) string { return v.Name }),
+	})
+}
+
+func trueKeys(set map[string]bool) (keys []string) {
+	for key, isTrue := range set {
+		if isTrue {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// withoutFields removes some fields from the JSON object at a path.
+func withoutFields(document json.RawMessage, path, names []string) json.RawMessage {
+	if len(names) == 0 {
+		return document
+	}
+	return editAt(document, path, func(object members) {
+		for _, name := range names {
+			delete(object, name)
+		}
+	})
 }
 
 func dropList(podSpec members, container, list string) {

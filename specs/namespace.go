@@ -4,7 +4,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -41,11 +40,4 @@ func namespaceRow(n *corev1.Namespace, now time.Time) []string {
 func exportNamespace(namespace, _ *corev1.Namespace) []string {
 	delete(namespace.Labels, corev1.LabelMetadataName)
 	return nil
-}
-
-// nameIsLabel checks a name that is one part of a name in the DNS.
-func (c *checks) nameIsLabel(name string) {
-	if len(validation.IsDNS1123Subdomain(name)) == 0 { // or else it has been refused already
-		c.matches(metadataPath.Child("name"), name, validation.IsDNS1123Label)
-	}
 }

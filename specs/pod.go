@@ -77,19 +77,6 @@ func validatePodUpdate(next, old *corev1.Pod) field.ErrorList {
 	return nil
 }
 
-// lastingStatuses returns the statuses of a pod's sidecars and regular containers, and how many of those it has.
-func lastingStatuses(pod *corev1.Pod) (statuses []corev1.ContainerStatus, total int) {
-	for i := range pod.Spec.InitContainers {
-		if IsSidecar(&pod.Spec.InitContainers[i]) {
-			total++
-			if i < len(pod.Status.InitContainerStatuses) {
-				statuses = append(statuses, pod.Status.InitContainerStatuses[i])
-			}
-		}
-	}
-	return append(statuses, pod.Status.ContainerStatuses...), total + len(pod.Spec.Containers)
-}
-
 func podRow(pod *corev1.Pod, now time.Time) []string {
 	var ready, restarts int32
 	var lastRestart metav1.Time
@@ -116,6 +103,19 @@ func podRow(pod *corev1.Pod, now time.Time) []string {
 		pod.Name, fmt.Sprintf("%d/%d", ready, total), PodSummary(pod), restarted, Age(pod.CreationTimestamp, now),
 		cmp.Or(pod.Status.PodIP, None), cmp.Or(pod.Spec.NodeName, None), None, gatesCell(pod),
 	}
+}
+
+// lastingStatuses returns the statuses of a pod's sidecars and regular containers, and how many of those it has.
+func lastingStatuses(pod *corev1.Pod) (statuses []corev1.ContainerStatus, total int) {
+	for i := range pod.Spec.InitContainers {
+		if IsSidecar(&pod.Spec.InitContainers[i]) {
+			total++
+			if i < len(pod.Status.InitContainerStatuses) {
+				statuses = append(statuses, pod.Status.InitContainerStatuses[i])
+			}
+		}
+	}
+	return append(statuses, pod.Status.ContainerStatuses...), total + len(pod.Spec.Containers)
 }
 
 // initSummary says how far a pod's init containers have come, or nothing once they are through.

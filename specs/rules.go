@@ -1,6 +1,7 @@
 package specs
 
 import (
+	"encoding/json"
 	"reflect"
 	"time"
 
@@ -20,7 +21,13 @@ type rules[T Object] struct {
 	initStatus func(T)
 	// inherit carries over what the agent has chosen, such as an address, to an update that does not repeat it.
 	inherit func(next, old T)
+	// convert is required of a kind with olderVersions.
 	convert func(obj T, version string) T
+
+	// rewriteManifest changes a manifest before it is applied. obj is the same manifest, decoded and defaulted.
+	rewriteManifest func(obj T, manifest json.RawMessage) json.RawMessage
+	// ambiguousLists names the lists in the spec that apply must replace whole. See withoutAmbiguousLists.
+	ambiguousLists func(T) []string
 	// row returns a cell for each of the kind's Columns.
 	row        func(obj T, now time.Time) []string
 	selectable func(T) fields.Set
@@ -56,12 +63,19 @@ func define[T Object](kind Kind, typed rules[T]) *Kind {
 				typed.inherit(next.(T), old.(T))
 			}
 		},
+		rewriteManifest: func(obj Object, manifest json.RawMessage) json.RawMessage {
+			if typed.rewriteManifest == nil {
+				return manifest
+			}
+			return typed.rewriteManifest(obj.(T), manifest)
+		},
 		convert:        func(obj Object, version string) Object { return typed.convert(obj.(T), version) },
 		row:            func(obj Object, now time.Time) []string { return typed.row(obj.(T), now) },
 		validateUpdate: erasePair(typed.validateUpdate),
 		export:         erasePair(typed.export),
 		validate:       erase(typed.validate),
 		warnings:       erase(typed.warnings),
+		ambiguousLists: erase(typed.ambiguousLists),
 		selectable:     erase(typed.selectable),
 		milestone:      erase(typed.milestone),
 		metrics:        erase(typed.metrics),

@@ -17,12 +17,13 @@ var Secrets = define(Kind{
 	Resource:         "secrets",
 	Columns:          columns("Name,Type,Data,Age", ""),
 }, rules[*corev1.Secret]{
-	setDefaults:    defaultSecret,
-	validate:       validateSecret,
-	validateUpdate: validateSecretUpdate,
-	warnings:       secretWarnings,
-	row:            secretRow,
-	selectable:     secretFields,
+	setDefaults:     defaultSecret,
+	validate:        validateSecret,
+	validateUpdate:  validateSecretUpdate,
+	warnings:        secretWarnings,
+	row:             secretRow,
+	selectable:      secretFields,
+	rewriteManifest: withoutStringData,
 })
 
 func defaultSecret(secret *corev1.Secret) {
@@ -34,26 +35,6 @@ func defaultSecret(secret *corev1.Secret) {
 		secret.Data[key] = []byte(text)
 	}
 	secret.StringData = nil
-}
-
-// withoutStringData rewrites a Secret's manifest with the data of its defaulted object.
-// A key that the next manifest drops from stringData is then removed, which kubectl fails to do.
-func withoutStringData(manifest json.RawMessage, secret *corev1.Secret) json.RawMessage {
-	return edit(manifest, func(doc members) {
-		delete(doc, "stringData")
-		if len(secret.Data) > 0 {
-			doc["data"], _ = json.Marshal(secret.Data) // a map of bytes cannot fail
-		}
-	})
-}
-
-// hideValues keeps what a Secret holds out of the errors about it.
-func hideValues(errs field.ErrorList) {
-	for _, err := range errs {
-		if err.Type == field.ErrorTypeTypeInvalid {
-			err.BadValue = field.OmitValueType{}
-		}
-	}
 }
 
 var requiredKeys = map[corev1.SecretType][]string{
@@ -78,13 +59,6 @@ func validateSecret(secret *corev1.Secret) field.ErrorList {
 	return c.errs
 }
 
-func secretWarnings(secret *corev1.Secret) []string {
-	if secret.Type == corev1.SecretTypeServiceAccountToken && len(secret.Data[corev1.ServiceAccountTokenKey]) == 0 {
-		return []string{"no token will be put in it: there is no cluster to give one for"}
-	}
-	return nil
-}
-
 func validateSecretUpdate(next, old *corev1.Secret) field.ErrorList {
 	var c checks
 	c.immutable(old.Immutable, next.Immutable, next, old)
@@ -94,8 +68,35 @@ func validateSecretUpdate(next, old *corev1.Secret) field.ErrorList {
 	return c.errs
 }
 
+func secretWarnings(secret *corev1.Secret) []string {
+	if secret.Type == corev1.SecretTypeServiceAccountToken && len(secret.Data[corev1.ServiceAccountTokenKey]) == 0 {
+		return []string{"no token will be put in it: there is no cluster to give one for"}
+	}
+	return nil
+}
+
 func secretRow(s *corev1.Secret, now time.Time) []string {
 	return []string{s.Name, string(s.Type), strconv.Itoa(len(s.Data)), Age(s.CreationTimestamp, now)}
 }
 
 func secretFields(s *corev1.Secret) fields.Set { return fields.Set{"type": string(s.Type)} }
+
+// withoutStringData rewrites a Secret's manifest with the data of its defaulted object.
+// A key that the next manifest drops from stringData is then removed, which kubectl fails to do.
+func withoutStringData(secret *corev1.Secret, manifest json.RawMessage) json.RawMessage {
+	return edit(manifest, func(doc members) {
+		delete(doc, "stringData")
+		if len(secret.Data) > 0 {
+			doc["data"], _ = json.Marshal(secret.Data) // a map of bytes cannot fail
+		}
+	})
+}
+
+// hideValues keeps what a Secret holds out of the errors about it.
+func hideValues(errs field.ErrorList) {
+	for _, err := range errs {
+		if err.Type == field.ErrorTypeTypeInvalid {
+			err.BadValue = field.OmitValueType{}
+		}
+	}
+}

@@ -32,6 +32,7 @@ var Services = define(Kind{
 	inherit:        InheritAddresses,
 	row:            serviceRow,
 	selectable:     serviceFields,
+	ambiguousLists: ambiguousServiceLists,
 })
 
 // The node ports that are handed out. A manifest may name any other.
@@ -40,58 +41,14 @@ const (
 	LastNodePort  = 32767
 )
 
-// IsHeadless reports whether a Service's name stands for its pods' own addresses.
-func IsHeadless(s *corev1.Service) bool { return s.Spec.ClusterIP == corev1.ClusterIPNone }
+const (
+	noSCTP             = "berth forwards TCP and UDP, but not SCTP"
+	maxAffinitySeconds = 24 * 60 * 60
 
-// NeedsClusterIP reports whether a Service is one with an address of its own.
-func NeedsClusterIP(s *corev1.Service) bool { return !isAlias(s) && !IsHeadless(s) }
-
-// NeedsNodePorts reports whether each of a Service's ports is to be given a node port.
-func NeedsNodePorts(s *corev1.Service) bool {
-	return s.Spec.Type == corev1.ServiceTypeNodePort || isBalancer(s) && ptr.Deref(s.Spec.AllocateLoadBalancerNodePorts, true)
-}
-
-// IsIPv6Only reports whether a defaulted Service asks for IPv6 and nothing else.
-func IsIPv6Only(s *corev1.Service) bool {
-	return ptr.Deref(s.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicySingleStack &&
-		(slices.Contains(s.Spec.IPFamilies, corev1.IPv6Protocol) || isIPv6(s.Spec.ClusterIP))
-}
-
-// SourceRanges returns the clients that a LoadBalancer is limited to, by its
-// field or else by the older annotation. It is empty if there is no limit, and may hold IPv6 ranges.
-func SourceRanges(s *corev1.Service) (ranges []netip.Prefix) {
-	for _, text := range sourceRanges(s) {
-		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil { // any other has been refused
-			ranges = append(ranges, prefix.Masked())
-		}
-	}
-	return ranges
-}
-
-func sourceRanges(s *corev1.Service) []string {
-	if listed := strings.TrimSpace(s.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); listed != "" && len(s.Spec.LoadBalancerSourceRanges) == 0 {
-		return strings.Split(listed, ",")
-	}
-	return s.Spec.LoadBalancerSourceRanges
-}
-
-// isIPv6 is false of an IPv4 address in IPv6's notation, such as ::ffff:192.0.2.1.
-func isIPv6(text string) bool {
-	address, _ := netip.ParseAddr(text)
-	return strings.Contains(text, ":") && !address.Is4In6()
-}
-
-func isAlias(s *corev1.Service) bool { return s.Spec.Type == corev1.ServiceTypeExternalName }
-
-func isBalancer(s *corev1.Service) bool { return s.Spec.Type == corev1.ServiceTypeLoadBalancer }
-
-func mayHaveNodePorts(s *corev1.Service) bool {
-	return s.Spec.Type == corev1.ServiceTypeNodePort || isBalancer(s)
-}
-
-func isPublished(s *corev1.Service) bool {
-	return mayHaveNodePorts(s) || !isAlias(s) && len(s.Spec.ExternalIPs) > 0
-}
+	maxExternalIPs = 256
+	// maxServiceEntries bounds what one Service adds to the kernel's table, besides its endpoints.
+	maxServiceEntries = 100_000
+)
 
 func defaultService(s *corev1.Service) {
 	spec := &s.Spec
@@ -140,57 +97,6 @@ func defaultFamilies(spec *corev1.ServiceSpec) {
 		spec.IPFamilies = []corev1.IPFamily{corev1.IPv4Protocol}
 	}
 }
-
-// InheritAddresses gives a defaulted Service the address and the node ports that it
-// leaves out and that old has. It also clears what has only come along from old's type.
-func InheritAddresses(next, old *corev1.Service) {
-	spec, was := &next.Spec, &old.Spec
-	switch {
-	case isAlias(old):
-	case isAlias(next):
-		if spec.ClusterIP == was.ClusterIP {
-			spec.ClusterIP, spec.ClusterIPs = "", nil
-		}
-		spec.IPFamilies, spec.IPFamilyPolicy, spec.InternalTrafficPolicy = nil, nil, nil
-	case spec.ClusterIP == "":
-		spec.ClusterIP, spec.ClusterIPs = was.ClusterIP, slices.Clone(was.ClusterIPs)
-	case slices.Equal(spec.ClusterIPs, was.ClusterIPs) && spec.ClusterIP != was.ClusterIP: // a merge changes only what the manifest names
-		spec.ClusterIPs = []string{spec.ClusterIP}
-	}
-	inheritNodePorts(next, old)
-	if !isPublished(next) && spec.ExternalTrafficPolicy == was.ExternalTrafficPolicy {
-		spec.ExternalTrafficPolicy = ""
-	}
-	if isBalancer(old) && !isBalancer(next) {
-		spec.AllocateLoadBalancerNodePorts, spec.LoadBalancerClass, spec.HealthCheckNodePort = nil, nil, 0
-		next.Status.LoadBalancer = corev1.LoadBalancerStatus{}
-	}
-}
-
-func inheritNodePorts(next, old *corev1.Service) {
-	uses := func(ports []corev1.ServicePort, number int32) bool {
-		return slices.ContainsFunc(ports, func(p corev1.ServicePort) bool { return p.NodePort == number })
-	}
-	named := slices.Clone(next.Spec.Ports)
-	for i, port := range named {
-		if !mayHaveNodePorts(next) && uses(old.Spec.Ports, port.NodePort) {
-			next.Spec.Ports[i].NodePort = 0
-		}
-		at := slices.IndexFunc(old.Spec.Ports, func(p corev1.ServicePort) bool { return p.Name == port.Name })
-		if NeedsNodePorts(next) && port.NodePort == 0 && at >= 0 && !uses(named, old.Spec.Ports[at].NodePort) {
-			next.Spec.Ports[i].NodePort = old.Spec.Ports[at].NodePort
-		}
-	}
-}
-
-const (
-	noSCTP             = "berth forwards TCP and UDP, but not SCTP"
-	maxAffinitySeconds = 24 * 60 * 60
-
-	maxExternalIPs = 256
-	// maxServiceEntries bounds what one Service adds to the kernel's table, besides its endpoints.
-	maxServiceEntries = 100_000
-)
 
 func validateService(s *corev1.Service) field.ErrorList {
 	var c checks
@@ -394,4 +300,106 @@ func externalCell(s *corev1.Service) string {
 
 func serviceFields(s *corev1.Service) fields.Set {
 	return fields.Set{"spec.clusterIP": s.Spec.ClusterIP, "spec.type": string(s.Spec.Type)}
+}
+
+// InheritAddresses gives a defaulted Service the address and the node ports that it
+// leaves out and that old has. It also clears what has only come along from old's type.
+func InheritAddresses(next, old *corev1.Service) {
+	spec, was := &next.Spec, &old.Spec
+	switch {
+	case isAlias(old):
+	case isAlias(next):
+		if spec.ClusterIP == was.ClusterIP {
+			spec.ClusterIP, spec.ClusterIPs = "", nil
+		}
+		spec.IPFamilies, spec.IPFamilyPolicy, spec.InternalTrafficPolicy = nil, nil, nil
+	case spec.ClusterIP == "":
+		spec.ClusterIP, spec.ClusterIPs = was.ClusterIP, slices.Clone(was.ClusterIPs)
+	case slices.Equal(spec.ClusterIPs, was.ClusterIPs) && spec.ClusterIP != was.ClusterIP: // a merge changes only what the manifest names
+		spec.ClusterIPs = []string{spec.ClusterIP}
+	}
+	inheritNodePorts(next, old)
+	if !isPublished(next) && spec.ExternalTrafficPolicy == was.ExternalTrafficPolicy {
+		spec.ExternalTrafficPolicy = ""
+	}
+	if isBalancer(old) && !isBalancer(next) {
+		spec.AllocateLoadBalancerNodePorts, spec.LoadBalancerClass, spec.HealthCheckNodePort = nil, nil, 0
+		next.Status.LoadBalancer = corev1.LoadBalancerStatus{}
+	}
+}
+
+func inheritNodePorts(next, old *corev1.Service) {
+	uses := func(ports []corev1.ServicePort, number int32) bool {
+		return slices.ContainsFunc(ports, func(p corev1.ServicePort) bool { return p.NodePort == number })
+	}
+	named := slices.Clone(next.Spec.Ports)
+	for i, port := range named {
+		if !mayHaveNodePorts(next) && uses(old.Spec.Ports, port.NodePort) {
+			next.Spec.Ports[i].NodePort = 0
+		}
+		at := slices.IndexFunc(old.Spec.Ports, func(p corev1.ServicePort) bool { return p.Name == port.Name })
+		if NeedsNodePorts(next) && port.NodePort == 0 && at >= 0 && !uses(named, old.Spec.Ports[at].NodePort) {
+			next.Spec.Ports[i].NodePort = old.Spec.Ports[at].NodePort
+		}
+	}
+}
+
+func ambiguousServiceLists(s *corev1.Service) []string {
+	if isAmbiguous(s.Spec.Ports, func(p corev1.ServicePort) int32 { return p.Port }) {
+		return []string{"ports"}
+	}
+	return nil
+}
+
+// IsHeadless reports whether a Service's name stands for its pods' own addresses.
+func IsHeadless(s *corev1.Service) bool { return s.Spec.ClusterIP == corev1.ClusterIPNone }
+
+// NeedsClusterIP reports whether a Service is one with an address of its own.
+func NeedsClusterIP(s *corev1.Service) bool { return !isAlias(s) && !IsHeadless(s) }
+
+// NeedsNodePorts reports whether each of a Service's ports is to be given a node port.
+func NeedsNodePorts(s *corev1.Service) bool {
+	return s.Spec.Type == corev1.ServiceTypeNodePort || isBalancer(s) && ptr.Deref(s.Spec.AllocateLoadBalancerNodePorts, true)
+}
+
+// IsIPv6Only reports whether a defaulted Service asks for IPv6 and nothing else.
+func IsIPv6Only(s *corev1.Service) bool {
+	return ptr.Deref(s.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicySingleStack &&
+		(slices.Contains(s.Spec.IPFamilies, corev1.IPv6Protocol) || isIPv6(s.Spec.ClusterIP))
+}
+
+// SourceRanges returns the clients that a LoadBalancer is limited to, by its
+// field or else by the older annotation. It is empty if there is no limit, and may hold IPv6 ranges.
+func SourceRanges(s *corev1.Service) (ranges []netip.Prefix) {
+	for _, text := range sourceRanges(s) {
+		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil { // any other has been refused
+			ranges = append(ranges, prefix.Masked())
+		}
+	}
+	return ranges
+}
+
+func sourceRanges(s *corev1.Service) []string {
+	if listed := strings.TrimSpace(s.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); listed != "" && len(s.Spec.LoadBalancerSourceRanges) == 0 {
+		return strings.Split(listed, ",")
+	}
+	return s.Spec.LoadBalancerSourceRanges
+}
+
+// isIPv6 is false of an IPv4 address in IPv6's notation, such as ::ffff:192.0.2.1.
+func isIPv6(text string) bool {
+	address, _ := netip.ParseAddr(text)
+	return strings.Contains(text, ":") && !address.Is4In6()
+}
+
+func isAlias(s *corev1.Service) bool { return s.Spec.Type == corev1.ServiceTypeExternalName }
+
+func isBalancer(s *corev1.Service) bool { return s.Spec.Type == corev1.ServiceTypeLoadBalancer }
+
+func mayHaveNodePorts(s *corev1.Service) bool {
+	return s.Spec.Type == corev1.ServiceTypeNodePort || isBalancer(s)
+}
+
+func isPublished(s *corev1.Service) bool {
+	return mayHaveNodePorts(s) || !isAlias(s) && len(s.Spec.ExternalIPs) > 0
 }

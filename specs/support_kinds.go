@@ -24,8 +24,8 @@ var (
 	noController  = kindRule{warned, "no controller here acts on it"}
 )
 
-// otherKinds gives a treatment to the kinds that berth knows of but does not store.
-// They are matched by name alone: a kind that is passed over may have any apiVersion.
+// otherKinds gives a support level to the kinds that berth knows of but does not take from users.
+// They are matched by name alone, so a skipped kind may have any apiVersion. The table of kinds takes precedence.
 var otherKinds = map[string]kindRule{
 	"APIService":                     meaningless,
 	"CSIDriver":                      meaningless,
@@ -75,18 +75,18 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 	if meta.Kind == "" {
 		return nil, kindRule{}, field.Required(kindPath, "is this file a Kubernetes manifest?")
 	}
-	if rule, ok := otherKinds[meta.Kind]; ok {
+	kind, ourName := findKind(func(k *Kind) bool { return k.Kind == meta.Kind && !k.Internal })
+	if rule, ok := otherKinds[meta.Kind]; ok && !ourName {
 		return nil, rule, nil
 	}
-	if kind, ok := KindFor(meta.APIVersion, meta.Kind); ok {
+	if ourName && kind.serves(meta.APIVersion) {
 		return kind, kindRule{}, nil
 	}
 
 	version, err := schema.ParseGroupVersion(meta.APIVersion)
-	_, ourGroup := findKind(func(k *Kind) bool { // Kruise has many more kinds, so there only a near miss is a mistake
-		return k.Group == version.Group && (k != CloneSets || suggest(meta.Kind, []string{k.Kind}) != "")
+	_, ourGroup := findKind(func(k *Kind) bool {
+		return k.Group == version.Group && (!k.sharesGroup || suggest(meta.Kind, []string{k.Kind}) != "")
 	})
-	kind, ourName := findKind(func(k *Kind) bool { return k.Kind == meta.Kind })
 	// A custom resource may share the name of a core kind, as Knative's Service does.
 	custom := err == nil && !ourGroup && strings.Contains(version.Group, ".") && (!ourName || !kind.HasPodTemplate())
 	switch {

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/sets"
+	utilvalidation "k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -73,4 +74,11 @@ func (c *checks) unique(path *field.Path, value string, seen sets.Set[string]) {
 		c.add(field.Duplicate(path, value))
 	}
 	seen.Insert(value)
+}
+
+// nameIsLabel checks a name that is one part of a name in the DNS.
+func (c *checks) nameIsLabel(name string) {
+	if len(utilvalidation.IsDNS1123Subdomain(name)) == 0 { // or else it has been refused already
+		c.matches(metadataPath.Child("name"), name, utilvalidation.IsDNS1123Label)
+	}
 }

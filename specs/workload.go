@@ -1,6 +1,8 @@
 package specs
 
 import (
+	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -85,4 +87,11 @@ func (c *checks) countOrPercent(path *field.Path, value intstr.IntOrString) int6
 // surges reports whether a maxSurge allows any extra pod.
 func surges(maxSurge *intstr.IntOrString) bool {
 	return strings.TrimLeft(maxSurge.String(), "0%") != ""
+}
+
+// SelectsOn reports whether a selector looks at a label.
+func SelectsOn(selector *metav1.LabelSelector, key string) bool {
+	selector = cmp.Or(selector, &metav1.LabelSelector{})
+	_, byValue := selector.MatchLabels[key]
+	return byValue || slices.ContainsFunc(selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool { return e.Key == key })
 }

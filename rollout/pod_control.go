@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"math/bits"
 	"slices"
@@ -13,7 +12,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth/specs"
-	"berth/specs/kruise"
+)
+
+// What all controllers of pods share: counting, creating and deleting them.
+
+const (
+	// burst is the most pods that one pass creates or deletes.
+	burst = 500
+	// roomRecheck is how soon a set that found the node full looks again.
+	roomRecheck = time.Second
+
+	nodeFull = "the node holds as many pods as it may (the agent's --max-pods)"
 )
 
 // Pod is a pod's record.
@@ -40,12 +49,6 @@ func isActive(obj specs.Object) bool {
 func (p Pod) terminating() bool { return p.DeletionTimestamp != nil && !specs.IsTerminal(p.Pod) }
 
 func (p Pod) ready() bool { return specs.IsReady(p.Pod) }
-
-// serving is ready by a CloneSet's stricter measure. An update in place counts
-// from the moment that it is decided, before the pod's status can show it.
-func (p Pod) serving() bool {
-	return p.Status.Phase == corev1.PodRunning && p.ready() && !kruise.IsUpdating(p.Pod)
-}
 
 // availableAt is when a pod that is ready becomes available.
 func (p Pod) availableAt(minReadySeconds int32) time.Duration {
@@ -95,32 +98,6 @@ func deletionOrder(now specs.Now) func(a, b Pod) int {
 	}
 }
 
-// cloneOrder sorts a CloneSet's pods, first those that it updates or deletes first.
-// To delete, it has deletionOrder's questions and asks about availability too. It
-// compares moments by the second, and where Kruise leaves a tie to chance, by name.
-func cloneOrder(deleting bool, available func(Pod) bool) func(a, b Pod) int {
-	later := func(a, b time.Duration) int { return cmp.Compare(b.Truncate(time.Second), a.Truncate(time.Second)) }
-	return func(a, b Pod) int {
-		var unavailable, cost, readySince int
-		if deleting {
-			unavailable, cost = falseFirst(available(a), available(b)), cmp.Compare(a.deletionCost(), b.deletionCost())
-		}
-		if a.serving() && b.serving() {
-			readySince = later(a.Ready, b.Ready)
-		}
-		return cmp.Or(
-			cmp.Compare(a.phaseRank(), b.phaseRank()),
-			unavailable,
-			falseFirst(a.serving(), b.serving()),
-			cost,
-			readySince,
-			cmp.Compare(b.mostRestarts(), a.mostRestarts()),
-			later(a.Created, b.Created),
-			cmp.Compare(a.Name, b.Name),
-		)
-	}
-}
-
 func falseFirst(a, b bool) int {
 	switch {
 	case a == b:
@@ -157,35 +134,27 @@ func (p Pod) mostRestarts() (most int32) {
 	return most
 }
 
-func podController() controller {
-	return controller{kind: specs.Pods, wakes: wokenByPod, progress: podProgress}
-}
-
-// wokenByPod lists the claims that a pod has begun or ceased to use, and the workloads above its owner that look at it.
-func wokenByPod(view View, before, after specs.Object) (keys []specs.Key) {
-	pod := cmp.Or(after, before).(*corev1.Pod)
-	if before == nil || after == nil || specs.IsTerminal(pod) {
-		keys = specs.ClaimsOf(pod)
+func (p *Plan) createPods(owner specs.Object, template *corev1.PodTemplateSpec, n int) {
+	for range n {
+		p.addNewPod(newPod(owner, template))
 	}
-	return append(keys, wokenForRecreate(view, before, after)...)
 }
 
-func podProgress(obj specs.Object, _ int64) (message string, done bool, err error) {
-	pod := obj.(*corev1.Pod)
-	switch {
-	case pod.Status.Phase == corev1.PodFailed:
-		return "", false, fmt.Errorf("pod %q failed (%s); see 'berth logs %s -n %s'", pod.Name, specs.PodSummary(pod), pod.Name, pod.Namespace)
-	case pod.Status.Phase == corev1.PodSucceeded:
-		return fmt.Sprintf("pod %q completed", pod.Name), true, nil
-	case specs.IsReady(pod) && !slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return !runsImage(pod, c) }):
-		return fmt.Sprintf("pod %q is ready", pod.Name), true, nil
+func (p *Plan) addNewPod(pod *corev1.Pod) {
+	p.add(Create, specs.Record{Object: pod}, Event{Reason: "SuccessfulCreate", Message: "Created pod: ", Named: true})
+}
+
+func (p *Plan) deletePods(pods []Pod, n int, now specs.Now) {
+	if n <= 0 {
+		return
 	}
-	return fmt.Sprintf("Waiting for pod %q: %s...", pod.Name, specs.PodSummary(pod)), false, nil
+	for _, pod := range slices.SortedFunc(slices.Values(pods), deletionOrder(now))[:n] {
+		p.deletePod(pod, now)
+	}
 }
 
-// runsImage reports whether a container's latest run has the image that its spec names.
-func runsImage(pod *corev1.Pod, container corev1.Container) bool {
-	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
-		return s.Name == container.Name && s.Image == container.Image
-	})
+func (p *Plan) deletePod(pod Pod, now specs.Now) {
+	for _, step := range terminate(pod, nil, now) {
+		p.add(step.Verb, step.Record, Event{Reason: "SuccessfulDelete", Message: "Deleted pod: ", Named: true})
+	}
 }
