@@ -2,44 +2,36 @@ package traffic
 
 import (
 	"fmt"
-	"path"
-	"runtime"
-	"strings"
+	"regexp"
 
+	"berth/agent/internal/panics"
 	"berth/specs"
 )
 
 // panicError is a panic that was recovered.
-type panicError struct{ value, place string }
+type panicError struct{ *panics.Panic }
 
+// panicPlace matches the file and line of the first frame below the panic that is not the Go runtime's.
+var panicPlace = regexp.MustCompile(`(?m)^panic\(.*\n.*\n(?:runtime\..*\n.*\n)*.*\n\t(?:.*/)?(\S+)`)
+
+// Error quotes the panic's value. That is safe here, because the router never reads a Secret.
 func (e panicError) Error() string {
-	return fmt.Sprintf("a bug in berth: panic at %s: %s", e.place, e.value)
+	place := "an unknown place"
+	if match := panicPlace.FindSubmatch(e.Stack); match != nil {
+		place = string(match[1])
+	}
+	return fmt.Sprintf("a bug in berth: panic at %s: %s", place, e.Value)
 }
 
 // catch turns a panic of work into its error. work must release its locks with defer.
 func catch(work func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = panicError{fmt.Sprint(value), panicPlace()}
-		}
-	}()
-	return work()
-}
-
-// panicPlace returns the file and line of the panic that its caller is recovering.
-func panicPlace() string {
-	const skipped = 3 // Callers, this function and the deferred one
-	callers := make([]uintptr, 16)
-	frames := runtime.CallersFrames(callers[:runtime.Callers(skipped, callers)])
-	for {
-		frame, more := frames.Next()
-		if !more || !strings.HasPrefix(frame.Function, "runtime.") {
-			return fmt.Sprintf("%s:%d", path.Base(frame.File), frame.Line)
-		}
+	if p := panics.Catch(func() { err = work() }); p != nil {
+		return panicError{p}
 	}
+	return err
 }
 
-// catchFor does work for one object, and tells that object of a panic.
+// catchFor does work for one object, and reports a panic as a warning event on that object.
 func (r *Router) catchFor(about specs.Object, work func()) {
 	err := catch(func() error {
 		work()
