@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth/agent/network"
 	"berth/specs"
@@ -44,10 +45,6 @@ func portNumber(n int32) uint16 {
 
 func (p port) frontend() network.Frontend { return network.Frontend{Address: p.address, Port: p.port} }
 
-func (p port) overlaps(other port) bool {
-	return p.number == other.number && (p.address == other.address || !p.address.IsValid() || !other.address.IsValid())
-}
-
 func (p port) heldBy(who string) string {
 	return fmt.Sprintf("the host's port %d/%s is held by %s", p.port, p.protocol, who)
 }
@@ -56,17 +53,27 @@ func nameOf(obj specs.Object) string {
 	return specs.KindOf(obj).Singular() + " " + obj.GetNamespace() + "/" + obj.GetName()
 }
 
-type claim struct {
-	port
-	by *owner
-}
-
 // ports records who has which of the host's ports. The first owner to ask keeps a port, but yields it
 // to any process of the host.
 type ports struct {
-	taken map[number][]claim
+	// byPort and byNumber index the holders, oldest first and each once. A pod may ask for one number on thousands of
+	// addresses, so no lookup goes through the addresses.
+	byPort   map[port][]*owner
+	byNumber map[number][]*owner
 	// clusterIPs belong to their Services, whoever asked first.
 	clusterIPs map[netip.Addr]*service
+}
+
+func newPorts() ports {
+	return ports{byPort: map[port][]*owner{}, byNumber: map[number][]*owner{}, clusterIPs: map[netip.Addr]*service{}}
+}
+
+// holders returns the owners of the ports that overlap p.
+func (ps *ports) holders(p port) []*owner {
+	if !p.address.IsValid() {
+		return ps.byNumber[p.number]
+	}
+	return slices.Concat(ps.byPort[p], ps.byPort[port{number: p.number}])
 }
 
 // conflict says why an owner cannot have a port, or returns "". Holders for which yields is true are ignored.
@@ -75,9 +82,9 @@ func (ps *ports) conflict(p port, o *owner, yields func(*owner) bool) string {
 	if s := ps.clusterIPs[p.address]; s != nil && isOther(&s.owner) {
 		return fmt.Sprintf("%s is the ClusterIP of %s", p.address, nameOf(s.object))
 	}
-	for _, c := range ps.taken[p.number] {
-		if c.overlaps(p) && isOther(c.by) && (yields == nil || !yields(c.by)) {
-			return p.heldBy(nameOf(c.by.object))
+	for _, holder := range ps.holders(p) {
+		if isOther(holder) && (yields == nil || !yields(holder)) {
+			return p.heldBy(nameOf(holder.object))
 		}
 	}
 	if who, held := o.listeners[p]; held {
@@ -88,8 +95,8 @@ func (ps *ports) conflict(p port, o *owner, yields func(*owner) bool) string {
 
 // isTaken reports whether any owner has a port on exactly this address.
 func (ps *ports) isTaken(address netip.Addr) bool {
-	for _, claims := range ps.taken {
-		if slices.ContainsFunc(claims, func(c claim) bool { return c.address == address }) {
+	for p := range ps.byPort {
+		if p.address == address {
 			return true
 		}
 	}
@@ -97,11 +104,27 @@ func (ps *ports) isTaken(address netip.Addr) bool {
 }
 
 func (ps *ports) release(o *owner) {
+	numbers := sets.New[number]()
 	for _, p := range o.wants {
-		ps.taken[p.number] = slices.DeleteFunc(ps.taken[p.number], func(c claim) bool { return c.by == o })
-		if len(ps.taken[p.number]) == 0 {
-			delete(ps.taken, p.number)
-		}
+		removeHolder(ps.byPort, p, o)
+		numbers.Insert(p.number)
+	}
+	for n := range numbers {
+		removeHolder(ps.byNumber, n, o)
+	}
+}
+
+// addHolder relies on an owner's ports being added together: a repeated holder can only be the last.
+func addHolder[K comparable](index map[K][]*owner, key K, o *owner) {
+	if holders := index[key]; len(holders) == 0 || holders[len(holders)-1] != o {
+		index[key] = append(holders, o)
+	}
+}
+
+func removeHolder[K comparable](index map[K][]*owner, key K, o *owner) {
+	index[key] = slices.DeleteFunc(index[key], func(holder *owner) bool { return holder == o })
+	if len(index[key]) == 0 {
+		delete(index, key)
 	}
 }
 
@@ -113,7 +136,8 @@ func (ps *ports) assign(o *owner) bool {
 		if why := ps.conflict(p, o, nil); why != "" {
 			denied[p] = why
 		} else {
-			ps.taken[p.number] = append(ps.taken[p.number], claim{p, o})
+			addHolder(ps.byPort, p, o)
+			addHolder(ps.byNumber, p.number, o)
 		}
 	}
 	was := o.denied
@@ -183,7 +207,7 @@ func (r *Router) conflicts(next *corev1.Service, others []specs.Record) (reasons
 	o.listeners = findListeners(r.Kernel.Census, next, o.wants)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	unknown := ports{taken: map[number][]claim{}}
+	unknown := newPorts()
 	for _, record := range others {
 		if other := record.Object.(*corev1.Service); r.services[specs.KeyOf(other)] == nil {
 			unknown.assign(&owner{object: other, wants: publishedPorts(other)})

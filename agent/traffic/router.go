@@ -91,7 +91,7 @@ func New(node Node, parts Parts) *Router {
 		services:     map[specs.Key]*service{},
 		members:      map[types.UID]*member{},
 		byLabel:      map[label]sets.Set[*service]{},
-		ports:        ports{taken: map[number][]claim{}, clusterIPs: map[netip.Addr]*service{}},
+		ports:        newPorts(),
 		next:         newBatch(),
 	}
 	r.invalidateNames()
