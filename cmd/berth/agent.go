@@ -19,23 +19,14 @@ import (
 	"berth/agent/daemon"
 	"berth/agent/network"
 	"berth/agent/traffic"
-	"berth/specs"
 )
-
-func variableFor(flag string) []string {
-	return []string{"BERTH_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
-}
-
-func maxPodsFlag(usage string) cli.Flag {
-	return &cli.IntFlag{Name: "max-pods", Value: specs.DefaultMaxPods, EnvVars: variableFor("max-pods"), Usage: usage}
-}
 
 func agentCommand() *cli.Command {
 	setting := func(name, value, usage string) cli.Flag {
-		return &cli.StringFlag{Name: name, Value: value, EnvVars: variableFor(name), Usage: usage}
+		return &cli.StringFlag{Name: name, Value: value, EnvVars: envVars(name), Usage: usage}
 	}
 	period := func(name string, value time.Duration, usage string) cli.Flag {
-		return &cli.DurationFlag{Name: name, Value: value, EnvVars: variableFor(name), Usage: usage}
+		return &cli.DurationFlag{Name: name, Value: value, EnvVars: envVars(name), Usage: usage}
 	}
 	return &cli.Command{
 		Name: "agent", Usage: "Run the node's daemon",
@@ -43,28 +34,34 @@ func agentCommand() *cli.Command {
 		Description: "Stopping the agent stops no pod.\n\nsudo berth agent",
 		Flags: []cli.Flag{
 			setting("state-dir", "/var/lib/berth", "keep the store and the logs in `DIR`"),
-			setting("run-dir", "/run/berth", "keep what a reboot voids in `DIR`"),
+			setting("run-dir", "/run/berth", "keep what a reboot clears in `DIR`"),
 			socketFlag(),
 			setting("manifest-dir", "", "follow the manifests in `DIR`"),
 			&cli.BoolFlag{
-				Name: "skip-unsupported", EnvVars: variableFor("skip-unsupported"),
+				Name: "skip-unsupported", EnvVars: envVars("skip-unsupported"),
 				Usage: "in the manifest folder, skip the kinds that berth does not run",
 			},
 			setting("listen", "", "serve kubectl over mutual TLS at `ADDRESS`, such as :6443"),
 			setting("metrics-address", "", "serve Prometheus metrics, to anybody, at `ADDRESS`, such as 127.0.0.1:9100"),
-			setting("containerd-address", "", "use the containerd at `SOCKET` (default: "+containerd.DefaultAddress+", or a private one if nothing answers there)"),
-			&cli.BoolFlag{Name: "switch-containerd", EnvVars: variableFor("switch-containerd"), Usage: "start the pods anew, although another containerd had them"},
+			setting("containerd-address", "", "use the containerd at `SOCKET` (default: "+
+				containerd.DefaultAddress+", or a private one if nothing answers there)"),
+			&cli.BoolFlag{
+				Name: "switch-containerd", EnvVars: envVars("switch-containerd"),
+				Usage: "start the pods again, although they ran in another containerd",
+			},
 			setting("snapshotter", "overlayfs", "unpack images with containerd's snapshotter `NAME`"),
 			setting("cgroup-parent", "/berth", "put containers under the cgroup `PATH`"),
 			setting("pod-cidr", "10.87.0.0/16", "give pods addresses in `RANGE`"),
 			setting("service-cidr", network.DefaultServices.String(), "give Services addresses in `RANGE`"),
-			period("drain", traffic.DefaultDrain, "wait for `TIME` between taking a pod out of its Services and stopping it"),
+			period("drain", traffic.DefaultDrain,
+				"wait for `TIME` between taking a pod out of its Services and stopping it"),
 			&cli.StringSliceFlag{
-				Name: "runtime-class", EnvVars: variableFor("runtime-class"),
+				Name: "runtime-class", EnvVars: envVars("runtime-class"),
 				Usage: "serve a runtimeClassName, as `NAME=RUNTIME`: gvisor=io.containerd.runsc.v1, or crun=/usr/bin/crun",
 			},
 			setting("docker-config", "/root/.docker/config.json", "take credentials for registries from `FILE`"),
-			setting("hosts-dir", "/etc/containerd/certs.d", "take mirrors and CAs from the hosts.toml files in `DIR`"),
+			setting("hosts-dir", "/etc/containerd/certs.d",
+				"take mirrors and CAs from the hosts.toml files in `DIR`"),
 			period("pull-timeout", time.Minute, "give up a pull when the registry sends nothing for `TIME`"),
 			setting("log-size", "10Mi", "keep `SIZE` bytes of each container's log"),
 			maxPodsFlag("run at most `N` pods"),
@@ -89,16 +86,28 @@ func runAgent(c *cli.Context) error {
 }
 
 func agentOptions(c *cli.Context) (o daemon.Options, err error) {
-	o = daemon.Options{
-		StateDir: c.String("state-dir"), RunDir: c.String("run-dir"), Socket: c.String("socket"), Version: version,
-		ContainerdAddress: c.String("containerd-address"), Switch: c.Bool("switch-containerd"),
-		Snapshotter: c.String("snapshotter"), CgroupParent: c.String("cgroup-parent"), RuntimeClasses: map[string]string{},
-		DockerConfig: c.String("docker-config"), HostsDir: c.String("hosts-dir"), PullTimeout: c.Duration("pull-timeout"),
-		ManifestDir: c.String("manifest-dir"), Listen: c.String("listen"), MetricsAddress: c.String("metrics-address"),
-		Drain: c.Duration("drain"), MaxPods: c.Int("max-pods"), SkipUnsupported: c.Bool("skip-unsupported"),
-	}
 	logSize, sizeErr := resource.ParseQuantity(c.String("log-size"))
-	o.LogSize = logSize.Value()
+	o = daemon.Options{
+		Version:           version,
+		StateDir:          c.String("state-dir"),
+		RunDir:            c.String("run-dir"),
+		Socket:            c.String("socket"),
+		ContainerdAddress: c.String("containerd-address"),
+		Switch:            c.Bool("switch-containerd"),
+		Snapshotter:       c.String("snapshotter"),
+		CgroupParent:      c.String("cgroup-parent"),
+		RuntimeClasses:    map[string]string{},
+		DockerConfig:      c.String("docker-config"),
+		HostsDir:          c.String("hosts-dir"),
+		PullTimeout:       c.Duration("pull-timeout"),
+		ManifestDir:       c.String("manifest-dir"),
+		SkipUnsupported:   c.Bool("skip-unsupported"),
+		Listen:            c.String("listen"),
+		MetricsAddress:    c.String("metrics-address"),
+		Drain:             c.Duration("drain"),
+		MaxPods:           c.Int("max-pods"),
+		LogSize:           logSize.Value(),
+	}
 	switch {
 	case c.NArg() > 0:
 		return o, usageError(c, "the agent takes no arguments")
@@ -113,15 +122,17 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 	}
 	for _, name := range []string{"state-dir", "run-dir", "socket", "snapshotter", "cgroup-parent"} {
 		if c.String(name) == "" {
-			return o, usageError(c, "--%s (%s) is empty", name, variableFor(name)[0])
+			return o, usageError(c, "--%s (%s) is empty", name, envVars(name)[0])
 		}
 	}
 	for name, prefix := range map[string]*netip.Prefix{"pod-cidr": &o.PodCIDR, "service-cidr": &o.ServiceCIDR} {
-		if *prefix, err = netip.ParsePrefix(c.String(name)); err != nil {
+		*prefix, err = netip.ParsePrefix(c.String(name))
+		if err != nil {
 			return o, usageError(c, "--%s must be a range such as 10.87.0.0/16, not %q", name, c.String(name))
 		}
 	}
-	for class := range strings.FieldsFuncSeq(strings.Join(c.StringSlice("runtime-class"), ","), func(r rune) bool { return r == ',' }) {
+	classes := strings.Join(c.StringSlice("runtime-class"), ",")
+	for class := range strings.FieldsFuncSeq(classes, func(r rune) bool { return r == ',' }) {
 		name, runtime, _ := strings.Cut(strings.TrimSpace(class), "=")
 		o.RuntimeClasses[name] = runtime
 		if name == "" || runtime == "" {

@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"berth/agent/api"
+	"berth/cmd/berth/internal/printer"
 	"berth/specs"
 )
 
@@ -21,7 +22,7 @@ berth apply -k overlays/site
 helm template chart | berth apply --skip-unsupported -f -`,
 		Flags: objectFlags(
 			filenameFlag(), recursiveFlag(), kustomizeFlag(), dryRunFlag(), objectOutputFlag(),
-			switchFlag("wait", "wait until the workloads have rolled out"), timeoutFlag(),
+			boolFlag("wait", "wait until the workloads have rolled out"), timeoutFlag(),
 			skipUnsupportedFlag(),
 			maxPodsFlag("with --dry-run=client, check against a node that runs at most `N` pods"),
 		),
@@ -30,7 +31,7 @@ helm template chart | berth apply --skip-unsupported -f -`,
 }
 
 func apply(s *session) error {
-	format, err := parseFormat(s.String("output"))
+	format, err := printer.ParseFormat(s.String("output"))
 	if err != nil {
 		return err
 	}
@@ -49,25 +50,23 @@ func apply(s *session) error {
 		for _, warning := range result.Warnings {
 			s.warn(warning)
 		}
-		if format.isTable() {
-			s.done(specs.Ref(result.Object) + " " + string(result.Outcome))
+		if format.IsTable() {
+			s.printDone(specs.Ref(result.Object) + " " + string(result.Outcome))
 		}
 	}
-	progress, screen := s.say, s.screen()
-	if !format.isTable() {
-		progress, screen = s.aside, nil
-		if err := format.print(s, objects, len(objects) == 1); err != nil {
+	waiter := s.waiter()
+	if !format.IsTable() {
+		waiter.Step = s.notice // standard output has the objects
+		waiter.Screen = nil
+		if err := s.printObjects(format, objects, len(objects) == 1); err != nil {
 			return err
 		}
 	}
 	if !s.Bool("wait") || s.dryRun != "" {
 		return nil
 	}
-	objects = slices.DeleteFunc(objects, func(obj specs.Object) bool {
-		_, _, runs := specs.PodSpecOf(obj)
-		return !runs
-	})
-	return s.awaitRollouts(objects, 0, progress, screen)
+	objects = slices.DeleteFunc(objects, func(obj specs.Object) bool { return !specs.KindOf(obj).HasPodSpec() })
+	return waiter.Wait(s.ctx, objects)
 }
 
 // manifestsToApply reads what -f or -k names.
@@ -88,13 +87,10 @@ func (s *session) manifestsToApply() (*specs.Reader, error) {
 	case len(reader.Manifests) > 0:
 		return reader, nil
 	case len(reader.Problems)+len(reader.Warnings) == 0:
-		return nil, errors.New("no objects passed to " + s.Command.Name + ": the input has no manifest (in a folder, .yaml, .yml and .json files are read)")
+		return nil, errors.New("no objects passed to " + s.Command.Name +
+			": the input has no manifest (in a folder, .yaml, .yml and .json files are read)")
 	}
 	return reader, reader.Err()
-}
-
-func skipUnsupportedFlag() cli.Flag {
-	return switchFlag("skip-unsupported", "pass over the kinds that berth does not run")
 }
 
 // submit has the agent apply the manifests, or else says everything that is wrong with them.
@@ -103,13 +99,13 @@ func (s *session) submit(reader *specs.Reader) (results []api.Applied[specs.Obje
 	case s.dryRun == "client":
 		for _, m := range reader.Manifests {
 			for _, err := range specs.CheckSize(m.Object, nil, s.Int("max-pods")) {
-				reader.Problems = append(reader.Problems, m.Place.Says(err.Field, specs.Explain(err)))
+				reader.Problems = append(reader.Problems, m.Place.WithMessage(err.Field, specs.Explain(err)))
 			}
 			results = append(results, api.Applied[specs.Object]{Outcome: api.Created, Object: m.Object})
 		}
 		return results, reader.Err()
 	case reader.Err() != nil:
-		// The agent may find more, such as a changed selector. If it cannot be asked, these will do.
+		// The agent may find more, such as a changed selector. If it cannot be asked, these problems are enough.
 		s.agent.DryRun = true
 		_, err := s.agent.Apply(s.ctx, reader.Manifests)
 		more, _ := errors.AsType[specs.Problems](err)

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,44 +12,99 @@ import (
 	"github.com/urfave/cli/v2"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/cmd/berth/internal/configdata"
+	"berth/cmd/berth/internal/printer"
 	"berth/specs"
 )
 
 func createCommand() *cli.Command {
-	text := func(name, usage string) cli.Flag { return &cli.StringFlag{Name: name, Usage: usage} }
+	configMap := creator[*corev1.ConfigMap]{
+		path: "configmap", usage: "Create a ConfigMap from files and values",
+		example: "web --from-file=nginx.conf --from-literal=MODE=edge",
+		flags:   entryFlags(),
+		fill:    fillConfigMap,
+	}
+	namespace := creator[*corev1.Namespace]{
+		path: "namespace", usage: "Create a Namespace",
+		example: "shop",
+		fill:    func(*session, *corev1.Namespace) error { return nil },
+	}
 	return &cli.Command{
 		Name: "create", Usage: "Create a ConfigMap, a Secret or a Namespace",
 		Description: "berth create configmap web --from-file=conf/",
-		Subcommands: []*cli.Command{
-			creator("configmap", specs.ConfigMaps, "Create a ConfigMap from files and values", "web --from-file=nginx.conf --from-literal=MODE=edge", fillConfigMap, entryFlags()...),
-			creator("namespace", specs.Namespaces, "Create a Namespace", "shop", func(*session, *corev1.Namespace) error { return nil }),
-			{Name: "secret", Usage: "Create a Secret", Description: "berth create secret generic db --from-env-file=.env", Subcommands: []*cli.Command{
-				creator("secret generic", specs.Secrets, "Create a Secret from files and values", "db --from-env-file=.env", fillGeneric,
-					append(entryFlags(), text("type", "give the Secret a `TYPE` other than Opaque"))...),
-				creator("secret docker-registry", specs.Secrets, "Create a Secret for imagePullSecrets", `hub --from-file="$HOME/.docker/config.json"`, fillRegistry,
-					&cli.StringFlag{Name: "docker-server", Value: "https://index.docker.io/v1/", Usage: "the registry's `HOST`"},
-					text("docker-username", "log in as `USER`"), text("docker-password", "log in with `PASSWORD`"), text("docker-email", "the user's `ADDRESS`"),
-					text("from-file", "take the logins from Docker's config.json at `PATH`")),
-				creator("secret tls", specs.Secrets, "Create a Secret from a certificate and its key", "site --cert=site.crt --key=site.key", fillTLS,
-					text("cert", "read the certificate, as PEM, from `PATH`"), text("key", "read its key, as PEM, from `PATH`")),
-			}},
-		},
+		Subcommands: []*cli.Command{configMap.command(), namespace.command(), createSecretCommand()},
 	}
 }
 
-// creator returns the command at a path below "create". fill completes the new object from the flags.
-func creator[T specs.Object](path string, kind *specs.Kind, usage, example string, fill func(*session, T) error, flags ...cli.Flag) *cli.Command {
+func createSecretCommand() *cli.Command {
+	generic := creator[*corev1.Secret]{
+		path: "secret generic", usage: "Create a Secret from files and values",
+		example: "db --from-env-file=.env",
+		flags:   append(entryFlags(), stringFlag("type", "give the Secret a `TYPE` other than Opaque")),
+		fill:    fillGeneric,
+	}
+	registry := creator[*corev1.Secret]{
+		path: "secret docker-registry", usage: "Create a Secret for imagePullSecrets",
+		example: `hub --from-file="$HOME/.docker/config.json"`,
+		flags: []cli.Flag{
+			&cli.StringFlag{Name: "docker-server", Value: "https://index.docker.io/v1/", Usage: "the registry's `HOST`"},
+			stringFlag("docker-username", "log in as `USER`"),
+			stringFlag("docker-password", "log in with `PASSWORD`"),
+			stringFlag("docker-email", "the user's `ADDRESS`"),
+			stringFlag("from-file", "take the logins from Docker's config.json at `PATH`"),
+		},
+		fill: fillRegistry,
+	}
+	keyPair := creator[*corev1.Secret]{
+		path: "secret tls", usage: "Create a Secret from a certificate and its key",
+		example: "site --cert=site.crt --key=site.key",
+		flags: []cli.Flag{
+			stringFlag("cert", "read the certificate, as PEM, from `PATH`"),
+			stringFlag("key", "read its key, as PEM, from `PATH`"),
+		},
+		fill: fillTLS,
+	}
 	return &cli.Command{
-		Name: path[strings.LastIndex(path, " ")+1:], Aliases: strings.Fields(kind.ShortName), Usage: usage,
-		UsageText: "berth create " + path + " NAME [options]", Description: "berth create " + path + " " + example,
-		Flags: objectFlags(append(flags, dryRunFlag(), objectOutputFlag())...),
+		Name: "secret", Usage: "Create a Secret",
+		Description: "berth create secret generic db --from-env-file=.env",
+		Subcommands: []*cli.Command{generic.command(), registry.command(), keyPair.command()},
+	}
+}
+
+func entryFlags() []cli.Flag {
+	several := func(name, usage string) cli.Flag {
+		return &cli.StringSliceFlag{Name: name, KeepSpace: true, Usage: usage}
+	}
+	return []cli.Flag{
+		several("from-literal", "add the entry `KEY=VALUE`"),
+		several("from-file", "add the file, or each file of the folder, at `[KEY=]PATH`"),
+		several("from-env-file", "add each KEY=VALUE line of the file at `PATH`"),
+	}
+}
+
+// creator is the command at a path below "create".
+type creator[T specs.Object] struct {
+	path, usage, example string
+	flags                []cli.Flag
+	// fill completes the new object from the flags.
+	fill func(*session, T) error
+}
+
+func (c creator[T]) command() *cli.Command {
+	var zero T
+	kind := specs.KindOf(zero)
+	return &cli.Command{
+		Name: c.path[strings.LastIndex(c.path, " ")+1:], Aliases: strings.Fields(kind.ShortName), Usage: c.usage,
+		UsageText:   "berth create " + c.path + " NAME [options]",
+		Description: "berth create " + c.path + " " + c.example,
+		Flags:       objectFlags(append(c.flags, dryRunFlag(), objectOutputFlag())...),
 		Action: action(func(s *session) error {
 			if s.NArg() != 1 { // the others are not shown: they may be halves of a password
 				return usageError(s.Context, "exactly one NAME is required, got %d", s.NArg())
 			}
 			obj := kind.New()
 			obj.SetName(s.Args().First())
-			if err := fill(s, obj.(T)); err != nil {
+			if err := c.fill(s, obj.(T)); err != nil {
 				return err
 			}
 			return s.create(obj)
@@ -59,17 +113,22 @@ func creator[T specs.Object](path string, kind *specs.Kind, usage, example strin
 }
 
 func (s *session) create(obj specs.Object) error {
-	f, err := parseFormat(s.String("output"))
+	f, err := printer.ParseFormat(s.String("output"))
 	if err != nil {
 		return err
 	}
-	kind, complete := specs.KindOf(obj), specs.Copy(obj)
+	kind := specs.KindOf(obj)
+	complete := specs.Copy(obj)
 	complete.SetNamespace(kind.Key(s.namespace(), "").Namespace)
 	specs.Default(complete)
 	var problems specs.Problems
 	errs, _ := specs.Validate(complete)
 	for _, err := range errs {
-		problems = append(problems, specs.Problem{Object: fmt.Sprintf("%s %q", kind.Kind, obj.GetName()), Field: err.Field, Message: specs.Explain(err)})
+		problems = append(problems, specs.Problem{
+			Object:  fmt.Sprintf("%s %q", kind.Kind, obj.GetName()),
+			Field:   err.Field,
+			Message: specs.Explain(err),
+		})
 	}
 	switch {
 	case len(problems) > 0:
@@ -77,15 +136,26 @@ func (s *session) create(obj specs.Object) error {
 	case s.dryRun == "client": // it is printed as a manifest, which names a namespace only if asked to
 		obj.SetNamespace(kind.Key(s.String("namespace"), "").Namespace)
 	default:
-		if obj, err = s.agent.Create(s.ctx, complete); err != nil {
+		obj, err = s.agent.Create(s.ctx, complete)
+		if err != nil {
 			return err
 		}
 	}
-	if !f.isTable() {
-		return f.print(s, []specs.Object{obj}, true)
+	if !f.IsTable() {
+		return s.printObjects(f, []specs.Object{obj}, true)
 	}
-	s.done(specs.Ref(obj) + " created")
+	s.printDone(specs.Ref(obj) + " created")
 	return nil
+}
+
+// entries reads what the entryFlags name.
+func (s *session) entries() (configdata.Entries, error) {
+	sources := configdata.Sources{
+		Literals: s.StringSlice("from-literal"),
+		Files:    s.StringSlice("from-file"),
+		EnvFiles: s.StringSlice("from-env-file"),
+	}
+	return sources.Read(s.warn)
 }
 
 func fillConfigMap(s *session, config *corev1.ConfigMap) error {
@@ -107,28 +177,21 @@ func fillGeneric(s *session, secret *corev1.Secret) (err error) {
 	return err
 }
 
-// login is an entry of Docker's config.json.
-type login struct {
-	Username string `json:"username"`
-	Password string `json:"password"`
-	Email    string `json:"email,omitempty"`
-	Auth     []byte `json:"auth"`
-}
-
 func fillRegistry(s *session, secret *corev1.Secret) (err error) {
 	var config []byte
 	user, password, server := s.String("docker-username"), s.String("docker-password"), s.String("docker-server")
+	loginFlags := []string{"docker-username", "docker-password", "docker-server", "docker-email"}
 	switch {
-	case s.IsSet("from-file") && !slices.ContainsFunc([]string{"docker-username", "docker-password", "docker-server", "docker-email"}, s.IsSet):
-		config, err = readValue(strings.TrimPrefix(s.String("from-file"), corev1.DockerConfigJsonKey+"="))
+	case s.IsSet("from-file") && !slices.ContainsFunc(loginFlags, s.IsSet):
+		config, err = configdata.ReadFile(strings.TrimPrefix(s.String("from-file"), corev1.DockerConfigJsonKey+"="))
 	case s.IsSet("from-file") || user == "" || password == "" || server == "":
-		return usageError(s.Context, "give either --from-file, or --docker-username and --docker-password with their --docker-server")
+		return usageError(s.Context,
+			"give either --from-file, or --docker-username and --docker-password with their --docker-server")
 	default:
-		config, err = json.Marshal(struct {
-			Auths map[string]login `json:"auths"`
-		}{map[string]login{server: {user, password, s.String("docker-email"), []byte(user + ":" + password)}}})
+		config, err = configdata.DockerConfig(server, user, password, s.String("docker-email"))
 	}
-	secret.Type, secret.Data = corev1.SecretTypeDockerConfigJson, entries{corev1.DockerConfigJsonKey: config}
+	secret.Type = corev1.SecretTypeDockerConfigJson
+	secret.Data = configdata.Entries{corev1.DockerConfigJsonKey: config}
 	return err
 }
 
@@ -136,14 +199,15 @@ func fillTLS(s *session, secret *corev1.Secret) error {
 	if s.String("cert") == "" || s.String("key") == "" {
 		return usageError(s.Context, "--cert and --key are both required")
 	}
-	cert, certErr := readValue(s.String("cert"))
-	key, keyErr := readValue(s.String("key"))
+	cert, certErr := configdata.ReadFile(s.String("cert"))
+	key, keyErr := configdata.ReadFile(s.String("key"))
 	if cmp.Or(certErr, keyErr) != nil {
 		return errors.Join(certErr, keyErr)
 	}
 	if _, err := tls.X509KeyPair(cert, key); err != nil {
 		return fmt.Errorf("%s and %s are not a certificate and its key: %w", s.String("cert"), s.String("key"), err)
 	}
-	secret.Type, secret.Data = corev1.SecretTypeTLS, entries{corev1.TLSCertKey: cert, corev1.TLSPrivateKeyKey: key}
+	secret.Type = corev1.SecretTypeTLS
+	secret.Data = configdata.Entries{corev1.TLSCertKey: cert, corev1.TLSPrivateKeyKey: key}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"berth/agent/client"
+	"berth/cmd/berth/internal/errlist"
 	"berth/specs"
 )
 
@@ -20,12 +21,16 @@ func deleteCommand() *cli.Command {
 		Description: `berth delete -f web.yaml
 berth delete pods -l app=web --grace-period=5`,
 		Flags: targetFlags(
-			allFlag(), allNamespacesFlag(), fieldSelectorFlag(), ignoreNotFoundFlag(), dryRunFlag(), timeoutFlag(), outputFlag("name"),
+			allFlag(), allNamespacesFlag(), fieldSelectorFlag(), ignoreNotFoundFlag(),
+			dryRunFlag(), timeoutFlag(), outputFlag("name"),
 			&cli.BoolFlag{Name: "wait", Value: true, Usage: "wait until the objects are gone"},
-			&cli.StringFlag{Name: "cascade", Value: "background", Usage: "delete dependents in the background or foreground, or orphan them: `MODE`"},
+			&cli.StringFlag{
+				Name: "cascade", Value: "background",
+				Usage: "delete dependents in the background or foreground, or orphan them: `MODE`",
+			},
 			&cli.Int64Flag{Name: "grace-period", Value: -1, Usage: "give a pod `SECONDS` to stop", DefaultText: "the pod's own"},
-			switchFlag("now", "give a pod one second to stop"),
-			switchFlag("force", "kill a pod at once"),
+			boolFlag("now", "give a pod one second to stop"),
+			boolFlag("force", "kill a pod at once"),
 		),
 		Action: action(deleteObjects),
 	}
@@ -61,54 +66,57 @@ func deleteObjects(s *session) error {
 		return usageError(s.Context, "the only output format of delete is name")
 	}
 	var deleted []specs.Object
-	var errs failures
-	errs.add(s.each(s.Args().Slice(), true, func(obj specs.Object) error {
+	var errs errlist.List
+	errs.Add(s.changeEach(s.Args().Slice(), func(obj specs.Object) error {
 		key := specs.KeyOf(obj)
-		// One that has gone since it was listed, along with its owner perhaps, is deleted all the same.
-		if err := s.agent.Delete(s.ctx, key, options); err != nil && !apierrors.IsNotFound(err) && !s.refusedOnlyInDryRun(obj, err, deleted) {
+		// An object that has gone since it was listed, perhaps with its owner, counts as deleted.
+		err := s.agent.Delete(s.ctx, key, options)
+		if err != nil && !apierrors.IsNotFound(err) && !s.refusedOnlyInDryRun(obj, err, deleted) {
 			return err
 		}
 		deleted = append(deleted, obj)
 		switch {
 		case s.IsSet("output"):
-			s.say(specs.Ref(obj))
+			s.println(specs.Ref(obj))
 		case key.Kind.NodeWide:
-			s.done(fmt.Sprintf("%s %q deleted", key.Kind.Qualified(), key.Name))
+			s.printDone(fmt.Sprintf("%s %q deleted", key.Kind.Qualified(), key.Name))
 		default:
-			s.done(fmt.Sprintf("%s %q deleted from %s namespace", key.Kind.Qualified(), key.Name, key.Namespace))
+			s.printDone(fmt.Sprintf("%s %q deleted from %s namespace", key.Kind.Qualified(), key.Name, key.Namespace))
 		}
 		return nil
 	}))
 	if !s.Bool("wait") || s.dryRun != "" {
-		return errs.err()
+		return errs.Err()
 	}
 	for _, obj := range deleted {
-		if err := s.awaitRemoval(obj); err != nil {
-			errs.add(fmt.Errorf("%w: %s is still there", err, specs.Ref(obj)))
+		if err := s.waitForRemoval(obj); err != nil {
+			errs.Add(fmt.Errorf("%w: %s is still there", err, specs.Ref(obj)))
 			break
 		}
 	}
-	return errs.err()
+	return errs.Err()
 }
 
 // refusedOnlyInDryRun reports whether a namespace was refused for claims that a real run would have deleted by now.
 func (s *session) refusedOnlyInDryRun(obj specs.Object, refusal error, deleted []specs.Object) bool {
-	if s.dryRun == "" || !apierrors.IsForbidden(refusal) || specs.KindOf(obj) != specs.Namespaces || obj.GetName() == metav1.NamespaceDefault {
+	deletable := specs.KindOf(obj) == specs.Namespaces && obj.GetName() != metav1.NamespaceDefault
+	if s.dryRun == "" || !apierrors.IsForbidden(refusal) || !deletable {
 		return false
 	}
 	claims, err := s.agent.List(s.ctx, client.Query{Kind: specs.Claims, Namespace: obj.GetName()})
 	return err == nil && !slices.ContainsFunc(claims, func(claim specs.Object) bool {
-		return claim.GetDeletionTimestamp() == nil && !slices.ContainsFunc(deleted, func(gone specs.Object) bool { return gone.GetUID() == claim.GetUID() })
+		isClaim := func(gone specs.Object) bool { return gone.GetUID() == claim.GetUID() }
+		return claim.GetDeletionTimestamp() == nil && !slices.ContainsFunc(deleted, isClaim)
 	})
 }
 
-func (s *session) awaitRemoval(obj specs.Object) error {
-	there := false
+func (s *session) waitForRemoval(obj specs.Object) error {
+	exists := false
 	for changes, err := range s.agent.Follow(s.ctx, client.Named(specs.KeyOf(obj))) {
 		for _, change := range changes {
-			there = change.Type != watch.Deleted && change.Object.GetUID() == obj.GetUID()
+			exists = change.Type != watch.Deleted && change.Object.GetUID() == obj.GetUID()
 		}
-		if err != nil || !there {
+		if err != nil || !exists {
 			return err
 		}
 	}

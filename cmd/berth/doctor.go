@@ -13,11 +13,12 @@ import (
 
 func doctorCommand() *cli.Command {
 	return &cli.Command{
-		Name: "doctor", Usage: "Check this host, and say how to mend each fault",
+		Name: "doctor", Usage: "Check this host, and say how to fix each fault",
 		UsageText:   "berth doctor [options]",
 		Description: "It changes nothing, and needs no agent.\n\nsudo berth doctor",
-		Flags:       agentSettings("state-dir", "run-dir", "socket", "containerd-address", "snapshotter", "pod-cidr", "service-cidr"),
-		Action:      withAgentSettings(runDoctor),
+		Flags: agentSettings("state-dir", "run-dir", "socket",
+			"containerd-address", "snapshotter", "pod-cidr", "service-cidr"),
+		Action: withAgentSettings(runDoctor),
 	}
 }
 
@@ -26,9 +27,12 @@ func runDoctor(s *session) (err error) {
 		StateDir: s.String("state-dir"), RunDir: s.String("run-dir"), Agent: s.agent, Version: version,
 		ContainerdAddress: s.String("containerd-address"), Snapshotter: s.String("snapshotter"),
 	}
-	for name, prefix := range map[string]*netip.Prefix{"pod-cidr": &o.Network.Pods, "service-cidr": &o.Network.Services} {
-		if *prefix, err = netip.ParsePrefix(s.String(name)); err != nil {
-			return usageError(s.Context, "--%s (%s) must be a range such as 10.87.0.0/16, not %q", name, variableFor(name)[0], s.String(name))
+	ranges := map[string]*netip.Prefix{"pod-cidr": &o.Network.Pods, "service-cidr": &o.Network.Services}
+	for name, prefix := range ranges {
+		*prefix, err = netip.ParsePrefix(s.String(name))
+		if err != nil {
+			return usageError(s.Context, "--%s (%s) must be a range such as 10.87.0.0/16, not %q",
+				name, envVars(name)[0], s.String(name))
 		}
 	}
 	if os.Geteuid() != 0 {
@@ -36,9 +40,9 @@ func runDoctor(s *session) (err error) {
 	}
 	faults := 0
 	for _, finding := range doctor.Examine(s.ctx, o) {
-		s.say(fmt.Sprintf("%-8s %-11s %s", finding.Verdict, finding.Subject, finding.Text))
+		s.println(fmt.Sprintf("%-8s %-11s %s", finding.Verdict, finding.Subject, finding.Text))
 		if finding.Remedy != "" {
-			s.say(fmt.Sprintf("%20s to mend it: %s", "", finding.Remedy))
+			s.println(fmt.Sprintf("%20s to mend it: %s", "", finding.Remedy))
 		}
 		if finding.Verdict == doctor.Fault {
 			faults++

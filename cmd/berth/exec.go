@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"berth/agent/pod"
+	"berth/cmd/berth/internal/terminal"
 	"berth/specs"
 )
 
@@ -23,9 +24,9 @@ func execCommand() *cli.Command {
 berth exec web-x2v9k -c app -- cat /etc/hosts`,
 		Flags: objectFlags(
 			containerFlag(),
-			switchFlag("stdin", "pass standard input to the command", "i"),
-			switchFlag("tty", "with --stdin, give the command a terminal", "t"),
-			switchFlag("quiet", "print only what the command does", "q"),
+			boolFlag("stdin", "pass standard input to the command", "i"),
+			boolFlag("tty", "with --stdin, give the command a terminal", "t"),
+			boolFlag("quiet", "print only what the command does", "q"),
 		),
 		Action: action(execute),
 	}
@@ -43,60 +44,38 @@ func execute(s *session) error {
 	if slices.Index(words, "--") != 1 || len(words) == 2 {
 		return usageError(s.Context, "give one pod or workload, then --, then the command")
 	}
-	target, err := s.podMeant(words[0])
+	chosen, _, err := s.resolvePod(words[0])
 	if err != nil {
 		return err
 	}
-	container := s.containerMeant(target, s.String("container"))
+	container := s.resolveContainer(chosen, s.String("container"))
 	process := pod.Process{Command: words[2:], Stdout: s, Stderr: s.App.ErrWriter}
 	ctx := s.ctx
 	if s.Bool("stdin") {
-		process.Stdin, process.TTY = os.Stdin, s.Bool("tty")
+		process.Stdin = os.Stdin
+		process.TTY = s.Bool("tty")
 	}
-	terminal := int(os.Stdin.Fd())
-	if process.TTY && !term.IsTerminal(terminal) {
-		s.aside("Unable to use a TTY - input is not a terminal or the right kind of file")
+	fd := int(os.Stdin.Fd())
+	if process.TTY && !term.IsTerminal(fd) {
+		s.notice("Unable to use a TTY - input is not a terminal or the right kind of file")
 		process.TTY = false
 	}
 	if process.TTY {
 		// A signal that ended the program outright would leave the terminal raw.
 		var stop context.CancelFunc
-		ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
+		ctx, stop = signal.NotifyContext(ctx,
+			os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE)
 		defer stop()
-		cooked, err := term.MakeRaw(terminal)
+		cooked, err := term.MakeRaw(fd)
 		if err != nil {
 			return err
 		}
-		defer func() { _ = term.Restore(terminal, cooked) }()
-		process.Resize = sizesOf(ctx, terminal)
+		defer func() { _ = term.Restore(fd, cooked) }()
+		process.Resize = terminal.Sizes(ctx, fd)
 	}
-	code, err := s.agent.Exec(ctx, specs.KeyOf(target), container, process)
+	code, err := s.agent.Exec(ctx, specs.KeyOf(chosen), container, process)
 	if code != 0 {
 		return exitCode(code)
 	}
 	return err
-}
-
-// sizesOf tells a terminal's size now and after each change, until ctx ends.
-func sizesOf(ctx context.Context, terminal int) <-chan pod.Size {
-	sizes, changed := make(chan pod.Size), make(chan os.Signal, 1)
-	changed <- syscall.SIGWINCH
-	signal.Notify(changed, syscall.SIGWINCH)
-	go func() {
-		defer signal.Stop(changed)
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-changed:
-			}
-			if width, height, err := term.GetSize(terminal); err == nil {
-				select {
-				case <-ctx.Done():
-				case sizes <- pod.Size{Width: uint16(width), Height: uint16(height)}:
-				}
-			}
-		}
-	}()
-	return sizes
 }

@@ -7,12 +7,16 @@ import (
 	"os"
 	"time"
 
-	"github.com/docker/go-units"
 	"github.com/schollz/progressbar/v3"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
 	"berth/agent/pod"
+	"berth/cmd/berth/internal/diagnose"
+	"berth/cmd/berth/internal/errlist"
+	"berth/cmd/berth/internal/human"
+	"berth/cmd/berth/internal/printer"
+	"berth/cmd/berth/internal/workload"
 	"berth/specs"
 )
 
@@ -22,9 +26,11 @@ func imageCommand() *cli.Command {
 		Description: "docker save web:v2 | berth image import -",
 		Subcommands: []*cli.Command{{
 			Name: "import", Usage: "Load images from a Docker or OCI archive",
-			UsageText:   "berth image import FILE... [options]",
-			Description: "An imported image is used as it is, whatever the pull policy.\n\ndocker save web:v2 | berth image import -",
-			Flags:       []cli.Flag{socketFlag()}, Action: action(forEachArgument("an archive, or - for standard input", importImages)),
+			UsageText: "berth image import FILE... [options]",
+			Description: "An imported image is used as it is, whatever the pull policy.\n\n" +
+				"docker save web:v2 | berth image import -",
+			Flags:  []cli.Flag{socketFlag()},
+			Action: action(forEachArgument("an archive, or - for standard input", importImages)),
 		}, {
 			Name: "ls", Aliases: []string{"list"}, Usage: "List the images on the node",
 			UsageText: "berth image ls [options]", Description: "berth image ls -o name",
@@ -38,17 +44,17 @@ func imageCommand() *cli.Command {
 			UsageText: "berth image rm IMAGE... [options]", Description: "berth image rm nginx:1.26",
 			Flags: []cli.Flag{dryRunFlag(), socketFlag()},
 			Action: action(forEachArgument("an image", func(s *session, name string) error {
-				return s.tellRemoved(s.agent.RemoveImage(s.ctx, name))
+				return s.printRemoved(s.agent.RemoveImage(s.ctx, name))
 			})),
 		}, {
 			Name: "prune", Usage: "Remove every pulled image that no pod, workload or kept revision needs",
 			UsageText: "berth image prune [options]", Description: "berth image prune --all",
-			Flags: []cli.Flag{switchFlag("all", "remove imported ones too"), dryRunFlag(), socketFlag()},
+			Flags: []cli.Flag{boolFlag("all", "remove imported ones too"), dryRunFlag(), socketFlag()},
 			Action: action(func(s *session) error {
 				if s.NArg() > 0 {
 					return usageError(s.Context, "prune takes no arguments; to remove one image, use 'berth image rm'")
 				}
-				return s.tellRemoved(s.agent.PruneImages(s.ctx, s.Bool("all")))
+				return s.printRemoved(s.agent.PruneImages(s.ctx, s.Bool("all")))
 			}),
 		}},
 	}
@@ -59,24 +65,30 @@ func forEachArgument(wanted string, do func(*session, string) error) func(*sessi
 		if s.NArg() == 0 {
 			return usageError(s.Context, "give %s", wanted)
 		}
-		var errs failures
+		var errs errlist.List
 		for _, argument := range s.Args().Slice() {
-			errs.add(do(s, argument))
+			errs.Add(do(s, argument))
 		}
-		return errs.err()
+		return errs.Err()
 	}
 }
 
-// progressBar counts bytes on standard error, if a person is looking. A total of -1 is unknown.
+// progressBar counts bytes on standard error, if that is a terminal. A total of -1 is unknown.
 func progressBar(title string, total int64) *progressbar.ProgressBar {
 	return progressbar.NewOptions64(total,
-		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))), progressbar.OptionSetWriter(os.Stderr),
-		progressbar.OptionSetDescription(specs.Printable(title)), progressbar.OptionShowBytes(true), progressbar.OptionShowCount(),
-		progressbar.OptionThrottle(50*time.Millisecond), progressbar.OptionFullWidth(), progressbar.OptionClearOnFinish())
+		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))),
+		progressbar.OptionSetWriter(os.Stderr),
+		progressbar.OptionSetDescription(specs.Printable(title)),
+		progressbar.OptionShowBytes(true),
+		progressbar.OptionShowCount(),
+		progressbar.OptionThrottle(50*time.Millisecond),
+		progressbar.OptionFullWidth(),
+		progressbar.OptionClearOnFinish())
 }
 
 func importImages(s *session, path string) error {
-	archive, size := s.App.Reader, int64(-1)
+	archive := s.App.Reader
+	size := int64(-1)
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
@@ -95,13 +107,13 @@ func importImages(s *session, path string) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	for _, image := range images {
-		s.say(image.Name + " imported")
+		s.println(image.Name + " imported")
 	}
 	s.warnOfOutdatedPods(images)
 	return nil
 }
 
-// uncapped keeps a bar's complaint, about more bytes than were announced, from failing the copy.
+// uncapped keeps a bar's error, about more bytes than were announced, from failing the copy.
 type uncapped struct{ bar *progressbar.ProgressBar }
 
 func (u uncapped) Write(p []byte) (int, error) {
@@ -119,17 +131,17 @@ func pullImage(s *session, name string) error {
 	if err != nil {
 		return fmt.Errorf("pulling %s: %w", name, err)
 	}
-	s.say(fmt.Sprintf("%s pulled (%s)", image.Name, image.Digest))
+	s.println(fmt.Sprintf("%s pulled (%s)", image.Name, image.Digest))
 	s.warnOfOutdatedPods([]pod.Image{image})
 	return nil
 }
 
-func (s *session) tellRemoved(images []pod.Image, err error) error {
+func (s *session) printRemoved(images []pod.Image, err error) error {
 	for _, image := range images {
-		s.done(image.Name + " removed")
+		s.printDone(image.Name + " removed")
 	}
 	if len(images) == 0 && err == nil {
-		s.aside("No unused images found")
+		s.notice("No unused images found")
 	}
 	return err
 }
@@ -146,7 +158,7 @@ func listImages(s *session) error {
 		return encoder.Encode(images)
 	case "name":
 		for _, image := range images {
-			s.say(image.Name)
+			s.println(image.Name)
 		}
 	case "":
 		rows := [][]string{{"NAME", "DIGEST", "SIZE", "SOURCE"}}
@@ -158,11 +170,24 @@ func listImages(s *session) error {
 			if image.Imported {
 				source = "imported"
 			}
-			rows = append(rows, []string{image.Name, fmt.Sprintf("%.19s", image.Digest), units.HumanSizeWithPrecision(float64(image.Size), 3), source})
+			digest := fmt.Sprintf("%.19s", image.Digest)
+			rows = append(rows, []string{image.Name, digest, human.Bytes(image.Size), source})
 		}
-		new(table).print(s, rows)
+		new(printer.Table).Print(s, rows)
 	default:
 		return usageError(s.Context, "unknown output format %q", output)
 	}
 	return nil
+}
+
+// warnOfOutdatedPods follows an import or a pull, which has succeeded whatever happens here.
+func (s *session) warnOfOutdatedPods(images []pod.Image) {
+	objects, err := workload.List(s.ctx, s.agent)
+	if err != nil {
+		s.warn("cannot tell which pods run an older build: " + err.Error())
+		return
+	}
+	for _, outdated := range diagnose.FindOutdated(images, workload.Trees(objects)) {
+		s.warn(specs.Ref(outdated.Object) + " " + outdated.Message())
+	}
 }

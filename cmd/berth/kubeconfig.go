@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"berth/agent/access"
+	"berth/cmd/berth/internal/printer"
 	"berth/specs"
 )
 
@@ -27,10 +28,13 @@ berth kubeconfig --name laptop --server https://192.0.2.7:6443 >laptop.yaml
 berth kubeconfig --revoke laptop`,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "name", Usage: "call the config `NAME`, to revoke it by", DefaultText: "a random one"},
-			&cli.StringFlag{Name: "server", Usage: "have kubectl reach the node at `URL`", DefaultText: "where the agent listens"},
-			switchFlag("list", "list the configs that count"),
+			&cli.StringFlag{
+				Name:  "server",
+				Usage: "have kubectl reach the node at `URL`", DefaultText: "where the agent listens",
+			},
+			boolFlag("list", "list the configs that are valid"),
 			&cli.StringFlag{Name: "revoke", Usage: "revoke the config `NAME`"},
-			switchFlag("revoke-all", "revoke every config"),
+			boolFlag("revoke-all", "revoke every config"),
 			socketFlag(),
 		},
 		Action: action(kubeconfig),
@@ -38,20 +42,22 @@ berth kubeconfig --revoke laptop`,
 }
 
 func kubeconfig(s *session) error {
-	jobs := []bool{s.IsSet("name") || s.IsSet("server"), s.Bool("list"), s.IsSet("revoke"), s.Bool("revoke-all")}
+	actions := []bool{s.IsSet("name") || s.IsSet("server"), s.Bool("list"), s.IsSet("revoke"), s.Bool("revoke-all")}
 	switch {
-	case s.NArg() > 0 || len(slices.DeleteFunc(jobs, func(asked bool) bool { return !asked })) > 1:
-		return usageError(s.Context, "give no arguments, and ask for one thing: a new config, --list, --revoke or --revoke-all")
+	case s.NArg() > 0 || len(slices.DeleteFunc(actions, func(asked bool) bool { return !asked })) > 1:
+		return usageError(s.Context,
+			"give no arguments, and ask for one thing: a new config, --list, --revoke or --revoke-all")
 	case s.Bool("list"):
 		return s.listGrants()
 	case s.Bool("revoke-all"):
-		return s.tellRevoked(s.agent.RevokeAll(s.ctx))
+		return s.printRevoked(s.agent.RevokeAll(s.ctx))
 	case s.IsSet("revoke") && len(validation.IsDNS1123Label(s.String("revoke"))) > 0:
 		return access.ErrBadName
 	case s.IsSet("revoke"):
-		return s.tellRevoked(s.agent.Revoke(s.ctx, s.String("revoke")))
+		return s.printRevoked(s.agent.Revoke(s.ctx, s.String("revoke")))
 	}
-	if server, err := url.Parse(s.String("server")); s.IsSet("server") && (err != nil || server.Scheme != "https" || server.Hostname() == "") {
+	server, err := url.Parse(s.String("server"))
+	if s.IsSet("server") && (err != nil || server.Scheme != "https" || server.Hostname() == "") {
 		return usageError(s.Context, "--server must be a URL such as https://192.0.2.7:6443")
 	}
 	credentials, err := s.agent.Grant(s.ctx, s.String("name"))
@@ -71,10 +77,15 @@ func configFor(c access.Credentials, server string) config.Config {
 	return config.Config{
 		APIVersion: "v1", Kind: "Config", CurrentContext: c.Node,
 		Clusters: []config.NamedCluster{{Name: c.Node, Cluster: config.Cluster{
-			Server: cmp.Or(server, listening.String()), TLSServerName: c.ServerName, CertificateAuthorityData: c.Authority,
+			Server:                   cmp.Or(server, listening.String()),
+			TLSServerName:            c.ServerName,
+			CertificateAuthorityData: c.Authority,
 		}}},
-		AuthInfos: []config.NamedAuthInfo{{Name: user, AuthInfo: config.AuthInfo{ClientCertificateData: c.Certificate, ClientKeyData: c.Key}}},
-		Contexts:  []config.NamedContext{{Name: c.Node, Context: config.Context{Cluster: c.Node, AuthInfo: user}}},
+		AuthInfos: []config.NamedAuthInfo{{Name: user, AuthInfo: config.AuthInfo{
+			ClientCertificateData: c.Certificate,
+			ClientKeyData:         c.Key,
+		}}},
+		Contexts: []config.NamedContext{{Name: c.Node, Context: config.Context{Cluster: c.Node, AuthInfo: user}}},
 	}
 }
 
@@ -84,20 +95,20 @@ func (s *session) listGrants() error {
 		return err
 	}
 	if len(grants) == 0 {
-		s.aside("No kubeconfigs found")
+		s.notice("No kubeconfigs found")
 		return nil
 	}
 	rows := [][]string{{"NAME", "AGE"}}
 	for _, grant := range grants {
 		rows = append(rows, []string{grant.Name, specs.Age(metav1.NewTime(grant.Issued), time.Now())})
 	}
-	new(table).print(s, rows)
+	new(printer.Table).Print(s, rows)
 	return nil
 }
 
-func (s *session) tellRevoked(grants []access.Grant, err error) error {
+func (s *session) printRevoked(grants []access.Grant, err error) error {
 	for _, grant := range grants {
-		s.say("kubeconfig " + grant.Name + " revoked")
+		s.println("kubeconfig " + grant.Name + " revoked")
 	}
 	return err
 }

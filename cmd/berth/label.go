@@ -26,13 +26,14 @@ func labelCommand() *cli.Command {
 		noun: "label", example: "tier=front", get: specs.Object.GetLabels, set: specs.Object.SetLabels,
 		added: "labeled", removed: "unlabeled", unchanged: "not labeled",
 	}
-	return labels.command("label",
-		"To take a pod out of its Deployment and keep it running:\n\nberth label pod web-x2v9k --overwrite app=quarantine")
+	return labels.command("label", "To take a pod out of its Deployment and keep it running:\n\n"+
+		"berth label pod web-x2v9k --overwrite app=quarantine")
 }
 
 func annotateCommand() *cli.Command {
 	annotations := metadataMap{
-		noun: "annotation", example: "berth/pull-first=true", get: specs.Object.GetAnnotations, set: specs.Object.SetAnnotations,
+		noun: "annotation", example: "berth/pull-first=true",
+		get: specs.Object.GetAnnotations, set: specs.Object.SetAnnotations,
 		added: "annotated", removed: "annotated", unchanged: "annotated",
 	}
 	return annotations.command("annotate", "berth annotate deployment web berth/auto-rollback=true")
@@ -43,14 +44,15 @@ func (m metadataMap) command(name, description string) *cli.Command {
 		Name: name, Usage: "Add, change or remove " + m.noun + "s",
 		UsageText:   "berth " + name + " TYPE NAME... KEY=VALUE... KEY-... [options]",
 		Description: description,
-		Flags:       targetFlags(allFlag(), dryRunFlag(), switchFlag("overwrite", "allow an existing "+m.noun+"'s value to change")),
-		Action:      action(m.run),
+		Flags: targetFlags(allFlag(), dryRunFlag(),
+			boolFlag("overwrite", "allow an existing "+m.noun+"'s value to change")),
+		Action: action(m.run),
 	}
 }
 
 func (m metadataMap) run(s *session) error {
 	isChange := func(word string) bool { return strings.Contains(word, "=") || strings.HasSuffix(word, "-") }
-	words, changes, err := s.splitAt(isChange, m.example)
+	words, changes, err := s.splitChanges(isChange, m.example)
 	if err != nil {
 		return err
 	}
@@ -59,21 +61,22 @@ func (m metadataMap) run(s *session) error {
 			return fmt.Errorf("the %s %q cannot be both set and removed in one command", m.noun, key)
 		}
 	}
-	return s.each(words, true, func(obj specs.Object) error {
+	return s.changeEach(words, func(obj specs.Object) error {
 		outcome := ""
 		_, _, err := s.agent.Edit(s.ctx, specs.KeyOf(obj), func(obj specs.Object) (_ specs.Object, err error) {
 			outcome, err = m.edit(obj, changes, s.Bool("overwrite"))
 			return obj, err
 		})
 		if err == nil {
-			s.done(specs.Ref(obj) + " " + outcome)
+			s.printDone(specs.Ref(obj) + " " + outcome)
 		}
 		return err
 	})
 }
 
 func (m metadataMap) edit(obj specs.Object, changes []string, overwrite bool) (outcome string, err error) {
-	before, after := m.get(obj), map[string]string{}
+	before := m.get(obj)
+	after := map[string]string{}
 	maps.Copy(after, before)
 	for _, change := range changes {
 		key, value, isSet := strings.Cut(change, "=")

@@ -1,18 +1,17 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
-	"errors"
 	"fmt"
-	"io"
-	"strings"
-	"sync"
 
 	"github.com/urfave/cli/v2"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/client"
+	"berth/cmd/berth/internal/errlist"
+	"berth/cmd/berth/internal/printer"
+	"berth/cmd/berth/internal/target"
+	"berth/cmd/berth/internal/workload"
 	"berth/specs"
 )
 
@@ -24,20 +23,17 @@ func logsCommand() *cli.Command {
 berth logs web-x2v9k --previous`,
 		Flags: objectFlags(
 			selectorFlag(), containerFlag(),
-			switchFlag("all-containers", "show every container, init containers first"),
-			switchFlag("prefix", "begin each line with its pod and container"),
-			switchFlag("follow", "go on printing until the container exits", "f"),
-			switchFlag("previous", "show the run before the last restart", "p"),
-			&cli.Int64Flag{Name: "tail", Value: -1, Usage: "begin with the last `N` lines", DefaultText: "all, or 10 with a selector"},
+			boolFlag("all-containers", "show every container, init containers first"),
+			boolFlag("prefix", "begin each line with its pod and container"),
+			boolFlag("follow", "keep printing until the container exits", "f"),
+			boolFlag("previous", "show the attempt before the last restart", "p"),
+			&cli.Int64Flag{
+				Name: "tail", Value: -1,
+				Usage: "begin with the last `N` lines", DefaultText: "all, or 10 with a selector",
+			},
 		),
 		Action: action(logs),
 	}
-}
-
-// logStream is one container's log, and what goes before each of its lines.
-type logStream struct {
-	io.Reader
-	prefix string
 }
 
 func logs(s *session) error {
@@ -56,75 +52,46 @@ func logs(s *session) error {
 	if s.IsSet("selector") && !s.IsSet("tail") {
 		options.Tail = 10
 	}
-	var streams []logStream
-	var errs failures
+	var streams []printer.LogStream
+	var errs errlist.List
 	for _, pod := range pods {
-		names := containerNames(pod)
+		names := target.ContainerNames(pod)
 		if !s.Bool("all-containers") {
-			names = []string{s.containerMeant(pod, named)}
+			names = []string{s.resolveContainer(pod, named)}
 		}
-		for _, options.Container = range names {
+		for _, name := range names {
+			options.Container = name
 			log, err := s.agent.Logs(s.ctx, specs.KeyOf(pod), options)
-			errs.add(err)
+			errs.Add(err)
 			if err != nil {
 				continue
 			}
 			defer func() { _ = log.Close() }()
-			stream := logStream{Reader: log}
+			stream := printer.LogStream{Reader: log}
 			if s.Bool("prefix") {
-				stream.prefix = fmt.Sprintf("[%s/%s] ", specs.Ref(pod), options.Container)
+				stream.Prefix = fmt.Sprintf("[%s/%s] ", specs.Ref(pod), options.Container)
 			}
 			streams = append(streams, stream)
 		}
 	}
-	errs.add(s.printLogs(streams, options.Follow))
-	return errs.err()
-}
-
-// printLogs prints streams in turn or all at once. Where there are several, no line runs into another.
-func (s *session) printLogs(streams []logStream, atOnce bool) error {
-	if len(streams) == 1 && streams[0].prefix == "" {
-		_, err := io.Copy(s, streams[0])
-		return err
-	}
-	var failed error
-	var printing sync.Mutex
-	var reading sync.WaitGroup
-	for _, stream := range streams {
-		reading.Go(func() {
-			lines := bufio.NewReader(stream)
-			for err := error(nil); err == nil; {
-				var line string
-				line, err = lines.ReadString('\n')
-				printing.Lock()
-				if line != "" {
-					s.print(stream.prefix + strings.TrimSuffix(line, "\n") + "\n")
-				}
-				if !errors.Is(err, io.EOF) {
-					failed = cmp.Or(failed, err)
-				}
-				printing.Unlock()
-			}
-		})
-		if !atOnce {
-			reading.Wait()
-		}
-	}
-	reading.Wait()
-	return failed
+	errs.Add(printer.Logs(s, streams, options.Follow))
+	return errs.Err()
 }
 
 func (s *session) podsToShow() ([]*corev1.Pod, error) {
 	switch {
 	case s.String("selector") != "" && s.NArg() == 0:
-		pods, err := s.podsMatching(s.namespace(), s.String("selector"))
+		pods, err := workload.PodsMatching(s.ctx, s.agent, s.namespace(), s.String("selector"))
 		if len(pods) == 0 && err == nil {
-			s.nothingFound(specs.Pods)
+			s.printNoneFound(specs.Pods)
 		}
 		return pods, err
 	case s.IsSet("selector") || s.NArg() == 0 || s.NArg() > 2:
 		return nil, usageError(s.Context, "give one pod, one workload or a selector")
 	}
-	pod, err := s.podMeant(s.Args().First())
+	pod, among, err := s.resolvePod(s.Args().First())
+	if among > 1 {
+		s.notice(fmt.Sprintf("Found %d pods, using %s", among, specs.Ref(pod)))
+	}
 	return []*corev1.Pod{pod}, err
 }

@@ -1,27 +1,26 @@
 // Berth runs Kubernetes Deployments on one containerd host, without Kubernetes.
 //
-// This package is flags, output and wiring. The rules are in specs and rollout.
+// This package has a file for each command: its flags, then a call into a package under internal.
+// The rules are in specs and rollout.
 package main
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"strings"
 
 	"github.com/urfave/cli/v2"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"berth/cmd/berth/internal/cmdline"
+	"berth/cmd/berth/internal/errlist"
 	"berth/internal/memlimit"
-	"berth/specs"
 )
 
 func main() {
 	memlimit.Set(memlimit.OfCgroup())
 	app := newApp()
-	args, err := flagsFirst(app, os.Args)
+	args, err := cmdline.FlagsFirst(app, objectFlags(), os.Args)
 	if err == nil {
 		err = app.RunContext(context.Background(), args)
 	}
@@ -33,7 +32,7 @@ func main() {
 		return
 	}
 	if !errors.Is(err, errDiffers) {
-		printError(os.Stderr, err)
+		errlist.Print(os.Stderr, err)
 		if commandIn(app, os.Args) == "diff" {
 			os.Exit(2)
 		}
@@ -61,8 +60,8 @@ func newApp() *cli.App {
 			applyCommand(), diffCommand(), statusCommand(), topCommand(), exportCommand(),
 			createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
 			scaleCommand(), setCommand(), labelCommand(), annotateCommand(), rolloutCommand(),
-			logsCommand(), execCommand(), imageCommand(), backupCommand(), restoreCommand(), kubeconfigCommand(), agentCommand(), versionCommand(),
-			doctorCommand(), resetCommand(), completionCommand(),
+			logsCommand(), execCommand(), imageCommand(), backupCommand(), restoreCommand(),
+			kubeconfigCommand(), agentCommand(), versionCommand(), doctorCommand(), resetCommand(), completionCommand(),
 		},
 	}
 	explainUsageErrors(app.Commands)
@@ -80,44 +79,4 @@ func explainUsageErrors(commands []*cli.Command) {
 
 func usageError(c *cli.Context, format string, args ...any) error {
 	return fmt.Errorf("%s; see '%s --help'", fmt.Sprintf(format, args...), c.Command.HelpName)
-}
-
-// printError writes errors as kubectl does, since scripts look for its prefixes.
-func printError(w io.Writer, err error) {
-	if several, ok := err.(failures); ok { //nolint:errorlint // only at the top are they separate
-		for _, err := range several {
-			printError(w, err)
-		}
-		return
-	}
-	prefix := "error: "
-	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
-		prefix = fmt.Sprintf("Error from server (%s): ", status.Status().Reason)
-	}
-	for line := range strings.SplitSeq(err.Error(), "\n") {
-		_, _ = fmt.Fprintln(w, prefix+specs.Printable(line))
-		prefix = ""
-	}
-}
-
-// failures is the errors of a command that goes on to its other objects after one fails.
-type failures []error
-
-func (f failures) Error() string { return errors.Join(f...).Error() }
-
-func (f failures) Unwrap() []error { return f }
-
-func (f *failures) add(err error) {
-	if more, ok := err.(failures); ok { //nolint:errorlint // as above
-		*f = append(*f, more...)
-	} else if err != nil {
-		*f = append(*f, err)
-	}
-}
-
-func (f failures) err() error {
-	if len(f) == 0 {
-		return nil
-	}
-	return f
 }

@@ -4,8 +4,10 @@ import (
 	"errors"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +17,8 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"berth/agent/agenttest"
+	"berth/agent/pod"
+	"berth/cmd/berth/internal/cmdline"
 )
 
 func TestMain(m *testing.M) {
@@ -76,6 +80,54 @@ func eventually(ts *testscript.TestScript, _ bool, args []string) {
 	}
 }
 
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	code, err := 0, ts.Exec("berth", args[1:]...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		code, err = exit.ExitCode(), nil
+	}
+	ts.Check(err)
+	if strconv.Itoa(code) != args[0] {
+		ts.Fatalf("berth exited with %d", code)
+	}
+}
+
+// happen makes one of these happen:
+//
+//	away                 containerd stops answering
+//	warning REASON TEXT  the agent warns about the node
+//	problem REASON TEXT  the node has a problem, or without TEXT no longer has it
+//	crashes IMAGE        a pod's container of that image exits twice, which is a crash loop
+func happen(ts *testscript.TestScript, _ bool, args []string) {
+	node := ts.Value("node").(*agenttest.Node)
+	switch args[0] {
+	case "away":
+		node.Runtime.Do(func(w *agenttest.World) { w.Away = true })
+	case "warning":
+		node.Agent.Warn(nil, args[1], args[2])
+	case "problem":
+		node.Agent.SetProblem(args[1], args[2:]...)
+	case "crashes":
+		for left, deadline := 2, time.Now().Add(time.Minute); left > 0; time.Sleep(10 * time.Millisecond) {
+			var id string
+			node.Runtime.Do(func(w *agenttest.World) {
+				for _, c := range w.Containers {
+					if c.State == pod.Running && c.Config.Image == args[1] {
+						id = c.ID
+					}
+				}
+			})
+			if id != "" {
+				node.Runtime.Change(id, func(c *agenttest.Container) { c.Exit(3) })
+				left--
+			} else if time.Now().After(deadline) {
+				ts.Fatalf("no container of %s runs", args[1])
+			}
+		}
+	default:
+		ts.Fatalf("%s cannot happen", args[0])
+	}
+}
+
 func keypair(ts *testscript.TestScript, _ bool, args []string) {
 	certificate, key, err := cert.GenerateSelfSignedCertKey(args[0], nil, nil)
 	ts.Check(errors.Join(err, os.WriteFile(ts.MkAbs(args[0]+".crt"), certificate, 0o600), os.WriteFile(ts.MkAbs(args[0]+".key"), key, 0o600)))
@@ -96,11 +148,34 @@ func TestFlagsWorkAnywhere(t *testing.T) {
 		"help set image":                      "set image --help",
 		"rollout":                             "rollout --help",
 	} {
-		got, err := flagsFirst(newApp(), strings.Fields("berth "+line))
+		got, err := cmdline.FlagsFirst(newApp(), objectFlags(), strings.Fields("berth "+line))
 		if err != nil || strings.Join(got[1:], " ") != want {
 			t.Errorf("%s: got %v, %v; want %s", line, got, err, want)
 		}
 	}
+}
+
+func TestEveryCommandHasAnExampleThatParses(t *testing.T) {
+	var check func(path string, commands []*cli.Command)
+	check = func(path string, commands []*cli.Command) {
+		for _, command := range commands {
+			name := path + " " + command.Name
+			check(name, command.Subcommands)
+			if command.Hidden {
+				continue
+			}
+			examples := regexp.MustCompile(`(?m)(?:^|sudo |[|(] ?)(`+name+`\b[^|>)\n]*)`).FindAllStringSubmatch(command.Description, -1)
+			if len(examples) == 0 {
+				t.Errorf("the help of %q has no example", name)
+			}
+			for _, example := range examples {
+				if _, err := cmdline.FlagsFirst(newApp(), objectFlags(), strings.Fields(example[1])); err != nil {
+					t.Errorf("%s: %v", example[1], err)
+				}
+			}
+		}
+	}
+	check("berth", newApp().Commands)
 }
 
 func TestTheManualHasEveryCommandAndFlag(t *testing.T) {

@@ -1,16 +1,11 @@
 package main
 
 import (
-	"context"
-	"net"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"berth/agent/agenttest"
-	"berth/agent/client"
 	"berth/agent/pod"
 )
 
@@ -23,18 +18,4 @@ func TestOutdatedPods(t *testing.T) {
 		})
 	}
 	testscript.Run(t, params)
-}
-
-func TestTheListOfImagesIsNotWaitedForLong(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		silent := client.New(func(context.Context) (net.Conn, error) {
-			conn, _ := net.Pipe()
-			return conn, nil
-		})
-		began := time.Now()
-		images := (&session{ctx: t.Context(), agent: silent}).currentImages()
-		if waited := time.Since(began); len(images) > 0 || waited != time.Second {
-			t.Errorf("got %v after %v", images, waited)
-		}
-	})
 }

@@ -5,13 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"berth/agent/client"
+	"berth/cmd/berth/internal/printer"
+	"berth/cmd/berth/internal/progress"
+	"berth/cmd/berth/internal/target"
+	"berth/cmd/berth/internal/terminal"
 	"berth/specs"
 )
 
@@ -27,18 +30,18 @@ type session struct {
 	writeErr error
 }
 
-var errTimedOut = errors.New("timed out waiting for the condition")
-
 // action turns a function of a session into a command's action.
 func action(run func(*session) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		s := &session{Context: c, ctx: c.Context, agent: client.AtSocket(cmp.Or(c.String("socket"), defaultSocket)), warned: map[string]bool{}}
+		agent := client.AtSocket(cmp.Or(c.String("socket"), defaultSocket))
+		s := &session{Context: c, ctx: c.Context, agent: agent, warned: map[string]bool{}}
 		defer s.agent.Close()
 		s.agent.Warn = s.warn
 		switch mode := c.String("dry-run"); mode {
 		case "", "none":
 		case "client", "server":
-			s.dryRun, s.agent.DryRun = mode, true
+			s.dryRun = mode
+			s.agent.DryRun = true
 		default:
 			return usageError(c, "--dry-run must be none, client or server, not %q", mode)
 		}
@@ -49,12 +52,12 @@ func action(run func(*session) error) cli.ActionFunc {
 		}
 		if timeout := c.Duration("timeout"); timeout > 0 {
 			var cancel context.CancelFunc
-			s.ctx, cancel = context.WithTimeoutCause(s.ctx, timeout, errTimedOut)
+			s.ctx, cancel = context.WithTimeoutCause(s.ctx, timeout, progress.ErrTimedOut)
 			defer cancel()
 		}
 		err := run(s)
-		if err != nil && s.ctx.Err() != nil && !errors.Is(err, errTimedOut) { // whichever call it cut short
-			return errTimedOut
+		if err != nil && s.ctx.Err() != nil && !errors.Is(err, progress.ErrTimedOut) { // whichever call it cut short
+			return progress.ErrTimedOut
 		}
 		return cmp.Or(err, s.writeErr)
 	}
@@ -69,41 +72,63 @@ func (s *session) Write(p []byte) (int, error) {
 
 func (s *session) print(text string) { _, _ = s.Write([]byte(text)) }
 
-// say prints one line of output.
-func (s *session) say(line string) { s.print(specs.Printable(line) + "\n") }
+// println prints one line of output.
+func (s *session) println(line string) { printer.Line(s, line) }
 
-// aside prints a line that is not output.
-func (s *session) aside(line string) { _, _ = fmt.Fprintln(s.App.ErrWriter, specs.Printable(line)) }
+// notice prints one line to standard error.
+func (s *session) notice(line string) { printer.Line(s.App.ErrWriter, line) }
 
+// warn prints a warning, unless it has been printed before.
 func (s *session) warn(warning string) {
 	if !s.warned[warning] {
 		s.warned[warning] = true
-		s.aside("Warning: " + warning)
+		s.notice("Warning: " + warning)
 	}
 }
 
-// done prints what a command has done, and that it has not if this is a dry run.
-func (s *session) done(what string) {
-	s.say(what + map[string]string{"client": " (dry run)", "server": " (server dry run)"}[s.dryRun])
+// printDone prints what a command has done, with a mark if this is a dry run.
+func (s *session) printDone(what string) {
+	s.println(what + map[string]string{"client": " (dry run)", "server": " (server dry run)"}[s.dryRun])
 }
 
-// namespace is the one that the command works in, or "" for all.
-func (s *session) namespace() string {
-	if s.Bool("all-namespaces") {
-		return ""
-	}
-	return cmp.Or(s.String("namespace"), "default")
-}
-
-// nodeWide reports whether no namespace has any of some kinds.
-func nodeWide(kinds []*specs.Kind) bool {
-	return !slices.ContainsFunc(kinds, func(kind *specs.Kind) bool { return !kind.NodeWide })
-}
-
-func (s *session) nothingFound(among ...*specs.Kind) {
-	if s.namespace() == "" || nodeWide(among) {
-		s.aside("No resources found")
+func (s *session) printNoneFound(among ...*specs.Kind) {
+	if s.namespace() == "" || target.NodeWide(among) {
+		s.notice("No resources found")
 	} else {
-		s.aside("No resources found in " + s.namespace() + " namespace.")
+		s.notice("No resources found in " + s.namespace() + " namespace.")
+	}
+}
+
+// printObjects prints objects in a format other than a table. single asks for the one object without a list around it.
+func (s *session) printObjects(f printer.Format, objects []specs.Object, single bool) error {
+	converted := make([]specs.Object, len(objects))
+	for i, obj := range objects {
+		converted[i] = printer.InRequestedVersion(obj, s.Args().Slice())
+	}
+	if single {
+		return f.One(s, converted[0])
+	}
+	return f.List(s, converted)
+}
+
+// layout reads the flags that shape a table.
+func (s *session) layout(f printer.Format) printer.Layout {
+	return printer.Layout{
+		Wide:          f.Name == "wide",
+		NoHeaders:     s.Bool("no-headers"),
+		ShowLabels:    s.Bool("show-labels"),
+		AllNamespaces: s.namespace() == "",
+		Endpoints:     s.endpointsCell,
+	}
+}
+
+// waiter returns a waiter that prints to standard output.
+func (s *session) waiter() progress.Waiter {
+	return progress.Waiter{
+		Agent:      s.agent,
+		Screen:     terminal.Stdout(s),
+		Step:       s.println,
+		Explain:    s.notice,
+		BareErrors: target.IsSingle(s.Args().Slice()),
 	}
 }

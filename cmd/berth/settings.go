@@ -11,11 +11,13 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-// agentSettings returns some of the agent's flags, for a command that works on the host in its stead.
+// agentSettings returns some of the agent's flags, for a command that works on the host without the agent.
 func agentSettings(names ...string) []cli.Flag {
-	flags := slices.DeleteFunc(agentCommand().Flags, func(f cli.Flag) bool { return !slices.Contains(names, f.Names()[0]) })
+	flags := slices.DeleteFunc(agentCommand().Flags, func(f cli.Flag) bool {
+		return !slices.Contains(names, f.Names()[0])
+	})
 	return append(flags, &cli.StringFlag{
-		Name: "settings", Value: "/etc/default/berth", EnvVars: variableFor("settings"),
+		Name: "settings", Value: "/etc/default/berth", EnvVars: envVars("settings"),
 		Usage: "take the settings that no flag or variable gives from the systemd unit's `FILE`",
 	})
 }
@@ -36,13 +38,13 @@ func withAgentSettings(run func(*session) error) cli.ActionFunc {
 			if !ok {
 				continue
 			}
-			if value, given := variables[variableFor(setting.Name)[0]]; given && !c.IsSet(setting.Name) {
+			if value, given := variables[envVars(setting.Name)[0]]; given && !c.IsSet(setting.Name) {
 				if err := c.Set(setting.Name, value); err != nil {
 					return err
 				}
 			}
 			if c.String(setting.Name) == "" && setting.Name != "containerd-address" {
-				return usageError(c, "--%s (%s) is empty", setting.Name, variableFor(setting.Name)[0])
+				return usageError(c, "--%s (%s) is empty", setting.Name, envVars(setting.Name)[0])
 			}
 		}
 		return action(run)(c)

@@ -1,182 +1,148 @@
 package main
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	corev1 "k8s.io/api/core/v1"
 
-	"berth/agent/client"
+	"berth/cmd/berth/internal/errlist"
+	"berth/cmd/berth/internal/manifest"
+	"berth/cmd/berth/internal/target"
 	"berth/specs"
 )
 
-// targets is the objects that a command line means: named ones, or all of some kinds that match.
-type targets struct {
-	keys    []specs.Key
-	queries []client.Query
+// How a session turns its flags and arguments into objects.
+
+// namespace is the one that the command works in, or "" for all.
+func (s *session) namespace() string {
+	if s.Bool("all-namespaces") {
+		return ""
+	}
+	return cmp.Or(s.String("namespace"), "default")
+}
+
+// hasManifests reports whether the command line has -f or -k.
+func (s *session) hasManifests() bool {
+	return len(s.StringSlice("filename")) > 0 || s.IsSet("kustomize")
+}
+
+// readManifests reads what -f or -k names into a reader.
+func (s *session) readManifests(reader *specs.Reader) error {
+	reader.Namespace = s.String("namespace")
+	reader.Recursive = s.Bool("recursive")
+	source := manifest.Source{Paths: s.StringSlice("filename"), Stdin: s.App.Reader, Warn: s.warn}
+	if s.IsSet("kustomize") {
+		if s.IsSet("filename") || reader.Recursive {
+			return usageError(s.Context, "-k does not go with -f or -R")
+		}
+		source.Kustomization = new(s.String("kustomize"))
+	}
+	return source.Read(s.ctx, reader)
 }
 
 // targets reads TYPE[,TYPE] [NAME...] or TYPE/NAME..., with -f, -k, -l and their like.
-func (s *session) targets(words []string) (t targets, err error) {
-	files := s.hasManifests()
-	switch {
-	case s.Bool("all") && (s.IsSet("selector") || s.IsSet("field-selector")):
-		return t, usageError(s.Context, "--all does not go with a selector")
-	case s.IsSet("kustomize") && (len(words) > 0 || s.IsSet("selector")):
-		return t, usageError(s.Context, "-k does not go with a type, a name or a selector")
-	case files && (len(words) > 0 || s.IsSet("selector")):
-		return t, usageError(s.Context, "-f does not go with a type, a name or a selector")
-	case files:
-		return s.targetsInFiles()
-	case len(words) == 0:
-		return t, usageError(s.Context, "say what to work on, such as 'deployment/web'; the types are %s", kindNames())
-	case strings.Contains(words[0], "/"):
-		t, err = s.targetsByRef(words)
-	default:
-		t, err = s.targetsByType(words[0], words[1:])
+func (s *session) targets(words []string) (t target.Set, err error) {
+	options := target.Options{
+		Namespace:   s.namespace(),
+		Labels:      s.String("selector"),
+		Fields:      s.String("field-selector"),
+		HasSelector: s.IsSet("selector") || s.IsSet("field-selector"),
+		All:         s.Bool("all"),
 	}
-	switch {
-	case err != nil || len(t.keys) == 0:
-	case s.IsSet("selector") || s.IsSet("field-selector") || s.Bool("all"):
-		err = errors.New("name cannot be provided when a selector or --all is specified")
-	case s.namespace() == "" && !nodeWide(t.kinds()):
-		err = errors.New("a resource cannot be retrieved by name across all namespaces")
-	case slices.ContainsFunc(t.keys, func(k specs.Key) bool {
-		return k.Name == "" || k.Name == "." || k.Name == ".." || strings.Contains(k.Name, "/")
-	}):
-		err = usageError(s.Context, "give either TYPE NAME... or TYPE/NAME..., with no name left empty")
+	switch chosen := len(words) > 0 || s.IsSet("selector"); {
+	case options.All && options.HasSelector:
+		return t, usageError(s.Context, "--all does not go with a selector")
+	case s.IsSet("kustomize") && chosen:
+		return t, usageError(s.Context, "-k does not go with a type, a name or a selector")
+	case s.hasManifests() && chosen:
+		return t, usageError(s.Context, "-f does not go with a type, a name or a selector")
+	case s.hasManifests():
+		reader := specs.Reader{NamesOnly: true, SkipUnsupported: true}
+		if err := s.readManifests(&reader); err != nil {
+			return t, err
+		}
+		return target.InManifests(reader.Manifests), reader.Err()
+	}
+	t, err = target.Parse(words, options)
+	if mistake, ok := errors.AsType[target.UsageError](err); ok {
+		return t, usageError(s.Context, "%s", mistake)
 	}
 	return t, err
 }
 
-func (s *session) targetsInFiles() (t targets, err error) {
-	reader := specs.Reader{NamesOnly: true, SkipUnsupported: true}
-	if err := s.readManifests(&reader); err != nil {
-		return t, err
-	}
-	for _, manifest := range reader.Manifests {
-		if key := specs.KeyOf(manifest.Object); !slices.Contains(t.keys, key) {
-			t.keys = append(t.keys, key)
-		}
-	}
-	return t, reader.Err()
+func (s *session) fetch(t target.Set) ([]specs.Object, error) {
+	return t.Fetch(s.ctx, s.agent, s.Bool("ignore-not-found"))
 }
 
-func (s *session) targetsByRef(refs []string) (t targets, err error) {
-	for _, ref := range refs {
-		word, name, ok := strings.Cut(ref, "/")
-		if !ok {
-			return t, usageError(s.Context, "%q needs its type too, as in %q", ref, refs[0])
-		}
-		kind, err := kindNamed(word)
-		if err != nil {
-			return t, err
-		}
-		t.keys = append(t.keys, kind.Key(s.namespace(), name))
-	}
-	return t, nil
-}
-
-func (s *session) targetsByType(types string, names []string) (t targets, err error) {
-	var kinds []*specs.Kind
-	for word := range strings.SplitSeq(types, ",") {
-		if word == "all" {
-			kinds = append(kinds, slices.DeleteFunc(specs.Kinds(), func(k *specs.Kind) bool { return !k.InAll })...)
-			continue
-		}
-		kind, err := kindNamed(word)
-		if err != nil {
-			return t, err
-		}
-		kinds = append(kinds, kind)
-	}
-	for _, kind := range kinds {
-		for _, name := range names {
-			t.keys = append(t.keys, kind.Key(s.namespace(), name))
-		}
-		if len(names) == 0 {
-			t.queries = append(t.queries, client.Query{Kind: kind, Namespace: s.namespace(), Labels: s.String("selector"), Fields: s.String("field-selector")})
-		}
-	}
-	return t, nil
-}
-
-func kindNamed(word string) (*specs.Kind, error) {
-	kind, ok := specs.KindNamed(word)
-	if !ok {
-		return nil, fmt.Errorf("the server doesn't have a resource type %q; it has %s", word, kindNames())
-	}
-	return kind, nil
-}
-
-func kindNames() string {
-	var names []string
-	for _, kind := range specs.Kinds() {
-		names = append(names, kind.Resource)
-	}
-	return strings.Join(names, ", ")
-}
-
-func (t targets) kinds() (kinds []*specs.Kind) {
-	for _, key := range t.keys {
-		kinds = append(kinds, key.Kind)
-	}
-	for _, query := range t.queries {
-		kinds = append(kinds, query.Kind)
-	}
-	return slices.Compact(kinds)
-}
-
-// fetch returns the targets that exist. With an error about those that do not, it still returns the rest.
-func (s *session) fetch(t targets) ([]specs.Object, error) {
-	var objects []specs.Object
-	var missing failures
-	for _, key := range t.keys {
-		obj, err := s.agent.Get(s.ctx, key)
-		switch {
-		case err == nil:
-			objects = append(objects, obj)
-		case !apierrors.IsNotFound(err):
-			return nil, err
-		case !s.Bool("ignore-not-found"):
-			missing.add(err)
-		}
-	}
-	for _, query := range t.queries {
-		listed, err := s.agent.List(s.ctx, query)
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, listed...)
-	}
-	return objects, missing.err()
-}
-
-// each does something to the objects that words mean, going on after a failure.
-// A command that changes things takes a whole kind only with --all or a selector, and comes to namespaces last.
-func (s *session) each(words []string, changes bool, do func(specs.Object) error) error {
+// forEach does something to each object that words mean, and goes on after a failure.
+func (s *session) forEach(words []string, do func(specs.Object) error) error {
 	t, err := s.targets(words)
 	if err != nil {
 		return err
 	}
-	if changes && len(t.queries) > 0 && !s.Bool("all") && s.String("selector") == "" && s.String("field-selector") == "" {
-		return usageError(s.Context, "resource(s) were provided, but no name was specified: give one, a selector or --all")
-	}
-	var errs failures
 	objects, err := s.fetch(t)
-	errs.add(err)
-	if changes { // a namespace that is deleted takes its contents along, and is refused while it has claims
-		isNamespace := func(obj specs.Object) bool { return specs.KindOf(obj) == specs.Namespaces }
-		namespaces := slices.DeleteFunc(slices.Clone(objects), func(obj specs.Object) bool { return !isNamespace(obj) })
-		objects = append(slices.DeleteFunc(objects, isNamespace), namespaces...)
+	return s.visit(t, objects, err, do)
+}
+
+// changeEach is forEach for a command that changes objects. It takes a whole kind only with --all or a selector.
+func (s *session) changeEach(words []string, do func(specs.Object) error) error {
+	t, err := s.targets(words)
+	if err != nil {
+		return err
 	}
+	if len(t.Queries) > 0 && !s.Bool("all") && s.String("selector") == "" && s.String("field-selector") == "" {
+		return usageError(s.Context,
+			"resource(s) were provided, but no name was specified: give one, a selector or --all")
+	}
+	objects, err := s.fetch(t)
+	return s.visit(t, target.NamespacesLast(objects), err, do)
+}
+
+func (s *session) visit(t target.Set, objects []specs.Object, fetchErr error, do func(specs.Object) error) error {
+	var errs errlist.List
+	errs.Add(fetchErr)
 	for _, obj := range objects {
-		errs.add(do(obj))
+		errs.Add(do(obj))
 	}
-	if len(objects) == 0 && err == nil && len(t.queries) > 0 {
-		s.nothingFound(t.kinds()...)
+	if len(objects) == 0 && fetchErr == nil && len(t.Queries) > 0 {
+		s.printNoneFound(t.Kinds()...)
 	}
-	return errs.err()
+	return errs.Err()
+}
+
+// splitChanges divides the arguments into the objects and the changes that follow them.
+func (s *session) splitChanges(isChange func(string) bool, example string) (objects, changes []string, err error) {
+	words := s.Args().Slice()
+	i := slices.IndexFunc(words, isChange)
+	if i < 0 || slices.ContainsFunc(words[i:], func(word string) bool { return !isChange(word) }) {
+		return nil, nil, usageError(s.Context, "give the objects first, and then at least one change such as %s", example)
+	}
+	return words[:i], words[i:], nil
+}
+
+// resolvePod returns the pod that POD or TYPE/NAME stands for, and how many it was chosen from.
+func (s *session) resolvePod(ref string) (pod *corev1.Pod, among int, err error) {
+	if !strings.Contains(ref, "/") {
+		ref = "pod/" + ref
+	}
+	err = s.forEach([]string{ref}, func(obj specs.Object) (err error) {
+		pod, among, err = target.Pod(s.ctx, s.agent, obj)
+		return err
+	})
+	return pod, among, err
+}
+
+// resolveContainer returns the container that was named, or else the pod's default one.
+func (s *session) resolveContainer(pod *corev1.Pod, named string) string {
+	if named != "" {
+		return named
+	}
+	name, notice := target.DefaultContainer(pod)
+	if notice != "" && !s.Bool("quiet") {
+		s.notice(notice)
+	}
+	return name
 }

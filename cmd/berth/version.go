@@ -16,20 +16,20 @@ func versionCommand() *cli.Command {
 	return &cli.Command{
 		Name: "version", Usage: "Print the versions of this program, the agent and containerd",
 		UsageText: "berth version [options]", Description: "berth version --client",
-		Flags: []cli.Flag{switchFlag("client", "do not ask the agent"), socketFlag()},
+		Flags: []cli.Flag{boolFlag("client", "do not ask the agent"), socketFlag()},
 		Action: action(func(s *session) error {
-			s.say("Client Version: " + version)
+			s.println("Client Version: " + version)
 			if s.Bool("client") {
 				return nil
 			}
 			versions, err := s.agent.Versions(s.ctx)
 			switch {
 			case errors.Is(err, client.ErrNoAgent): // a fresh install has a version too
-				s.aside(err.Error())
+				s.notice(err.Error())
 				return nil
 			case err == nil:
-				s.say("Server Version: " + versions.Agent)
-				s.say("containerd Version: " + cmp.Or(versions.Containerd, "unknown: it is not answering"))
+				s.println("Server Version: " + versions.Agent)
+				s.println("containerd Version: " + cmp.Or(versions.Containerd, "unknown: it is not answering"))
 			}
 			return err
 		}),

@@ -1,0 +1,132 @@
+// Package describe prints an object in detail, as "kubectl describe" does. A kind needs no describer of its own:
+// the generic one shows its columns, selector, pod template and conditions.
+//
+// Write errors are ignored. The caller's writer must keep them.
+package describe
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth/agent/client"
+	"berth/cmd/berth/internal/diagnose"
+	"berth/cmd/berth/internal/workload"
+	"berth/rollout"
+	"berth/specs"
+	"berth/specs/kruise"
+)
+
+// related is the other objects that a description shows.
+type related struct {
+	events []specs.Object
+	// dependents is what a workload controls directly, or a Service's Endpoints.
+	dependents []specs.Object
+	// storage is filled in only for a claim.
+	storage diagnose.Storage
+}
+
+// Object fetches an object's events and dependents, and prints its description.
+func Object(ctx context.Context, agent *client.Client, out io.Writer, obj specs.Object) error {
+	r, err := fetchRelated(ctx, agent, obj)
+	if err != nil {
+		return err
+	}
+	aligned(out, func(w writer) {
+		w.metadata(obj)
+		w.body(obj, r)
+		w.events(r.events)
+	})
+	return nil
+}
+
+// Template prints a pod template.
+func Template(out io.Writer, template *corev1.PodTemplateSpec) {
+	aligned(out, func(w writer) { w.template(template) })
+}
+
+// History prints a workload's revisions.
+func History(out io.Writer, history []rollout.Release) {
+	aligned(out, func(w writer) {
+		w.row("REVISION", "CHANGE-CAUSE")
+		for _, release := range history {
+			w.row(strconv.FormatInt(release.Revision, 10), cmp.Or(release.ChangeCause(), specs.None))
+		}
+	})
+}
+
+// body picks the describer of an object's kind.
+func (w writer) body(obj specs.Object, r related) {
+	switch obj := obj.(type) {
+	case *corev1.Pod:
+		w.pod(obj)
+	case *appsv1.Deployment:
+		w.deployment(obj, r.dependents)
+	case *appsv1.ReplicaSet, *corev1.ReplicationController:
+		w.replicaSet(obj, r.dependents)
+	case *kruise.CloneSet:
+		w.cloneSet(obj, r.dependents)
+	case *appsv1.ControllerRevision:
+		w.field("Revision", fmt.Sprint(obj.Revision))
+		w.template(specs.TemplateOf(obj))
+	case *corev1.Event:
+		w.field("Message", obj.Message)
+	case *corev1.Namespace:
+		w.field("Status", string(obj.Status.Phase))
+	case *corev1.ConfigMap:
+		w.configMap(obj)
+	case *corev1.Secret:
+		w.secret(obj)
+	case *corev1.PersistentVolumeClaim:
+		w.claim(obj, r.storage)
+	case *corev1.Service:
+		w.service(obj, r.dependents)
+	default:
+		w.generic(obj, r.dependents)
+	}
+}
+
+func fetchRelated(ctx context.Context, agent *client.Client, obj specs.Object) (r related, err error) {
+	about := "involvedObject.uid=" + string(obj.GetUID())
+	r.events, err = agent.List(ctx, client.Query{Kind: specs.Events, Namespace: obj.GetNamespace(), Fields: about})
+	if err != nil {
+		return r, err
+	}
+	switch specs.KindOf(obj) {
+	case specs.Services:
+		r.dependents, err = agent.List(ctx, client.Query{Kind: specs.Endpoints, Namespace: obj.GetNamespace()})
+		r.dependents = slices.DeleteFunc(r.dependents, func(endpoints specs.Object) bool {
+			return !metav1.IsControlledBy(endpoints, obj)
+		})
+	case specs.Claims:
+		r.storage, err = fetchStorage(ctx, agent, obj)
+		r.storage.Events = diagnose.SortEvents(slices.Clone(r.events))
+	default:
+		r.dependents, err = workload.Owned(ctx, agent, obj)
+	}
+	return r, err
+}
+
+// fetchStorage leaves out the pods that do not use the claim.
+func fetchStorage(ctx context.Context, agent *client.Client, claim specs.Object) (s diagnose.Storage, err error) {
+	pods, err := agent.List(ctx, client.Query{Kind: specs.Pods, Namespace: claim.GetNamespace()})
+	if err != nil {
+		return s, err
+	}
+	s.Pods = slices.DeleteFunc(pods, func(pod specs.Object) bool {
+		return !slices.Contains(specs.ClaimsOf(pod.(*corev1.Pod)), specs.KeyOf(claim))
+	})
+	s.Node, err = agent.Node(ctx)
+	if err != nil {
+		return s, err
+	}
+	s.Volumes, err = agent.List(ctx, client.Query{Kind: specs.Volumes})
+	return s, err
+}
