@@ -9,8 +9,15 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/agent/internal/changefeed"
 	"berth/agent/internal/claims"
+	"berth/agent/internal/events"
 	"berth/agent/internal/health"
+	"berth/agent/internal/node"
+	"berth/agent/internal/podsync"
+	"berth/agent/internal/prefetch"
+	"berth/agent/internal/recovery"
+	"berth/agent/internal/services"
 	"berth/agent/pod"
 	"berth/agent/traffic"
 	"berth/specs"
@@ -23,68 +30,97 @@ type Parts struct {
 	Traffic traffic.Parts
 	Store   *store.Store
 	MaxPods int
-	// ServicesFile is for a copy of the Services. A reboot must void it.
+	// ServicesFile is for a copy of the Services. A reboot must clear it.
 	ServicesFile string
 }
 
 // Agent makes what runs on the node follow what is in the store.
 type Agent struct {
-	loop   *loop
-	pods   *pod.Manager
-	router *traffic.Router
-	// rebuilding says that the store was lost, so that the pods in the kernel's rules are not known yet.
+	node         *node.Node
+	loop         *loop
+	pods         *pod.Manager
+	router       *traffic.Router
+	claims       *claims.Controller
+	prefetcher   *prefetch.Prefetcher
+	servicesCopy *services.Copy
+	// rebuilding says that the store was lost, so the pods in the kernel's rules are not known yet.
 	rebuilding bool
 }
 
 // New returns an agent that has not been started.
 func New(parts Parts) (*Agent, error) {
-	node := newNode(parts.Store, parts.Host.Name)
+	a := &Agent{node: node.New(parts.Store, parts.Host.Name)}
 	parts.Store.Repaired = func(damage error) {
-		node.Warn(nil, "StoreRepaired", damage.Error()+"; it was written anew from memory, and nothing is lost, but its disk may be failing")
+		const outcome = "; it was written anew from memory, and nothing is lost, but its disk may be failing"
+		a.node.Warn(nil, "StoreRepaired", damage.Error()+outcome)
 	}
-	router := traffic.New(node, parts.Traffic)
-	storage := claims.New(parts.Store, parts.Volumes, node, parts.Log)
-	if err := storage.Resume(); err != nil {
+	a.router = traffic.New(a.node, parts.Traffic)
+	a.claims = claims.New(parts.Store, parts.Volumes, a.node, parts.Log)
+	if err := a.claims.Resume(); err != nil {
 		return nil, err
 	}
-	parts.Volumes.Guard = storage
-	pods := pod.NewManager(node, router, parts.Parts)
-	rebuilding, err := recoverServices(parts.Store, parts.ServicesFile)
-	if err != nil {
-		parts.Log.Error("cannot recover the Services that were in force", zap.Error(err))
+	parts.Volumes.Guard = a.claims
+	a.pods = pod.NewManager(a.node, a.router, parts.Parts)
+	a.prefetcher = prefetch.New(parts.Store, a.pods, a.node)
+	a.servicesCopy = services.NewCopy(parts.Store, parts.ServicesFile, parts.Log)
+	if err := a.recoverStore(parts.Store, parts.Log); err != nil {
+		return nil, err
 	}
-	if parts.Store.Setting(store.OriginSetting) != "" {
-		if err := holdWorkloads(parts.Store); err != nil {
-			return nil, err
-		}
-		rebuilding = true
-	}
-	if mishap := parts.Store.Mishap; mishap != "" {
-		parts.Log.Error("the store was lost; no container is stopped", zap.String("cause", mishap))
-		node.Warn(nil, "StoreLost", mishap)
-	}
-	for _, record := range node.Pods() { // those that had host ports keep them, whichever Service waits for one
+	for _, record := range a.node.Pods() { // pods keep their host ports, even if a Service waits for one
 		if p := record.Object.(*corev1.Pod); p.Status.PodIP != "" && !specs.IsTerminal(p) {
-			_ = router.Reserve(p) // its worker will be refused too, and say so
+			_ = a.router.Reserve(p) // its worker will be refused too, and report that
 		}
 	}
-	tellRouter(parts.Store, router)
-	return &Agent{pods: pods, router: router, loop: newLoop(parts, node, pods, router, storage), rebuilding: rebuilding}, nil
+	services.Load(parts.Store, a.router)
+
+	a.loop = newLoop(parts, a.node,
+		// Services come before pods: a pod that was applied with a Service must find its name and its variables.
+		services.Routing(a.router),
+		a.servicesCopy,
+		recovery.NewOrphans(parts.Store, a.node),
+		a.prefetcher,
+		podsync.Workers(a.pods),
+		changefeed.Func(a.claims.Changed),
+		podsync.Inputs{Store: parts.Store, Manager: a.pods},
+		events.Logger(parts.Log),
+	)
+	return a, nil
+}
+
+// recoverStore prepares a store that was lost or restored. It leaves any other as it is.
+func (a *Agent) recoverStore(objects *store.Store, log *zap.Logger) error {
+	recovered, err := a.servicesCopy.Recover()
+	if err != nil {
+		log.Error("cannot recover the Services that were in force", zap.Error(err))
+	}
+	restored := objects.Setting(store.OriginSetting) != ""
+	if restored {
+		if err := recovery.HoldWorkloads(objects); err != nil {
+			return err
+		}
+	}
+	a.rebuilding = recovered || restored
+	if cause := objects.Mishap; cause != "" {
+		log.Error("the store was lost; no container is stopped", zap.String("cause", cause))
+		a.node.Warn(nil, "StoreLost", cause)
+	}
+	return nil
 }
 
 // Run works until ctx ends. It leaves the pods running, and their traffic flowing.
 func (a *Agent) Run(ctx context.Context) {
-	for _, record := range a.loop.node.Pods() { // even if the store cannot be written, and before the router's first word
+	for _, record := range a.node.Pods() { // even if the store cannot be written, and before the router starts
 		a.pods.Sync(ctx, record.Object)
 	}
-	var following sync.WaitGroup
-	following.Go(func() { a.pods.Follow(ctx) })
-	following.Go(func() { a.route(ctx) })
-	a.loop.claims.Start(ctx, a.Surveyed())
-	following.Go(func() { a.loop.keepServices(ctx) })
+	var running sync.WaitGroup
+	running.Go(func() { a.pods.Follow(ctx) })
+	running.Go(func() { a.route(ctx) })
+	a.claims.Start(ctx, a.Synced())
+	running.Go(func() { a.servicesCopy.Run(ctx) })
 	a.loop.run(ctx)
-	following.Wait()
-	a.loop.claims.Wait()
+	a.prefetcher.Wait()
+	running.Wait()
+	a.claims.Wait()
 	a.pods.Wait()
 }
 
@@ -93,35 +129,35 @@ func (a *Agent) route(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-a.Surveyed():
+		case <-a.Synced():
 		}
 	}
 	a.router.Run(ctx)
 }
 
-// Surveyed is closed once the agent has accounted for the containers that were there before it.
-func (a *Agent) Surveyed() <-chan struct{} { return a.pods.Surveyed() }
+// Synced is closed once every container that was there before the agent started has a pod.
+func (a *Agent) Synced() <-chan struct{} { return a.pods.Synced() }
 
 // Warn records an event about an object, or for nil about the node.
 func (a *Agent) Warn(about specs.Object, reason, message string) {
-	a.loop.node.Warn(about, reason, message)
+	a.node.Warn(about, reason, message)
 }
 
 // Event records an event of either type about an object, or for nil about the node.
 func (a *Agent) Event(about specs.Object, eventType, reason, message string) {
-	a.loop.node.recordEvent(about, eventType, reason, message)
+	a.node.RecordEvent(about, eventType, reason, message)
 }
 
 // SetProblem says all that is wrong with the node for one reason, until the next call with that reason.
 // No message means that nothing is. Each new message is also recorded as a warning event.
 func (a *Agent) SetProblem(reason string, messages ...string) {
-	a.loop.node.SetProblem(reason, messages...)
+	a.node.SetProblem(reason, messages...)
 }
 
 // Problems is what is wrong with the node now.
-func (a *Agent) Problems() *health.Problems { return &a.loop.node.problems }
+func (a *Agent) Problems() *health.Problems { return &a.node.Problems }
 
-// Ping returns nil when the loop has come round, whether or not it could write the store.
+// Ping returns nil when the loop has finished a round, whether or not it could write the store.
 func (a *Agent) Ping(ctx context.Context) error {
 	select {
 	case a.loop.pings <- struct{}{}:
@@ -138,15 +174,15 @@ func (a *Agent) StopPods(ctx context.Context) error { return a.pods.Halt(ctx) }
 // ImagesChanged tells the pods that wait for an image to look again.
 func (a *Agent) ImagesChanged() { a.pods.ImagesChanged() }
 
-// HostReaddressed tells those who go by the host's address that it has changed.
+// HostReaddressed tells the router and the pods that the host's address has changed.
 func (a *Agent) HostReaddressed() {
 	a.router.Readdress()
-	for _, record := range a.loop.node.Pods() {
-		a.pods.Poke(record.Object.GetUID())
+	for _, record := range a.node.Pods() {
+		a.pods.Wake(record.Object.GetUID())
 	}
 }
 
-// Obstacles says which of the host's ports a Service would not get, beside some others.
+// Obstacles says which of the host's ports a Service would not get, given some other Services.
 func (a *Agent) Obstacles(s *corev1.Service, others []specs.Record) []string {
 	return a.router.Obstacles(s, others)
 }

@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http/httptest"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 
 	"berth/agent/agenttest"
 	"berth/agent/metrics"
+	"berth/agent/registry"
 	"berth/specs"
 	"berth/store"
 )
@@ -97,6 +100,56 @@ func TestWorkersEventsOutlastAFullDisk(t *testing.T) {
 		free()
 		h.pass(2 * time.Second)
 		equal(h, "with room again", h.problem("StoreNotWritable"), "")
+	})
+}
+
+// removeUnseen removes an object while the loop waits after a failed commit, so that the journal cannot tell the loop.
+// The agent must have been restarted, and must have a running pod named "p".
+func (h *host) removeUnseen(key specs.Key) {
+	h.t.Helper()
+	free := h.fillDisk()
+	h.touch(h.pod("p"), exit(1))
+	equal(h, "a commit has failed", h.problem("StoreNotWritable") != "", true)
+	free()
+	h.must(h.Store.Update(func(tx *store.Tx) error {
+		tx.Remove(key)
+		return nil
+	}))
+	_, _, err := h.Store.Since(0)
+	equal(h, "the journal has expired", errors.Is(err, store.ErrExpired), true)
+	h.pass(2 * time.Second)
+}
+
+func TestAResyncCancelsThePrefetchOfARemovedWorkload(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(podYAML("p", v1), annotated(deploymentYAML("web", "v1", 1), specs.PullFirstAnnotation))
+		h.restart()
+		var pulls atomic.Int32
+		h.Runtime.Do(func(w *agenttest.World) {
+			w.Registry = func(ctx context.Context, _ string, _ registry.Keyring) error {
+				pulls.Add(1)
+				defer pulls.Add(-1)
+				<-ctx.Done()
+				return ctx.Err()
+			}
+		})
+		h.apply(annotated(deploymentYAML("web", "v2", 1), specs.PullFirstAnnotation))
+		equal(h, "pulls before", pulls.Load(), 1)
+		h.removeUnseen(key(specs.Deployments, "web"))
+		equal(h, "pulls after", pulls.Load(), 0)
+	})
+}
+
+func TestAResyncTakesARemovedPodOutOfTheOrphanReport(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(podYAML("p", v1))
+		backup := h.snapshot()
+		h.apply(deploymentYAML("later", "v2", 1))
+		h.whileStopped(h.restoring(backup))
+		equal(h, "reported before", h.problem("OrphanedPods") != "", true)
+		orphan := podOf(h, "later")
+		h.removeUnseen(specs.KeyOf(orphan))
+		equal(h, "reported after", h.problem("OrphanedPods"), "")
 	})
 }
 

@@ -1,4 +1,5 @@
-package agent
+// Package failurelog keeps the end of a failed container's log with the event that reports the failure.
+package failurelog
 
 import (
 	"slices"
@@ -14,15 +15,15 @@ import (
 )
 
 const (
-	failureLogLines = 10
-	failureLogBytes = 1024
+	maxLines = 10
+	maxBytes = 1024
 	// minSecretBytes keeps values such as "1" or "app" from blanking out half of a log.
 	minSecretBytes = 4
 )
 
-// attachLog adds to a step the last lines of the container that its event is about, before that pod and its log go.
-// Events travel further than logs do, so the values of the pod's Secrets are taken out.
-func (l *loop) attachLog(tx *store.Tx, step rollout.Step) rollout.Step {
+// Attach adds the last lines of a container's log to the step whose event names it, before the pod is deleted.
+// Events travel further than logs do, so the values of the pod's Secrets are redacted.
+func Attach(tx *store.Tx, logs pod.Logs, step rollout.Step) rollout.Step {
 	failed := step.Event.Failed
 	if failed.ContainerID == "" {
 		return step
@@ -32,11 +33,11 @@ func (l *loop) attachLog(tx *store.Tx, step rollout.Step) rollout.Step {
 		return step
 	}
 	// More is read than is kept, so that no Secret is cut in two before it is found.
-	text := logfile.End(l.Logs.Path(pod.IDOf(failed.ContainerID)), failureLogLines, 16*failureLogBytes)
+	text := logfile.End(logs.Path(pod.IDOf(failed.ContainerID)), maxLines, 16*maxBytes)
 	for _, value := range secretLines(tx, record.Object.(*corev1.Pod)) {
 		text = strings.ReplaceAll(text, value, "[redacted]")
 	}
-	return rollout.WithLog(step, strings.ToValidUTF8(text[max(len(text)-failureLogBytes, 0):], ""))
+	return rollout.WithLog(step, strings.ToValidUTF8(text[max(len(text)-maxBytes, 0):], ""))
 }
 
 // secretLines returns each line of each value of a pod's Secrets, longest first.

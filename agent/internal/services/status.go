@@ -1,4 +1,4 @@
-package agent
+package services
 
 import (
 	"fmt"
@@ -17,26 +17,8 @@ import (
 // publishedCondition is on a Service for as long as it lacks a port.
 const publishedCondition = "Published"
 
-// tellRouter gives the router the stored Services, and has it forget all others.
-// Those that have their ports come first, so that a restart takes none away.
-func tellRouter(objects *store.Store, router *traffic.Router) {
-	for _, key := range router.Services() {
-		if _, ok := objects.Get(key); !ok {
-			router.RemoveService(key)
-		}
-	}
-	records, _ := objects.List(specs.Services, "")
-	for _, pending := range []bool{false, true} {
-		for _, record := range records {
-			if s := record.Object.(*corev1.Service); meta.IsStatusConditionFalse(s.Status.Conditions, publishedCondition) == pending {
-				router.SetService(s)
-			}
-		}
-	}
-}
-
-// recordService stores what the router has done for a Service.
-func recordService(tx *store.Tx, report traffic.Report) {
+// RecordStatus stores what the router has done for a Service.
+func RecordStatus(tx *store.Tx, report traffic.Report) {
 	record, ok := tx.Get(report.Key)
 	if !ok || record.Object.GetUID() != report.UID {
 		return
@@ -47,7 +29,11 @@ func recordService(tx *store.Tx, report traffic.Report) {
 		meta.RemoveStatusCondition(&s.Status.Conditions, publishedCondition)
 	} else {
 		meta.SetStatusCondition(&s.Status.Conditions, metav1.Condition{
-			Type: publishedCondition, Status: metav1.ConditionFalse, Reason: traffic.PortUnavailable, Message: report.Pending, LastTransitionTime: tx.Now.Timestamp(),
+			Type:               publishedCondition,
+			Status:             metav1.ConditionFalse,
+			Reason:             traffic.PortUnavailable,
+			Message:            report.Pending,
+			LastTransitionTime: tx.Now.Timestamp(),
 		})
 	}
 	if !specs.Equal(s, record.Object) {
@@ -57,7 +43,9 @@ func recordService(tx *store.Tx, report traffic.Report) {
 
 	wanted := endpointObjects(s, report.Subsets)
 	for _, old := range tx.Owned(s.UID) {
-		if key := specs.KeyOf(old.Object); key.Kind.Diagnostic && !slices.ContainsFunc(wanted, func(obj specs.Object) bool { return specs.KeyOf(obj) == key }) {
+		key := specs.KeyOf(old.Object)
+		isWanted := slices.ContainsFunc(wanted, func(obj specs.Object) bool { return specs.KeyOf(obj) == key })
+		if key.Kind.Diagnostic && !isWanted {
 			tx.Remove(key)
 		}
 	}
@@ -89,21 +77,36 @@ func endpointObjects(s *corev1.Service, subsets []corev1.EndpointSubset) []specs
 	}
 	owners := []metav1.OwnerReference{*metav1.NewControllerRef(s, specs.Services.GroupVersionKind)}
 	endpoints := specs.Endpoints.New().(*corev1.Endpoints)
-	endpoints.ObjectMeta = metav1.ObjectMeta{Name: s.Name, Namespace: s.Namespace, Labels: s.Labels, OwnerReferences: owners}
+	endpoints.ObjectMeta = metav1.ObjectMeta{
+		Name:            s.Name,
+		Namespace:       s.Namespace,
+		Labels:          s.Labels,
+		OwnerReferences: owners,
+	}
 	endpoints.Subsets = subsets
 	objects := []specs.Object{endpoints}
 	for i, subset := range subsets {
 		slice := specs.EndpointSlices.New().(*discoveryv1.EndpointSlice)
 		slice.ObjectMeta = metav1.ObjectMeta{
-			Name: fmt.Sprint(s.Name, "-", i), Namespace: s.Namespace, Labels: map[string]string{discoveryv1.LabelServiceName: s.Name}, OwnerReferences: owners,
+			Name:            fmt.Sprint(s.Name, "-", i),
+			Namespace:       s.Namespace,
+			Labels:          map[string]string{discoveryv1.LabelServiceName: s.Name},
+			OwnerReferences: owners,
 		}
 		slice.AddressType = discoveryv1.AddressTypeIPv4
 		for _, port := range subset.Ports {
-			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: &port.Port, AppProtocol: port.AppProtocol})
+			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{
+				Name:        &port.Name,
+				Protocol:    &port.Protocol,
+				Port:        &port.Port,
+				AppProtocol: port.AppProtocol,
+			})
 		}
 		for i, address := range slices.Concat(subset.Addresses, subset.NotReadyAddresses) {
 			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
-				Addresses: []string{address.IP}, TargetRef: address.TargetRef, Conditions: discoveryv1.EndpointConditions{Ready: new(i < len(subset.Addresses))},
+				Addresses:  []string{address.IP},
+				TargetRef:  address.TargetRef,
+				Conditions: discoveryv1.EndpointConditions{Ready: new(i < len(subset.Addresses))},
 			})
 		}
 		objects = append(objects, slice)

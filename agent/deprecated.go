@@ -1,0 +1,6 @@
+package agent
+
+// Surveyed is the former name of Synced.
+//
+// Deprecated: use [Agent.Synced].
+func (a *Agent) Surveyed() <-chan struct{} { return a.Synced() }
