@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"net/netip"
 	"sync"
 
 	"go.uber.org/zap"
@@ -30,6 +31,9 @@ type Parts struct {
 	Traffic traffic.Parts
 	Store   *store.Store
 	MaxPods int
+	// MaxStoreBytes and ServiceRange are as in the API's Parts. They apply to the controllers' writes.
+	MaxStoreBytes int64
+	ServiceRange  netip.Prefix
 	// ServicesFile is for a copy of the Services. A reboot must clear it.
 	ServicesFile string
 }

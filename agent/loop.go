@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/agent/internal/admission"
 	"berth/agent/internal/changefeed"
 	"berth/agent/internal/events"
 	"berth/agent/internal/failurelog"
@@ -39,15 +40,17 @@ const (
 // loop turns changes into passes of the controllers. All its fields belong to one goroutine.
 type loop struct {
 	Parts
-	node   *node.Node
-	feed   *changefeed.Feed
-	panics *panics.Tracker
-	pings  chan struct{}
+	node     *node.Node
+	admitter admission.Admitter
+	feed     *changefeed.Feed
+	panics   *panics.Tracker
+	pings    chan struct{}
 
 	// seen is the version up to which changes have been queued and published. At 0, every object is.
 	seen     uint64
 	queue    rollout.Queue
 	rechecks map[specs.Key]time.Duration
+	refused  admission.Backoff
 	held     []specs.Key // the objects whose pass was due while they were held
 	resyncAt time.Duration
 	failing  bool // the last commit failed
@@ -60,6 +63,13 @@ func newLoop(parts Parts, n *node.Node, subscribers ...changefeed.Subscriber) *l
 		panics:   panics.NewTracker(parts.Log, n.SetProblem),
 		pings:    make(chan struct{}),
 		rechecks: map[specs.Key]time.Duration{},
+		refused:  admission.Backoff{},
+		admitter: admission.Admitter{
+			Store:         parts.Store,
+			MaxPods:       parts.MaxPods,
+			MaxStoreBytes: parts.MaxStoreBytes,
+			ServiceRange:  parts.ServiceRange,
+		},
 	}
 	l.feed = changefeed.New(parts.Store, l.guard, subscribers...)
 	return l
@@ -205,6 +215,7 @@ func (l *loop) enqueue(tx *store.Tx, changes []store.Change) {
 		}
 		if change.After == nil {
 			delete(l.rechecks, change.Key)
+			delete(l.refused, change.Key)
 			l.panics.Forget(change.Key)
 		}
 	}
@@ -241,7 +252,7 @@ func (l *loop) runPasses(tx *store.Tx) (recorded []events.Event) {
 	}
 }
 
-// pass runs the controller of one object, and performs the steps that it plans.
+// pass runs the controller of one object, and performs the planned steps that are admitted.
 func (l *loop) pass(tx *store.Tx, key specs.Key) (recorded []events.Event) {
 	subject, _ := tx.Get(key)
 	if subject.Object != nil && rollout.IsHeld(tx, subject) && !slices.Contains(l.held, key) {
@@ -255,8 +266,8 @@ func (l *loop) pass(tx *store.Tx, key specs.Key) (recorded []events.Event) {
 	for i, step := range plan.Steps {
 		plan.Steps[i] = failurelog.Attach(tx, l.Logs, step)
 	}
-	rollout.Perform(tx, plan.Steps)
-	for _, step := range plan.Steps {
+	performed, refusal := l.admitter.Perform(tx, subject.Object, plan.Steps)
+	for _, step := range performed {
 		if entry := l.Log.Check(zap.DebugLevel, "step"); entry != nil {
 			object := specs.KeyOf(step.Record.Object)
 			entry.Write(zap.Stringer("pass", key), zap.Stringer("verb", step.Verb), zap.Stringer("object", object))
@@ -264,6 +275,15 @@ func (l *loop) pass(tx *store.Tx, key specs.Key) (recorded []events.Event) {
 		if step.Event.Reason != "" {
 			recorded = append(recorded, events.OfStep(subject.Object, step))
 		}
+	}
+	if refusal == nil {
+		delete(l.refused, key)
+		return recorded
+	}
+	retryAt, report := l.refused.Refused(key, tx.Now.Elapsed)
+	l.recheckBy(key, retryAt)
+	if report {
+		recorded = append(recorded, events.Warning(subject.Object, refusal.Reason, refusal.Message))
 	}
 	return recorded
 }

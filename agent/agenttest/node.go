@@ -28,11 +28,13 @@ import (
 
 // Node is a host whose agent can be stopped and started again. Its runtime and its folder last.
 type Node struct {
-	Folder    string
-	MaxPods   int
-	Runtime   *Runtime
-	Sandboxes *Sandboxes
-	Kernel    *Kernel
+	Folder  string
+	MaxPods int
+	// MaxStoreBytes is the quota of the agents that are started from now on, or 0 for none.
+	MaxStoreBytes int64
+	Runtime       *Runtime
+	Sandboxes     *Sandboxes
+	Kernel        *Kernel
 	// Beside, if set, runs beside each agent, as the daemon's chores do.
 	Beside func(context.Context)
 	// Agent is the one that was started last.
@@ -80,6 +82,7 @@ func (n *Node) Start(listener net.Listener) (err error) {
 	}
 	a, err := agent.New(agent.Parts{
 		Store: n.Store, MaxPods: n.MaxPods, ServicesFile: filepath.Join(run, "services.json"),
+		MaxStoreBytes: n.MaxStoreBytes, ServiceRange: network.DefaultServices,
 		Traffic: traffic.Parts{Kernel: n.Kernel, Hosts: n.Sandboxes, Drain: traffic.DefaultDrain},
 		Parts: pod.Parts{
 			Runtime: n.Runtime, Sandboxes: n.Sandboxes, Logs: n.Logs(), Log: zap.NewNop(), Volumes: n.Volumes(),
@@ -92,7 +95,7 @@ func (n *Node) Start(listener net.Listener) (err error) {
 	n.API = api.Parts{
 		Store: n.Store, Runtime: n.Runtime, Logs: n.Logs(), NodeName: "node", MaxPods: n.MaxPods, Version: "test",
 		ImagesChanged: a.ImagesChanged, ServiceRange: network.DefaultServices, Obstacles: a.Obstacles, Problems: a.Problems(),
-		ClaimsFolder: n.Volumes().Claims,
+		ClaimsFolder: n.Volumes().Claims, MaxStoreBytes: n.MaxStoreBytes,
 	}
 	n.server = &http.Server{Handler: api.New(n.API)}
 	ctx, kill := context.WithCancel(context.Background())

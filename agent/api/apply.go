@@ -123,21 +123,21 @@ func drain(manifests []specs.Manifest) iter.Seq[specs.Manifest] {
 
 // Apply does with one manifest what ApplyPath does. If there are problems, the transaction must be given up.
 func (p Parts) Apply(tx *store.Tx, manifest specs.Manifest) (warnings, problems specs.Problems) {
-	w, err := (&server{Parts: p}).applyOne(tx, manifest)
+	w, err := p.applyOne(tx, manifest)
 	for _, warning := range w.warnings {
 		warnings = append(warnings, manifest.Place.Says("", warning))
 	}
 	return warnings, problemsIn(manifest.Place, err)
 }
 
-func (s *server) applyOne(tx *store.Tx, manifest specs.Manifest) (written, error) {
+func (p Parts) applyOne(tx *store.Tx, manifest specs.Manifest) (written, error) {
 	key := specs.KeyOf(manifest.Object)
 	current, _ := tx.Get(key)
 	next, err := specs.Merge(current.Object, manifest)
 	if err != nil {
 		return written{}, err
 	}
-	w, err := s.admitWithinQuota(tx, next)
+	w, err := p.admit(tx, next)
 	if record, _ := tx.Get(key); err == nil && (record.Held || record.Followed) { // even if nothing else changes
 		record.Object, record.Held, record.Followed = specs.Copy(record.Object), false, false
 		tx.Put(record)

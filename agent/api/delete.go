@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/utils/ptr"
 
+	"berth/agent/internal/admission"
 	"berth/rollout"
 	"berth/specs"
 	"berth/store"
@@ -41,7 +42,8 @@ func (c call) deleteOptions() (metav1.DeleteOptions, error) {
 // remove deletes one object. It returns the object if that stays for a while, as a pod does.
 func remove(tx *store.Tx, record specs.Record, options metav1.DeleteOptions) (specs.Object, error) {
 	if given := options.Preconditions; given != nil {
-		if err := checkPreconditions(record.Object, string(ptr.Deref(given.UID, "")), ptr.Deref(given.ResourceVersion, "")); err != nil {
+		uid, version := ptr.Deref(given.UID, ""), ptr.Deref(given.ResourceVersion, "")
+		if err := admission.CheckPreconditions(record.Object, string(uid), version); err != nil {
 			return nil, err
 		}
 	}

@@ -78,7 +78,7 @@ func (s *server) write(c call, next func(*store.Tx) (specs.Object, error)) (spec
 	err := s.transact(c, nil, func(tx *store.Tx) error {
 		obj, err := next(tx)
 		if err == nil {
-			w, err = s.admitWithinQuota(tx, obj)
+			w, err = s.admit(tx, obj)
 		}
 		return err
 	})

@@ -126,7 +126,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		Store: objects, Runtime: runtime, Logs: parts.Logs, Ports: sandboxes, Access: authority, NodeName: parts.Host.Name,
 		MaxPods: o.MaxPods, Version: o.Version, RuntimeClasses: slices.Collect(maps.Keys(o.RuntimeClasses)), ServiceRange: o.ServiceCIDR,
 		ImagesChanged: node.ImagesChanged, Obstacles: node.Obstacles, Problems: node.Problems(),
-		ClaimsFolder: parts.Volumes.Claims, MaxStoreBytes: maxStoreBytes(),
+		ClaimsFolder: parts.Volumes.Claims, MaxStoreBytes: parts.MaxStoreBytes,
 	}
 
 	var running sync.WaitGroup
@@ -169,6 +169,7 @@ func (o *Options) forAgent(objects *store.Store, runtime *containerd.Runtime, po
 	capacity, err := capacityOf(o.StateDir)
 	return agent.Parts{
 		Store: objects, MaxPods: o.MaxPods, ServicesFile: o.folders().Services(),
+		MaxStoreBytes: maxStoreBytes(), ServiceRange: o.ServiceCIDR,
 		Traffic: traffic.Parts{Kernel: podNetwork, Hosts: sandboxes, Drain: o.Drain},
 		Parts: pod.Parts{
 			Runtime: runtime, Sandboxes: sandboxes, Logs: pod.Logs(o.folders().Logs()), Log: log,

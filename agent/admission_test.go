@@ -1,0 +1,118 @@
+package agent_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/agenttest"
+	"berth/specs"
+	"berth/store"
+)
+
+// refusals returns the one FailedCreate event about a kind of object.
+func (h *host) refusals(kind *specs.Kind) *corev1.Event {
+	h.t.Helper()
+	var found []*corev1.Event
+	for _, e := range all[*corev1.Event](h, specs.Events) {
+		if e.Reason == "FailedCreate" && e.Type == corev1.EventTypeWarning && e.InvolvedObject.Kind == kind.Kind {
+			found = append(found, e)
+		}
+	}
+	equal(h, "FailedCreate events", len(found), 1)
+	return found[0]
+}
+
+func (h *host) storeFile() string {
+	content, err := os.ReadFile(h.StorePath())
+	h.must(err)
+	return string(content)
+}
+
+// padded is a Deployment whose pods take about 100 KB each.
+func padded(name, version string, replicas int) string {
+	return deploymentYAML(name, version, replicas, "      args: ["+strings.Repeat("x", 100_000)+"]")
+}
+
+func smallStore(n *agenttest.Node) { n.MaxStoreBytes = 1 << 20 }
+
+func TestPodsOverTheStoreQuotaAreRetriedWithABackoff(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(coreYAML("ConfigMap", "ballast", "data: {a: "+strings.Repeat("x", 200_000)+"}"), deploymentYAML("small", "v1", 1))
+		h.apply(padded("big", "v2", 5))
+		h.wantPods("v1 Running", "v2 Running", "v2 Running", "v2 Running")
+		equal(h, "ready replicas", h.deployment("big").Status.ReadyReplicas, 3)
+		equal(h, "the cause is named", strings.Contains(h.refusals(specs.ReplicaSets).Message, "more than 1 MiB"), true)
+
+		h.pass(time.Second)
+		before := h.storeFile()
+		h.pass(3 * time.Minute)
+		equal(h, "tries at 0, 1, 3, 7, 15, 31, 63 and 123 s", h.refusals(specs.ReplicaSets).Count, 8)
+		equal(h, "the store was written", h.storeFile() != before, false)
+
+		h.delete(podOf(h, "small"))
+		h.pass(time.Second)
+		h.wantPods("v1 Running", "v2 Running", "v2 Running", "v2 Running")
+
+		h.delete(h.get(specs.ConfigMaps, "ballast"))
+		h.pass(time.Minute)
+		equal(h, "with room again", h.deployment("big").Status.ReadyReplicas, 5)
+	}, smallStore)
+}
+
+func TestARefusedReplicaSetLeavesTheOldPodsRunning(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(padded("web", "v1", 3))
+		h.MaxStoreBytes = 600_000 // the edit fits, and a second ReplicaSet does not
+		h.restart()
+		h.apply(padded("web", "v2", 3))
+		before := h.storeFile()
+		h.pass(time.Minute)
+		h.refusals(specs.Deployments)
+		h.wantPods("v1 Running", "v1 Running", "v1 Running")
+		equal(h, "the store was written", h.storeFile() != before, false)
+
+		h.MaxStoreBytes = 0
+		h.restart()
+		h.pass(time.Minute)
+		h.wantPods("v2 Running", "v2 Running", "v2 Running")
+	})
+}
+
+func TestAControllersInvalidPodIsRefused(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(inPlaceYAML("v1", 0, 0))
+		set := h.cloneSet().DeepCopy()
+		set.Name, set.UID = strings.Repeat("n", 60), "" // the name of its revision does not fit in its pods' label
+		set.Spec.Replicas = new(int32(2))
+		h.delete(h.cloneSet())
+		h.must(h.Store.Update(func(tx *store.Tx) error {
+			tx.Create(specs.Record{Object: set})
+			return nil
+		}))
+		h.apply(deploymentYAML("other", "v2", 1))
+		h.wantPods("v2 Running")
+		equal(h, "the field is named", strings.Contains(h.refusals(specs.CloneSets).Message, "metadata.labels"), true)
+	})
+}
+
+func TestAStoredWorkloadThatIsInvalidTodayStillGetsItsPods(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(deploymentYAML("web", "v1", 2))
+		tamper(h, key(specs.Deployments, "web"), func(d *appsv1.Deployment) {
+			spec := &d.Spec.Template.Spec
+			spec.Containers[0].Image = "example.com/app:v2"
+			spec.Hostname = "Not Valid"
+			spec.SchedulerName = "" // a default that its release did not have
+		})
+		h.pass(time.Minute)
+		h.delete(h.pods()[0])
+		h.pass(time.Minute)
+		h.wantPods("v2 Running", "v2 Running")
+		equal(h, "ReplicaSets", len(all[*appsv1.ReplicaSet](h, specs.ReplicaSets)), 2)
+	})
+}
