@@ -27,8 +27,9 @@ NATIVE_ARCH = $(patsubst arm,arm7,$(shell go env GOARCH))
 
 # These start no goroutine, and the race detector would make their tests ten times slower.
 PURE := ./specs/... ./rollout/...
-# Every other package outside e2e is tested with the race detector.
-CONCURRENT = $(filter-out $(shell go list $(PURE) ./e2e/...),$(shell go list ./...))
+TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
+# All other tests outside e2e run with the race detector.
+CONCURRENT = $(filter-out $(shell go list $(PURE) ./e2e/...),$(TESTED))
 # These seeded tests would take the race detector minutes, on code that it sees in shorter tests.
 LONG := ^TestTraces$$/^random|^TestNoClaimGets|^TestDamageTo
 LONG_PACKAGES := ./agent ./store
