@@ -14,8 +14,8 @@ import (
 	"berth/store"
 )
 
-// refusals returns the one FailedCreate event about a kind of object.
-func (h *host) refusals(kind *specs.Kind) *corev1.Event {
+// failedCreate returns the one FailedCreate event about a kind of object.
+func (h *host) failedCreate(kind *specs.Kind) *corev1.Event {
 	h.t.Helper()
 	var found []*corev1.Event
 	for _, e := range all[*corev1.Event](h, specs.Events) {
@@ -46,12 +46,12 @@ func TestPodsOverTheStoreQuotaAreRetriedWithABackoff(t *testing.T) {
 		h.apply(padded("big", "v2", 5))
 		h.wantPods("v1 Running", "v2 Running", "v2 Running", "v2 Running")
 		equal(h, "ready replicas", h.deployment("big").Status.ReadyReplicas, 3)
-		equal(h, "the cause is named", strings.Contains(h.refusals(specs.ReplicaSets).Message, "more than 1 MiB"), true)
+		equal(h, "the cause is named", strings.Contains(h.failedCreate(specs.ReplicaSets).Message, "more than 1 MiB"), true)
 
 		h.pass(time.Second)
 		before := h.storeFile()
 		h.pass(3 * time.Minute)
-		equal(h, "tries at 0, 1, 3, 7, 15, 31, 63 and 123 s", h.refusals(specs.ReplicaSets).Count, 8)
+		equal(h, "tries at 0, 1, 3, 7, 15, 31, 63 and 123 s", h.failedCreate(specs.ReplicaSets).Count, 8)
 		equal(h, "the store was written", h.storeFile() != before, false)
 
 		h.delete(podOf(h, "small"))
@@ -72,7 +72,7 @@ func TestARefusedReplicaSetLeavesTheOldPodsRunning(t *testing.T) {
 		h.apply(padded("web", "v2", 3))
 		before := h.storeFile()
 		h.pass(time.Minute)
-		h.refusals(specs.Deployments)
+		h.failedCreate(specs.Deployments)
 		h.wantPods("v1 Running", "v1 Running", "v1 Running")
 		equal(h, "the store was written", h.storeFile() != before, false)
 
@@ -96,7 +96,12 @@ func TestAControllersInvalidPodIsRefused(t *testing.T) {
 		}))
 		h.apply(deploymentYAML("other", "v2", 1))
 		h.wantPods("v2 Running")
-		equal(h, "the field is named", strings.Contains(h.refusals(specs.CloneSets).Message, "metadata.labels"), true)
+		equal(h, "the field is named", strings.Contains(h.failedCreate(specs.CloneSets).Message, "metadata.labels"), true)
+
+		before := h.storeFile()
+		h.pass(time.Minute)
+		equal(h, "tries at 0, 1, 3, 7, 15 and 31 s", h.failedCreate(specs.CloneSets).Count, 6)
+		equal(h, "the store was written", h.storeFile() != before, false)
 	})
 }
 

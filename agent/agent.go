@@ -178,9 +178,9 @@ func (a *Agent) StopPods(ctx context.Context) error { return a.pods.Halt(ctx) }
 // ImagesChanged tells the pods that wait for an image to look again.
 func (a *Agent) ImagesChanged() { a.pods.ImagesChanged() }
 
-// HostReaddressed tells the router and the pods that the host's address has changed.
-func (a *Agent) HostReaddressed() {
-	a.router.Readdress()
+// HostIPChanged tells the router and the pods that the host's address has changed.
+func (a *Agent) HostIPChanged() {
+	a.router.HostIPChanged()
 	for _, record := range a.node.Pods() {
 		a.pods.Wake(record.Object.GetUID())
 	}

@@ -23,7 +23,7 @@ func (h *host) snapshot() []byte {
 	return content
 }
 
-// fallBackTo ruins the store, so that an earlier state takes over as its copy.
+// fallBackTo corrupts the store, so that an earlier state takes over as its copy.
 func (h *host) fallBackTo(earlier []byte) {
 	h.stop()
 	h.must(errors.Join(os.WriteFile(h.StorePath(), []byte("ruined"), 0o600), os.WriteFile(h.StorePath()+".copy", earlier, 0o600)))

@@ -31,7 +31,7 @@ type host struct {
 	pipe atomic.Pointer[agenttest.Pipe]
 }
 
-// onHost runs a test in a bubble, which also fails it if a goroutine outlives the agent.
+// onHost runs a test in a synctest bubble, which also fails it if a goroutine outlives the agent.
 func onHost(t *testing.T, test func(*host), prepare ...func(*agenttest.Node)) {
 	t.Helper()
 	t.Parallel()
@@ -57,7 +57,7 @@ func inBubble(t *testing.T, test func(*host), prepare ...func(*agenttest.Node)) 
 	})
 }
 
-// stubborn has containers outlast their stop signal.
+// stubborn makes containers ignore their stop signal.
 func stubborn(n *agenttest.Node) {
 	n.Runtime.Do(func(w *agenttest.World) { w.Prepare = func(c *agenttest.Container) { c.Stubborn = true } })
 }
@@ -234,6 +234,7 @@ func (h *host) setReady(ready bool, pods ...*corev1.Pod) {
 	h.pass(time.Second)
 }
 
+// setAway makes containerd unavailable, or available again.
 func (h *host) setAway(away bool) {
 	h.Runtime.Do(func(w *agenttest.World) { w.Away = away })
 	synctest.Wait()

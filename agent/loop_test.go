@@ -96,7 +96,7 @@ func TestWorkersEventsOutlastAFullDisk(t *testing.T) {
 		h.touch(h.pod("p"), exit(1))
 		h.pass(3 * time.Second)
 		h.wantEvent(h.pod("p"), "BackOff")
-		equal(h, "the store's problem is told", h.problem("StoreNotWritable") != "", true)
+		equal(h, "the store's problem is reported", h.problem("StoreNotWritable") != "", true)
 		free()
 		h.pass(2 * time.Second)
 		equal(h, "with room again", h.problem("StoreNotWritable"), "")

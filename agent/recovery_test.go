@@ -73,7 +73,7 @@ func TestARestartChangesNothing(t *testing.T) {
 	})
 }
 
-func TestWhileContainerdIsAway(t *testing.T) {
+func TestWhileContainerdIsUnavailable(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.apply(deploymentYAML("web", "v1", 2, probed))
 		h.setReady(true, h.pods()...)
@@ -141,7 +141,7 @@ func TestALostStoreStopsNothing(t *testing.T) {
 	})
 }
 
-func TestALostStoreWithContainerdAwayStopsNothingEither(t *testing.T) {
+func TestALostStoreWithContainerdUnavailableStopsNothingEither(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.apply(deploymentYAML("web", "v1", 2))
 		running := h.running()
@@ -178,16 +178,16 @@ func TestLabelsEditedWhileTheAgentIsDown(t *testing.T) {
 func TestAClientFollowsOnAcrossARestart(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.apply(deploymentYAML("a", "v1", 0), deploymentYAML("b", "v1", 0))
-		var news []string
+		var changeLog []string
 		for changes, err := range h.api.Follow(h.t.Context(), client.Query{Kind: specs.Deployments}) {
 			if err != nil {
-				news = append(news, "error")
+				changeLog = append(changeLog, "error")
 				break
 			}
 			for _, change := range changes {
-				news = append(news, fmt.Sprint(change.Type, " ", change.Object.GetName()))
+				changeLog = append(changeLog, fmt.Sprint(change.Type, " ", change.Object.GetName()))
 			}
-			switch len(news) {
+			switch len(changeLog) {
 			case 2:
 				h.restart()
 				h.delete(h.deployment("a"))
@@ -197,6 +197,6 @@ func TestAClientFollowsOnAcrossARestart(t *testing.T) {
 				h.stop()
 			}
 		}
-		equal(h, "news", news, []string{"ADDED a", "ADDED b", "DELETED a", "MODIFIED b", "error"})
+		equal(h, "changes", changeLog, []string{"ADDED a", "ADDED b", "DELETED a", "MODIFIED b", "error"})
 	})
 }

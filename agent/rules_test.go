@@ -80,7 +80,7 @@ func TestRecreateWaitsForEveryOldPodThatMayRun(t *testing.T) {
 			h.wantPods("v2 Running")
 		}, stubborn)
 	})
-	t.Run("running while containerd is away", func(t *testing.T) {
+	t.Run("running while containerd is unavailable", func(t *testing.T) {
 		onHost(t, func(h *host) {
 			h.apply(deploymentYAML("web", "v1", 1, recreate))
 			h.setAway(true)

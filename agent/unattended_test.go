@@ -47,7 +47,7 @@ func (h *host) wantProgress(parts ...string) {
 
 const deadline = "progressDeadlineSeconds: 20"
 
-func TestARolloutThatMissesItsDeadlineGoesBackOnce(t *testing.T) {
+func TestARolloutThatMissesItsDeadlineRollsBackOnce(t *testing.T) {
 	for _, strategy := range []string{"", recreate} {
 		t.Run(strategy, func(t *testing.T) {
 			onHost(t, func(h *host) {
@@ -166,7 +166,7 @@ func TestOnlyUnneededImagesAreCollectedAndOnlyWhenTheDiskFills(t *testing.T) {
 		}
 	}, func(n *agenttest.Node) {
 		n.Beside = func(ctx context.Context) {
-			images.Collector{Store: n.Store, Runtime: n.Runtime}.Keep(ctx, func(string, string) {})
+			images.Collector{Store: n.Store, Runtime: n.Runtime}.Run(ctx, func(string, string) {})
 		}
 	})
 }

@@ -1,7 +1,7 @@
 // Package access decides who reaches the API over the network. It keeps the node's
-// certificate authority and the list of client certificates that count, and does the mutual TLS.
+// certificate authority and the list of valid client certificates, and does the mutual TLS.
 //
-// The clock has no say, since a node may boot in 1970. No certificate expires: one counts until it is revoked.
+// The clock is not used, since a node may boot in 1970. No certificate expires: one is valid until it is revoked.
 package access
 
 import (
@@ -23,10 +23,11 @@ import (
 
 // Errors that an Authority wraps.
 var (
-	ErrNotListening = errors.New("the agent is not listening on the network; start it with --listen, as in --listen :6443, or if it has that, see 'berth status'")
-	ErrBadName      = errors.New("a kubeconfig's name has at most 63 lower-case letters, digits and '-'")
-	ErrTaken        = errors.New("this name is taken; revoke its kubeconfig, or choose another")
-	ErrUnknown      = errors.New("no kubeconfig has this name; list them with 'berth kubeconfig --list'")
+	ErrNotListening = errors.New("the agent is not listening on the network; " +
+		"start it with --listen, as in --listen :6443, or if it has that, see 'berth status'")
+	ErrBadName = errors.New("a kubeconfig's name has at most 63 lower-case letters, digits and '-'")
+	ErrTaken   = errors.New("this name is taken; revoke its kubeconfig, or choose another")
+	ErrUnknown = errors.New("no kubeconfig has this name; list them with 'berth kubeconfig --list'")
 )
 
 // setting is the name under which the store keeps the state.
@@ -38,7 +39,7 @@ type state struct {
 	Grants    []Grant `json:"grants"`
 }
 
-// Grant is a client certificate that counts.
+// Grant is a valid client certificate.
 type Grant struct {
 	Name   string    `json:"name"`
 	Serial string    `json:"serial"`
@@ -59,7 +60,7 @@ type Credentials struct {
 	Key         []byte `json:"key"`
 }
 
-// Authority is a node's. It is safe for concurrent use.
+// Authority is a node's certificate authority. It is safe for concurrent use.
 type Authority struct {
 	store *store.Store
 
@@ -80,7 +81,7 @@ func Open(objects *store.Store) (*Authority, error) {
 	return a, nil
 }
 
-// save makes a state count, once it is on disk.
+// save writes a state to disk, and then makes it the current one.
 func (a *Authority) save(next state) error {
 	data, err := json.Marshal(next)
 	if err != nil {
@@ -96,7 +97,7 @@ func (a *Authority) save(next state) error {
 	return err
 }
 
-// Grants lists the certificates that count, oldest first.
+// Grants lists the valid certificates, oldest first.
 func (a *Authority) Grants() []Grant {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -136,11 +137,12 @@ func (a *Authority) Issue(name string) (Credentials, error) {
 	}, nil
 }
 
-// Revoke ends a grant, or all of them if the name is empty, and cuts the connections that were made with it.
+// Revoke ends a grant, or all of them if the name is empty, and closes the connections that were made with it.
 func (a *Authority) Revoke(name string) ([]Grant, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	revoked, next := []Grant{}, state{Authority: a.state.Authority}
+	revoked := []Grant{}
+	next := state{Authority: a.state.Authority}
 	for _, grant := range a.state.Grants {
 		if name == "" || grant.Name == name {
 			revoked = append(revoked, grant)
@@ -155,13 +157,13 @@ func (a *Authority) Revoke(name string) ([]Grant, error) {
 		return nil, err
 	}
 	for conn, serial := range a.serials {
-		if !a.counts(serial) {
+		if !a.isValid(serial) {
 			_ = conn.Close()
 		}
 	}
 	return revoked, nil
 }
 
-func (a *Authority) counts(serial string) bool {
+func (a *Authority) isValid(serial string) bool {
 	return slices.ContainsFunc(a.state.Grants, func(g Grant) bool { return g.Serial == serial })
 }

@@ -85,7 +85,7 @@ func TestOnlyTheNodesOwnCertificatesAreAnswered(t *testing.T) {
 	}
 }
 
-func TestRevokingCutsAClientOffForGood(t *testing.T) {
+func TestRevokingDisconnectsAClientForGood(t *testing.T) {
 	folder := t.TempDir()
 	n := start(t, folder)
 	lost, kept := n.issue("lost"), n.issue("kept")

@@ -37,7 +37,11 @@ func (p *pair) issue(name string, side x509.ExtKeyUsage) (*pair, error) {
 	if err != nil {
 		return nil, err
 	}
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{side}}
+	template := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: name},
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{side},
+	}
 	if side == x509.ExtKeyUsageServerAuth {
 		template.DNSNames = []string{name}
 	}
@@ -53,12 +57,15 @@ func sign(template *x509.Certificate, signer *tls.Certificate) (*pair, error) {
 	if signer == nil {
 		signer = &tls.Certificate{Leaf: template, PrivateKey: key}
 	}
-	// The second is how X.509 says "never".
-	template.NotBefore, template.NotAfter = time.Date(1969, 1, 1, 0, 0, 0, 0, time.UTC), time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)
+	template.NotBefore = time.Date(1969, 1, 1, 0, 0, 0, 0, time.UTC)
+	template.NotAfter = time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC) // X.509's value for "never"
 	certificate, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, key.Public(), signer.PrivateKey)
 	if err != nil {
 		return nil, err
 	}
 	encoded, err := x509.MarshalPKCS8PrivateKey(key)
-	return &pair{pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded})}, err
+	return &pair{
+		Certificate: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}),
+		Key:         pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded}),
+	}, err
 }

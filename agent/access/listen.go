@@ -14,7 +14,7 @@ import (
 const maxConnections = 256
 
 // Listen listens on a TCP address, and makes the node's authority if it has none. No
-// byte can be read from a connection, or written to it, unless its client's certificate counts.
+// byte can be read from a connection, or written to it, unless its client's certificate is valid.
 func (a *Authority) Listen(address string) (net.Listener, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -69,8 +69,9 @@ func (l listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, config := &conn{Conn: raw, authority: l.authority}, l.config.Clone()
-	config.VerifyConnection = c.admit
+	c := &conn{Conn: raw, authority: l.authority}
+	config := l.config.Clone()
+	config.VerifyConnection = c.verify
 	return tls.Server(c, config), nil
 }
 
@@ -81,14 +82,15 @@ type conn struct {
 	closed    bool // under the authority's lock
 }
 
-func (c *conn) admit(handshake tls.ConnectionState) error {
-	a, certificate := c.authority, handshake.PeerCertificates[0]
+func (c *conn) verify(handshake tls.ConnectionState) error {
+	a := c.authority
+	certificate := handshake.PeerCertificates[0]
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch serial := serialOf(certificate); {
 	case c.closed:
 		return net.ErrClosed
-	case !a.counts(serial):
+	case !a.isValid(serial):
 		return errors.New("the kubeconfig " + certificate.Subject.CommonName + " has been revoked")
 	default:
 		a.serials[c.Conn] = serial

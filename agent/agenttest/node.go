@@ -35,7 +35,7 @@ type Node struct {
 	Runtime       *Runtime
 	Sandboxes     *Sandboxes
 	Kernel        *Kernel
-	// Beside, if set, runs beside each agent, as the daemon's chores do.
+	// Beside, if set, runs beside each agent, as the daemon's maintenance tasks do.
 	Beside func(context.Context)
 	// Agent is the one that was started last.
 	Agent *agent.Agent
@@ -52,7 +52,14 @@ type Node struct {
 
 // NewNode returns a node that keeps its state in a folder.
 func NewNode(folder string) *Node {
-	return &Node{Folder: folder, MaxPods: specs.DefaultMaxPods, Runtime: NewRuntime(), Sandboxes: &Sandboxes{}, Kernel: &Kernel{}, booted: time.Now()}
+	return &Node{
+		Folder:    folder,
+		MaxPods:   specs.DefaultMaxPods,
+		Runtime:   NewRuntime(),
+		Sandboxes: &Sandboxes{},
+		Kernel:    &Kernel{},
+		booted:    time.Now(),
+	}
 }
 
 // StorePath is the node's store file.
@@ -61,19 +68,23 @@ func (n *Node) StorePath() string { return filepath.Join(n.Folder, "berth.db") }
 // Logs is the node's folder of logs.
 func (n *Node) Logs() pod.Logs { return pod.Logs(filepath.Join(n.Folder, "logs")) }
 
-// RunDir is the node's folder that a reboot voids.
+// RunDir is the node's folder that a reboot clears.
 func (n *Node) RunDir() string { return filepath.Join(n.Folder, fmt.Sprint("run", n.boots)) }
 
 // Volumes is where the node's pods have their volumes.
 func (n *Node) Volumes() volume.Volumes {
 	return volume.Volumes{
-		Disk: filepath.Join(n.Folder, "volumes"), Memory: filepath.Join(n.RunDir(), "volumes"), Claims: filepath.Join(n.Folder, "claims"), Mounter: mounter{},
+		Disk:    filepath.Join(n.Folder, "volumes"),
+		Memory:  filepath.Join(n.RunDir(), "volumes"),
+		Claims:  filepath.Join(n.Folder, "claims"),
+		Mounter: mounter{},
 	}
 }
 
 // Start starts an agent that serves on a listener.
 func (n *Node) Start(listener net.Listener) (err error) {
-	if n.Store, err = store.Open(n.StorePath(), store.Boot{ID: n.booted.String(), Uptime: time.Since(n.booted)}); err != nil {
+	n.Store, err = store.Open(n.StorePath(), store.Boot{ID: n.booted.String(), Uptime: time.Since(n.booted)})
+	if err != nil {
 		return err
 	}
 	run := n.RunDir()
@@ -86,20 +97,33 @@ func (n *Node) Start(listener net.Listener) (err error) {
 		Traffic: traffic.Parts{Kernel: n.Kernel, Hosts: n.Sandboxes, Drain: traffic.DefaultDrain},
 		Parts: pod.Parts{
 			Runtime: n.Runtime, Sandboxes: n.Sandboxes, Logs: n.Logs(), Log: zap.NewNop(), Volumes: n.Volumes(),
-			Host: inputs.Host{Name: "node", Capacity: corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("1Gi")}},
+			Host: inputs.Host{
+				Name:     "node",
+				Capacity: corev1.ResourceList{"cpu": resource.MustParse("2"), "memory": resource.MustParse("1Gi")},
+			},
 		},
 	})
 	if err != nil {
 		return err
 	}
 	n.API = api.Parts{
-		Store: n.Store, Runtime: n.Runtime, Logs: n.Logs(), NodeName: "node", MaxPods: n.MaxPods, Version: "test",
-		ImagesChanged: a.ImagesChanged, ServiceRange: network.DefaultServices, Obstacles: a.Obstacles, Problems: a.Problems(),
-		ClaimsFolder: n.Volumes().Claims, MaxStoreBytes: n.MaxStoreBytes,
+		Store:         n.Store,
+		Runtime:       n.Runtime,
+		Logs:          n.Logs(),
+		NodeName:      "node",
+		MaxPods:       n.MaxPods,
+		Version:       "test",
+		ImagesChanged: a.ImagesChanged,
+		ServiceRange:  network.DefaultServices,
+		Obstacles:     a.Obstacles,
+		Problems:      a.Problems(),
+		ClaimsFolder:  n.Volumes().Claims,
+		MaxStoreBytes: n.MaxStoreBytes,
 	}
 	n.server = &http.Server{Handler: api.New(n.API)}
 	ctx, kill := context.WithCancel(context.Background())
-	n.Agent, n.Kill = a, kill
+	n.Agent = a
+	n.Kill = kill
 	n.running.Go(func() { a.Run(ctx) })
 	if n.Beside != nil {
 		n.running.Go(func() { n.Beside(ctx) })
@@ -120,9 +144,12 @@ func (n *Node) Stop() error {
 	return errors.Join(err, n.Store.Close())
 }
 
-// Reboot makes the host, whose agent must be stopped, forget what a reboot does.
+// Reboot clears what a reboot clears. The agent must be stopped.
 func (n *Node) Reboot() {
-	n.booted, n.boots, n.Sandboxes, n.Kernel = time.Now(), n.boots+1, &Sandboxes{}, &Kernel{}
+	n.booted = time.Now()
+	n.boots++
+	n.Sandboxes = &Sandboxes{}
+	n.Kernel = &Kernel{}
 	n.Runtime.Do(func(w *World) {
 		for _, c := range w.Containers {
 			c.State = pod.Absent

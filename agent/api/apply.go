@@ -25,7 +25,7 @@ type Source struct {
 	Manifest json.RawMessage `json:"manifest"`
 }
 
-// Applied is the answer for one object.
+// Applied is the response for one object.
 type Applied[T any] struct {
 	Outcome  Outcome  `json:"outcome"`
 	Object   T        `json:"object"`
@@ -74,10 +74,10 @@ func (s *server) apply(c call) error {
 	if err != nil {
 		return err
 	}
-	s.warnOfObstacles(c, results, servicePlaces, services)
+	s.warnOfPortConflicts(c, results, servicePlaces, services)
 	for _, warning := range reader.Warnings {
 		if !applied[warning.Object] {
-			c.warn(warning.String()) // about a document that was passed over, and so has no result
+			c.warn(warning.String()) // about a document that was skipped, and so has no result
 		}
 	}
 	sendItems(c, []Applied[specs.Object]{}, results, areStored)
@@ -109,7 +109,7 @@ func (c call) readSources() (*specs.Reader, error) {
 	return &reader, nil
 }
 
-// drain yields each manifest and lets go of it, so that the memory is free for the commit.
+// drain yields each manifest and drops its reference to it, so that the memory is free for the commit.
 func drain(manifests []specs.Manifest) iter.Seq[specs.Manifest] {
 	return func(yield func(specs.Manifest) bool) {
 		for i, manifest := range manifests {
@@ -121,7 +121,7 @@ func drain(manifests []specs.Manifest) iter.Seq[specs.Manifest] {
 	}
 }
 
-// Apply does with one manifest what ApplyPath does. If there are problems, the transaction must be given up.
+// Apply does with one manifest what ApplyPath does. If there are problems, the transaction must be rolled back.
 func (p Parts) Apply(tx *store.Tx, manifest specs.Manifest) (warnings, problems specs.Problems) {
 	w, err := p.applyOne(tx, manifest)
 	for _, warning := range w.warnings {
@@ -139,7 +139,8 @@ func (p Parts) applyOne(tx *store.Tx, manifest specs.Manifest) (written, error) 
 	}
 	w, err := p.admit(tx, next)
 	if record, _ := tx.Get(key); err == nil && (record.Held || record.Followed) { // even if nothing else changes
-		record.Object, record.Held, record.Followed = specs.Copy(record.Object), false, false
+		record.Object = specs.Copy(record.Object)
+		record.Held, record.Followed = false, false
 		tx.Put(record)
 	}
 	if next.GetDeletionTimestamp() != nil {

@@ -20,6 +20,6 @@ func (s *server) backup(c call) error {
 	}
 	c.ResponseWriter.Header().Set("Content-Type", "application/octet-stream")
 	c.ResponseWriter.Header().Set("Content-Length", strconv.FormatInt(info.Size(), 10))
-	_, _ = io.Copy(patient{c}, snapshot) // by its length, the client knows one that was cut short
+	_, _ = io.Copy(deadlineIO{c}, snapshot) // by its length, the client knows one that was cut short
 	return nil
 }

@@ -40,19 +40,19 @@ func (b *budget) tryAcquire(holder *progress, bytes int) (release func(), ok boo
 	return b.hold(holder, weight), true
 }
 
-// acquire waits its turn for some bytes, or for all if there are fewer. Meanwhile it cuts off the holders that have
-// stalled. release may always be called, and more than once.
+// acquire waits for some bytes, or for the whole budget if that is smaller. Meanwhile it disconnects the holders
+// that have stalled. release may always be called, and more than once.
 func (b *budget) acquire(ctx context.Context, holder *progress, bytes int) (release func(), err error) {
 	if release, ok := b.tryAcquire(holder, bytes); ok {
 		return release, nil
 	}
 	waiting, stop := context.WithCancel(ctx)
-	var cutter sync.WaitGroup
-	defer cutter.Wait()
+	var disconnecting sync.WaitGroup
+	defer disconnecting.Wait()
 	defer stop()
-	cutter.Go(func() {
+	disconnecting.Go(func() {
 		for waiting.Err() == nil {
-			b.cutStalled()
+			b.disconnectStalled()
 			select {
 			case <-waiting.Done():
 			case <-time.After(contendedTimeout / 4):
@@ -78,11 +78,11 @@ func (b *budget) hold(holder *progress, weight int64) (release func()) {
 	})
 }
 
-func (b *budget) cutStalled() {
+func (b *budget) disconnectStalled() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for holder := range b.holders {
-		holder.cutIfStalled()
+		holder.disconnectIfStalled()
 	}
 }
 
@@ -94,9 +94,9 @@ type progress struct {
 	setDeadline func(time.Time) error
 }
 
-// during runs one read or write, which fails if the client stalls.
-func (p *progress) during(setDeadline func(time.Time) error, transfer func() (int, error)) (int, error) {
-	_ = setDeadline(time.Now().Add(stallPatience))
+// track runs one read or write, which fails if the client stalls.
+func (p *progress) track(setDeadline func(time.Time) error, transfer func() (int, error)) (int, error) {
+	_ = setDeadline(time.Now().Add(stallTimeout))
 	p.set(setDeadline)
 	defer p.set(nil)
 	return transfer()
@@ -105,10 +105,11 @@ func (p *progress) during(setDeadline func(time.Time) error, transfer func() (in
 func (p *progress) set(setDeadline func(time.Time) error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.since, p.setDeadline = time.Now(), setDeadline
+	p.since = time.Now()
+	p.setDeadline = setDeadline
 }
 
-func (p *progress) cutIfStalled() {
+func (p *progress) disconnectIfStalled() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.setDeadline != nil && time.Since(p.since) >= contendedTimeout {

@@ -16,11 +16,11 @@ type Channel byte
 
 // The channels.
 const (
-	Stdin   Channel = iota
-	Stdout          // with a terminal, the errors too
-	Stderr          // the command's own
-	Verdict         // a Status, once the command has ended
-	Resize          // a pod.Size, as JSON
+	Stdin      Channel = iota
+	Stdout             // with a terminal, the errors too
+	Stderr             // the command's own
+	ExitStatus         // a Status, once the command has ended
+	Resize             // a pod.Size, as JSON
 	// Hangup is followed by the number of a channel that has ended. Version 4 of the protocol lacks it.
 	Hangup Channel = 255
 )
@@ -57,7 +57,7 @@ func (w channelWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Receive hands each message to handle, until that or the connection fails. What handle leaves unread is dropped.
+// Receive hands each message to handle, until handle or the connection fails. What handle leaves unread is dropped.
 func (c Channels) Receive(handle func(Channel, io.Reader) error) error {
 	for {
 		_, message, err := c.conn.Reader(c.ctx)
@@ -65,7 +65,8 @@ func (c Channels) Receive(handle func(Channel, io.Reader) error) error {
 			return err
 		}
 		var first [1]byte
-		if _, err = io.ReadFull(message, first[:]); errors.Is(err, io.EOF) {
+		_, err = io.ReadFull(message, first[:])
+		if errors.Is(err, io.EOF) {
 			continue
 		}
 		if err == nil {
@@ -78,13 +79,16 @@ func (c Channels) Receive(handle func(Channel, io.Reader) error) error {
 	}
 }
 
-// upgrade turns a request into a WebSocket that speaks one of some protocols, and has use talk over it.
+// upgrade turns a request into a WebSocket that speaks one of some protocols, and calls use with the connection.
 func (c call) upgrade(use func(*websocket.Conn), protocols ...string) error {
 	offered := strings.Split(strings.Join(c.Request.Header.Values("Sec-WebSocket-Protocol"), ","), ",")
-	if !slices.ContainsFunc(offered, func(protocol string) bool { return slices.Contains(protocols, strings.TrimSpace(protocol)) }) {
-		return apierrors.NewBadRequest("this needs a WebSocket with the protocol " + strings.Join(protocols, " or ") + ", as kubectl 1.31 and later use")
+	isSupported := func(protocol string) bool { return slices.Contains(protocols, strings.TrimSpace(protocol)) }
+	if !slices.ContainsFunc(offered, isSupported) {
+		return apierrors.NewBadRequest("this needs a WebSocket with the protocol " + strings.Join(protocols, " or ") +
+			", as kubectl 1.31 and later use")
 	}
-	if conn, err := websocket.Accept(c.ResponseWriter, c.Request, &websocket.AcceptOptions{Subprotocols: protocols}); err == nil { // else it has answered
+	conn, err := websocket.Accept(c.ResponseWriter, c.Request, &websocket.AcceptOptions{Subprotocols: protocols})
+	if err == nil { // otherwise Accept has sent the error
 		use(conn)
 	}
 	return nil

@@ -72,7 +72,7 @@ func TestAnInformerSyncsAndResumes(t *testing.T) {
 	})
 }
 
-func TestAClientThatStallsIsCutOff(t *testing.T) {
+func TestAClientThatStallsIsDisconnected(t *testing.T) {
 	withServer(t, func(s *server) {
 		pipe := agenttest.NewPipe()
 		server := api.NewServer(s.t.Context(), api.New(api.Parts{Store: s.Store, Runtime: s.Runtime}))

@@ -19,7 +19,7 @@ import (
 
 // deleteOptions may come in the body or in the query.
 func (c call) deleteOptions() (metav1.DeleteOptions, error) {
-	defer c.held.endTurn() // what follows takes little memory, and may wait for containerd
+	defer c.held.endDecoding() // what follows takes little memory, and may wait for containerd
 	var options metav1.DeleteOptions
 	data, err := c.jsonBody(&metav1.DeleteOptions{})
 	if err != nil {
@@ -48,9 +48,13 @@ func remove(tx *store.Tx, record specs.Record, options metav1.DeleteOptions) (sp
 		}
 	}
 	if err := rollout.CheckDelete(tx, record.Object); err != nil {
-		return nil, apierrors.NewForbidden(specs.KindOf(record.Object).GroupResource(), record.Object.GetName(), err)
+		key := specs.KeyOf(record.Object)
+		return nil, apierrors.NewForbidden(key.Kind.GroupResource(), key.Name, err)
 	}
-	how := rollout.Deletion{GraceSeconds: options.GracePeriodSeconds, Propagation: ptr.Deref(options.PropagationPolicy, "")}
+	how := rollout.Deletion{
+		GraceSeconds: options.GracePeriodSeconds,
+		Propagation:  ptr.Deref(options.PropagationPolicy, ""),
+	}
 	if ptr.Deref(options.OrphanDependents, false) { //nolint:staticcheck // old clients still send it
 		how.Propagation = metav1.DeletePropagationOrphan
 	}
@@ -68,18 +72,24 @@ func (s *server) delete(c call) error {
 	var left specs.Object
 	err = s.transact(c, options.DryRun, func(tx *store.Tx) (err error) {
 		var ok bool
-		if record, ok = tx.Get(c.key); !ok {
+		record, ok = tx.Get(c.key)
+		if !ok {
 			return c.notFound()
 		}
 		left, err = remove(tx, record, options)
 		return err
 	})
 	if err != nil || left != nil {
-		return c.answer(http.StatusOK, left, err)
+		return c.respond(http.StatusOK, left, err)
 	}
 	send(c, http.StatusOK, metav1.Status{
 		TypeMeta: coreType("Status"), Status: metav1.StatusSuccess,
-		Details: &metav1.StatusDetails{Name: c.key.Name, Group: c.key.Kind.Group, Kind: c.key.Kind.Resource, UID: record.Object.GetUID()},
+		Details: &metav1.StatusDetails{
+			Name:  c.key.Name,
+			Group: c.key.Kind.Group,
+			Kind:  c.key.Kind.Resource,
+			UID:   record.Object.GetUID(),
+		},
 	})
 	return nil
 }

@@ -26,7 +26,7 @@ func (s *server) diff(c call) error {
 	reader.Read("request", bytes.NewReader(data))
 	var differences []Difference[specs.Object]
 	err = s.Store.Rehearse(func(tx *store.Tx) error {
-		keys, before := concerned(tx, reader.Manifests)
+		keys, before := affected(tx, reader.Manifests)
 		problems := reader.Problems
 		for manifest := range drain(reader.Manifests) {
 			_, more := s.Apply(tx, manifest)
@@ -52,14 +52,15 @@ func (s *server) diff(c call) error {
 	return err
 }
 
-// concerned returns what an apply may change: the objects that it names, and then the workloads
+// affected returns what an apply may change: the objects that it names, and then the workloads
 // that follow their config.
-func concerned(tx *store.Tx, manifests []specs.Manifest) (keys []specs.Key, stored map[specs.Key]specs.Object) {
+func affected(tx *store.Tx, manifests []specs.Manifest) (keys []specs.Key, stored map[specs.Key]specs.Object) {
 	stored = map[specs.Key]specs.Object{}
 	add := func(key specs.Key) {
 		if _, known := stored[key]; !known {
 			record, _ := tx.Get(key)
-			keys, stored[key] = append(keys, key), record.Object
+			keys = append(keys, key)
+			stored[key] = record.Object
 		}
 	}
 	for _, manifest := range manifests {

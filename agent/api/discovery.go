@@ -34,7 +34,9 @@ func groupVersions() (all []schema.GroupVersion) {
 }
 
 func kindsIn(gv schema.GroupVersion) []*specs.Kind {
-	return slices.DeleteFunc(specs.Kinds(), func(k *specs.Kind) bool { return k.Group != gv.Group || !slices.Contains(k.Versions(), gv.Version) })
+	return slices.DeleteFunc(specs.Kinds(), func(k *specs.Kind) bool {
+		return k.Group != gv.Group || !slices.Contains(k.Versions(), gv.Version)
+	})
 }
 
 // document serves what build returns. It is built for each request, so that an idle agent holds none of it.
@@ -80,7 +82,12 @@ func groups() (all []metav1.APIGroup) {
 		if i := slices.IndexFunc(all, func(g metav1.APIGroup) bool { return g.Name == gv.Group }); i >= 0 {
 			all[i].Versions = append(all[i].Versions, version)
 		} else if gv.Group != "" {
-			all = append(all, metav1.APIGroup{TypeMeta: coreType("APIGroup"), Name: gv.Group, PreferredVersion: version, Versions: []metav1.GroupVersionForDiscovery{version}})
+			all = append(all, metav1.APIGroup{
+				TypeMeta:         coreType("APIGroup"),
+				Name:             gv.Group,
+				PreferredVersion: version,
+				Versions:         []metav1.GroupVersionForDiscovery{version},
+			})
 		}
 	}
 	return all
@@ -89,7 +96,13 @@ func groups() (all []metav1.APIGroup) {
 // The verbs that a method stands for on all objects of a kind, and on one.
 var (
 	verbsOnAll = map[string][]string{"GET": {"list", "watch"}, "POST": {"create"}, "DELETE": {"deletecollection"}}
-	verbsOnOne = map[string][]string{"GET": {"get"}, "POST": {"create"}, "PUT": {"update"}, "PATCH": {"patch"}, "DELETE": {"delete"}}
+	verbsOnOne = map[string][]string{
+		"GET":    {"get"},
+		"POST":   {"create"},
+		"PUT":    {"update"},
+		"PATCH":  {"patch"},
+		"DELETE": {"delete"},
+	}
 )
 
 func (v verbs) names(byMethod map[string][]string) (names []string) {
@@ -109,8 +122,12 @@ func (s *server) resourcesIn(gv schema.GroupVersion) metav1.APIResourceList {
 		routes := s.routesOf(kind)
 		all, one := pathsOf(kind)
 		resource := metav1.APIResource{
-			Name: kind.Resource, SingularName: kind.Singular(), ShortNames: strings.Fields(kind.ShortName), Kind: kind.Kind, Namespaced: !kind.NodeWide,
-			Verbs: append(routes[all].names(verbsOnAll), routes[one].names(verbsOnOne)...),
+			Name:         kind.Resource,
+			SingularName: kind.Singular(),
+			ShortNames:   strings.Fields(kind.ShortName),
+			Kind:         kind.Kind,
+			Namespaced:   !kind.NodeWide,
+			Verbs:        append(routes[all].names(verbsOnAll), routes[one].names(verbsOnOne)...),
 		}
 		if kind.InAll {
 			resource.Categories = []string{"all"}
@@ -121,7 +138,12 @@ func (s *server) resourcesIn(gv schema.GroupVersion) metav1.APIResourceList {
 			if !below {
 				continue
 			}
-			sub := metav1.APIResource{Name: kind.Resource + "/" + name, Kind: kind.Kind, Namespaced: !kind.NodeWide, Verbs: routes[path].names(verbsOnOne)}
+			sub := metav1.APIResource{
+				Name:       kind.Resource + "/" + name,
+				Kind:       kind.Kind,
+				Namespaced: !kind.NodeWide,
+				Verbs:      routes[path].names(verbsOnOne),
+			}
 			if name == "scale" {
 				sub.Group, sub.Version, sub.Kind = autoscalingv1.GroupName, "v1", "Scale"
 			}

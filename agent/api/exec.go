@@ -23,7 +23,12 @@ import (
 const heartbeat = 5 * time.Second
 
 func (s *server) exec(c call) error {
-	process := pod.Process{Command: c.URL.Query()["command"], TTY: c.flag("tty"), Stdout: io.Discard, Stderr: io.Discard}
+	process := pod.Process{
+		Command: c.URL.Query()["command"],
+		TTY:     c.flag("tty"),
+		Stdout:  io.Discard,
+		Stderr:  io.Discard,
+	}
 	if len(process.Command) == 0 || process.Command[0] == "" {
 		return apierrors.NewBadRequest("you must specify at least one command for the container")
 	}
@@ -36,21 +41,22 @@ func (s *server) exec(c call) error {
 		return apierrors.NewBadRequest(err.Error())
 	}
 	if status.State.Running == nil {
-		return apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q is not running: %s", status.Name, c.key.Name, reasonOf(status.State)))
+		return apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q is not running: %s",
+			status.Name, c.key.Name, reasonOf(status.State)))
 	}
-	return c.upgrade(func(conn *websocket.Conn) { s.runOver(conn, c, pod.IDOf(status.ContainerID), process) },
+	return c.upgrade(func(conn *websocket.Conn) { s.runProcess(conn, c, pod.IDOf(status.ContainerID), process) },
 		remotecommand.StreamProtocolV5Name, remotecommand.StreamProtocolV4Name)
 }
 
-// runOver runs a process with its streams on a connection. A client that goes away ends it.
-func (s *server) runOver(conn *websocket.Conn, c call, id string, process pod.Process) {
+// runProcess runs a process with its streams on a connection. A client that goes away ends it.
+func (s *server) runProcess(conn *websocket.Conn, c call, id string, process pod.Process) {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
-	ctx, hangUp := context.WithCancel(c.Context())
-	defer hangUp()
+	ctx, cancel := context.WithCancel(c.Context())
+	defer cancel()
 	channels := NewChannels(ctx, conn)
 
-	stdin, typed := io.Pipe()
+	stdin, stdinWriter := io.Pipe()
 	defer context.AfterFunc(ctx, func() { _ = stdin.Close() })()
 	sizes := make(chan pod.Size, 1)
 	if c.flag("stdin") {
@@ -68,17 +74,17 @@ func (s *server) runOver(conn *websocket.Conn, c call, id string, process pod.Pr
 		process.Resize = sizes
 	}
 	helpers.Go(func() {
-		defer hangUp()
+		defer cancel()
 		_ = channels.Receive(func(channel Channel, message io.Reader) error {
-			deliver(channel, message, typed, sizes)
+			deliver(channel, message, stdinWriter, sizes)
 			return nil
 		})
 	})
-	// While the process leaves its input unread, so is the connection. Only a write then finds
+	// While the process does not read its input, the connection is not read either. Only a write then finds
 	// that the client has gone.
 	helpers.Go(func() {
-		defer hangUp()
-		for channels.Send(Verdict, nil) == nil {
+		defer cancel()
+		for channels.Send(ExitStatus, nil) == nil {
 			select {
 			case <-ctx.Done():
 				return
@@ -87,9 +93,10 @@ func (s *server) runOver(conn *websocket.Conn, c call, id string, process pod.Pr
 		}
 	})
 
-	verdict, _ := json.Marshal(verdictOf(s.Runtime.Exec(ctx, id, process))) // a Status cannot fail
+	exitCode, err := s.Runtime.Exec(ctx, id, process)
+	status, _ := json.Marshal(exitStatusOf(exitCode, err)) // a Status cannot fail
 	_ = stdin.Close()
-	_ = channels.Send(Verdict, verdict)
+	_ = channels.Send(ExitStatus, status)
 	_ = conn.Close(websocket.StatusNormalClosure, "")
 }
 
@@ -116,7 +123,7 @@ func deliver(channel Channel, message io.Reader, stdin io.WriteCloser, sizes cha
 	}
 }
 
-func verdictOf(exitCode int, err error) *metav1.Status {
+func exitStatusOf(exitCode int, err error) *metav1.Status {
 	switch {
 	case errors.Is(err, pod.ErrNotFound):
 		return StatusOf(apierrors.NewBadRequest("the container is no longer running"))
@@ -126,7 +133,12 @@ func verdictOf(exitCode int, err error) *metav1.Status {
 		return &metav1.Status{Status: metav1.StatusSuccess}
 	}
 	return &metav1.Status{
-		Status: metav1.StatusFailure, Reason: remotecommand.NonZeroExitCodeReason, Message: fmt.Sprintf("command terminated with exit code %d", exitCode),
-		Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: remotecommand.ExitCodeCauseType, Message: strconv.Itoa(exitCode)}}},
+		Status:  metav1.StatusFailure,
+		Reason:  remotecommand.NonZeroExitCodeReason,
+		Message: fmt.Sprintf("command terminated with exit code %d", exitCode),
+		Details: &metav1.StatusDetails{Causes: []metav1.StatusCause{{
+			Type:    remotecommand.ExitCodeCauseType,
+			Message: strconv.Itoa(exitCode),
+		}}},
 	}
 }

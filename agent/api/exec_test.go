@@ -31,9 +31,9 @@ func TestExec(t *testing.T) {
 		const all, success = "stdin=1&stdout=1&stderr=1&", `"status":"Success"`
 		large := strings.Repeat("x", 200_000)
 		for _, test := range []struct {
-			query, protocol         string
-			send                    []string
-			stdout, stderr, verdict string
+			query, protocol            string
+			send                       []string
+			stdout, stderr, exitStatus string
 		}{
 			{all + "command=echo&command=a+b", v4, nil, "a b\n", "", success},
 			{all + "command=warn&command=a", v5, nil, "", "a\n", success},
@@ -54,9 +54,9 @@ func TestExec(t *testing.T) {
 				_, err := io.Copy(&got[channel], message)
 				return err
 			})
-			stdout, stderr, verdict := got[api.Stdout].String(), got[api.Stderr].String(), got[api.Verdict].String()
-			if stdout != test.stdout || stderr != test.stderr || !strings.Contains(verdict, test.verdict) {
-				t.Errorf("%s: got %.20q, %q, %s, and then %v", test.query, stdout, stderr, verdict, end)
+			stdout, stderr, exitStatus := got[api.Stdout].String(), got[api.Stderr].String(), got[api.ExitStatus].String()
+			if stdout != test.stdout || stderr != test.stderr || !strings.Contains(exitStatus, test.exitStatus) {
+				t.Errorf("%s: got %.20q, %q, %s, and then %v", test.query, stdout, stderr, exitStatus, end)
 			}
 		}
 	})

@@ -24,9 +24,9 @@ type Ports interface {
 	Dial(ctx context.Context, pod types.UID, port uint16) (net.Conn, error)
 }
 
-// answerPatience is how long a pod may go on sending after its client has stopped.
+// halfCloseTimeout is how long a pod may go on sending after its client has stopped.
 // The protocol does not tell a client that still listens from one that has gone.
-const answerPatience = 30 * time.Second
+const halfCloseTimeout = 30 * time.Second
 
 // tunnel is one run of "kubectl port-forward": SPDY inside a WebSocket. Each of
 // its connections is two streams with one request ID, for an error and for the data.
@@ -47,7 +47,8 @@ func (s *server) portForward(c call) error {
 		return apierrors.NewBadRequest(fmt.Sprintf("pod %q is not running: it is %s", c.key.Name, phase))
 	}
 	t := &tunnel{ports: s.Ports, pod: record.Object.GetUID(), waiting: map[string]*spdystream.Stream{}}
-	return c.upgrade(func(conn *websocket.Conn) { t.serve(c.Context(), conn) }, portforward.WebsocketsSPDYTunnelingPortForwardV1)
+	serve := func(conn *websocket.Conn) { t.serve(c.Context(), conn) }
+	return c.upgrade(serve, portforward.WebsocketsSPDYTunnelingPortForwardV1)
 }
 
 func (t *tunnel) serve(ctx context.Context, conn *websocket.Conn) {
@@ -87,19 +88,19 @@ func (t *tunnel) accept(ctx context.Context, stream *spdystream.Stream) {
 		if err := t.relay(ctx, data); err != nil {
 			_, _ = io.WriteString(errs, err.Error())
 		}
-		end(data)
-		end(errs)
+		closeStream(data)
+		closeStream(errs)
 	})
 }
 
-// end tells the client that a stream has no more, and forgets it.
-func end(stream *spdystream.Stream) {
+// closeStream tells the client that a stream has no more, and forgets it.
+func closeStream(stream *spdystream.Stream) {
 	_ = stream.Close()
 	_ = stream.Reset()
 }
 
 // relay joins a stream to its port until the pod has finished. It fails only if there is
-// no connection, because an error makes kubectl drop all its others.
+// no connection, because an error makes kubectl drop all its other connections.
 func (t *tunnel) relay(ctx context.Context, data *spdystream.Stream) error {
 	port, err := strconv.ParseUint(data.Headers().Get(corev1.PortHeader), 10, 16)
 	if err != nil {
@@ -116,7 +117,7 @@ func (t *tunnel) relay(ctx context.Context, data *spdystream.Stream) error {
 		if half, ok := conn.(interface{ CloseWrite() error }); ok {
 			_ = half.CloseWrite()
 		}
-		_ = conn.SetReadDeadline(time.Now().Add(answerPatience))
+		_ = conn.SetReadDeadline(time.Now().Add(halfCloseTimeout))
 	})
 	_, _ = io.Copy(data, conn)
 	return nil

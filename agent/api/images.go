@@ -18,12 +18,12 @@ import (
 const (
 	ImagesPath  = "/berth/v1/images"
 	ImportPath  = ImagesPath + "/import" // the body is an archive
-	PullPath    = ImagesPath + "/pull"   // with ?name=; the answer is a series of PullProgress
+	PullPath    = ImagesPath + "/pull"   // with ?name=; the response is a series of PullProgress
 	PrunePath   = ImagesPath + "/prune"  // with ?imported=true for those too
 	VersionPath = "/berth/v1/version"
 )
 
-// PullProgress is one line of the answer to a pull. The last has an image or an error.
+// PullProgress is one line of the response to a pull. The last has an image or an error.
 type PullProgress struct {
 	Done  int64          `json:"done,omitempty"`
 	Total int64          `json:"total,omitempty"`
@@ -34,7 +34,7 @@ type PullProgress struct {
 // Versions is what runs on the node.
 type Versions struct {
 	Agent      string `json:"agent"`
-	Containerd string `json:"containerd,omitempty"` // absent while it is away
+	Containerd string `json:"containerd,omitempty"` // absent while it is unavailable
 }
 
 func (s *server) version(c call) error {
@@ -59,7 +59,7 @@ func (s *server) importImages(c call) error {
 	_ = c.control().SetReadDeadline(time.Time{}) // "docker save" may be silent for minutes
 	all, err := s.Runtime.Import(c.Context(), c.Body)
 	switch {
-	case errors.Is(err, pod.ErrAway):
+	case errors.Is(err, pod.ErrUnavailable):
 		return err
 	case err != nil:
 		return apierrors.NewBadRequest(err.Error())
@@ -92,7 +92,8 @@ func (s *server) removeImage(c call) error {
 	}
 	switch err := collector.Remove(c.Context(), named.String()); {
 	case errors.Is(err, images.ErrInUse):
-		return failure(http.StatusConflict, metav1.StatusReasonConflict, fmt.Sprintf("the image %s stays: %v", named, err))
+		message := fmt.Sprintf("the image %s stays: %v", named, err)
+		return failure(http.StatusConflict, metav1.StatusReasonConflict, message)
 	case errors.Is(err, pod.ErrNotFound):
 		return failure(http.StatusNotFound, metav1.StatusReasonNotFound, fmt.Sprintf("image %q not found", named))
 	case err != nil:
@@ -124,10 +125,10 @@ func (s *server) pullImage(c call) error {
 	}
 	defer s.ImagesChanged()
 	c.ResponseWriter.Header().Set("Content-Type", "application/json")
-	var told time.Time
+	var lastSent time.Time
 	err = s.Runtime.Pull(c.Context(), named.String(), nil, func(done, total int64) {
-		if time.Since(told) > 100*time.Millisecond || done == total {
-			told = time.Now()
+		if time.Since(lastSent) > 100*time.Millisecond || done == total {
+			lastSent = time.Now()
 			_ = stream(c, PullProgress{Done: done, Total: total}) // a client that has gone cancels the pull
 		}
 	})

@@ -14,11 +14,11 @@ import (
 // a name below it, revokes.
 const KubeconfigsPath = "/berth/v1/kubeconfigs"
 
-// onSocket keeps a client that came over TLS from making itself a second key, or taking away the others'.
+// onSocket keeps a client that came over TLS from issuing itself a second certificate, or revoking those of others.
 func onSocket(handle func(call) error) func(call) error {
 	return func(c call) error {
 		if c.TLS != nil {
-			return failure(http.StatusForbidden, metav1.StatusReasonForbidden, "kubeconfigs are managed on the node, with 'berth kubeconfig'")
+			return forbidden("kubeconfigs are managed on the node, with 'berth kubeconfig'")
 		}
 		if err := c.refuseDryRun("kubeconfigs have no dry run"); err != nil {
 			return err

@@ -19,12 +19,13 @@ import (
 	"berth/specs"
 )
 
-// followInterval is how often a followed log is looked at.
+// followInterval is how often a followed log is polled.
 const followInterval = 100 * time.Millisecond
 
 func (s *server) logs(c call) error {
 	if c.flag("timestamps") || c.param("sinceSeconds") != "" || c.param("sinceTime") != "" {
-		return apierrors.NewBadRequest("log lines carry no time, so timestamps, sinceSeconds and sinceTime are not supported")
+		return apierrors.NewBadRequest(
+			"log lines carry no time, so timestamps, sinceSeconds and sinceTime are not supported")
 	}
 	lines, err := c.number("tailLines")
 	if err != nil {
@@ -38,7 +39,7 @@ func (s *server) logs(c call) error {
 	if !ok {
 		return c.notFound()
 	}
-	id, err := runToShow(record.Object.(*corev1.Pod), c.param("container"), c.flag("previous"))
+	id, err := attemptToShow(record.Object.(*corev1.Pod), c.param("container"), c.flag("previous"))
 	if err != nil {
 		return apierrors.NewBadRequest(err.Error())
 	}
@@ -46,7 +47,8 @@ func (s *server) logs(c call) error {
 	file, err := logfile.Open(s.Logs.Path(pod.IDOf(id)))
 	if errors.Is(err, fs.ErrNotExist) { // its process could not be started
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
@@ -62,10 +64,14 @@ func (s *server) logs(c call) error {
 // copyLog sends a log, and if asked to follow it goes on until its container has exited.
 func (s *server) copyLog(c call, log *io.LimitedReader, containerID string) {
 	for ended := 0; ; {
-		if _, err := io.Copy(c.ResponseWriter, log); err != nil || !c.flag("follow") || log.N == 0 || c.flush() != nil {
+		_, err := io.Copy(c.ResponseWriter, log)
+		if err != nil || !c.flag("follow") || log.N == 0 {
 			return
 		}
-		// Two looks after the exit: the shim may still be writing the last lines at the first.
+		if err := c.flush(); err != nil {
+			return
+		}
+		// Two reads after the exit: the shim may still be writing the last lines at the first.
 		if !s.isRunning(c.key, containerID) {
 			ended++
 			if ended == 2 {
@@ -82,12 +88,16 @@ func (s *server) copyLog(c call, log *io.LimitedReader, containerID string) {
 
 func (s *server) isRunning(key specs.Key, containerID string) bool {
 	record, ok := s.Store.Get(key)
-	return ok && slices.ContainsFunc(specs.AllStatuses(record.Object.(*corev1.Pod)), func(status corev1.ContainerStatus) bool {
+	if !ok {
+		return false
+	}
+	statuses := specs.AllStatuses(record.Object.(*corev1.Pod))
+	return slices.ContainsFunc(statuses, func(status corev1.ContainerStatus) bool {
 		return status.ContainerID == containerID && status.State.Running != nil
 	})
 }
 
-// containerStatus returns the status of the container that a request names, which it need not if there is but one.
+// containerStatus returns the status of the container that a request names, which is optional if the pod has only one.
 func containerStatus(p *corev1.Pod, name string) (corev1.ContainerStatus, error) {
 	var names []string
 	for container := range specs.AllContainers(&p.Spec) {
@@ -97,7 +107,8 @@ func containerStatus(p *corev1.Pod, name string) (corev1.ContainerStatus, error)
 		name = p.Spec.Containers[0].Name
 	}
 	if !slices.Contains(names, name) {
-		return corev1.ContainerStatus{}, fmt.Errorf("container %q is not valid for pod %s; choose one of: %s", name, p.Name, strings.Join(names, ", "))
+		return corev1.ContainerStatus{}, fmt.Errorf("container %q is not valid for pod %s; choose one of: %s",
+			name, p.Name, strings.Join(names, ", "))
 	}
 	for _, status := range specs.AllStatuses(p) {
 		if status.Name == name {
@@ -107,8 +118,8 @@ func containerStatus(p *corev1.Pod, name string) (corev1.ContainerStatus, error)
 	return corev1.ContainerStatus{Name: name}, nil
 }
 
-// runToShow returns the containerID whose log a request means.
-func runToShow(p *corev1.Pod, name string, previous bool) (string, error) {
+// attemptToShow returns the containerID whose log a request means.
+func attemptToShow(p *corev1.Pod, name string, previous bool) (string, error) {
 	status, err := containerStatus(p, name)
 	if err != nil {
 		return "", err

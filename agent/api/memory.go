@@ -19,46 +19,47 @@ const (
 	batchBytes = 4 << 20
 )
 
-// memory is what bounds the memory of all requests together. A request takes a part of bodies, then the turn, then a
-// part of answers. Watches have a budget of their own, so that those which are not read delay no other answer.
+// memory bounds the memory of all requests together. A request takes a part of bodies, then the decoder lock, then a
+// part of responses. Watches have a budget of their own, so that those which are not read delay no other response.
 type memory struct {
-	bodies, answers, watches *budget
-	// turn is held from the end of a body to the start of its answer, since decoding takes many times the body's size.
-	turn chan struct{}
+	bodies, responses, watches *budget
+	// decoder is a lock. It is held from the end of a body to the start of its response, since decoding takes
+	// many times the body's size.
+	decoder chan struct{}
 }
 
 func newMemory() *memory {
 	return &memory{
-		bodies: newBudget(maxApplyBody + 4<<20), answers: newBudget(24 << 20), watches: newBudget(32 << 20),
-		turn: make(chan struct{}, 1),
+		bodies: newBudget(maxApplyBody + 4<<20), responses: newBudget(24 << 20), watches: newBudget(32 << 20),
+		decoder: make(chan struct{}, 1),
 	}
 }
 
-// holdings is one request's part of the memory.
-type holdings struct {
+// requestMemory is one request's part of the memory.
+type requestMemory struct {
 	*memory
 	progress
 	releaseBody func()
-	hasTurn     bool
+	isDecoding  bool
 }
 
-// endTurn lets the next request be decoded.
-func (h *holdings) endTurn() {
+// endDecoding releases the body and the decoder lock, which lets the next request be decoded.
+func (h *requestMemory) endDecoding() {
 	if h.releaseBody != nil {
 		h.releaseBody()
 	}
-	if h.hasTurn {
-		h.hasTurn = false
-		<-h.turn
+	if h.isDecoding {
+		h.isDecoding = false
+		<-h.decoder
 	}
 }
 
-// body reads a request's body, and waits for the turn to decode it.
+// body reads a request's body, and waits for the decoder lock.
 func (c call) body(limit int64) ([]byte, error) {
 	tooLarge := apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes", limit))
 	if c.ContentLength > limit {
-		// Many clients read no answer before they have sent it all.
-		_, _ = io.CopyN(io.Discard, patient{c}, 2*maxApplyBody)
+		// Many clients read no response before they have sent it all.
+		_, _ = io.CopyN(io.Discard, deadlineIO{c}, 2*maxApplyBody)
 		return nil, tooLarge
 	}
 	expected := c.ContentLength
@@ -71,21 +72,21 @@ func (c call) body(limit int64) ([]byte, error) {
 		return nil, err
 	}
 	data := bytes.NewBuffer(make([]byte, 0, max(c.ContentLength, 0)+bytes.MinRead))
-	if _, err := data.ReadFrom(io.LimitReader(patient{c}, limit+1)); err != nil {
+	if _, err := data.ReadFrom(io.LimitReader(deadlineIO{c}, limit+1)); err != nil {
 		return nil, apierrors.NewBadRequest("reading the request: " + err.Error())
 	}
 	if int64(data.Len()) > limit {
 		return nil, tooLarge
 	}
 	select {
-	case c.held.turn <- struct{}{}:
+	case c.held.decoder <- struct{}{}:
 	case <-c.Context().Done():
 		return nil, c.Context().Err()
 	}
-	c.held.hasTurn = true
+	c.held.isDecoding = true
 	if data.Len() > batchBytes { // a list that is not read would keep alive the objects that this replaces
-		c.held.answers.cutStalled()
-		c.held.watches.cutStalled()
+		c.held.responses.disconnectStalled()
+		c.held.watches.disconnectStalled()
 	}
 	return data.Bytes(), nil
 }
@@ -100,10 +101,11 @@ func (c call) editLimit() int64 {
 	return int64(min(specs.MaxObjectBytes+2*specs.Size(record.Object), specs.MaxStoredBytes))
 }
 
-// beginAnswer waits until an answer may hold some bytes, and sends its head. It reports false if the client has gone.
-func (c call) beginAnswer(code, bytes int) (release func(), ok bool) {
-	release, err := c.held.answers.acquire(c.Context(), &c.held.progress, bytes)
-	c.held.endTurn()
+// beginResponse waits until a response may hold some bytes, and sends its header. It reports
+// false if the client has gone.
+func (c call) beginResponse(code, bytes int) (release func(), ok bool) {
+	release, err := c.held.responses.acquire(c.Context(), &c.held.progress, bytes)
+	c.held.endDecoding()
 	if err != nil {
 		c.WriteHeader(http.StatusServiceUnavailable)
 		return nil, false
@@ -113,47 +115,49 @@ func (c call) beginAnswer(code, bytes int) (release func(), ok bool) {
 	return release, true
 }
 
-// send writes the whole answer. If the client has gone, there is nobody to tell.
+// send writes the whole response. If the client has gone, there is nobody to tell.
 func send[T any](c call, code int, body T) {
-	if release, ok := c.beginAnswer(code, 2*specs.Size(body)); ok { // the value, and its JSON
+	if release, ok := c.beginResponse(code, 2*specs.Size(body)); ok { // the value, and its JSON
 		defer release()
-		_ = json.NewEncoder(patient{c}).Encode(body)
+		_ = json.NewEncoder(deadlineIO{c}).Encode(body)
 	}
 }
 
-// sendItems is send for an answer that ends with a list, and encodes one item at a time. empty is the answer without
+// sendItems is send for a response that ends with a list, and encodes one item at a time. empty is the response without
 // items. The items are held until the end, so only those that are in the store anyway are not counted in full.
 func sendItems[Empty, Item any](c call, empty Empty, items []Item, areStored bool) {
 	total, largest := 0, 0
 	for _, item := range items {
 		size := specs.Size(item)
-		total, largest = total+size, max(largest, size)
+		total += size
+		largest = max(largest, size)
 	}
 	if areStored {
 		total = min(total, batchBytes)
 	}
-	release, ok := c.beginAnswer(http.StatusOK, total+largest)
+	release, ok := c.beginResponse(http.StatusOK, total+largest)
 	if !ok {
 		return
 	}
 	defer release()
 	frame, _ := json.Marshal(empty) // an API type cannot fail
 	end := bytes.LastIndexByte(frame, ']')
-	out := patient{c}
+	out := deadlineIO{c}
 	_, err := out.Write(frame[:end])
 	for i := 0; i < len(items) && err == nil; i++ {
 		if i > 0 {
 			_, _ = out.Write([]byte(",")) // the next write fails too
 		}
-		err = json.NewEncoder(trimmed{out}).Encode(items[i])
+		err = json.NewEncoder(newlineTrimmer{out}).Encode(items[i])
 	}
 	_, _ = out.Write(append(frame[end:], '\n'))
 }
 
-// trimmed drops the newline that a json.Encoder puts after a value. json.Marshal has none, but makes another copy.
-type trimmed struct{ io.Writer }
+// newlineTrimmer drops the newline that a json.Encoder puts after a value. json.Marshal has
+// none, but makes another copy.
+type newlineTrimmer struct{ io.Writer }
 
-func (t trimmed) Write(value []byte) (int, error) {
+func (t newlineTrimmer) Write(value []byte) (int, error) {
 	_, err := t.Writer.Write(bytes.TrimSuffix(value, []byte("\n")))
 	return len(value), err
 }

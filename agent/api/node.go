@@ -29,11 +29,21 @@ const (
 )
 
 var (
-	nodeResource = metav1.APIResource{Name: "nodes", SingularName: "node", ShortNames: []string{"no"}, Kind: "Node", Verbs: []string{"get", "list", "watch"}}
-	nodeColumns  = []metav1.TableColumnDefinition{
-		{Name: "Name", Type: "string", Format: "name"}, {Name: "Status", Type: "string"}, {Name: "Roles", Type: "string"},
-		{Name: "Age", Type: "string"}, {Name: "Version", Type: "string"},
-		{Name: "Kernel-Version", Type: "string", Priority: 1}, {Name: "Container-Runtime", Type: "string", Priority: 1},
+	nodeResource = metav1.APIResource{
+		Name:         "nodes",
+		SingularName: "node",
+		ShortNames:   []string{"no"},
+		Kind:         "Node",
+		Verbs:        []string{"get", "list", "watch"},
+	}
+	nodeColumns = []metav1.TableColumnDefinition{
+		{Name: "Name", Type: "string", Format: "name"},
+		{Name: "Status", Type: "string"},
+		{Name: "Roles", Type: "string"},
+		{Name: "Age", Type: "string"},
+		{Name: "Version", Type: "string"},
+		{Name: "Kernel-Version", Type: "string", Priority: 1},
+		{Name: "Container-Runtime", Type: "string", Priority: 1},
 	}
 )
 
@@ -50,27 +60,42 @@ func (s *server) node(c call) (*corev1.Node, error) {
 		Name: s.NodeName, UID: types.UID(s.NodeName),
 		CreationTimestamp: specs.Timestamp(time.Now().Add(-time.Duration(system.Uptime) * time.Second)),
 		Annotations:       map[string]string{specs.ClaimsFolderAnnotation: s.ClaimsFolder},
-		Labels:            map[string]string{corev1.LabelHostname: s.NodeName, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH},
+		Labels: map[string]string{
+			corev1.LabelHostname:   s.NodeName,
+			corev1.LabelOSStable:   runtime.GOOS,
+			corev1.LabelArchStable: runtime.GOARCH,
+		},
 	}}
 	capacity := corev1.ResourceList{
 		corev1.ResourceCPU:    *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
 		corev1.ResourceMemory: *resource.NewQuantity(int64(system.Totalram)*int64(system.Unit), resource.BinarySI),
 		corev1.ResourcePods:   *resource.NewQuantity(int64(s.MaxPods), resource.DecimalSI),
 	}
-	ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "AgentReady", LastHeartbeatTime: metav1.Now()}
+	ready := corev1.NodeCondition{
+		Type:              corev1.NodeReady,
+		Status:            corev1.ConditionTrue,
+		Reason:            "AgentReady",
+		LastHeartbeatTime: metav1.Now(),
+	}
 	problems, generation := s.Problems.Conditions()
 	node.ResourceVersion = store.FormatVersion(2*generation + 1)
 	containerd, err := s.Runtime.Version(c.Context())
 	if err != nil {
-		ready.Status, ready.Reason, ready.Message, containerd = corev1.ConditionFalse, "ContainerdAway", err.Error(), "unknown"
+		ready.Status = corev1.ConditionFalse
+		ready.Reason = "ContainerdAway"
+		ready.Message = err.Error()
+		containerd = "unknown"
 		node.ResourceVersion = store.FormatVersion(2*generation + 2)
 	}
 	node.Status = corev1.NodeStatus{
 		Capacity: capacity, Allocatable: capacity, Conditions: append([]corev1.NodeCondition{ready}, problems...),
 		Addresses: []corev1.NodeAddress{{Type: corev1.NodeHostName, Address: s.NodeName}},
 		NodeInfo: corev1.NodeSystemInfo{
-			KernelVersion: unix.ByteSliceToString(kernel.Release[:]), OperatingSystem: runtime.GOOS, Architecture: runtime.GOARCH,
-			KubeletVersion: kubernetesVersion, ContainerRuntimeVersion: "containerd://" + containerd,
+			KernelVersion:           unix.ByteSliceToString(kernel.Release[:]),
+			OperatingSystem:         runtime.GOOS,
+			Architecture:            runtime.GOARCH,
+			KubeletVersion:          kubernetesVersion,
+			ContainerRuntimeVersion: "containerd://" + containerd,
 		},
 	}
 	return node, nil
@@ -101,7 +126,11 @@ func (s *server) getNodes(c call) error {
 	case c.key.Name != "":
 		send(c, http.StatusOK, node)
 	default:
-		send(c, http.StatusOK, List[*corev1.Node]{TypeMeta: coreType("NodeList"), Metadata: metav1.ListMeta{ResourceVersion: node.ResourceVersion}, Items: nodes})
+		send(c, http.StatusOK, List[*corev1.Node]{
+			TypeMeta: coreType("NodeList"),
+			Metadata: metav1.ListMeta{ResourceVersion: node.ResourceVersion},
+			Items:    nodes,
+		})
 	}
 	return nil
 }
@@ -109,12 +138,14 @@ func (s *server) getNodes(c call) error {
 func nodeTable(version string, nodes ...*corev1.Node) table {
 	t := newTable(version, nodeColumns)
 	for _, node := range nodes {
-		status, info := "Ready", node.Status.NodeInfo
+		info := node.Status.NodeInfo
+		status := "Ready"
 		if node.Status.Conditions[0].Status != corev1.ConditionTrue {
 			status = "NotReady"
 		}
 		t.Rows = append(t.Rows, row{Object: node, Cells: []string{
-			node.Name, status, specs.None, specs.Age(node.CreationTimestamp, time.Now()), info.KubeletVersion, info.KernelVersion, info.ContainerRuntimeVersion,
+			node.Name, status, specs.None, specs.Age(node.CreationTimestamp, time.Now()),
+			info.KubeletVersion, info.KernelVersion, info.ContainerRuntimeVersion,
 		}})
 	}
 	return t
@@ -126,7 +157,7 @@ func (s *server) watchNode(c call, node *corev1.Node, selected bool) error {
 		return err
 	}
 	defer cancel()
-	tell := func(change watch.EventType) error {
+	sendEvent := func(change watch.EventType) error {
 		switch {
 		case !selected:
 			return nil
@@ -137,10 +168,15 @@ func (s *server) watchNode(c call, node *corev1.Node, selected bool) error {
 	}
 	known := c.param("resourceVersion")
 	if known == "" || known == "0" || c.flag("sendInitialEvents") {
-		known, err = node.ResourceVersion, errors.Join(tell(watch.Added), c.endInitial(node.TypeMeta, node.ResourceVersion))
+		known = node.ResourceVersion
+		err = errors.Join(sendEvent(watch.Added), c.endInitial(node.TypeMeta, node.ResourceVersion))
 	}
 	for ; err == nil && ctx.Err() == nil; node, err = s.node(c) {
-		if node.ResourceVersion != known && tell(watch.Modified) != nil || c.flush() != nil {
+		if node.ResourceVersion != known {
+			err = sendEvent(watch.Modified)
+		}
+		err = errors.Join(err, c.flush())
+		if err != nil {
 			break // the client has gone
 		}
 		known = node.ResourceVersion

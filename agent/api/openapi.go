@@ -9,7 +9,7 @@ import (
 )
 
 // The OpenAPI documents have no schemas. They tell kubectl that the server checks each kind's
-// fields, so that it leaves that to specs. To merge, it falls back on the types that it was built with.
+// fields, so kubectl leaves validation to specs. To merge, kubectl falls back on the types that it was built with.
 
 const openAPIPath = "/openapi/v3"
 
@@ -68,6 +68,7 @@ func (s *server) openAPIOf(gv schema.GroupVersion) openAPI {
 func openAPIV2(c call) error {
 	const swaggerField = 1
 	c.ResponseWriter.Header().Set("Content-Type", "application/com.github.proto-openapi.spec.v2.v1.0+protobuf")
-	_, _ = c.ResponseWriter.Write(protowire.AppendString(protowire.AppendTag(nil, swaggerField, protowire.BytesType), "2.0"))
+	tag := protowire.AppendTag(nil, swaggerField, protowire.BytesType)
+	_, _ = c.ResponseWriter.Write(protowire.AppendString(tag, "2.0"))
 	return nil
 }

@@ -3,8 +3,6 @@ package api
 import (
 	"net/http"
 	"net/http/pprof"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const profilesPath = "/debug/pprof/"
@@ -24,7 +22,7 @@ func profileRoutes() map[string]verbs {
 func profile(serve http.HandlerFunc) func(call) error {
 	return func(c call) error {
 		if c.TLS != nil {
-			return failure(http.StatusForbidden, metav1.StatusReasonForbidden, "profiles are served on the agent's socket alone")
+			return forbidden("profiles are served on the agent's socket alone")
 		}
 		serve(c.ResponseWriter, c.Request)
 		return nil

@@ -36,10 +36,12 @@ func (c call) filter() (filter, error) { return c.filterOn(specs.Selectable(c.ke
 // filterOn reads the selectors of a request for objects that have some known fields.
 func (c call) filterOn(known fields.Set) (f filter, err error) {
 	f.key = c.key
-	if f.labels, err = labels.Parse(c.param("labelSelector")); err != nil {
+	f.labels, err = labels.Parse(c.param("labelSelector"))
+	if err != nil {
 		return f, apierrors.NewBadRequest("labelSelector: " + err.Error())
 	}
-	if f.fields, err = fields.ParseSelector(c.param("fieldSelector")); err != nil {
+	f.fields, err = fields.ParseSelector(c.param("fieldSelector"))
+	if err != nil {
 		return f, apierrors.NewBadRequest("fieldSelector: " + err.Error())
 	}
 	for _, requirement := range f.fields.Requirements() {
@@ -51,8 +53,12 @@ func (c call) filterOn(known fields.Set) (f filter, err error) {
 }
 
 func (f filter) matches(obj specs.Object) bool {
-	return obj != nil && specs.KindOf(obj) == f.key.Kind && (f.key.Namespace == "" || f.key.Namespace == obj.GetNamespace()) &&
-		f.labels.Matches(labels.Set(obj.GetLabels())) && (f.fields.Empty() || f.fields.Matches(specs.Selectable(obj)))
+	if obj == nil || specs.KindOf(obj) != f.key.Kind {
+		return false
+	}
+	return (f.key.Namespace == "" || f.key.Namespace == obj.GetNamespace()) &&
+		f.labels.Matches(labels.Set(obj.GetLabels())) &&
+		(f.fields.Empty() || f.fields.Matches(specs.Selectable(obj)))
 }
 
 // pick returns the matching objects by name, but events in the order in which they first happened.
@@ -126,8 +132,10 @@ func (c call) wantsTable() bool { return strings.Contains(c.Request.Header.Get("
 
 func newTable(version string, columns []metav1.TableColumnDefinition) table {
 	return table{
-		TypeMeta: metav1.TypeMeta{APIVersion: metav1.SchemeGroupVersion.String(), Kind: "Table"}, Metadata: metav1.ListMeta{ResourceVersion: version},
-		Columns: columns, Rows: []row{},
+		TypeMeta: metav1.TypeMeta{APIVersion: metav1.SchemeGroupVersion.String(), Kind: "Table"},
+		Metadata: metav1.ListMeta{ResourceVersion: version},
+		Columns:  columns,
+		Rows:     []row{},
 	}
 }
 
@@ -136,7 +144,8 @@ func (c call) table(version string, objects ...specs.Object) table {
 	include := metav1.IncludeObjectPolicy(c.param("includeObject"))
 	for _, obj := range objects {
 		r := row{Cells: specs.Row(obj, time.Now())}
-		if endpoints, ok := c.objects.Get(specs.Endpoints.Key(obj.GetNamespace(), obj.GetName())); ok && c.key.Kind == specs.Services {
+		endpoints, ok := c.objects.Get(specs.Endpoints.Key(obj.GetNamespace(), obj.GetName()))
+		if ok && c.key.Kind == specs.Services {
 			r.Cells[specs.EndpointsColumn] = specs.EndpointsCell(endpoints.Object.(*corev1.Endpoints))
 		}
 		switch include {

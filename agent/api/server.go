@@ -1,5 +1,5 @@
 // Package api serves Kubernetes' REST API for the kinds in the table, and under
-// /berth/v1 the little that Kubernetes lacks. It reads and writes the store, and runs no rules of its own.
+// /berth/v1 the little that Kubernetes lacks. It reads and writes the store, and runs no controllers.
 package api
 
 import (
@@ -52,7 +52,7 @@ type Parts struct {
 	// RuntimeClasses are the names that a pod's runtimeClassName may have.
 	RuntimeClasses []string
 	ServiceRange   netip.Prefix
-	// Obstacles says which of the host's ports a Service would not get, beside some others.
+	// Obstacles says which of the host's ports a Service would not get, given some other Services.
 	Obstacles func(s *corev1.Service, others []specs.Record) []string
 	// ImagesChanged is called after an import or a pull.
 	ImagesChanged func()
@@ -77,7 +77,7 @@ type call struct {
 	// version is the one in which objects are read and sent.
 	version string
 	objects *store.Store
-	held    *holdings
+	held    *requestMemory
 }
 
 // verbs maps a path's methods to their handlers. A handler that returns an error has sent nothing.
@@ -85,25 +85,39 @@ type verbs map[string]func(call) error
 
 // New returns the API.
 func New(parts Parts) http.Handler {
-	s, mux := &server{parts, newMemory()}, http.NewServeMux()
+	s := &server{parts, newMemory()}
+	mux := http.NewServeMux()
 	for _, kind := range specs.Kinds() {
 		for _, version := range kind.Versions() {
+			root := rootOf(schema.GroupVersion{Group: kind.Group, Version: version})
 			for path, handlers := range s.routesOf(kind) {
-				mux.Handle(rootOf(schema.GroupVersion{Group: kind.Group, Version: version})+path, handlers.on(s, kind, version))
+				mux.Handle(root+path, handlers.on(s, kind, version))
 			}
 		}
 	}
 	others := s.discoveryRoutes()
 	maps.Copy(others, map[string]verbs{
-		nodesPath: {"GET": s.getNodes}, nodesPath + "/{name}": {"GET": s.getNodes},
-		ApplyPath: {"POST": s.apply}, VersionPath: {"GET": s.version}, "/": nil,
-		DiffPath: {"POST": s.diff}, UsagePath: {"GET": s.usage}, PullsPath: {"GET": s.listPulls},
-		BackupPath: {"GET": s.backup}, PrunePath: {"POST": s.pruneImages},
-		ImagesPath: {"GET": s.listImages, "DELETE": s.removeImage}, ImportPath: {"POST": s.importImages}, PullPath: {"POST": s.pullImage},
+		nodesPath:             {"GET": s.getNodes},
+		nodesPath + "/{name}": {"GET": s.getNodes},
+		ApplyPath:             {"POST": s.apply},
+		VersionPath:           {"GET": s.version},
+		"/":                   nil,
+		DiffPath:              {"POST": s.diff},
+		UsagePath:             {"GET": s.usage},
+		PullsPath:             {"GET": s.listPulls},
+		BackupPath:            {"GET": s.backup},
+		PrunePath:             {"POST": s.pruneImages},
+		ImagesPath:            {"GET": s.listImages, "DELETE": s.removeImage},
+		ImportPath:            {"POST": s.importImages},
+		PullPath:              {"POST": s.pullImage},
 	})
 	maps.Copy(others, profileRoutes())
 	if s.Access != nil {
-		others[KubeconfigsPath] = verbs{"GET": onSocket(s.listGrants), "POST": onSocket(s.grant), "DELETE": onSocket(s.revoke)}
+		others[KubeconfigsPath] = verbs{
+			"GET":    onSocket(s.listGrants),
+			"POST":   onSocket(s.grant),
+			"DELETE": onSocket(s.revoke),
+		}
 		others[KubeconfigsPath+"/{name}"] = verbs{"DELETE": onSocket(s.revoke)}
 	}
 	for path, handlers := range others {
@@ -126,17 +140,21 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 	all, one := pathsOf(kind)
 	routes := map[string]verbs{"/" + kind.Resource: {"GET": s.list}, all: {"GET": s.list}, one: {"GET": s.get}}
 	if !kind.Diagnostic {
-		routes[all]["DELETE"], routes[one]["DELETE"] = s.deleteAll, s.delete
+		routes[all]["DELETE"] = s.deleteAll
+		routes[one]["DELETE"] = s.delete
 	}
 	if !kind.Internal {
-		routes[all]["POST"], routes[one]["PUT"], routes[one]["PATCH"] = s.create, s.replace, s.patch
+		routes[all]["POST"] = s.create
+		routes[one]["PUT"] = s.replace
+		routes[one]["PATCH"] = s.patch
 		routes[one+"/status"] = verbs{"GET": s.get}
 	}
 	if kind.IsScalable() {
 		routes[one+"/scale"] = verbs{"GET": s.getScale, "PUT": s.writeScale, "PATCH": s.writeScale}
 	}
 	if kind == specs.Pods {
-		routes[one+"/log"], routes[one+"/exec"] = verbs{"GET": s.logs}, verbs{"GET": s.exec, "POST": s.exec}
+		routes[one+"/log"] = verbs{"GET": s.logs}
+		routes[one+"/exec"] = verbs{"GET": s.exec, "POST": s.exec}
 		if s.Ports != nil {
 			routes[one+"/portforward"] = verbs{"GET": s.portForward, "POST": s.portForward}
 		}
@@ -147,9 +165,9 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 func (v verbs) on(s *server, kind *specs.Kind, version string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		key := specs.Key{Kind: kind, Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}
-		c := call{w, r, key, version, s.Store, &holdings{memory: s.memory}}
-		defer c.held.endTurn()
-		c.awaitBody() // one that no handler reads is waited for too, before the answer
+		c := call{w, r, key, version, s.Store, &requestMemory{memory: s.memory}}
+		defer c.held.endDecoding()
+		c.awaitBody() // the server also waits for a body that no handler reads
 		if err := v.serve(c); err != nil {
 			status := StatusOf(err)
 			send(c, int(status.Code), status)
@@ -162,9 +180,11 @@ func (v verbs) serve(c call) error {
 		return handle(c)
 	}
 	if v == nil {
-		return failure(http.StatusNotFound, metav1.StatusReasonNotFound, "the server could not find the requested resource")
+		const message = "the server could not find the requested resource"
+		return failure(http.StatusNotFound, metav1.StatusReasonNotFound, message)
 	}
-	return failure(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, c.Method+" is not allowed on "+c.URL.Path)
+	message := c.Method + " is not allowed on " + c.URL.Path
+	return failure(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed, message)
 }
 
 // Root is the path under which a kind's group and version are served.
@@ -184,8 +204,17 @@ func (c call) apiVersion() string {
 	return schema.GroupVersion{Group: c.key.Kind.Group, Version: c.version}.String()
 }
 
+func forbidden(message string) error {
+	return failure(http.StatusForbidden, metav1.StatusReasonForbidden, message)
+}
+
 func failure(code int32, reason metav1.StatusReason, message string) *apierrors.StatusError {
-	return &apierrors.StatusError{ErrStatus: metav1.Status{Status: metav1.StatusFailure, Code: code, Reason: reason, Message: message}}
+	return &apierrors.StatusError{ErrStatus: metav1.Status{
+		Status:  metav1.StatusFailure,
+		Code:    code,
+		Reason:  reason,
+		Message: message,
+	}}
 }
 
 // StatusOf puts an error in the form in which the API sends it.
@@ -195,7 +224,7 @@ func StatusOf(err error) *metav1.Status {
 	case ok:
 	case errors.Is(err, specs.ErrTooLarge):
 		known = failure(http.StatusRequestEntityTooLarge, metav1.StatusReasonRequestEntityTooLarge, err.Error())
-	case errors.Is(err, pod.ErrAway):
+	case errors.Is(err, pod.ErrUnavailable):
 		known = apierrors.NewServiceUnavailable(err.Error())
 	default:
 		known = failure(http.StatusInternalServerError, metav1.StatusReasonInternalError, err.Error())

@@ -23,20 +23,20 @@ const (
 type Gauges interface {
 	// Usage returns the processor time that a container has had, and its working set in bytes.
 	Usage(id string) (cpu time.Duration, memory int64, err error)
-	// Pulls tells of each pull that is under way.
-	Pulls(tell func(name string, done, total int64))
+	// Pulls calls report for each pull that is in progress.
+	Pulls(report func(name string, done, total int64))
 }
 
 // Usage is what the node's containers take. Two of them give a rate.
 type Usage struct {
 	// Elapsed is the node's time, which never jumps.
 	Elapsed time.Duration `json:"elapsed"`
-	// Disk is the share that is in use of the disk with the images. It is absent while containerd is away.
+	// Disk is the share that is in use of the disk with the images. It is absent while containerd is unavailable.
 	Disk       float64          `json:"disk,omitempty"`
 	Containers []ContainerUsage `json:"containers"`
 }
 
-// ContainerUsage is what one run of a container takes, or why that is not known.
+// ContainerUsage is what one attempt of a container takes, or why that is not known.
 type ContainerUsage struct {
 	Namespace string        `json:"namespace"`
 	Pod       string        `json:"pod"`
@@ -56,7 +56,8 @@ type Pull struct {
 
 func (s *server) usage(c call) error {
 	usage := Usage{Containers: []ContainerUsage{}}
-	ctx, cancel := context.WithTimeout(c.Context(), time.Second) // the rest needs no containerd, and the Node says why that does not answer
+	// Only the disk needs containerd. If containerd is unavailable, the Node says why.
+	ctx, cancel := context.WithTimeout(c.Context(), time.Second)
 	defer cancel()
 	usage.Disk, _ = s.Runtime.DiskUse(ctx)
 	records, _ := s.Store.List(specs.Pods, "")
@@ -67,9 +68,15 @@ func (s *server) usage(c call) error {
 			if status.State.Running == nil {
 				continue
 			}
-			one := ContainerUsage{Namespace: p.Namespace, Pod: p.Name, Name: status.Name, ID: pod.IDOf(status.ContainerID)}
+			one := ContainerUsage{
+				Namespace: p.Namespace,
+				Pod:       p.Name,
+				Name:      status.Name,
+				ID:        pod.IDOf(status.ContainerID),
+			}
 			var err error
-			if one.CPU, one.Memory, err = s.Runtime.Usage(one.ID); err != nil {
+			one.CPU, one.Memory, err = s.Runtime.Usage(one.ID)
+			if err != nil {
 				one.Error = err.Error()
 			}
 			usage.Containers = append(usage.Containers, one)

@@ -22,7 +22,7 @@ type WatchEvent[T any] struct {
 	Object T               `json:"object"`
 }
 
-// beginWatch returns a context that ends when the watch is to.
+// beginWatch returns a context that ends when the watch should end.
 func (c call) beginWatch() (context.Context, context.CancelFunc, error) {
 	timeout, err := c.number("timeoutSeconds")
 	if err != nil {
@@ -30,7 +30,8 @@ func (c call) beginWatch() (context.Context, context.CancelFunc, error) {
 	}
 	c.ResponseWriter.Header().Set("Content-Type", "application/json")
 	const forever = 1 << 31
-	ctx, cancel := context.WithTimeout(c.Context(), time.Duration(min(cmp.Or(timeout, forever), forever))*time.Second)
+	seconds := min(cmp.Or(timeout, forever), forever)
+	ctx, cancel := context.WithTimeout(c.Context(), time.Duration(seconds)*time.Second)
 	return ctx, cancel, nil
 }
 
@@ -44,7 +45,7 @@ func (s *server) watch(c call, f filter) error {
 		return err
 	}
 	defer cancel()
-	// A client may say whether to begin with what there is. Otherwise that goes by whether it knows a version.
+	// A client may say whether it wants the existing objects first. By default it does unless it gives a version.
 	initial := c.flag("sendInitialEvents") || version == 0 && c.param("sendInitialEvents") == ""
 	w := watcher{call: c, filter: f, version: version}
 	if initial {
@@ -91,7 +92,9 @@ func (b *batch) add(f filter, change store.Change) {
 		change.Before = change.After
 	}
 	size := specs.Size(cmp.Or(change.After, change.Before))
-	b.changes, b.total, b.largest = append(b.changes, change), b.total+size, max(b.largest, size)
+	b.changes = append(b.changes, change)
+	b.total += size
+	b.largest = max(b.largest, size)
 }
 
 func (b *batch) bytes() int { return min(b.total, batchBytes) + 2*b.largest }
@@ -146,7 +149,8 @@ func (w *watcher) follow(ctx context.Context) error {
 
 // sendBatch sends what next returns. It holds no objects while it waits for the memory, and asks for them again.
 func (w *watcher) sendBatch(ctx context.Context, next func() (batch, error)) error {
-	release, granted := func() {}, 0
+	release := func() {}
+	granted := 0
 	defer func() { release() }()
 	for {
 		b, err := next()
@@ -180,7 +184,7 @@ func (c call) watched() metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: c.apiVersion(), Kind: c.key.Kind.Kind}
 }
 
-// endInitial tells a client that asked for what there is that it has it all.
+// endInitial tells a client that asked for the existing objects that it has them all.
 func (c call) endInitial(of metav1.TypeMeta, version string) error {
 	if !c.flag("sendInitialEvents") {
 		return nil
@@ -205,7 +209,8 @@ func (c call) sendChange(change store.Change) error {
 	case change.Before == nil:
 		event.Type = watch.Added
 	case change.After == nil:
-		event.Type, event.Object = watch.Deleted, specs.Copy(change.Before)
+		event.Type = watch.Deleted
+		event.Object = specs.Copy(change.Before)
 		event.Object.SetResourceVersion(store.FormatVersion(change.Version))
 	}
 	if c.wantsTable() {
@@ -221,7 +226,8 @@ func (c call) number(name string) (uint64, error) {
 	}
 	n, err := strconv.ParseUint(c.param(name), 10, 63)
 	if err != nil {
-		return 0, apierrors.NewBadRequest(fmt.Sprintf("%s must be a whole number of 0 or more, not %q", name, c.param(name)))
+		message := fmt.Sprintf("%s must be a whole number of 0 or more, not %q", name, c.param(name))
+		return 0, apierrors.NewBadRequest(message)
 	}
 	return n, nil
 }

@@ -18,17 +18,20 @@ import (
 )
 
 const (
-	headerPatience = 10 * time.Second
-	// stallPatience is how long a client may send none of its body, or take none of an answer, before it is cut off.
-	// Logs, execs and imports have no such limit: a person may be paging, typing or building.
-	stallPatience = time.Minute
+	headerTimeout = 10 * time.Second
+	// stallTimeout is how long a client may send none of its body, or take none of a response, before it is
+	// disconnected. Logs, execs and imports have no such limit: a person may be paging, typing or building.
+	stallTimeout = time.Minute
 )
 
-// NewServer returns a server for the API that no client can hold on to for nothing. Its requests end with ctx.
+// NewServer returns a server for the API whose idle and stalled connections time out. Its requests end with ctx.
 func NewServer(ctx context.Context, handler http.Handler) *http.Server {
 	return &http.Server{
-		Handler: handler, ReadHeaderTimeout: headerPatience, IdleTimeout: 2 * stallPatience, MaxHeaderBytes: http.DefaultMaxHeaderBytes,
-		BaseContext: func(net.Listener) context.Context { return ctx },
+		Handler:           handler,
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       2 * stallTimeout,
+		MaxHeaderBytes:    http.DefaultMaxHeaderBytes,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
 	}
 }
 
@@ -37,23 +40,24 @@ func (c call) control() *http.ResponseController { return http.NewResponseContro
 // awaitBody gives the client more time for its body. The server lifts the deadline at the body's end.
 func (c call) awaitBody() {
 	if c.ContentLength != 0 {
-		_ = c.control().SetReadDeadline(time.Now().Add(stallPatience))
+		_ = c.control().SetReadDeadline(time.Now().Add(stallTimeout))
 	}
 }
 
-// patient reads a request and writes its answer for as long as the client keeps moving.
-type patient struct{ call call }
+// deadlineIO reads a request and writes its response. Each read or write fails if the client stalls for stallTimeout.
+type deadlineIO struct{ call call }
 
-func (p patient) Read(data []byte) (int, error) {
+func (p deadlineIO) Read(data []byte) (int, error) {
 	if p.call.ContentLength == 0 { // the server is reading on already, and a deadline would end the request
 		return 0, io.EOF
 	}
-	return p.call.held.during(p.call.control().SetReadDeadline, func() (int, error) { return p.call.Body.Read(data) })
+	read := func() (int, error) { return p.call.Body.Read(data) }
+	return p.call.held.track(p.call.control().SetReadDeadline, read)
 }
 
-func (p patient) Write(data []byte) (written int, err error) {
+func (p deadlineIO) Write(data []byte) (written int, err error) {
 	for piece := range slices.Chunk(data, 32<<10) {
-		n, err := p.call.held.during(p.call.control().SetWriteDeadline, func() (int, error) {
+		n, err := p.call.held.track(p.call.control().SetWriteDeadline, func() (int, error) {
 			return p.call.ResponseWriter.Write(piece)
 		})
 		written += n
@@ -64,16 +68,16 @@ func (p patient) Write(data []byte) (written int, err error) {
 	return written, nil
 }
 
-// stream writes one of a series of answers, at once.
+// stream writes one of a series of responses, at once.
 func stream[T any](c call, body T) error {
-	if err := json.NewEncoder(patient{c}).Encode(body); err != nil {
+	if err := json.NewEncoder(deadlineIO{c}).Encode(body); err != nil {
 		return err
 	}
-	_, err := c.held.during(c.control().SetWriteDeadline, func() (int, error) { return 0, c.flush() })
+	_, err := c.held.track(c.control().SetWriteDeadline, func() (int, error) { return 0, c.flush() })
 	if err != nil {
 		return err
 	}
-	_ = c.control().SetWriteDeadline(time.Time{}) // the next may be long in coming
+	_ = c.control().SetWriteDeadline(time.Time{}) // the next response may come much later
 	return nil
 }
 
@@ -86,7 +90,7 @@ type protobufType interface {
 }
 
 // jsonBody returns the object in a request as JSON, so that all objects are checked alike. Kubernetes'
-// typed clients send protobuf, which is read through empty. They all take JSON for an answer.
+// typed clients send protobuf, which is read through empty. They all take JSON for a response.
 func (c call) jsonBody(empty runtime.Object) ([]byte, error) {
 	data, err := c.body(c.editLimit())
 	if err != nil {

@@ -29,30 +29,34 @@ func (c call) decode(data []byte) (specs.Object, error) {
 		decode = c.key.Kind.Decode
 	}
 	obj, errs := decode(data)
-	if lenience := c.param("fieldValidation"); lenience == metav1.FieldValidationWarn || lenience == metav1.FieldValidationIgnore {
+	mode := c.param("fieldValidation")
+	if mode == metav1.FieldValidationWarn || mode == metav1.FieldValidationIgnore {
 		errs = slices.DeleteFunc(errs, func(err *field.Error) bool {
-			if specs.IsUnknownField(err) && lenience == metav1.FieldValidationWarn {
+			if specs.IsUnknownField(err) && mode == metav1.FieldValidationWarn {
 				c.warn(fmt.Sprintf("unknown field %q", err.Field))
 			}
 			return specs.IsUnknownField(err)
 		})
 	}
 	if len(errs) == 0 && specs.VersionOf(obj) != c.version {
-		errs = append(errs, field.Invalid(field.NewPath("apiVersion"), specs.VersionOf(obj), "must be "+c.apiVersion()+", as in the URL"))
+		detail := "must be " + c.apiVersion() + ", as in the URL"
+		errs = append(errs, field.Invalid(field.NewPath("apiVersion"), specs.VersionOf(obj), detail))
 	}
 	if len(errs) > 0 {
-		faults := specs.FirstErrors(errs).ToAggregate()
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("this is not a valid %s: %v", c.key.Kind.Kind, faults))
+		details := specs.FirstErrors(errs).ToAggregate()
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("this is not a valid %s: %v", c.key.Kind.Kind, details))
 	}
 	obj.SetNamespace(c.key.Kind.Key(cmp.Or(obj.GetNamespace(), c.key.Namespace), "").Namespace)
 	if obj.GetNamespace() != c.key.Namespace || c.key.Name != "" && obj.GetName() != c.key.Name {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("the object is %s/%s, which is not what the URL names", obj.GetNamespace(), obj.GetName()))
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("the object is %s/%s, which is not what the URL names",
+			obj.GetNamespace(), obj.GetName()))
 	}
 	return obj, nil
 }
 
 func (c call) object() (specs.Object, error) {
-	if accepted := []string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf}; c.mediaType() != "" && !slices.Contains(accepted, c.mediaType()) {
+	accepted := []string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf}
+	if c.mediaType() != "" && !slices.Contains(accepted, c.mediaType()) {
 		return nil, unsupportedMedia(c.mediaType(), accepted...)
 	}
 	data, err := c.jsonBody(c.key.Kind.New())
@@ -72,7 +76,7 @@ func unsupportedMedia[T ~string](got string, accepted ...T) error {
 		fmt.Sprintf("the content type %q is not supported here; use one of %v", got, accepted))
 }
 
-// write admits the object that next comes up with. It passes on the warnings, and leaves the answer to its caller.
+// write admits the object that next returns. It passes on the warnings, and leaves the response to its caller.
 func (s *server) write(c call, next func(*store.Tx) (specs.Object, error)) (specs.Object, error) {
 	var w written
 	err := s.transact(c, nil, func(tx *store.Tx) error {
@@ -85,7 +89,7 @@ func (s *server) write(c call, next func(*store.Tx) (specs.Object, error)) (spec
 	c.warn(w.warnings...)
 	if err == nil && c.key.Kind == specs.Services {
 		others, _ := s.Store.List(specs.Services, "")
-		c.warn(s.obstacles(c, w.object, others)...)
+		c.warn(s.portConflicts(c, w.object, others)...)
 	}
 	return w.object, err
 }
@@ -115,7 +119,7 @@ func (s *server) create(c call) error {
 		}
 		return obj, nil
 	})
-	return c.answer(http.StatusCreated, obj, err)
+	return c.respond(http.StatusCreated, obj, err)
 }
 
 func (s *server) replace(c call) error {
@@ -124,7 +128,7 @@ func (s *server) replace(c call) error {
 		return err
 	}
 	stored, err := s.change(c, func(specs.Object) (specs.Object, error) { return obj, nil })
-	return c.answer(http.StatusOK, stored, err)
+	return c.respond(http.StatusOK, stored, err)
 }
 
 func (s *server) patch(c call) error {
@@ -139,14 +143,15 @@ func (s *server) patch(c call) error {
 		}
 		return c.decode(patched)
 	})
-	return c.answer(http.StatusOK, obj, err)
+	return c.respond(http.StatusOK, obj, err)
 }
 
 // patcher reads a request's patch, which is done before a transaction so that a slow client holds up none.
 func (c call) patcher() (func(specs.Patchable) ([]byte, error), error) {
 	patchType := types.PatchType(c.mediaType())
 	if patchType == types.ApplyYAMLPatchType {
-		return nil, failure(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType, "berth has no server-side apply; leave out --server-side")
+		return nil, failure(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
+			"berth has no server-side apply; leave out --server-side")
 	}
 	if !slices.Contains(specs.PatchTypes, patchType) {
 		return nil, unsupportedMedia(c.mediaType(), specs.PatchTypes...)
@@ -161,16 +166,17 @@ func (c call) patcher() (func(specs.Patchable) ([]byte, error), error) {
 			return nil, err
 		}
 		if err != nil {
-			if c.key.Kind == specs.Secrets { // the libraries quote what they stumble on
+			if c.key.Kind == specs.Secrets { // the libraries quote the input in their errors
 				err = errors.New("it is malformed, or does not fit this Secret")
 			}
-			return nil, failure(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid, "the patch cannot be applied: "+err.Error())
+			return nil, failure(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid,
+				"the patch cannot be applied: "+err.Error())
 		}
 		return patched, specs.CheckJSON(patched)
 	}, specs.CheckJSON(patch)
 }
 
-func (c call) answer(code int, obj specs.Object, err error) error {
+func (c call) respond(code int, obj specs.Object, err error) error {
 	if err == nil {
 		send(c, code, c.versioned(obj))
 	}

@@ -47,9 +47,11 @@ func AtSocket(path string) *Client {
 		conn, err := (&net.Dialer{}).DialContext(ctx, "unix", path)
 		switch {
 		case errors.Is(err, fs.ErrPermission):
-			return nil, fmt.Errorf("you have no right to the agent's socket %s; use sudo, or join the group that owns it (which is as good as root)", path)
+			return nil, fmt.Errorf("you have no right to the agent's socket %s; "+
+				"use sudo, or join the group that owns it (which is as good as root)", path)
 		case errors.Is(err, fs.ErrNotExist) || utilnet.IsConnectionRefused(err):
-			return nil, fmt.Errorf("%w at %s; start one with 'sudo systemctl start berth' or 'sudo berth agent', or set BERTH_SOCKET to where it listens", ErrNoAgent, path)
+			return nil, fmt.Errorf("%w at %s; start one with 'sudo systemctl start berth' or 'sudo berth agent', "+
+				"or set BERTH_SOCKET to where it listens", ErrNoAgent, path)
 		}
 		return conn, err
 	})
@@ -72,7 +74,8 @@ func withJSON[T any](r request, body T) (request, error) {
 	var data bytes.Buffer
 	encoder := json.NewEncoder(&data)
 	encoder.SetEscapeHTML(false)
-	r.contentType, r.body = "application/json", &data
+	r.contentType = "application/json"
+	r.body = &data
 	return r, encoder.Encode(body)
 }
 
@@ -82,11 +85,12 @@ func withParts(r request, parts [][]byte) request {
 		r.length += int64(len(part))
 	}
 	buffers := net.Buffers(parts)
-	r.contentType, r.body = "application/json", &buffers
+	r.contentType = "application/json"
+	r.body = &buffers
 	return r
 }
 
-// open makes a request and returns the body of a good answer.
+// open makes a request and returns the body of a successful response.
 func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	if c.DryRun && r.method != http.MethodGet {
 		query := url.Values{"dryRun": {metav1.DryRunAll}}
@@ -108,11 +112,12 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	return response.Body, nil
 }
 
-// do sends a request. A bad answer becomes a StatusError.
+// do sends a request. An error response becomes a StatusError.
 func (c *Client) do(sent *http.Request) (*http.Response, error) {
 	response, err := c.http.Do(sent)
 	if failure, ok := errors.AsType[*url.Error](err); ok { // its URL would mean nothing to the user
-		if err = failure.Err; utilnet.IsProbableEOF(err) {
+		err = failure.Err
+		if utilnet.IsProbableEOF(err) {
 			err = fmt.Errorf("the agent went away before it answered, and may or may not have acted: %w", err)
 		}
 	}
@@ -134,7 +139,7 @@ func (c *Client) do(sent *http.Request) (*http.Response, error) {
 	return nil, &apierrors.StatusError{ErrStatus: status}
 }
 
-// fetch makes a request and decodes its answer.
+// fetch makes a request and decodes its response.
 func fetch[T any](ctx context.Context, c *Client, r request, into T) (T, error) {
 	body, err := c.open(ctx, r)
 	if err != nil {
@@ -148,7 +153,7 @@ func fetch[T any](ctx context.Context, c *Client, r request, into T) (T, error) 
 	return into, err
 }
 
-// fetchWith makes a request whose answer may be too large to hold twice, and has read decode it piece by piece.
+// fetchWith makes a request whose response may be too large to hold twice, and has read decode it piece by piece.
 func (c *Client) fetchWith(ctx context.Context, r request, read func(*json.Decoder) error) error {
 	body, err := c.open(ctx, r)
 	if err != nil {

@@ -14,16 +14,17 @@ import (
 )
 
 // Diff returns what applying some manifests would change, which may be more than the objects that they name.
-func (c *Client) Diff(ctx context.Context, manifests []specs.Manifest) (differences []api.Difference[specs.Object], err error) {
+func (c *Client) Diff(ctx context.Context, manifests []specs.Manifest) ([]api.Difference[specs.Object], error) {
+	var differences []api.Difference[specs.Object]
 	var file [][]byte
 	for _, manifest := range manifests {
 		file = append(file, manifest.JSON, []byte("\n---\n"))
 	}
 	r := withParts(request{method: http.MethodPost, path: api.DiffPath}, file)
-	err = c.fetchWith(ctx, r, func(answer *json.Decoder) error {
-		return eachIn(answer, func() error {
+	err := c.fetchWith(ctx, r, func(response *json.Decoder) error {
+		return eachIn(response, func() error {
 			var raw api.Difference[json.RawMessage]
-			if err := answer.Decode(&raw); err != nil {
+			if err := response.Decode(&raw); err != nil {
 				return err
 			}
 			before, beforeErr := decode(raw.Before)

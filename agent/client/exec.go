@@ -22,8 +22,10 @@ import (
 )
 
 // Exec runs a process in one of a pod's containers. A read of the process's Stdin may be left pending.
-func (c *Client) Exec(ctx context.Context, key specs.Key, container string, process pod.Process) (exitCode int, err error) {
-	r := on(http.MethodGet, key, "/exec")
+func (c *Client) Exec(
+	ctx context.Context, key specs.Key, container string, process pod.Process,
+) (exitCode int, err error) {
+	r := objectRequest(http.MethodGet, key, "/exec")
 	r.query = url.Values{
 		"container": {container}, "command": process.Command, "tty": {fmt.Sprint(process.TTY)},
 		"stdin": {fmt.Sprint(process.Stdin != nil)}, "stdout": {"true"}, "stderr": {fmt.Sprint(!process.TTY)},
@@ -58,7 +60,7 @@ func (c *Client) Exec(ctx context.Context, key specs.Key, container string, proc
 		}
 	}()
 
-	var verdict []byte
+	var exitStatus []byte
 	err = channels.Receive(func(channel api.Channel, message io.Reader) (err error) {
 		var more []byte
 		switch channel {
@@ -66,14 +68,14 @@ func (c *Client) Exec(ctx context.Context, key specs.Key, container string, proc
 			_, err = io.Copy(process.Stdout, message)
 		case api.Stderr:
 			_, err = io.Copy(process.Stderr, message)
-		case api.Verdict:
+		case api.ExitStatus:
 			more, err = io.ReadAll(message)
-			verdict = append(verdict, more...)
+			exitStatus = append(exitStatus, more...)
 		}
 		return err
 	})
 	var status metav1.Status
-	if json.Unmarshal(verdict, &status) != nil {
+	if json.Unmarshal(exitStatus, &status) != nil {
 		return 0, cmp.Or(context.Cause(ctx), fmt.Errorf("the connection ended before the command did: %w", err))
 	}
 	return exitCodeIn(status)
@@ -88,7 +90,8 @@ func (u upgrader) RoundTrip(r *http.Request) (*http.Response, error) { return u.
 func sendInput(channels api.Channels, input io.Reader) error {
 	for buffer := make([]byte, 32<<10); ; {
 		n, err := input.Read(buffer)
-		switch sent := n == 0 || channels.Send(api.Stdin, buffer[:n]) == nil; {
+		sent := n == 0 || channels.Send(api.Stdin, buffer[:n]) == nil
+		switch {
 		case !sent:
 			return nil
 		case errors.Is(err, io.EOF):

@@ -15,15 +15,16 @@ import (
 	"berth/specs"
 )
 
-// restartPatience is how long Follow waits for an agent that has gone to come back.
-const restartPatience = 30 * time.Second
+// restartTimeout is how long Follow waits for an agent that has gone to come back.
+const restartTimeout = 30 * time.Second
 
-// Change is news of one object.
+// Change is a change to one object.
 type Change = api.WatchEvent[specs.Object]
 
 // Named is the query for one object.
 func Named(key specs.Key) Query {
-	return Query{Kind: key.Kind, Namespace: key.Namespace, Fields: fields.OneTermEqualSelector("metadata.name", key.Name).String()}
+	byName := fields.OneTermEqualSelector("metadata.name", key.Name)
+	return Query{Kind: key.Kind, Namespace: key.Namespace, Fields: byName.String()}
 }
 
 // Follow yields what a query selects now, in one batch that may be empty, and
@@ -35,8 +36,8 @@ func (c *Client) Follow(ctx context.Context, q Query) iter.Seq2[[]Change, error]
 		for {
 			objects, version, err := c.list(ctx, q)
 			if err == nil {
-				news := differences(known, objects)
-				if (len(news) > 0 || lastContact.IsZero()) && !yield(news, nil) {
+				changes := differences(known, objects)
+				if (len(changes) > 0 || lastContact.IsZero()) && !yield(changes, nil) {
 					return
 				}
 				for change := range c.watch(ctx, q, version) {
@@ -49,7 +50,7 @@ func (c *Client) Follow(ctx context.Context, q Query) iter.Seq2[[]Change, error]
 					}
 				}
 				lastContact = time.Now()
-			} else if ctx.Err() != nil || time.Since(lastContact) > restartPatience {
+			} else if ctx.Err() != nil || time.Since(lastContact) > restartTimeout {
 				yield(nil, cmp.Or(context.Cause(ctx), err))
 				return
 			}
@@ -61,7 +62,7 @@ func (c *Client) Follow(ctx context.Context, q Query) iter.Seq2[[]Change, error]
 	}
 }
 
-// differences brings known up to a fresh list, and returns the changes that this took.
+// differences updates known from a fresh list, and returns the changes that it made.
 func differences(known map[types.UID]specs.Object, objects []specs.Object) (changes []Change) {
 	listed := map[types.UID]bool{}
 	for _, obj := range objects {
@@ -84,7 +85,7 @@ func differences(known map[types.UID]specs.Object, objects []specs.Object) (chan
 	return changes
 }
 
-// watch yields changes until the watch breaks off, for whatever reason: a new list mends them all.
+// watch yields changes until the watch breaks off, for whatever reason: a new list recovers from all of them.
 func (c *Client) watch(ctx context.Context, q Query, version string) iter.Seq[Change] {
 	return func(yield func(Change) bool) {
 		r := q.request()

@@ -25,7 +25,8 @@ func (c *Client) Images(ctx context.Context) ([]pod.Image, error) {
 
 // Import sends an image archive to the node, and returns the images that were in it.
 func (c *Client) Import(ctx context.Context, archive io.Reader) ([]pod.Image, error) {
-	return fetch(ctx, c, request{method: http.MethodPost, path: api.ImportPath, contentType: "application/x-tar", body: archive}, []pod.Image{})
+	r := request{method: http.MethodPost, path: api.ImportPath, contentType: "application/x-tar", body: archive}
+	return fetch(ctx, c, r, []pod.Image{})
 }
 
 // RemoveImage removes an image that nothing needs, and returns it under its full name.

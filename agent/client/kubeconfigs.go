@@ -11,17 +11,19 @@ import (
 
 // Grant has the node hand out a client certificate. Without a name the node makes one up.
 func (c *Client) Grant(ctx context.Context, name string) (access.Credentials, error) {
-	return fetch(ctx, c, request{method: http.MethodPost, path: api.KubeconfigsPath, query: url.Values{"name": {name}}}, access.Credentials{})
+	r := request{method: http.MethodPost, path: api.KubeconfigsPath, query: url.Values{"name": {name}}}
+	return fetch(ctx, c, r, access.Credentials{})
 }
 
-// Grants lists the client certificates that count.
+// Grants lists the client certificates that are valid.
 func (c *Client) Grants(ctx context.Context) ([]access.Grant, error) {
 	return fetch(ctx, c, request{method: http.MethodGet, path: api.KubeconfigsPath}, []access.Grant{})
 }
 
 // Revoke revokes one client certificate.
 func (c *Client) Revoke(ctx context.Context, name string) ([]access.Grant, error) {
-	return fetch(ctx, c, request{method: http.MethodDelete, path: api.KubeconfigsPath + "/" + url.PathEscape(name)}, []access.Grant{})
+	r := request{method: http.MethodDelete, path: api.KubeconfigsPath + "/" + url.PathEscape(name)}
+	return fetch(ctx, c, r, []access.Grant{})
 }
 
 // RevokeAll revokes every client certificate.

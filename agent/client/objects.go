@@ -36,14 +36,14 @@ func (q Query) request() request {
 	}
 }
 
-func on(method string, key specs.Key, subresource string) request {
+func objectRequest(method string, key specs.Key, subresource string) request {
 	path := Query{Kind: key.Kind, Namespace: key.Namespace}.request().path
 	return request{method: method, path: path + "/" + url.PathEscape(key.Name) + subresource}
 }
 
 // Get returns one object.
 func (c *Client) Get(ctx context.Context, key specs.Key) (specs.Object, error) {
-	return fetch(ctx, c, on(http.MethodGet, key, ""), key.Kind.New())
+	return fetch(ctx, c, objectRequest(http.MethodGet, key, ""), key.Kind.New())
 }
 
 // List returns the objects that a query selects.
@@ -80,7 +80,8 @@ func (c *Client) list(ctx context.Context, q Query) (objects []specs.Object, ver
 // Create stores a new object.
 func (c *Client) Create(ctx context.Context, obj specs.Object) (specs.Object, error) {
 	kind := specs.KindOf(obj)
-	r, err := withJSON(request{method: http.MethodPost, path: Query{Kind: kind, Namespace: obj.GetNamespace()}.request().path}, obj)
+	path := Query{Kind: kind, Namespace: obj.GetNamespace()}.request().path
+	r, err := withJSON(request{method: http.MethodPost, path: path}, obj)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +90,9 @@ func (c *Client) Create(ctx context.Context, obj specs.Object) (specs.Object, er
 
 // Edit changes an object: it reads it, has change make the new one and writes
 // that, all over again if somebody else wrote in between. It reports whether anything changed.
-func (c *Client) Edit(ctx context.Context, key specs.Key, change func(specs.Object) (specs.Object, error)) (specs.Object, bool, error) {
+func (c *Client) Edit(
+	ctx context.Context, key specs.Key, change func(specs.Object) (specs.Object, error),
+) (specs.Object, bool, error) {
 	const tries = 50
 	for try := 1; ; try++ {
 		current, err := c.Get(ctx, key)
@@ -100,11 +103,12 @@ func (c *Client) Edit(ctx context.Context, key specs.Key, change func(specs.Obje
 		if err != nil || specs.Equal(next, current) {
 			return current, false, err
 		}
-		put, err := withJSON(on(http.MethodPut, key, ""), next)
+		put, err := withJSON(objectRequest(http.MethodPut, key, ""), next)
 		if err != nil {
 			return nil, false, err
 		}
-		if stored, err := fetch(ctx, c, put, key.Kind.New()); !apierrors.IsConflict(err) || try == tries {
+		stored, err := fetch(ctx, c, put, key.Kind.New())
+		if !apierrors.IsConflict(err) || try == tries {
 			return stored, true, err
 		}
 	}
@@ -112,7 +116,7 @@ func (c *Client) Edit(ctx context.Context, key specs.Key, change func(specs.Obje
 
 // Scale sets a workload's replicas.
 func (c *Client) Scale(ctx context.Context, key specs.Key, replicas int64) error {
-	patch := on(http.MethodPatch, key, "/scale")
+	patch := objectRequest(http.MethodPatch, key, "/scale")
 	patch.contentType = string(types.MergePatchType)
 	patch.body = bytes.NewReader(fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, replicas))
 	_, err := fetch(ctx, c, patch, struct{}{})
@@ -121,7 +125,7 @@ func (c *Client) Scale(ctx context.Context, key specs.Key, replicas int64) error
 
 // Delete deletes an object, without waiting for it to go.
 func (c *Client) Delete(ctx context.Context, key specs.Key, options metav1.DeleteOptions) error {
-	r, err := withJSON(on(http.MethodDelete, key, ""), options)
+	r, err := withJSON(objectRequest(http.MethodDelete, key, ""), options)
 	if err == nil {
 		_, err = fetch(ctx, c, r, struct{}{})
 	}
@@ -140,14 +144,15 @@ func (c *Client) Apply(ctx context.Context, manifests []specs.Manifest) ([]api.A
 	}
 	r := withParts(request{method: http.MethodPost, path: api.ApplyPath}, append(sources, []byte("]")))
 	results := make([]api.Applied[specs.Object], 0, len(manifests))
-	err := c.fetchWith(ctx, r, func(answer *json.Decoder) error {
-		return eachIn(answer, func() error {
+	err := c.fetchWith(ctx, r, func(response *json.Decoder) error {
+		return eachIn(response, func() error {
 			var raw api.Applied[json.RawMessage]
-			if err := answer.Decode(&raw); err != nil {
+			if err := response.Decode(&raw); err != nil {
 				return err
 			}
 			obj, err := decode(raw.Object)
-			results = append(results, api.Applied[specs.Object]{Outcome: raw.Outcome, Object: obj, Warnings: raw.Warnings})
+			result := api.Applied[specs.Object]{Outcome: raw.Outcome, Object: obj, Warnings: raw.Warnings}
+			results = append(results, result)
 			return err
 		})
 	})
@@ -171,8 +176,12 @@ type LogOptions struct {
 
 // Logs opens a container's log.
 func (c *Client) Logs(ctx context.Context, key specs.Key, options LogOptions) (io.ReadCloser, error) {
-	r := on(http.MethodGet, key, "/log")
-	r.query = url.Values{"container": {options.Container}, "follow": {fmt.Sprint(options.Follow)}, "previous": {fmt.Sprint(options.Previous)}}
+	r := objectRequest(http.MethodGet, key, "/log")
+	r.query = url.Values{
+		"container": {options.Container},
+		"follow":    {fmt.Sprint(options.Follow)},
+		"previous":  {fmt.Sprint(options.Previous)},
+	}
 	if options.Tail >= 0 {
 		r.query.Set("tailLines", fmt.Sprint(options.Tail))
 	}

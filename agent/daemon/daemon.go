@@ -56,8 +56,8 @@ type Options struct {
 	Version                string
 }
 
-// surveyPatience is how long an agent with an empty store looks for running pods before it answers.
-const surveyPatience = 3 * time.Second
+// syncTimeout is how long an agent with an empty store looks for running pods before it answers.
+const syncTimeout = 3 * time.Second
 
 // Run runs the agent until ctx ends. Pods, and a private containerd, run on.
 func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
@@ -123,36 +123,51 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		return err
 	}
 	apiParts := api.Parts{
-		Store: objects, Runtime: runtime, Logs: parts.Logs, Ports: sandboxes, Access: authority, NodeName: parts.Host.Name,
-		MaxPods: o.MaxPods, Version: o.Version, RuntimeClasses: slices.Collect(maps.Keys(o.RuntimeClasses)), ServiceRange: o.ServiceCIDR,
-		ImagesChanged: node.ImagesChanged, Obstacles: node.Obstacles, Problems: node.Problems(),
-		ClaimsFolder: parts.Volumes.Claims, MaxStoreBytes: parts.MaxStoreBytes,
+		Store:          objects,
+		Runtime:        runtime,
+		Logs:           parts.Logs,
+		Ports:          sandboxes,
+		Access:         authority,
+		NodeName:       parts.Host.Name,
+		MaxPods:        o.MaxPods,
+		Version:        o.Version,
+		RuntimeClasses: slices.Collect(maps.Keys(o.RuntimeClasses)),
+		ServiceRange:   o.ServiceCIDR,
+		ImagesChanged:  node.ImagesChanged,
+		Obstacles:      node.Obstacles,
+		Problems:       node.Problems(),
+		ClaimsFolder:   parts.Volumes.Claims,
+		MaxStoreBytes:  parts.MaxStoreBytes,
 	}
 
 	var running sync.WaitGroup
 	defer running.Wait()
-	asked := ctx.Done()
+	stopRequested := ctx.Done()
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	running.Go(func() { answerToSystemd(ctx, asked, node, objects, o.Drain, log); stop() })
+	running.Go(func() {
+		reportToSystemd(ctx, stopRequested, node, objects, o.Drain, log)
+		stop()
+	})
 	if address == private.Address() {
-		running.Go(func() { private.Keep(ctx, log) })
+		running.Go(func() { private.Supervise(ctx, log) })
 	}
 	running.Go(func() { node.Run(ctx) })
-	upkeep := chores{o, node, apiParts, podNetwork, sandboxes, log}
-	running.Go(func() { upkeep.run(ctx) })
-	running.Go(func() { rememberChoice(ctx, objects, node.Surveyed(), choice, o.RunDir, log) })
+	tasks := maintenance{o, node, apiParts, podNetwork, sandboxes, log}
+	running.Go(func() { tasks.run(ctx) })
+	running.Go(func() { rememberChoice(ctx, objects, node.Synced(), choice, o.RunDir, log) })
 
 	// If the store was lost, an apply should find the pods that it can adopt.
 	if pods, _ := objects.List(specs.Pods, ""); len(pods) == 0 || objects.Setting(store.OriginSetting) != "" {
 		select {
-		case <-node.Surveyed():
-		case <-time.After(surveyPatience):
+		case <-node.Synced():
+		case <-time.After(syncTimeout):
 		case <-ctx.Done():
 		}
 	}
-	log.Info("serving", zap.String("version", o.Version), zap.String("socket", o.Socket), zap.String("containerd", address))
-	return serve(ctx, o.doors(listener, apiParts), node.SetProblem, log)
+	log.Info("serving",
+		zap.String("version", o.Version), zap.String("socket", o.Socket), zap.String("containerd", address))
+	return serve(ctx, o.endpoints(listener, apiParts), node.SetProblem, log)
 }
 
 func (o *Options) folders() layout.Folders { return layout.Folders{State: o.StateDir, Run: o.RunDir} }
@@ -165,7 +180,10 @@ func (o *Options) forRuntime(address string) containerd.Options {
 	}
 }
 
-func (o *Options) forAgent(objects *store.Store, runtime *containerd.Runtime, podNetwork *network.Network, sandboxes *sandbox.Sandboxes, log *zap.Logger) (agent.Parts, error) {
+func (o *Options) forAgent(
+	objects *store.Store, runtime *containerd.Runtime, podNetwork *network.Network,
+	sandboxes *sandbox.Sandboxes, log *zap.Logger,
+) (agent.Parts, error) {
 	capacity, err := capacityOf(o.StateDir)
 	return agent.Parts{
 		Store: objects, MaxPods: o.MaxPods, ServicesFile: o.folders().Services(),
@@ -180,11 +198,16 @@ func (o *Options) forAgent(objects *store.Store, runtime *containerd.Runtime, po
 
 func (o *Options) prepareFolders() (err error) {
 	for _, path := range []*string{&o.StateDir, &o.RunDir} { // containerd is handed paths under these
-		if *path, err = filepath.Abs(*path); err != nil {
+		*path, err = filepath.Abs(*path)
+		if err != nil {
 			return err
 		}
 	}
-	return errors.Join(os.MkdirAll(o.StateDir, 0o700), os.MkdirAll(o.RunDir, 0o755), os.MkdirAll(filepath.Dir(o.Socket), 0o755))
+	return errors.Join(
+		os.MkdirAll(o.StateDir, 0o700),
+		os.MkdirAll(o.RunDir, 0o755),
+		os.MkdirAll(filepath.Dir(o.Socket), 0o755),
+	)
 }
 
 // StorePath returns the store's file in a state folder.

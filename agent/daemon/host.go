@@ -39,9 +39,10 @@ func capacityOf(stateDir string) (corev1.ResourceList, error) {
 	amount := func(count, unit uint64) resource.Quantity {
 		return *resource.NewQuantity(int64(count*unit), resource.BinarySI)
 	}
+	memory := uint64(host.Totalram) //nolint:unconvert // it has 32 bits on armv7
 	return corev1.ResourceList{
 		corev1.ResourceCPU:              *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
-		corev1.ResourceMemory:           amount(uint64(host.Totalram), uint64(host.Unit)), //nolint:unconvert // it has 32 bits on armv7
+		corev1.ResourceMemory:           amount(memory, uint64(host.Unit)),
 		corev1.ResourceEphemeralStorage: amount(disk.Blocks, uint64(disk.Bsize)),
 	}, err
 }
@@ -49,8 +50,9 @@ func capacityOf(stateDir string) (corev1.ResourceList, error) {
 // listen opens the API's socket with mode 0660, in place of one that a killed agent left.
 func listen(path string) (net.Listener, error) {
 	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
-		if containerd.Answers(path) {
-			return nil, fmt.Errorf("another program is already listening on %s; stop it, or pass another --socket", path)
+		if containerd.Reachable(path) {
+			return nil, fmt.Errorf("another program is already listening on %s; "+
+				"stop it, or pass another --socket", path)
 		}
 		if err := os.Remove(path); err != nil {
 			return nil, err
@@ -69,7 +71,8 @@ func listen(path string) (net.Listener, error) {
 		gid, _ := strconv.Atoi(group.Gid)
 		err = os.Chown(path, -1, gid)
 	}
-	if err = errors.Join(err, os.Chmod(path, 0o660)); err != nil {
+	err = errors.Join(err, os.Chmod(path, 0o660))
+	if err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil

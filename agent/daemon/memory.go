@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// lull is how long the store must stand still for a burst of work to count as over.
-	lull = 3 * time.Second
+	// idleDelay is how long the store must be idle for a burst of work to count as over.
+	idleDelay = 3 * time.Second
 	// The heap may grow by these percentages between collections. In a burst, collecting
 	// would take the processors from the containers that are starting.
 	busyGrowth, quietGrowth = 100, 50
@@ -26,27 +26,28 @@ func maxStoreBytes() int64 {
 	return min(memlimit.OfCgroup(), int64(host.Totalram)*int64(host.Unit)) / 3
 }
 
-// shedMemory keeps the agent small until ctx ends. Go holds on to a burst's memory for
+// tuneHeap keeps the agent small until ctx ends. Go holds on to a burst's memory for
 // minutes, and on a small node it is the pods that need it.
-func (c chores) shedMemory(ctx context.Context) {
-	growth, limit := 0, memlimit.OfCgroup()
+func (m maintenance) tuneHeap(ctx context.Context) {
+	growth := 0
+	limit := memlimit.OfCgroup()
 	allow := func(percent int) {
 		if percent != growth && os.Getenv("GOGC") == "" {
 			growth = percent
 			debug.SetGCPercent(percent)
 		}
 	}
-	for quiet := time.After(lull); ; {
-		_, changed, _ := c.api.Store.Since(0) // only for the channel
+	for quiet := time.After(idleDelay); ; {
+		_, changed, _ := m.api.Store.Since(0) // only for the channel
 		select {
 		case <-ctx.Done():
 			return
 		case <-changed:
 			allow(busyGrowth)
-			quiet = time.After(lull)
+			quiet = time.After(idleDelay)
 		case <-quiet:
 			allow(quietGrowth)
-			c.api.Store.TrimJournal()
+			m.api.Store.TrimJournal()
 			debug.FreeOSMemory()
 			limit = memlimit.OfCgroup()
 		}

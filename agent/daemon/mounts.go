@@ -33,7 +33,7 @@ func waitForMounts(ctx context.Context, log *zap.Logger) {
 	log.Info("waiting for mounts", zap.Strings("units", units))
 	notify(fmt.Sprintf("STATUS=waiting for mounts\nEXTEND_TIMEOUT_USEC=%d", (2 * mountTimeout).Microseconds()))
 	for len(units) > 0 {
-		if !pause(ctx, mountPollPeriod) {
+		if !sleep(ctx, mountPollPeriod) {
 			log.Warn("no longer waiting for mounts", zap.Strings("units", units))
 			return
 		}

@@ -19,35 +19,37 @@ import (
 	"berth/agent/metrics"
 )
 
-// knockPeriod is how often an address that could not be had is tried again.
-const knockPeriod = 2 * time.Second
+// listenRetryPeriod is how often an address that could not be bound is tried again.
+const listenRetryPeriod = 2 * time.Second
 
-// door is a place to listen, and what answers there.
-type door struct {
+// endpoint is an address to listen on, and its handler.
+type endpoint struct {
 	flag    string
 	open    func() (net.Listener, error)
 	handler http.Handler
 }
 
-// checkAddresses refuses those that no host could ever have.
+// checkAddresses refuses the addresses that no host could ever have.
 func (o *Options) checkAddresses() (err error) {
-	for _, given := range []struct{ flag, address string }{{"--listen", o.Listen}, {"--metrics-address", o.MetricsAddress}} {
-		_, port, fault := net.SplitHostPort(given.address)
-		if fault == nil {
-			_, fault = net.LookupPort("tcp", port)
+	addresses := []struct{ flag, address string }{{"--listen", o.Listen}, {"--metrics-address", o.MetricsAddress}}
+	for _, given := range addresses {
+		_, port, parseErr := net.SplitHostPort(given.address)
+		if parseErr == nil {
+			_, parseErr = net.LookupPort("tcp", port)
 		}
-		if fault != nil && given.address != "" {
-			err = errors.Join(err, fmt.Errorf("%s must be HOST:PORT or :PORT: %w", given.flag, fault))
+		if parseErr != nil && given.address != "" {
+			err = errors.Join(err, fmt.Errorf("%s must be HOST:PORT or :PORT: %w", given.flag, parseErr))
 		}
 	}
 	return err
 }
 
-// doors adds to the socket those that the options ask for.
-func (o *Options) doors(socket net.Listener, parts api.Parts) []door {
-	doors := []door{{"--socket", func() (net.Listener, error) { return socket, nil }, api.New(parts)}}
+// endpoints returns the socket, and the other endpoints that the options ask for.
+func (o *Options) endpoints(socket net.Listener, parts api.Parts) []endpoint {
+	endpoints := []endpoint{{"--socket", func() (net.Listener, error) { return socket, nil }, api.New(parts)}}
 	if o.Listen != "" {
-		doors = append(doors, door{"--listen", func() (net.Listener, error) { return parts.Access.Listen(o.Listen) }, doors[0].handler})
+		open := func() (net.Listener, error) { return parts.Access.Listen(o.Listen) }
+		endpoints = append(endpoints, endpoint{"--listen", open, endpoints[0].handler})
 	}
 	if o.MetricsAddress != "" {
 		open := func() (net.Listener, error) {
@@ -57,23 +59,23 @@ func (o *Options) doors(socket net.Listener, parts api.Parts) []door {
 			}
 			return netutil.LimitListener(listener, 16), nil
 		}
-		doors = append(doors, door{"--metrics-address", open, metrics.Handler(metrics.Node{
+		endpoints = append(endpoints, endpoint{"--metrics-address", open, metrics.Handler(metrics.Node{
 			Store: parts.Store, Name: parts.NodeName, Version: parts.Version, Problems: parts.Problems,
 			DiskUse: func() (float64, error) { return parts.Runtime.DiskUse(context.Background()) },
 		})})
 	}
-	return doors
+	return endpoints
 }
 
-// knock opens a door as soon as it can. It returns nil if ctx ends first.
-func (d door) knock(ctx context.Context) net.Listener {
+// retryListen opens the listener as soon as it can. It returns nil if ctx ends first.
+func (e endpoint) retryListen(ctx context.Context) net.Listener {
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(knockPeriod):
+		case <-time.After(listenRetryPeriod):
 		}
-		if listener, err := d.open(); err == nil {
+		if listener, err := e.open(); err == nil {
 			return listener
 		}
 	}
@@ -99,33 +101,37 @@ func (f *listenFailures) set(flag string, err error) {
 
 // serve answers requests until ctx ends, and then lets those that are under way finish. Watches end with ctx.
 //
-// A door that will not open is waited for. A node may boot without the link that has its address, and must
+// A listener that cannot be opened is retried. A node may boot without the link that has its address, and must
 // run its pods all the same.
-func serve(ctx context.Context, doors []door, setProblem func(reason string, messages ...string), log *zap.Logger) (err error) {
+func serve(
+	ctx context.Context, endpoints []endpoint, setProblem func(reason string, messages ...string), log *zap.Logger,
+) (err error) {
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var servers []*http.Server
 	var listeners []net.Listener
-	closed := listenFailures{setProblem: setProblem, byFlag: map[string]string{}}
-	for _, d := range doors { // all before any answers, so that whoever is answered finds the others open
-		listener, err := d.open()
-		closed.set(d.flag, err)
-		server := api.NewServer(ctx, d.handler)
-		server.ErrorLog, _ = zap.NewStdLogAt(log, zap.DebugLevel) // anybody can fail a handshake, and so could fill the disk
-		servers, listeners = append(servers, server), append(listeners, listener)
+	failures := listenFailures{setProblem: setProblem, byFlag: map[string]string{}}
+	for _, e := range endpoints { // open all before serving any, so that a client of one finds the others
+		listener, err := e.open()
+		failures.set(e.flag, err)
+		server := api.NewServer(ctx, e.handler)
+		// At a higher level, anybody could fill the disk by failing handshakes.
+		server.ErrorLog, _ = zap.NewStdLogAt(log, zap.DebugLevel)
+		servers = append(servers, server)
+		listeners = append(listeners, listener)
 	}
-	failed := make(chan error, len(doors))
+	failed := make(chan error, len(endpoints))
 	for i, listener := range listeners {
 		serving.Go(func() {
 			if listener == nil {
-				listener = doors[i].knock(ctx)
+				listener = endpoints[i].retryListen(ctx)
 				if listener == nil {
 					return
 				}
-				closed.set(doors[i].flag, nil)
-				log.Info("now serving", zap.String("flag", doors[i].flag), zap.Stringer("address", listener.Addr()))
+				failures.set(endpoints[i].flag, nil)
+				log.Info("now serving", zap.String("flag", endpoints[i].flag), zap.Stringer("address", listener.Addr()))
 			}
 			failed <- servers[i].Serve(listener)
 		})
@@ -135,10 +141,10 @@ func serve(ctx context.Context, doors []door, setProblem func(reason string, mes
 	case err = <-failed:
 	case <-ctx.Done():
 	}
-	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	shutdownCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
 	for _, server := range servers {
-		if server.Shutdown(patience) != nil {
+		if server.Shutdown(shutdownCtx) != nil {
 			err = errors.Join(err, server.Close())
 		}
 	}

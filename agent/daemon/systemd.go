@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// statusPause is the least time between two status lines.
-	statusPause = time.Second
+	// statusInterval is the least time between two status lines.
+	statusInterval = time.Second
 	// stopMargin is what a shutdown allows beyond the drain and the longest grace period, for signalling and reaping.
 	stopMargin = 15 * time.Second
 	// exitMargin is what systemd is asked to allow beyond that, for the agent to end.
@@ -31,7 +31,7 @@ const (
 
 // supervised is what systemd's supervision needs of an agent.
 type supervised interface {
-	Surveyed() <-chan struct{}
+	Synced() <-chan struct{}
 	Ping(ctx context.Context) error
 	StopPods(ctx context.Context) error
 }
@@ -43,17 +43,20 @@ type unit struct {
 	drain   time.Duration
 	log     *zap.Logger
 
-	notify    func(state string)
-	watchdog  time.Duration // zero if there is none
-	goingDown func(context.Context) bool
+	notify       func(state string)
+	watchdog     time.Duration // zero if there is none
+	shuttingDown func(context.Context) bool
 }
 
-// answerToSystemd keeps systemd informed until the agent is asked to end, and returns when it may.
+// reportToSystemd keeps systemd informed until the agent is asked to end, and returns when it may.
 // The agent must run on until then: if the host is going down, it has its pods to stop.
-func answerToSystemd(ctx context.Context, asked <-chan struct{}, agent supervised, objects *store.Store, drain time.Duration, log *zap.Logger) {
+func reportToSystemd(
+	ctx context.Context, stopRequested <-chan struct{}, agent supervised,
+	objects *store.Store, drain time.Duration, log *zap.Logger,
+) {
 	if os.Getenv("NOTIFY_SOCKET") == "" {
 		select {
-		case <-asked:
+		case <-stopRequested:
 		case <-ctx.Done():
 		}
 		return
@@ -62,14 +65,22 @@ func answerToSystemd(ctx context.Context, asked <-chan struct{}, agent supervise
 	if err != nil {
 		log.Error("cannot feed systemd's watchdog", zap.Error(err))
 	}
-	u := unit{agent: agent, objects: objects, drain: drain, log: log, notify: notify, watchdog: watchdog, goingDown: hostIsGoingDown}
-	u.run(ctx, asked)
+	u := unit{
+		agent:        agent,
+		objects:      objects,
+		drain:        drain,
+		log:          log,
+		notify:       notify,
+		watchdog:     watchdog,
+		shuttingDown: hostIsShuttingDown,
+	}
+	u.run(ctx, stopRequested)
 }
 
 func notify(state string) { _, _ = systemd.SdNotify(false, state) } // fails only where nobody listens
 
-// hostIsGoingDown tells a shutdown from a stop or restart of the unit. The signal is the same.
-func hostIsGoingDown(ctx context.Context) bool {
+// hostIsShuttingDown tells a shutdown from a stop or restart of the unit. The signal is the same.
+func hostIsShuttingDown(ctx context.Context) bool {
 	return strings.TrimSpace(systemctl(ctx, "is-system-running")) == "stopping"
 }
 
@@ -83,7 +94,7 @@ func systemctl(ctx context.Context, args ...string) string {
 	return string(output)
 }
 
-func (u *unit) run(ctx context.Context, asked <-chan struct{}) {
+func (u *unit) run(ctx context.Context, stopRequested <-chan struct{}) {
 	serving, stop := context.WithCancel(ctx)
 	var reporting sync.WaitGroup
 	reporting.Go(func() { u.showStatus(serving) })
@@ -91,7 +102,7 @@ func (u *unit) run(ctx context.Context, asked <-chan struct{}) {
 		reporting.Go(func() { u.feedWatchdog(serving) })
 	}
 	select {
-	case <-asked:
+	case <-stopRequested:
 	case <-ctx.Done():
 	}
 	stop()
@@ -100,18 +111,18 @@ func (u *unit) run(ctx context.Context, asked <-chan struct{}) {
 		return
 	}
 	u.notify(systemd.SdNotifyStopping)
-	if u.goingDown(ctx) {
+	if u.shuttingDown(ctx) {
 		u.stopPods(ctx)
 	} else {
 		u.notify("STATUS=stopped; pods run on")
 	}
 }
 
-// feedWatchdog passes on the loop's signs of life, and has none of its own.
+// feedWatchdog notifies systemd only while the agent's loop responds.
 func (u *unit) feedWatchdog(ctx context.Context) {
 	for u.agent.Ping(ctx) == nil {
 		u.notify(systemd.SdNotifyWatchdog)
-		if !pause(ctx, u.watchdog/4) {
+		if !sleep(ctx, u.watchdog/4) {
 			return
 		}
 	}
@@ -120,7 +131,7 @@ func (u *unit) feedWatchdog(ctx context.Context) {
 func (u *unit) showStatus(ctx context.Context) {
 	u.notify("STATUS=waiting for containerd")
 	select {
-	case <-u.agent.Surveyed():
+	case <-u.agent.Synced():
 	case <-ctx.Done():
 		return
 	}
@@ -136,7 +147,7 @@ func (u *unit) showStatus(ctx context.Context) {
 			case <-ctx.Done():
 			}
 		}
-		if !pause(ctx, statusPause) {
+		if !sleep(ctx, statusInterval) {
 			return
 		}
 	}
@@ -161,13 +172,14 @@ func (u *unit) stopPods(ctx context.Context) {
 	var grace time.Duration
 	for _, record := range pods {
 		if p := record.Object.(*corev1.Pod); !specs.IsTerminal(p) {
-			grace = max(grace, time.Duration(min(*p.Spec.TerminationGracePeriodSeconds, math.MaxInt32))*time.Second)
+			seconds := min(*p.Spec.TerminationGracePeriodSeconds, math.MaxInt32)
+			grace = max(grace, time.Duration(seconds)*time.Second)
 		}
 	}
-	patience := u.drain + grace + stopMargin
-	u.notify(fmt.Sprintf("STATUS=stopping pods\nEXTEND_TIMEOUT_USEC=%d", (patience + exitMargin).Microseconds()))
-	u.log.Info("the host is going down; stopping all pods", zap.Duration("within", patience))
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	timeout := u.drain + grace + stopMargin
+	u.notify(fmt.Sprintf("STATUS=stopping pods\nEXTEND_TIMEOUT_USEC=%d", (timeout + exitMargin).Microseconds()))
+	u.log.Info("the host is going down; stopping all pods", zap.Duration("within", timeout))
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := u.agent.StopPods(ctx); err != nil {
 		u.log.Error("some pods have not stopped, and are left to systemd", zap.Error(err))
@@ -176,8 +188,8 @@ func (u *unit) stopPods(ctx context.Context) {
 	u.log.Info("all pods have stopped")
 }
 
-// pause reports whether ctx has outlasted it.
-func pause(ctx context.Context, length time.Duration) bool {
+// sleep waits, and reports false if ctx ended first.
+func sleep(ctx context.Context, length time.Duration) bool {
 	select {
 	case <-time.After(length):
 		return true
@@ -188,7 +200,18 @@ func pause(ctx context.Context, length time.Duration) bool {
 
 // JournalEncoder writes a log entry as one line with its priority in front. The journal adds the time.
 func JournalEncoder() zapcore.Encoder {
-	return journalEncoder{zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "M", ConsoleSeparator: " ", EncodeDuration: zapcore.StringDurationEncoder})}
+	return journalEncoder{zapcore.NewConsoleEncoder(zapcore.EncoderConfig{
+		MessageKey:       "M",
+		ConsoleSeparator: " ",
+		EncodeDuration:   zapcore.StringDurationEncoder,
+	})}
+}
+
+var journalPriorities = map[zapcore.Level]string{
+	zap.DebugLevel: "<7>",
+	zap.InfoLevel:  "<6>",
+	zap.WarnLevel:  "<4>",
+	zap.ErrorLevel: "<3>",
 }
 
 type journalEncoder struct{ zapcore.Encoder }
@@ -196,7 +219,7 @@ type journalEncoder struct{ zapcore.Encoder }
 func (e journalEncoder) Clone() zapcore.Encoder { return journalEncoder{e.Encoder.Clone()} }
 
 func (e journalEncoder) EncodeEntry(entry zapcore.Entry, fields []zapcore.Field) (*buffer.Buffer, error) {
-	priority, known := map[zapcore.Level]string{zap.DebugLevel: "<7>", zap.InfoLevel: "<6>", zap.WarnLevel: "<4>", zap.ErrorLevel: "<3>"}[entry.Level]
+	priority, known := journalPriorities[entry.Level]
 	if !known {
 		priority = "<2>"
 	}

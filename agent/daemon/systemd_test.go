@@ -24,15 +24,15 @@ import (
 // fakeUnit stands in for both the agent and systemd. Its pods never stop.
 type fakeUnit struct {
 	*testing.T
-	objects               *store.Store
-	surveyed, asked, done chan struct{}
-	hung, goingDown       atomic.Bool
+	objects                     *store.Store
+	synced, stopRequested, done chan struct{}
+	hung, shuttingDown          atomic.Bool
 
 	mu    sync.Mutex
 	heard []string
 }
 
-func (f *fakeUnit) Surveyed() <-chan struct{} { return f.surveyed }
+func (f *fakeUnit) Synced() <-chan struct{} { return f.synced }
 
 func (f *fakeUnit) Ping(ctx context.Context) error {
 	if f.hung.Load() {
@@ -86,13 +86,13 @@ func underSystemd(t *testing.T, watchdog time.Duration, test func(*fakeUnit)) {
 			t.Fatal(err)
 		}
 		defer func() { _ = objects.Close() }()
-		f := &fakeUnit{T: t, objects: objects, surveyed: make(chan struct{}), asked: make(chan struct{}), done: make(chan struct{})}
+		f := &fakeUnit{T: t, objects: objects, synced: make(chan struct{}), stopRequested: make(chan struct{}), done: make(chan struct{})}
 		u := unit{
 			agent: f, objects: objects, drain: time.Second, log: zap.NewNop(),
-			notify: f.hear, watchdog: watchdog, goingDown: func(context.Context) bool { return f.goingDown.Load() },
+			notify: f.hear, watchdog: watchdog, shuttingDown: func(context.Context) bool { return f.shuttingDown.Load() },
 		}
 		go func() {
-			u.run(t.Context(), f.asked)
+			u.run(t.Context(), f.stopRequested)
 			close(f.done)
 		}()
 		synctest.Wait()
@@ -106,7 +106,7 @@ func underSystemd(t *testing.T, watchdog time.Duration, test func(*fakeUnit)) {
 
 func TestTheStatusLineFollowsThePods(t *testing.T) {
 	underSystemd(t, 0, func(f *fakeUnit) {
-		close(f.surveyed)
+		close(f.synced)
 		f.want(0, "STATUS=0 of 0 pods ready")
 		f.addPod("a", 30, corev1.PodRunning, corev1.ConditionTrue)
 		f.addPod("b", 30, corev1.PodRunning, corev1.ConditionFalse)
@@ -116,7 +116,7 @@ func TestTheStatusLineFollowsThePods(t *testing.T) {
 	})
 }
 
-func TestOnlyALoopThatComesRoundFeedsTheWatchdog(t *testing.T) {
+func TestOnlyAResponsiveLoopFeedsTheWatchdog(t *testing.T) {
 	underSystemd(t, time.Minute, func(f *fakeUnit) {
 		f.want(30*time.Second, "WATCHDOG=1", "WATCHDOG=1")
 		f.hung.Store(true)
@@ -126,7 +126,7 @@ func TestOnlyALoopThatComesRoundFeedsTheWatchdog(t *testing.T) {
 
 func TestAStopOfTheUnitStopsNoPod(t *testing.T) {
 	underSystemd(t, 0, func(f *fakeUnit) {
-		close(f.asked)
+		close(f.stopRequested)
 		f.want(0, "STOPPING=1", "STATUS=stopped; pods run on")
 		<-f.done
 	})
@@ -137,9 +137,9 @@ func TestAShutdownWaitsForTheLongestGracePeriod(t *testing.T) {
 		f.addPod("quick", 30, corev1.PodRunning, corev1.ConditionTrue)
 		f.addPod("slow", 300, corev1.PodRunning, corev1.ConditionTrue)
 		f.addPod("ended", 9000, corev1.PodFailed, corev1.ConditionFalse)
-		f.goingDown.Store(true)
+		f.shuttingDown.Store(true)
 		began := time.Now()
-		close(f.asked)
+		close(f.stopRequested)
 		f.want(0, "STOPPING=1", "STATUS=stopping pods\nEXTEND_TIMEOUT_USEC=346000000", "StopPods")
 		<-f.done
 		if waited := time.Since(began); waited != 316*time.Second {

@@ -20,7 +20,7 @@ import (
 
 const (
 	checkPeriod = time.Minute
-	// Collection begins when so much of the disk is in use, and ends at the second share.
+	// Collection begins when highWater of the disk is in use, and ends at lowWater.
 	highWater, lowWater = 0.85, 0.80
 )
 
@@ -30,7 +30,7 @@ var ErrInUse = errors.New("it is in use")
 // Runtime is what a collector needs of containerd.
 type Runtime interface {
 	Images(context.Context) ([]pod.Image, error)
-	// RemoveImage returns when the image's room is free.
+	// RemoveImage returns when the image's disk space is free.
 	RemoveImage(ctx context.Context, name string) error
 	// DiskUse is the share that is in use of the disk with the images.
 	DiskUse(context.Context) (float64, error)
@@ -45,7 +45,7 @@ type Problems interface {
 type Collector struct {
 	Store   *store.Store
 	Runtime Runtime
-	// Problems, if set, hears from Keep of DiskPressure and ImageGCFailed, and of their end.
+	// Problems, if set, is told by Run when DiskPressure and ImageGCFailed begin and end.
 	Problems Problems
 	// DryRun has Remove and Prune answer as they would, and remove nothing.
 	DryRun bool
@@ -59,7 +59,8 @@ func (c Collector) users() map[string]string {
 		for _, record := range records {
 			for _, image := range imagesOf(record.Object) {
 				if named, err := reference.ParseDockerRef(image); err == nil && users[named.String()] == "" {
-					users[named.String()] = specs.Ref(record.Object) + " in the namespace " + record.Object.GetNamespace()
+					namespace := record.Object.GetNamespace()
+					users[named.String()] = specs.Ref(record.Object) + " in the namespace " + namespace
 				}
 			}
 		}
@@ -140,9 +141,9 @@ func (c Collector) prune(ctx context.Context, imported bool, enough func() bool)
 	return removed, nil
 }
 
-// Keep collects images whenever their disk is filling, until ctx ends. It must not run before the node's pods are
+// Run collects images whenever their disk is filling, until ctx ends. It must not run before the node's pods are
 // known. It warns of what it has done, and without Problems also of what it could not do.
-func (c Collector) Keep(ctx context.Context, warn func(reason, message string)) {
+func (c Collector) Run(ctx context.Context, warn func(reason, message string)) {
 	for {
 		c.collect(ctx, warn)
 		select {
@@ -199,7 +200,7 @@ func (c Collector) report(warn func(reason, message string), reason string, mess
 	}
 }
 
-// isDiskFull goes by the text, which is all that is left of an error of containerd's.
+// isDiskFull matches the text, because containerd's errors lose their type.
 func isDiskFull(err error) bool {
 	return err != nil && strings.Contains(err.Error(), syscall.ENOSPC.Error())
 }

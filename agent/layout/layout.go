@@ -38,7 +38,7 @@ func (f Folders) Logs() string { return filepath.Join(f.State, "logs") }
 // Sandboxes has a folder for each pod.
 func (f Folders) Sandboxes() string { return filepath.Join(f.Run, "pods") }
 
-// Pipes has those of running commands.
+// Pipes has the FIFOs of running commands.
 func (f Folders) Pipes() string { return filepath.Join(f.Run, "pipes") }
 
 // Services is the file from which an agent with a new store brings the Services back.
@@ -47,14 +47,19 @@ func (f Folders) Services() string { return filepath.Join(f.Run, "services.json"
 // Volumes are the pods' volumes and the claims.
 func (f Folders) Volumes() volume.Volumes {
 	return volume.Volumes{
-		Disk: filepath.Join(f.State, "volumes"), Memory: filepath.Join(f.Run, "volumes"), Claims: filepath.Join(f.State, "claims"),
+		Disk:    filepath.Join(f.State, "volumes"),
+		Memory:  filepath.Join(f.Run, "volumes"),
+		Claims:  filepath.Join(f.State, "claims"),
 		Mounter: volume.Kernel{},
 	}
 }
 
-// Containerd is the private one, whether or not the agent has ever used it.
+// Containerd is the private containerd, whether or not the agent has ever used it.
 func (f Folders) Containerd() containerd.Private {
-	return containerd.Private{StateDir: filepath.Join(f.State, "containerd"), RunDir: filepath.Join(f.Run, "containerd")}
+	return containerd.Private{
+		StateDir: filepath.Join(f.State, "containerd"),
+		RunDir:   filepath.Join(f.Run, "containerd"),
+	}
 }
 
 // HasPods reports whether any pod has its namespaces here.
@@ -65,14 +70,15 @@ func (f Folders) HasPods() bool {
 
 // Elsewhere returns the other run folder in which a store's pods still have their namespaces, or "".
 func (f Folders) Elsewhere(objects *store.Store) string {
-	if before := objects.Setting(RunDirSetting); before != "" && before != f.Run && (Folders{Run: before}).HasPods() {
+	before := objects.Setting(RunDirSetting)
+	if before != "" && before != f.Run && (Folders{Run: before}).HasPods() {
 		return before
 	}
 	return ""
 }
 
 // Lock keeps agents out until the file is closed: even one with another state folder, which would
-// take the pods for strays.
+// take the pods for leftovers.
 func (f Folders) Lock() (*os.File, error) {
 	lock, err := os.OpenFile(filepath.Join(f.Run, "lock"), os.O_CREATE, 0o600)
 	if err != nil {

@@ -29,7 +29,11 @@ type Node struct {
 // Handler serves /metrics.
 func Handler(node Node) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{node}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(
+		collector{node},
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	return mux
@@ -48,7 +52,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	if err == nil {
 		top.send("berth_image_disk_used_ratio", use)
 	}
-	top.with("node", c.Name).with("condition", "Ready").condition("kube_node_status_condition", "status", statusOf(err == nil))
+	c.nodeCondition(top, corev1.NodeReady, statusOf(err == nil))
 	c.collectProblems(top)
 	for _, kind := range specs.Kinds() {
 		if kind.Diagnostic {
@@ -56,7 +60,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		}
 		records, _ := c.Store.List(kind, "")
 		for _, record := range records {
-			top.with("namespace", record.Object.GetNamespace()).with(kind.Singular(), record.Object.GetName()).object(record)
+			obj := record.Object
+			top.with("namespace", obj.GetNamespace()).with(kind.Singular(), obj.GetName()).object(record)
 		}
 	}
 }
@@ -66,10 +71,14 @@ func (c collector) collectProblems(top series) {
 	badManifest := false
 	conditions, _ := c.Problems.Conditions()
 	for _, condition := range conditions {
-		top.with("node", c.Name).with("condition", string(condition.Type)).condition("kube_node_status_condition", "status", condition.Status)
+		c.nodeCondition(top, condition.Type, condition.Status)
 		badManifest = badManifest || condition.Type == "BadManifest"
 	}
 	top.flag("berth_bad_manifest", badManifest)
+}
+
+func (c collector) nodeCondition(top series, name corev1.NodeConditionType, status corev1.ConditionStatus) {
+	top.with("node", c.Name).with("condition", string(name)).condition("kube_node_status_condition", "status", status)
 }
 
 func statusOf(holds bool) corev1.ConditionStatus {

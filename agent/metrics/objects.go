@@ -19,7 +19,8 @@ func (s series) object(record specs.Record) {
 		s.with("cluster_ip", obj.Spec.ClusterIP).send("kube_service_info", 1)
 		s.flag("berth_service_pending", len(obj.Status.Conditions) > 0)
 	case *corev1.PersistentVolumeClaim:
-		s.oneOf("kube_persistentvolumeclaim_status_phase", "phase", string(obj.Status.Phase), "Bound", "Lost", "Pending")
+		s.oneOf("kube_persistentvolumeclaim_status_phase", "phase", string(obj.Status.Phase),
+			"Bound", "Lost", "Pending")
 		s.flag("berth_persistentvolumeclaim_data_missing", len(obj.Status.Conditions) > 0)
 	}
 }
@@ -50,10 +51,12 @@ func (s series) owner(name string, obj specs.Object) {
 }
 
 func (s series) pod(p *corev1.Pod) {
-	s.with("node", p.Spec.NodeName).with("pod_ip", p.Status.PodIP).with("host_ip", p.Status.HostIP).send("kube_pod_info", 1)
+	s.with("node", p.Spec.NodeName).with("pod_ip", p.Status.PodIP).with("host_ip", p.Status.HostIP).
+		send("kube_pod_info", 1)
 	s.owner("kube_pod_owner", p)
 	s.send("kube_pod_created", float64(p.CreationTimestamp.Unix()))
-	s.oneOf("kube_pod_status_phase", "phase", string(p.Status.Phase), "Pending", "Running", "Succeeded", "Failed", "Unknown")
+	s.oneOf("kube_pod_status_phase", "phase", string(p.Status.Phase),
+		"Pending", "Running", "Succeeded", "Failed", "Unknown")
 	s.condition("kube_pod_status_ready", "condition", statusOf(specs.IsReady(p)))
 	for _, status := range p.Status.InitContainerStatuses {
 		s.container("kube_pod_init_container_", status)
@@ -62,13 +65,16 @@ func (s series) pod(p *corev1.Pod) {
 		s.container("kube_pod_container_", status)
 	}
 	for _, c := range p.Spec.Containers {
-		for side, amounts := range map[string]corev1.ResourceList{"requests": c.Resources.Requests, "limits": c.Resources.Limits} {
-			for name, unit := range map[corev1.ResourceName]string{corev1.ResourceCPU: "core", corev1.ResourceMemory: "byte"} {
-				if amount, given := amounts[name]; given {
-					s.with("container", c.Name).with("node", p.Spec.NodeName).with("resource", string(name)).with("unit", unit).
-						send("kube_pod_container_resource_"+side, amount.AsApproximateFloat64())
-				}
-			}
+		container := s.with("container", c.Name).with("node", p.Spec.NodeName)
+		container.resources("kube_pod_container_resource_requests", c.Resources.Requests)
+		container.resources("kube_pod_container_resource_limits", c.Resources.Limits)
+	}
+}
+
+func (s series) resources(metric string, amounts corev1.ResourceList) {
+	for name, unit := range map[corev1.ResourceName]string{corev1.ResourceCPU: "core", corev1.ResourceMemory: "byte"} {
+		if amount, given := amounts[name]; given {
+			s.with("resource", string(name)).with("unit", unit).send(metric, amount.AsApproximateFloat64())
 		}
 	}
 }

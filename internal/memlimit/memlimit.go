@@ -13,8 +13,8 @@ import (
 	"strings"
 )
 
-// usual is the soft limit while the live heap is well below it. It leaves room for the store's mapped files.
-const usual = 160 << 20
+// baseLimit is the soft limit while the live heap is well below it. It leaves room for the store's mapped files.
+const baseLimit = 160 << 20
 
 // Set gives the runtime a soft limit that suits the live heap and a cap, unless GOMEMLIMIT has given it one.
 func Set(limit int64) {
@@ -27,7 +27,7 @@ func Set(limit int64) {
 }
 
 // softLimit leaves a third of the cap for the program's code, the files that it maps, and the collector's overshoot.
-func softLimit(limit, live int64) int64 { return min(limit/3*2, max(usual, live+live/2)) }
+func softLimit(limit, live int64) int64 { return min(limit/3*2, max(baseLimit, live+live/2)) }
 
 // OfCgroup returns the lowest limit on the memory of the process's cgroup and those above it, or math.MaxInt64.
 func OfCgroup() int64 { return ofCgroup(os.DirFS("/")) }

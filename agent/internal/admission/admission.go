@@ -131,7 +131,8 @@ func CheckPreconditions(stored specs.Object, uid, version string) error {
 	case uid != "" && uid != string(stored.GetUID()):
 		cause = fmt.Errorf("its UID is %s, not %s: it was deleted and created again", stored.GetUID(), uid)
 	case version != "" && version != stored.GetResourceVersion():
-		cause = errors.New("the object has been modified; please apply your changes to the latest version and try again")
+		cause = errors.New("the object has been modified; " +
+			"please apply your changes to the latest version and try again")
 	default:
 		return nil
 	}

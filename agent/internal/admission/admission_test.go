@@ -135,7 +135,7 @@ func TestARefusedPodHoldsUpOnlyLaterCreations(t *testing.T) {
 	withSet(t, 3, func(f *fixture) {
 		steps := f.plan()
 		steps[1].Record.Object.(*corev1.Pod).Spec.Hostname = "Not Valid"
-		f.perform(steps, `FailedCreate Error creating: Pod "web-xxxxx" is invalid: spec.hostname`, "create Pod", "update ReplicaSet")
+		f.perform(steps, `FailedCreate Error creating: Pod "web-" is invalid: spec.hostname`, "create Pod", "update ReplicaSet")
 	})
 }
 

@@ -20,8 +20,8 @@ type Refusal struct{ Reason, Message string }
 // refusal if there was one.
 //
 // All steps are checked before any is performed. No step depends on a new pod, so if one is refused, only the creations
-// from there on are skipped. Any step may depend on another write: a pod on its claim, a status on its revision. If such
-// a write is refused, only the steps that are always allowed are performed. The next pass plans the rest again.
+// from there on are skipped. Any step may depend on another write: a pod on its claim, a status on its revision. If
+// such a write is refused, only the steps that are always allowed are performed. The next pass plans the rest again.
 func (a Admitter) Perform(tx *store.Tx, owner specs.Object, steps []rollout.Step) ([]rollout.Step, *Refusal) {
 	admitted, refusal := a.review(tx, owner, steps)
 	for _, step := range admitted {
@@ -97,7 +97,7 @@ func (r *planReview) admitCreate(planned specs.Object) (specs.Object, error) {
 func (r *planReview) validateNew(planned specs.Object) (specs.Object, error) {
 	next := specs.Copy(planned)
 	if planned.GetName() == "" {
-		// The store draws the real name. A fixed one keeps a refusal's message the same at each retry.
+		// The store generates the real name.
 		next.SetName(placeholderName(planned.GetGenerateName()))
 	}
 	if err := r.check(next, nil); err != nil {
@@ -139,18 +139,20 @@ func (r *planReview) check(next, old specs.Object) error {
 	_, errs := r.validate(r.tx, next, old)
 	errs = r.ratchet.newErrors(errs, next, old)
 	if len(errs) > 0 {
-		return apierrors.NewInvalid(specs.KindOf(next).GroupKind(), next.GetName(), errs)
+		return apierrors.NewInvalid(specs.KindOf(next).GroupKind(), stableName(next), errs)
 	}
 	return nil
 }
 
 func (r *planReview) charge(next, old specs.Object, growth int) error {
 	if err := r.quota.charge(next, old, growth); err != nil {
-		name := cmp.Or(next.GetName(), next.GetGenerateName())
-		return apierrors.NewForbidden(specs.KindOf(next).GroupResource(), name, err)
+		return apierrors.NewForbidden(specs.KindOf(next).GroupResource(), stableName(next), err)
 	}
 	return nil
 }
+
+// stableName leaves out the generated part of a name, so that each retry repeats one event and does not add another.
+func stableName(obj specs.Object) string { return cmp.Or(obj.GetGenerateName(), obj.GetName()) }
 
 // alwaysAllowed returns the steps that no refusal holds up.
 func alwaysAllowed(tx *store.Tx, steps []rollout.Step) []rollout.Step {

@@ -43,7 +43,8 @@ func (r ratchet) newErrors(errs field.ErrorList, next, old specs.Object) field.E
 		tooLarge.add(specs.CheckSize(next, old, r.maxPods))
 		errs = slices.DeleteFunc(errs, tooLarge.has)
 	}
-	errs = slices.DeleteFunc(errs, func(err *field.Error) bool { return r.ofOwner().has(err) || r.ofRelated().has(err) })
+	isStored := func(err *field.Error) bool { return r.ofOwner().has(err) || r.ofRelated().has(err) }
+	errs = slices.DeleteFunc(errs, isStored)
 	if len(errs) > 0 && old != nil {
 		errs = slices.DeleteFunc(errs, errorsOf(old).has)
 	}

@@ -55,7 +55,8 @@ func (p *Problems) Set(reason string, messages ...string) (added []string) {
 		p.byReason = map[string]problem{}
 	}
 	p.byReason[reason] = problem{messages, current.since}
-	return slices.DeleteFunc(slices.Clone(messages), func(m string) bool { return slices.Contains(current.messages, m) })
+	isOld := func(m string) bool { return slices.Contains(current.messages, m) }
+	return slices.DeleteFunc(slices.Clone(messages), isOld)
 }
 
 // summarize bounds the messages in number and size, and puts each on one line.

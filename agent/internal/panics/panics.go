@@ -1,4 +1,4 @@
-// Package panics keeps a bug that one object sets off from ending the agent.
+// Package panics keeps a bug that one object triggers from ending the agent.
 //
 // That object is most likely in the store or the manifest folder, so it would end every agent that started.
 package panics
@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 )
 
-// Panic is one that has been recovered.
+// Panic is a panic that has been recovered.
 type Panic struct {
 	// Value may quote a Secret, so it belongs in the log alone.
 	Value string
@@ -35,5 +35,6 @@ func Catch(work func()) (p *Panic) {
 
 // Log writes the panic with its stack.
 func (p *Panic) Log(log *zap.Logger, fields ...zap.Field) {
-	log.Error("recovered from a panic", append(fields, zap.String("panic", p.Value), zap.ByteString("stack", p.Stack))...)
+	fields = append(fields, zap.String("panic", p.Value), zap.ByteString("stack", p.Stack))
+	log.Error("recovered from a panic", fields...)
 }

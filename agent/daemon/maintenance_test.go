@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 )
 
-func TestAChoreThatPanicsIsStartedAgain(t *testing.T) {
+func TestATaskThatPanicsIsStartedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var warnings []string
 		runs := 0

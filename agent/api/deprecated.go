@@ -1,0 +1,6 @@
+package api
+
+// Verdict is the former name of ExitStatus.
+//
+// Deprecated: use [ExitStatus].
+const Verdict = ExitStatus

@@ -1,0 +1,163 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent"
+	"berth/agent/api"
+	"berth/agent/folder"
+	"berth/agent/images"
+	"berth/agent/internal/panics"
+	"berth/agent/logfile"
+	"berth/agent/network"
+	"berth/agent/sandbox"
+	"berth/specs"
+)
+
+const (
+	trimPeriod   = 2 * time.Second
+	followPeriod = 4 * time.Second
+	// checkPeriod is for what seldom changes: the reserve, and the host's firewall and routes.
+	checkPeriod = time.Minute
+)
+
+// maintenance is the background tasks that keep an unattended node working.
+type maintenance struct {
+	Options
+	node      *agent.Agent
+	api       api.Parts
+	network   *network.Network
+	sandboxes *sandbox.Sandboxes
+	log       *zap.Logger
+}
+
+func (m maintenance) warn(reason, message string) { m.node.Warn(nil, reason, message) }
+
+// report makes an error the node's problem for a reason. nil ends that problem.
+func (m maintenance) report(reason, prefix string, err error) {
+	if err == nil {
+		m.node.SetProblem(reason)
+	} else {
+		m.node.SetProblem(reason, prefix+err.Error())
+	}
+}
+
+// run works until ctx ends.
+func (m maintenance) run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	start := func(doing string, task func(context.Context)) {
+		running.Go(func() { supervise(ctx, doing, m.warn, m.log, task) })
+	}
+	start("capping logs", m.capLogs)
+	start("tuning the heap", m.tuneHeap)
+	start("following the host's address", m.followHost)
+	start("checking the host", m.checkHost)
+	start("maintaining the network", func(ctx context.Context) {
+		m.network.Maintain(ctx, func(what string) { m.warn("NetworkMended", "Something else had changed "+what) })
+	})
+	start("copying the store", func(ctx context.Context) {
+		m.api.Store.MaintainCopy(ctx, func(err error) {
+			m.report("FailedCopy", "Cannot refresh the store's copy: ", err)
+		})
+	})
+	select { // the rest must know of every pod
+	case <-ctx.Done():
+		return
+	case <-m.node.Synced():
+	}
+	start("collecting images", func(ctx context.Context) {
+		images.Collector{Store: m.api.Store, Runtime: m.api.Runtime, Problems: m.node}.Run(ctx, m.warn)
+	})
+	if m.ManifestDir != "" {
+		start("following the manifest folder", m.followFolder)
+	}
+}
+
+// supervise runs a task until it returns. It restarts the task after a panic.
+func supervise(
+	ctx context.Context, doing string, warn func(reason, message string), log *zap.Logger, task func(context.Context),
+) {
+	for {
+		p := panics.Catch(func() { task(ctx) })
+		if p == nil {
+			return
+		}
+		p.Log(log, zap.String("while", doing))
+		warn("InternalError", "The agent panicked while "+doing+", and will try again; its log has the stack")
+		if !sleep(ctx, checkPeriod) {
+			return
+		}
+	}
+}
+
+func (m maintenance) followFolder(ctx context.Context) {
+	follower := &folder.Follower{
+		Path: m.ManifestDir, SkipUnsupported: m.SkipUnsupported, Store: m.api.Store, Apply: m.api.Apply,
+		Warn: m.warn, Event: m.node.Event, SetProblem: m.node.SetProblem, Log: m.log,
+	}
+	follower.Run(ctx)
+}
+
+func every(ctx context.Context, period time.Duration, work func()) {
+	for {
+		work()
+		// The ticks are aligned with the probes', so that the process wakes once for both.
+		untilTick := period - time.Duration(time.Now().UnixNano())%period
+		if !sleep(ctx, untilTick) {
+			return
+		}
+	}
+}
+
+func (m maintenance) checkHost(ctx context.Context) {
+	every(ctx, checkPeriod, func() {
+		m.node.SetProblem("NetworkProblem", m.network.Problems()...)
+		m.report("NoReserve", "Cannot set room aside for a full disk: ", m.api.Store.FillReserve())
+	})
+}
+
+// followHost passes on to the pods a new address or new name servers of the host's.
+func (m maintenance) followHost(ctx context.Context) {
+	address := m.network.HostIP()
+	resolvers := "not read yet"
+	every(ctx, followPeriod, func() {
+		if now := m.network.HostIP(); now != address {
+			address = now
+			m.node.HostIPChanged()
+		}
+		if now := sandbox.HostResolvers(); now != resolvers {
+			resolvers = now
+			pods, _ := m.api.Store.List(specs.Pods, "")
+			for _, record := range pods {
+				if err := m.sandboxes.RefreshResolver(record.Object.(*corev1.Pod)); err != nil {
+					m.node.Warn(record.Object, "FailedResolverUpdate", err.Error())
+				}
+			}
+		}
+	})
+}
+
+// capLogs keeps each container's log, and a private containerd's, within its size.
+func (m maintenance) capLogs(ctx context.Context) {
+	every(ctx, trimPeriod, func() {
+		var failures []string
+		names, _ := fs.Glob(os.DirFS(m.StateDir), "logs/*/*.log") // the pattern is valid
+		for _, name := range append(names, "containerd/containerd.log") {
+			err := logfile.Trim(filepath.Join(m.StateDir, name), m.LogSize)
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				failures = append(failures, "Cannot cap "+name+", so it may fill the disk: "+err.Error())
+			}
+		}
+		m.node.SetProblem("FailedLogCap", failures...)
+	})
+}
