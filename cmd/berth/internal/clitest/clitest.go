@@ -48,6 +48,7 @@ func Object(t *testing.T, kind *specs.Kind, text string) specs.Object {
 type Node struct {
 	*agenttest.Node
 	Client *client.Client
+	Pipe   *agenttest.Pipe
 	t      *testing.T
 }
 
@@ -55,7 +56,7 @@ type Node struct {
 func OnNode(t *testing.T, test func(*testing.T, Node)) {
 	synctest.Test(t, func(t *testing.T) {
 		pipe := agenttest.NewPipe()
-		node := Node{Node: agenttest.NewNode(t.TempDir()), Client: client.New(pipe.Dial), t: t}
+		node := Node{Node: agenttest.NewNode(t.TempDir()), Client: client.New(pipe.Dial), Pipe: pipe, t: t}
 		Must(t, node.Start(pipe))
 		t.Cleanup(func() {
 			node.Client.Close()

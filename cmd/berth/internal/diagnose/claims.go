@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/cmd/berth/internal/human"
 	"berth/specs"
 )
 
@@ -58,14 +59,28 @@ func (s Storage) Problems(claim *corev1.PersistentVolumeClaim) (problems []strin
 	for _, c := range claim.Status.Conditions {
 		problems = append(problems, c.Message)
 	}
+	deleted := claim.DeletionTimestamp != nil
 	users := s.users(claim)
+	latest := s.latestEvent(claim)
 	switch {
-	case claim.DeletionTimestamp != nil && len(users) > 0:
+	case deleted && len(users) > 0:
 		problems = append(problems, s.stillInUse(claim, users))
+	case deleted && latest != nil && latest.Reason == "VolumeFailedDelete":
+		problems = append(problems, "deleted, but it cannot be removed yet: "+human.OneLine(latest.Message))
 	case claim.Status.Phase == corev1.ClaimPending && !specs.IsPlainFolder(claim):
 		problems = append(problems, s.whyPending(claim))
 	}
 	return problems
+}
+
+// latestEvent returns the last event about a claim, or nil.
+func (s Storage) latestEvent(claim *corev1.PersistentVolumeClaim) *corev1.Event {
+	for _, obj := range slices.Backward(s.Events) {
+		if e := obj.(*corev1.Event); e.InvolvedObject.UID == claim.UID {
+			return e
+		}
+	}
+	return nil
 }
 
 func (s Storage) stillInUse(claim *corev1.PersistentVolumeClaim, users []string) string {
@@ -84,7 +99,7 @@ func (s Storage) whyPending(claim *corev1.PersistentVolumeClaim) string {
 		return missing
 	}
 	other := volume.Spec.ClaimRef
-	if other == nil || other.Name == claim.Name {
+	if other == nil || other.Namespace == claim.Namespace && other.Name == claim.Name {
 		return missing
 	}
 	return fmt.Sprintf("pending: its volume %s belongs to the claim %s/%s. If that claim is gone, "+
