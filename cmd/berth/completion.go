@@ -29,6 +29,7 @@ func runCompletion(s *session) error {
 		program := completion.Program{
 			Commands:    s.App.Commands,
 			SharedFlags: objectFlags(),
+			Connect:     connect,
 			Socket:      cmp.Or(os.Getenv("BERTH_SOCKET"), defaultSocket),
 		}
 		for _, word := range program.Complete(s.ctx, s.String("line")) {

@@ -109,7 +109,7 @@ func importImages(s *session, path string) error {
 	for _, image := range images {
 		s.println(image.Name + " imported")
 	}
-	s.warnOfOutdatedPods(images)
+	s.warnAboutOutdatedPods(images)
 	return nil
 }
 
@@ -132,7 +132,7 @@ func pullImage(s *session, name string) error {
 		return fmt.Errorf("pulling %s: %w", name, err)
 	}
 	s.println(fmt.Sprintf("%s pulled (%s)", image.Name, image.Digest))
-	s.warnOfOutdatedPods([]pod.Image{image})
+	s.warnAboutOutdatedPods([]pod.Image{image})
 	return nil
 }
 
@@ -180,8 +180,8 @@ func listImages(s *session) error {
 	return nil
 }
 
-// warnOfOutdatedPods follows an import or a pull, which has succeeded whatever happens here.
-func (s *session) warnOfOutdatedPods(images []pod.Image) {
+// warnAboutOutdatedPods follows an import or a pull, which has succeeded whatever happens here.
+func (s *session) warnAboutOutdatedPods(images []pod.Image) {
 	objects, err := workload.List(s.ctx, s.agent)
 	if err != nil {
 		s.warn("cannot tell which pods run an older build: " + err.Error())

@@ -35,15 +35,15 @@ func needKubectl(t *testing.T) {
 	t.Parallel()
 }
 
-// listening is a fake runtime whose containers have a tar, and whose pods have a server on port 80.
-type listening struct {
+// kubectlRuntime is a fake runtime whose containers have a tar, and whose pods have a server on port 80.
+type kubectlRuntime struct {
 	*agenttest.Runtime
 	files  sync.Map // of the containers, by path
 	server net.Listener
 }
 
 // Exec knows the two tar commands of "kubectl cp", for one file.
-func (l *listening) Exec(ctx context.Context, id string, p pod.Process) (int, error) {
+func (l *kubectlRuntime) Exec(ctx context.Context, id string, p pod.Process) (int, error) {
 	switch last := p.Command[len(p.Command)-1]; {
 	case p.Command[0] != "tar":
 		return l.Runtime.Exec(ctx, id, p)
@@ -66,7 +66,7 @@ func (l *listening) Exec(ctx context.Context, id string, p pod.Process) (int, er
 	}
 }
 
-func (l *listening) Dial(ctx context.Context, _ types.UID, port uint16) (net.Conn, error) {
+func (l *kubectlRuntime) Dial(ctx context.Context, _ types.UID, port uint16) (net.Conn, error) {
 	if port != 80 {
 		return nil, errors.New("nothing listens there")
 	}
@@ -74,7 +74,7 @@ func (l *listening) Dial(ctx context.Context, _ types.UID, port uint16) (net.Con
 }
 
 // serve answers each client with what it sent, once it has sent all.
-func (l *listening) serve() {
+func (l *kubectlRuntime) serve() {
 	for conn, err := l.server.Accept(); err == nil; conn, err = l.server.Accept() {
 		request, _ := io.ReadAll(conn)
 		_, _ = conn.Write(request)
@@ -97,7 +97,7 @@ func listen(node *agenttest.Node, socket string) (stop func(), err error) {
 	if err := errors.Join(remoteErr, localErr, inPodErr); err != nil {
 		return nil, err
 	}
-	runtime := &listening{Runtime: node.Runtime, server: inPod}
+	runtime := &kubectlRuntime{Runtime: node.Runtime, server: inPod}
 	ctx, cancel := context.WithCancel(context.Background())
 	server := api.NewServer(ctx, api.New(api.Parts{
 		Store: node.Store, Runtime: runtime, Ports: runtime, Access: authority, Logs: node.Logs(), NodeName: "node", MaxPods: node.MaxPods,
@@ -159,14 +159,14 @@ func TestKubectlExecOnATerminal(t *testing.T) { execOnATerminal(t, kubectlWithPo
 
 func TestKubectlPortForward(t *testing.T) {
 	forward := kubectlWithPod(t)("port-forward --address 127.0.0.1 deployment/web :80 :81")
-	var complaints bytes.Buffer
-	forward.Stderr = &complaints
+	var stderr bytes.Buffer
+	forward.Stderr = &stderr
 	out, err := forward.StdoutPipe()
 	must(t, errors.Join(err, forward.Start()))
 	var addresses []string
 	for lines := bufio.NewScanner(out); len(addresses) < 2; addresses = append(addresses, strings.Fields(lines.Text())[2]) { // Forwarding from ADDRESS
 		if !lines.Scan() {
-			t.Fatal(forward.Wait(), &complaints)
+			t.Fatal(forward.Wait(), &stderr)
 		}
 	}
 	ask := func(address, request string) (string, error) {
@@ -191,7 +191,7 @@ func TestKubectlPortForward(t *testing.T) {
 	}
 	clients.Wait()
 	_, _ = ask(addresses[1], "")
-	if err := forward.Wait(); err == nil || !strings.Contains(complaints.String(), "nothing listens there") {
-		t.Errorf("after a connection to a closed port: %v: %s", err, &complaints)
+	if err := forward.Wait(); err == nil || !strings.Contains(stderr.String(), "nothing listens there") {
+		t.Errorf("after a connection to a closed port: %v: %s", err, &stderr)
 	}
 }

@@ -73,10 +73,12 @@ func controlAgent(ts *testscript.TestScript, _ bool, args []string) {
 
 func eventually(ts *testscript.TestScript, _ bool, args []string) {
 	want := regexp.MustCompile("(?m)" + args[0])
-	for deadline := time.Now().Add(time.Minute); ts.Exec("berth", args[1:]...) != nil || !want.MatchString(ts.ReadFile("stdout")); time.Sleep(20 * time.Millisecond) {
+	deadline := time.Now().Add(time.Minute)
+	for ts.Exec("berth", args[1:]...) != nil || !want.MatchString(ts.ReadFile("stdout")) {
 		if time.Now().After(deadline) {
 			ts.Fatalf("no match for %s", want)
 		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 

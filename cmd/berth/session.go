@@ -30,10 +30,13 @@ type session struct {
 	writeErr error
 }
 
+// connect returns a client of the agent at a socket. A test with a fake clock replaces it.
+var connect = client.AtSocket
+
 // action turns a function of a session into a command's action.
 func action(run func(*session) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		agent := client.AtSocket(cmp.Or(c.String("socket"), defaultSocket))
+		agent := connect(cmp.Or(c.String("socket"), defaultSocket))
 		s := &session{Context: c, ctx: c.Context, agent: agent, warned: map[string]bool{}}
 		defer s.agent.Close()
 		s.agent.Warn = s.warn
@@ -46,8 +49,8 @@ func action(run func(*session) error) cli.ActionFunc {
 			return usageError(c, "--dry-run must be none, client or server, not %q", mode)
 		}
 		if namespace := c.String("namespace"); namespace != "" {
-			if complaints := validation.IsDNS1123Label(namespace); len(complaints) > 0 {
-				return fmt.Errorf("%q is not a namespace's name: %s", namespace, strings.Join(complaints, "; "))
+			if reasons := validation.IsDNS1123Label(namespace); len(reasons) > 0 {
+				return fmt.Errorf("%q is not a namespace's name: %s", namespace, strings.Join(reasons, "; "))
 			}
 		}
 		if timeout := c.Duration("timeout"); timeout > 0 {

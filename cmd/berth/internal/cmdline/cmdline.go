@@ -78,12 +78,12 @@ func ReadFlag(known []cli.Flag, word string, rest []string) (string, []string, e
 		return "", nil, fmt.Errorf("unknown flag %s", word)
 	}
 	name = known[i].Names()[0]
-	_, isSwitch := known[i].(*cli.BoolFlag)
+	_, isBool := known[i].(*cli.BoolFlag)
 	switch {
-	case isSwitch && short && hasValue && word[2] != '=':
+	case isBool && short && hasValue && word[2] != '=':
 		value, rest = "true", append([]string{"-" + value}, rest...)
 	case hasValue:
-	case isSwitch || bareValues[name] != "":
+	case isBool || bareValues[name] != "":
 		value = cmp.Or(bareValues[name], "true")
 	case len(rest) == 0:
 		return "", nil, fmt.Errorf("the flag %s needs a value", word)

@@ -32,7 +32,8 @@ type Program struct {
 	// SharedFlags may precede the command.
 	SharedFlags []cli.Flag
 	// Socket is where the agent is, unless the line has --socket.
-	Socket string
+	Socket  string
+	Connect func(socket string) *client.Client
 }
 
 // partialLine is a command line up to the word that is being typed.
@@ -43,7 +44,7 @@ type partialLine struct {
 	arguments []string
 	values    map[string]string // by flag
 	pending   cli.Flag          // whose value comes next
-	socket    string            // the default
+	program   Program
 }
 
 func (l *partialLine) flagNamed(word string) cli.Flag {
@@ -94,7 +95,7 @@ func (p Program) Complete(ctx context.Context, line string) []string {
 		return nil
 	}
 	current := strings.TrimSuffix(words[len(words)-1], "\x00")
-	l := &partialLine{commands: p.Commands, flags: p.SharedFlags, values: map[string]string{}, socket: p.Socket}
+	l := &partialLine{commands: p.Commands, flags: p.SharedFlags, values: map[string]string{}, program: p}
 	for _, word := range words[1 : len(words)-1] {
 		if !l.read(word) {
 			return nil
@@ -169,7 +170,7 @@ func (l *partialLine) valuesOf(ctx context.Context, flag cli.Flag, current strin
 			found = append(found, grant.Name)
 		}
 	case placeholder == "TYPE/NAME":
-		return (&partialLine{usage: []string{"TYPE"}, values: l.values, socket: l.socket}).objects(ctx, current)
+		return (&partialLine{usage: []string{"TYPE"}, values: l.values, program: l.program}).objects(ctx, current)
 	case placeholder == "PATH" || placeholder == "FILE" || placeholder == "DIR" || placeholder == "SOCKET":
 		return []string{fileNames}
 	case placeholder == "FORMAT":
@@ -217,7 +218,7 @@ func (l *partialLine) accepts(kind *specs.Kind) bool {
 }
 
 func (l *partialLine) agent() *client.Client {
-	return client.AtSocket(cmp.Or(l.values["socket"], l.socket))
+	return l.program.Connect(cmp.Or(l.values["socket"], l.program.Socket))
 }
 
 func (l *partialLine) names(ctx context.Context, kindName string) (names []string) {

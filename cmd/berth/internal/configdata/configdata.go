@@ -81,7 +81,7 @@ func (e Entries) addPath(source string, warn func(string)) error {
 }
 
 func (e Entries) addFile(key, path string) error {
-	if complaints := validation.IsConfigMapKey(key); len(complaints) > 0 {
+	if reasons := validation.IsConfigMapKey(key); len(reasons) > 0 {
 		return fmt.Errorf("%s: %q cannot be a key, which has only letters, digits, '-', '_' and '.'; "+
 			"give one with --from-file=KEY=PATH", path, key)
 	}

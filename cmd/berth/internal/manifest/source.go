@@ -38,7 +38,7 @@ func (s Source) Read(ctx context.Context, reader *specs.Reader) error {
 			reader.Problems = append(reader.Problems,
 				specs.Problem{Source: path, Message: "berth fetches no URLs; use 'curl -fsSL URL | berth apply -f -'"})
 		default:
-			s.warnOfKustomizations(path, reader.Recursive)
+			s.warnAboutKustomizations(path, reader.Recursive)
 			reader.ReadPath(path)
 		}
 	}
@@ -65,8 +65,8 @@ func readKustomization(ctx context.Context, reader *specs.Reader, dir string) er
 	return nil
 }
 
-// warnOfKustomizations names each kustomization whose files -f would read as they are.
-func (s Source) warnOfKustomizations(path string, recursive bool) {
+// warnAboutKustomizations names each kustomization whose files -f would read as they are.
+func (s Source) warnAboutKustomizations(path string, recursive bool) {
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 		s.warnIfKustomization(filepath.Dir(path))
 		return
@@ -77,7 +77,7 @@ func (s Source) warnOfKustomizations(path string, recursive bool) {
 	entries, _ := os.ReadDir(path) // the reader reports the error
 	for _, entry := range entries {
 		if entry.IsDir() && !specs.IsHidden(entry.Name()) {
-			s.warnOfKustomizations(filepath.Join(path, entry.Name()), recursive)
+			s.warnAboutKustomizations(filepath.Join(path, entry.Name()), recursive)
 		}
 	}
 }

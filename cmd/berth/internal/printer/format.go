@@ -18,7 +18,7 @@ import (
 	"berth/specs"
 )
 
-// Format is a value of -o.
+// Format is a value of -o. Its Name is empty for the default table.
 type Format struct {
 	Name string
 	path *jsonpath.JSONPath

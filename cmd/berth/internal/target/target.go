@@ -36,7 +36,7 @@ type Set struct {
 	Queries []client.Query
 }
 
-// Parse reads TYPE[,TYPE] [NAME...] or TYPE/NAME....
+// Parse reads TYPE[,TYPE] [NAME...] or TYPE/NAME... from the arguments.
 func Parse(words []string, o Options) (t Set, err error) {
 	switch {
 	case len(words) == 0:

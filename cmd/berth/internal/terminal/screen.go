@@ -106,10 +106,10 @@ func Clip(text string, room int) (string, int) {
 	const mark = ".."
 	end := 0
 	used := len(mark)
-	letters := uniseg.NewGraphemes(text)
-	for letters.Next() && used+letters.Width() <= room {
-		used += letters.Width()
-		_, end = letters.Positions()
+	graphemes := uniseg.NewGraphemes(text)
+	for graphemes.Next() && used+graphemes.Width() <= room {
+		used += graphemes.Width()
+		_, end = graphemes.Positions()
 	}
 	return text[:end] + mark[:max(min(len(mark), room), 0)], 0
 }
