@@ -126,7 +126,7 @@ func fakeGrowth(ctx context.Context) {
 	const large = 5000
 	fake := agenttest.NewNode(check(os.MkdirTemp("", "")))
 	fake.MaxPods = large
-	fake.Beside = func(ctx context.Context) { fake.Store.KeepCopy(ctx, must) }
+	fake.Beside = func(ctx context.Context) { fake.Store.MaintainCopy(ctx, must) }
 	socket := filepath.Join(fake.Folder, "socket")
 	must(fake.Start(check(net.Listen("unix", socket))))
 	defer func() { must(fake.Stop()) }()

@@ -56,7 +56,7 @@ func contract(h *host, r runtime, archive io.Reader) {
 
 	config := pod.Config{
 		ID: "c", Image: "localhost/demo:v1", LogPath: h.write("100% odd/log", ""), Command: []string{agenttest.MissingCommand},
-		Labels: map[string]string{"kept": "1", "gone": "1"}, Note: pod.Note{Pod: &corev1.Pod{}, Container: "app"},
+		Labels: map[string]string{"kept": "1", "gone": "1"}, Note: pod.Checkpoint{Pod: &corev1.Pod{}, Container: "app"},
 	}
 	_, err := r.Image(ctx, config.Image)
 	wantError(err, pod.ErrNotFound)
@@ -77,12 +77,12 @@ func contract(h *host, r runtime, archive io.Reader) {
 	h.must(errors.Join(r.Start(ctx, "c"), r.Start(ctx, "c")))
 	equal(h, "state", inspect().State, pod.Running)
 
-	note := config.Note
-	note.Attempt = 7
-	h.must(r.Annotate(ctx, "c", note, pod.LabelEdit{"gone": "", "a.b/c": "2"}))
+	checkpoint := config.Note
+	checkpoint.Attempt = 7
+	h.must(r.Annotate(ctx, "c", checkpoint, pod.LabelEdit{"gone": "", "a.b/c": "2"}))
 	listed, err := r.List(ctx)
 	h.must(err)
-	equal(h, "containers", listed, []pod.Container{{ID: "c", Labels: map[string]string{"kept": "1", "a.b/c": "2"}, Note: &note}})
+	equal(h, "containers", listed, []pod.Container{{ID: "c", Labels: map[string]string{"kept": "1", "a.b/c": "2"}, Note: &checkpoint}})
 
 	h.must(r.Signal(ctx, "c", "SIGKILL"))
 	eventually(h, "state", func() pod.State { return inspect().State }, pod.Exited)

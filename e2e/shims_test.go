@@ -85,7 +85,7 @@ func (h *host) startWithImages() *containerd.Runtime {
 func (h *host) create(r pod.Runtime, id string) (pid int) {
 	h.must(r.Create(h.Context(), pod.Config{
 		ID: id, Image: "localhost/demo:v1", Args: []string{"sleep"}, LogPath: h.write(id+".log", ""),
-		Note: pod.Note{Pod: &corev1.Pod{}},
+		Note: pod.Checkpoint{Pod: &corev1.Pod{}},
 	}))
 	pid, err := strconv.Atoi(h.run("cat", bundles+id+"/init.pid"))
 	h.must(err)
@@ -142,7 +142,7 @@ func TestASlowShimDoesNotCountAsAnExecTimeout(t *testing.T) {
 			ctx, cancel := context.WithTimeout(h.Context(), timeout)
 			defer cancel()
 			_, err := r.Exec(ctx, "c", pod.Process{Command: command, Stdout: output, Stderr: output})
-			return errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, pod.ErrAway)
+			return errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, pod.ErrUnavailable)
 		}
 		pause := func(d time.Duration) {
 			_ = syscall.Kill(shim, syscall.SIGSTOP)

@@ -89,7 +89,7 @@ func (c contract) wantPorts(what string, want ...uint16) {
 
 func withFrontend(address string) func(*network.Forward) {
 	return func(f *network.Forward) {
-		f.Fronts = append(f.Fronts, network.Front{Address: netip.MustParseAddr(address), Port: 81})
+		f.Fronts = append(f.Fronts, network.Frontend{Address: netip.MustParseAddr(address), Port: 81})
 	}
 }
 

@@ -50,7 +50,7 @@ func TestForeignAddressesAndRoutesDisturbNothing(t *testing.T) {
 						wantNoProblems(h, network.ProblemsFor(ranges))
 						h.open()
 					}
-					repaired := h.keep()
+					repaired := h.maintain()
 					if when == "while running" {
 						h.sh(c.script)
 					}

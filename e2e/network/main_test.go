@@ -85,14 +85,14 @@ func (h *host) open() {
 	must(h, err)
 }
 
-// keep runs Keep until the test ends, and returns what it has repaired so far.
-func (h *host) keep() (repaired func() []string) {
+// maintain runs Maintain until the test ends, and returns what it has repaired so far.
+func (h *host) maintain() (repaired func() []string) {
 	var mu sync.Mutex
 	var all []string
 	var running sync.WaitGroup
 	h.Cleanup(running.Wait)
 	running.Go(func() {
-		h.Keep(h.Context(), func(what string) {
+		h.Maintain(h.Context(), func(what string) {
 			mu.Lock()
 			defer mu.Unlock()
 			all = append(all, what)
@@ -166,11 +166,11 @@ func forBothProtocols(name string, f network.Forward) map[string]network.Forward
 func forwardTo(frontends string, machines ...*machine) (f network.Forward) {
 	for frontend := range strings.FieldsSeq(frontends) {
 		if strings.HasPrefix(frontend, ":") {
-			f.Fronts = append(f.Fronts, network.Front{Port: netip.MustParseAddrPort("0.0.0.0" + frontend).Port()})
+			f.Fronts = append(f.Fronts, network.Frontend{Port: netip.MustParseAddrPort("0.0.0.0" + frontend).Port()})
 			continue
 		}
 		at := netip.MustParseAddrPort(frontend)
-		f.Fronts = append(f.Fronts, network.Front{Address: at.Addr(), Port: at.Port()})
+		f.Fronts = append(f.Fronts, network.Frontend{Address: at.Addr(), Port: at.Port()})
 	}
 	for _, m := range machines {
 		f.Endpoints = append(f.Endpoints, netip.MustParseAddrPort(m.ip+":8080"))

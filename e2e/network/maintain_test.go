@@ -10,7 +10,7 @@ import (
 
 const theirTable = "nft 'add table ip theirs; add chain ip theirs in { type filter hook input priority 0; }; add rule ip theirs in tcp dport 23 drop'"
 
-func TestKeepRepairs(t *testing.T) {
+func TestMaintainRepairs(t *testing.T) {
 	t.Parallel()
 	const table = "the nftables table berth"
 	for name, c := range map[string]struct{ damage, repaired string }{
@@ -32,7 +32,7 @@ func TestKeepRepairs(t *testing.T) {
 				h.forward("web", forwardTo("10.86.0.10:80 :80", web))
 				h.open() // so it restores even what it only took over
 				h.sh("ip link set berth0 down")
-				repaired := h.keep()
+				repaired := h.maintain()
 				eventually(h, "the first round", func() bool { return len(repaired()) > 0 })
 				first := len(repaired())
 				h.sh(c.damage)
@@ -47,7 +47,7 @@ func TestKeepRepairs(t *testing.T) {
 	}
 }
 
-func TestKeepRewritesNothingThatIsIntact(t *testing.T) {
+func TestMaintainRewritesNothingThatIsIntact(t *testing.T) {
 	onBareHost(t, func(h *host) {
 		h.sh(theirTable)
 		theirs := h.sh("nft --handle list table ip theirs")
@@ -60,7 +60,7 @@ func TestKeepRewritesNothingThatIsIntact(t *testing.T) {
 			h.Errorf("another's table became:\n%s", now)
 		}
 		before := h.sh("nft --handle --terse list table ip berth")
-		repaired := h.keep()
+		repaired := h.maintain()
 		const setting = "the setting net.ipv6.conf.berth0.accept_ra"
 		for round := 1; round <= 2; round++ { // a harmless fault shows that a round has passed
 			h.sh(theirTable)
@@ -78,7 +78,7 @@ func TestAFailedUpdateIsTriedAgain(t *testing.T) {
 	onHost(t, func(h *host) {
 		a, b := h.pod("a"), h.pod("b")
 		h.sh("nft flush ruleset")
-		h.forward("web", forwardTo(":80", a)) // this one does not wait for Keep
+		h.forward("web", forwardTo(":80", a)) // this one does not wait for Maintain
 		h.self.reaches("127.0.0.1:80", a)
 
 		// A table that has an owner is closed to others for as long as that lives.
@@ -92,7 +92,7 @@ func TestAFailedUpdateIsTriedAgain(t *testing.T) {
 		f := forBothProtocols("web", forwardTo(":80", b))
 		wantError(h, h.Update(map[string]*network.Forward{"web/TCP": new(f["web/TCP"]), "web/UDP": new(f["web/UDP"])}),
 			"writing the nftables table berth", "not permitted")
-		h.keep()
+		h.maintain()
 		eventually(h, "a problem", func() bool { return len(h.Problems()) == 1 })
 		must(h, input.Close())
 		must(h, owner.Wait())
