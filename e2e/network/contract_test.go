@@ -99,18 +99,18 @@ func withEndpoint(endpoint string) func(*network.Forward) {
 
 func (c contract) invalidForwards() {
 	for text, invalidate := range map[string]func(*network.Forward){
-		`"SCTP" is neither`:       func(f *network.Forward) { f.Protocol = "SCTP" },
-		"front 0.0.0.0:0":         func(f *network.Forward) { f.Fronts[0].Port = 0 },
-		"front [::1]:81":          withFrontend("::1"),
-		"front [fe80::1%eth0]:81": withFrontend("fe80::1%eth0"),
-		"source ranges":           func(f *network.Forward) { f.Fronts[0].Sources = make([]netip.Prefix, 1) },
-		"endpoint 127.0.0.1:22":   withEndpoint("127.0.0.1:22"),
-		"endpoint [fd00::1]:80":   withEndpoint("[fd00::1]:80"),
-		"endpoint 10.87.0.2:0":    withEndpoint("10.87.0.2:0"),
-		"endpoint invalid":        func(f *network.Forward) { f.Endpoints[0] = netip.AddrPort{} },
-		"affinity -1s":            func(f *network.Forward) { f.Affinity = -time.Second },
-		"is out of range":         func(f *network.Forward) { f.Affinity = math.MaxInt64 },
-		"has 1025 endpoints,":     func(f *network.Forward) { f.Endpoints = endpoints(0, 1025) },
+		`"SCTP" is neither`:          func(f *network.Forward) { f.Protocol = "SCTP" },
+		"frontend 0.0.0.0:0":         func(f *network.Forward) { f.Fronts[0].Port = 0 },
+		"frontend [::1]:81":          withFrontend("::1"),
+		"frontend [fe80::1%eth0]:81": withFrontend("fe80::1%eth0"),
+		"source ranges":              func(f *network.Forward) { f.Fronts[0].Sources = make([]netip.Prefix, 1) },
+		"endpoint 127.0.0.1:22":      withEndpoint("127.0.0.1:22"),
+		"endpoint [fd00::1]:80":      withEndpoint("[fd00::1]:80"),
+		"endpoint 10.87.0.2:0":       withEndpoint("10.87.0.2:0"),
+		"endpoint invalid":           func(f *network.Forward) { f.Endpoints[0] = netip.AddrPort{} },
+		"affinity -1s":               func(f *network.Forward) { f.Affinity = -time.Second },
+		"is out of range":            func(f *network.Forward) { f.Affinity = math.MaxInt64 },
+		"has 1025 endpoints,":        func(f *network.Forward) { f.Endpoints = endpoints(0, 1025) },
 	} {
 		good, bad := c.forward(":80"), c.forward(":81")
 		invalidate(bad)
