@@ -73,7 +73,7 @@ func assignClusterIP(next, old *corev1.Service, others []*corev1.Service, within
 		chosen = held
 	default:
 		size := max(uint64(1)<<(32-within.Bits()), 2) - 2
-		n, ok := pick(next.Namespace+"/"+next.Name, size, func(n uint64) bool { return holders[addressAt(within, n+1).String()] == nil })
+		n, ok := pickFree(next.Namespace+"/"+next.Name, size, func(n uint64) bool { return holders[addressAt(within, n+1).String()] == nil })
 		if !ok {
 			return nil, field.ErrorList{field.Forbidden(clusterIPPath, fmt.Sprintf("every address of the range for Services, %s, is taken", within))}
 		}
@@ -118,7 +118,7 @@ func assignNodePorts(next *corev1.Service, others []*corev1.Service) field.Error
 			ports[i].NodePort = ports[twin].NodePort
 			continue
 		}
-		n, ok := pick(fmt.Sprintf("%s/%s:%d", next.Namespace, next.Name, port.Port), specs.LastNodePort-specs.FirstNodePort+1,
+		n, ok := pickFree(fmt.Sprintf("%s/%s:%d", next.Namespace, next.Name, port.Port), specs.LastNodePort-specs.FirstNodePort+1,
 			func(n uint64) bool { return !taken[specs.FirstNodePort+int32(n)] })
 		if !ok {
 			return field.ErrorList{field.Forbidden(field.NewPath("spec", "ports").Index(i).Child("nodePort"), "every node port is taken")}
@@ -129,8 +129,8 @@ func assignNodePorts(next *corev1.Service, others []*corev1.Service) field.Error
 	return nil
 }
 
-// pick returns the number below size that a name hashes to, or else the next one that is free.
-func pick(name string, size uint64, isFree func(uint64) bool) (uint64, bool) {
+// pickFree returns the number below size that a name hashes to, or else the next one that is free.
+func pickFree(name string, size uint64, isFree func(uint64) bool) (uint64, bool) {
 	sum := sha256.Sum256([]byte(name))
 	for i := range size {
 		if n := (binary.BigEndian.Uint64(sum[:])%size + i) % size; isFree(n) {

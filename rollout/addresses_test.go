@@ -16,7 +16,7 @@ import (
 
 const serviceRange = "10.96.0.0/16"
 
-// expose applies a Service as the API does. It returns its type, address and ports, and then all that was said of it.
+// expose applies a Service as the API does. It returns its type, address, ports and warnings, or the errors.
 func (w *world) expose(within, name, spec string) string {
 	w.t.Helper()
 	manifest := w.read("{apiVersion: v1, kind: Service, metadata: {name: " + name + "}, spec: {selector: {a: b}, " + spec + "}}")
@@ -98,7 +98,7 @@ func TestAnAddressFromAClusterIsReplaced(t *testing.T) {
 	}
 }
 
-func TestWhatAnotherServiceHas(t *testing.T) {
+func TestAddressesThatAnotherServiceHolds(t *testing.T) {
 	w := newWorld(t)
 	w.expose(serviceRange, "first", "type: NodePort, clusterIP: 10.96.62.203, ports: [{port: 80, nodePort: 32155}]")
 	equal(w, "the next free", w.expose(serviceRange, "web", "type: NodePort, "+port80), "NodePort 10.96.62.204 80:32156/TCP")

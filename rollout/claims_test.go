@@ -150,7 +150,7 @@ func TestDeletingANamespace(t *testing.T) {
 
 	w.drop(shop)
 	w.finish()
-	equal(w, "closing while the claim is left", rollout.IsNamespaceTerminating(w, "shop"), true)
+	equal(w, "terminating while the claim is left", rollout.IsNamespaceTerminating(w, "shop"), true)
 	w.dispose(claim)
 	var left []string
 	for _, record := range w.where(func(specs.Object) bool { return true }) {

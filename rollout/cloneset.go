@@ -42,11 +42,11 @@ type clonePass struct {
 
 	set   *kruise.CloneSet // a copy, which the pass edits
 	marks specs.Marks
-	pods  []Pod // those that count, as the pass found them
+	pods  []Pod // the active pods, as the pass found them
 
 	history revisionHistory
-	update  *appsv1.ControllerRevision // that of its template
-	current *appsv1.ControllerRevision // the one that all its pods last had
+	update  *appsv1.ControllerRevision // the revision of its template
+	current *appsv1.ControllerRevision // the last revision that all its pods had
 }
 
 func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now) Plan {
@@ -57,7 +57,7 @@ func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now)
 	p := &clonePass{view: view, now: now, set: stored.DeepCopy(), marks: record.Marks}
 	p.pods = podsIn(p.claim(view, p.set, specs.Pods, isActive))
 	p.resolveRevisions()
-	// A pass scales or updates, never both. What it does wakes the next, which counts it.
+	// A pass scales or updates, never both. Its changes wake the next pass, which counts them in the status.
 	var failure cloneFailure
 	if !p.continueInPlace() {
 		b := p.budget()
@@ -91,27 +91,27 @@ func (p *clonePass) isMarked(pod Pod) bool {
 
 func (p *clonePass) isAvailable(pod Pod) bool {
 	wait := p.set.Spec.MinReadySeconds
-	return pod.serving() && (wait == 0 || pod.availableAt(wait) < p.now.Elapsed)
+	return pod.runningAndReady() && (wait == 0 || pod.availableAt(wait) < p.now.Elapsed)
 }
 
 func (p *clonePass) isUnavailable(pod Pod) bool { return !p.isAvailable(pod) }
 
-// where returns the pods that pass all the tests.
-func (p *clonePass) where(tests ...func(Pod) bool) []Pod {
+// filter returns the pods that pass all the tests.
+func (p *clonePass) filter(tests ...func(Pod) bool) []Pod {
 	return slices.DeleteFunc(slices.Clone(p.pods), func(pod Pod) bool {
 		return slices.ContainsFunc(tests, func(passes func(Pod) bool) bool { return !passes(pod) })
 	})
 }
 
-func (p *clonePass) number(tests ...func(Pod) bool) int { return len(p.where(tests...)) }
+func (p *clonePass) countPods(tests ...func(Pod) bool) int { return len(p.filter(tests...)) }
 
-// cloneBudget is what a pass aims for and what it may spend, in pods.
+// cloneBudget is the targets and the limits of one pass, in pods.
 type cloneBudget struct {
-	toUpdate    int // old pods that the partition does not hold back
-	wanted      int // the replicas, and the surge that is of use now
-	wantedOld   int
-	down        int // unavailable pods, leaving out those that are to be replaced anyway
-	unavailable int // how many may be unavailable; each extra pod allows one more
+	toUpdate           int // old pods that the partition does not hold back
+	wanted             int // the replicas, plus the surge that is needed now
+	wantedOld          int
+	alreadyUnavailable int // unavailable pods, leaving out those that are to be replaced anyway
+	unavailable        int // how many may be unavailable; each extra pod allows one more
 }
 
 // budget does the arithmetic. With 5 available old pods, a partition of 99%, a
@@ -121,35 +121,35 @@ type cloneBudget struct {
 func (p *clonePass) budget() cloneBudget {
 	replicas, kept := int(*p.set.Spec.Replicas), int(keptOld(p.set))
 	maxSurge, maxUnavailable := 0, replicas/5
-	if _, pace := p.set.Rolling(); pace != nil {
-		if !pace.Paused {
-			maxSurge = int(share(*pace.MaxSurge, int64(replicas), math.Ceil))
+	if _, params := p.set.Rolling(); params != nil {
+		if !params.Paused {
+			maxSurge = int(scaledValue(*params.MaxSurge, int64(replicas), math.Ceil))
 		}
 		round := math.Floor
 		if maxSurge == 0 {
 			round = math.Ceil
 		}
-		maxUnavailable = int(min(share(*pace.MaxUnavailable, int64(replicas), round), math.MaxInt32/2)) // an int may have 32 bits
+		maxUnavailable = int(min(scaledValue(*params.MaxUnavailable, int64(replicas), round), math.MaxInt32/2)) // an int may have 32 bits
 	}
 	b := cloneBudget{
-		toUpdate:    max(min(p.number(p.isOld)-kept, replicas-kept-p.number(p.isNew)), 0),
-		down:        p.number(p.isUnavailable) - p.number(p.isUnavailable, p.isMarked),
-		unavailable: maxUnavailable + len(p.pods) - replicas,
-		wantedOld:   kept,
+		toUpdate:           max(min(p.countPods(p.isOld)-kept, replicas-kept-p.countPods(p.isNew)), 0),
+		alreadyUnavailable: p.countPods(p.isUnavailable) - p.countPods(p.isUnavailable, p.isMarked),
+		unavailable:        maxUnavailable + len(p.pods) - replicas,
+		wantedOld:          kept,
 	}
-	marked := p.number(p.isMarked)
-	needStandIn := min(max(b.down+marked-maxUnavailable, 0), marked)
-	surge := min(maxSurge, max(b.toUpdate, needStandIn))
+	marked := p.countPods(p.isMarked)
+	needReplacement := min(max(b.alreadyUnavailable+marked-maxUnavailable, 0), marked)
+	surge := min(maxSurge, max(b.toUpdate, needReplacement))
 	b.wanted = replicas + surge
-	if needStandIn >= b.toUpdate {
-		b.wantedOld += min(surge, max(needStandIn-p.number(p.isMarked, p.isNew), 0))
+	if needReplacement >= b.toUpdate {
+		b.wantedOld += min(surge, max(needReplacement-p.countPods(p.isMarked, p.isNew), 0))
 	}
 	return b
 }
 
-// serving is ready by a CloneSet's stricter measure. An update in place counts
-// from the moment that it is decided, before the pod's status can show it.
-func (p Pod) serving() bool {
+// runningAndReady is a CloneSet's stricter test of readiness. An in-place update makes a pod unready from the moment
+// that it is planned, before the pod's status can show it.
+func (p Pod) runningAndReady() bool {
 	return p.Status.Phase == corev1.PodRunning && p.ready() && !kruise.IsUpdating(p.Pod)
 }
 

@@ -12,15 +12,15 @@ import (
 
 func promoteCloneSet(workload specs.Object, partition intstr.IntOrString) (specs.Object, error) {
 	set := workload.(*kruise.CloneSet).DeepCopy()
-	_, pace := set.Rolling()
-	if pace == nil {
+	_, params := set.Rolling()
+	if params == nil {
 		return nil, fmt.Errorf("%s has no partition to lower; it updates pods when they are deleted", specs.Ref(set))
 	}
 	if kept, wanted := keptOld(set), KeptOld(partition, *set.Spec.Replicas); wanted > kept {
 		return nil, fmt.Errorf("the partition of %s holds back %d pods, and %s would raise that to %d, which turns no pod back; use 'berth rollout undo' for that",
 			specs.Ref(set), kept, &partition, wanted)
 	}
-	pace.Partition = &partition
+	params.Partition = &partition
 	return set, nil
 }
 
@@ -28,7 +28,7 @@ func promoteCloneSet(workload specs.Object, partition intstr.IntOrString) (specs
 //
 // A percentage rounds up, so any above 0 keeps a pod. Below 100 it also lets one be updated, if there are two.
 func KeptOld(partition intstr.IntOrString, replicas int32) int32 {
-	kept := share(partition, int64(replicas), math.Ceil)
+	kept := scaledValue(partition, int64(replicas), math.Ceil)
 	if partition.Type == intstr.String && partition.StrVal != "100%" && replicas > 1 && kept == int64(replicas) {
 		kept--
 	}
@@ -36,8 +36,8 @@ func KeptOld(partition intstr.IntOrString, replicas int32) int32 {
 }
 
 func keptOld(set *kruise.CloneSet) int32 {
-	if _, pace := set.Rolling(); pace != nil && pace.Partition != nil {
-		return KeptOld(*pace.Partition, *set.Spec.Replicas)
+	if _, params := set.Rolling(); params != nil && params.Partition != nil {
+		return KeptOld(*params.Partition, *set.Spec.Replicas)
 	}
 	return 0
 }

@@ -17,15 +17,15 @@ import (
 	"berth/specs/kruise"
 )
 
-// scale creates the pods that are missing, or else deletes those that are marked, or else those that are too many.
+// scale does the first of these that applies: create missing pods, delete marked pods, delete surplus pods.
 func (p *clonePass) scale(b cloneBudget, maxPods int) cloneFailure {
 	inOrder := func(tests ...func(Pod) bool) []Pod {
-		return slices.SortedFunc(slices.Values(p.where(tests...)), cloneOrder(true, p.isAvailable))
+		return slices.SortedFunc(slices.Values(p.filter(tests...)), cloneOrder(true, p.isAvailable))
 	}
 	switch excess := len(p.pods) - b.wanted; {
 	case excess < 0:
 		return p.grow(b, -excess, maxPods)
-	case p.number(p.isMarked) > 0:
+	case p.countPods(p.isMarked) > 0:
 		p.deleteWithin(b, inOrder(p.isMarked))
 	case excess > 0:
 		old, updated := inOrder(p.isOld), inOrder(p.isNew)
@@ -35,19 +35,19 @@ func (p *clonePass) scale(b cloneBudget, maxPods int) cloneFailure {
 	return cloneFailure{}
 }
 
-// grow tops the old pods up to the partition first. The rest are new.
+// grow creates old pods until the partition has its number, and new pods after that.
 func (p *clonePass) grow(b cloneBudget, missing, maxPods int) cloneFailure {
 	if limit := p.set.Spec.ScaleStrategy.MaxUnavailable; limit != nil {
-		missing = min(missing, int(share(*limit, int64(*p.set.Spec.Replicas), math.Ceil))-b.down)
+		missing = min(missing, int(scaledValue(*limit, int64(*p.set.Spec.Replicas), math.Ceil))-b.alreadyUnavailable)
 	}
 	room := RoomFor(p.view, missing, maxPods)
 	n := min(room, burst)
-	old := min(n, max(b.wantedOld-p.number(p.isOld), 0))
+	old := min(n, max(b.wantedOld-p.countPods(p.isOld), 0))
 	taken := map[string]bool{}
 	p.createClones(p.current, old, taken)
 	p.createClones(p.update, n-old, taken)
 	if missing > room {
-		p.recheckAt(p.now.Elapsed + roomRecheck)
+		p.recheckAt(p.now.Elapsed + nodeFullRetry)
 		return cloneFailure{kruise.FailedScale, nodeFull}
 	}
 	return cloneFailure{}
@@ -66,12 +66,12 @@ func (p *clonePass) createClones(revision *appsv1.ControllerRevision, n int, tak
 		pod, id := newPod(p.set, template), p.freeID(taken)
 		pod.Name = p.set.Name + "-" + id
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.InstanceLabel, id)
-		stampRevision(pod, revision.Name, kruise.StateNormal)
+		setRevisionLabels(pod, revision.Name, kruise.StateNormal)
 		p.addNewPod(pod)
 	}
 }
 
-// freeID chooses the end of a pod's name. The store cannot, because a label repeats it.
+// freeID chooses the suffix of a pod's name. The store cannot generate it, because a label repeats it.
 func (p *clonePass) freeID(taken map[string]bool) string {
 	for try := len(taken); ; try++ {
 		id := specs.Digest(fmt.Sprintln(p.set.UID, p.set.ResourceVersion, p.now.Elapsed, try), 5)
@@ -82,7 +82,7 @@ func (p *clonePass) freeID(taken map[string]bool) string {
 	}
 }
 
-func stampRevision(pod *corev1.Pod, revision, state string) {
+func setRevisionLabels(pod *corev1.Pod, revision, state string) {
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.RevisionLabel, revision)
 	pod.Labels[kruise.HashLabel] = revision[strings.LastIndex(revision, "-")+1:]
 	pod.Labels[kruise.StateLabel] = state
@@ -91,9 +91,9 @@ func stampRevision(pod *corev1.Pod, revision, state string) {
 // deleteWithin deletes the pods that are not ready, and as many ready ones as the
 // budget allows. No other pod goes in the place of one that is spared.
 func (p *clonePass) deleteWithin(b cloneBudget, victims []Pod) {
-	allowed := b.unavailable - b.down
+	allowed := b.unavailable - b.alreadyUnavailable
 	for _, pod := range victims {
-		if pod.serving() {
+		if pod.runningAndReady() {
 			allowed--
 			if allowed < 0 {
 				continue
@@ -103,7 +103,7 @@ func (p *clonePass) deleteWithin(b cloneBudget, victims []Pod) {
 	}
 }
 
-// forgetDeletedPods takes the names of pods that no longer count out of podsToDelete.
+// forgetDeletedPods removes the pods that are no longer active from podsToDelete.
 func (p *clonePass) forgetDeletedPods() {
 	listed := &p.set.Spec.ScaleStrategy.PodsToDelete
 	before := len(*listed)
@@ -138,9 +138,9 @@ func checkPodsToDelete(view View, next, old specs.Object) (errs field.ErrorList)
 	return errs
 }
 
-// cloneOrder sorts a CloneSet's pods, first those that it updates or deletes first.
-// To delete, it has deletionOrder's questions and asks about availability too. It
-// compares moments by the second, and where Kruise leaves a tie to chance, by name.
+// cloneOrder sorts a CloneSet's pods in the order in which it updates or deletes them. For deleting, it has the
+// criteria of deletionOrder, and availability too. It compares times by the second. Where Kruise leaves a tie to
+// chance, it compares names.
 func cloneOrder(deleting bool, available func(Pod) bool) func(a, b Pod) int {
 	later := func(a, b time.Duration) int { return cmp.Compare(b.Truncate(time.Second), a.Truncate(time.Second)) }
 	return func(a, b Pod) int {
@@ -148,13 +148,13 @@ func cloneOrder(deleting bool, available func(Pod) bool) func(a, b Pod) int {
 		if deleting {
 			unavailable, cost = falseFirst(available(a), available(b)), cmp.Compare(a.deletionCost(), b.deletionCost())
 		}
-		if a.serving() && b.serving() {
+		if a.runningAndReady() && b.runningAndReady() {
 			readySince = later(a.Ready, b.Ready)
 		}
 		return cmp.Or(
 			cmp.Compare(a.phaseRank(), b.phaseRank()),
 			unavailable,
-			falseFirst(a.serving(), b.serving()),
+			falseFirst(a.runningAndReady(), b.runningAndReady()),
 			cost,
 			readySince,
 			cmp.Compare(b.mostRestarts(), a.mostRestarts()),

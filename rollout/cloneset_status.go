@@ -13,48 +13,48 @@ import (
 
 // The values of a CloneSet's Progressing condition, beside progressTimedOut.
 var (
-	cloneAvailable   = verdict{corev1.ConditionTrue, "CloneSetAvailable"}
-	clonePaused      = verdict{corev1.ConditionTrue, "CloneSetPaused"}
-	cloneAtPartition = verdict{corev1.ConditionTrue, "ProgressPartitionAvailable"}
-	cloneUpdating    = verdict{corev1.ConditionTrue, "CloneSetUpdated"}
+	cloneAvailable   = conditionState{corev1.ConditionTrue, "CloneSetAvailable"}
+	clonePaused      = conditionState{corev1.ConditionTrue, "CloneSetPaused"}
+	cloneAtPartition = conditionState{corev1.ConditionTrue, "ProgressPartitionAvailable"}
+	cloneUpdating    = conditionState{corev1.ConditionTrue, "CloneSetUpdated"}
 )
 
-// writeStatus describes the pods that the pass found. It returns an event if there is bad news.
+// writeStatus counts the pods that the pass found. It returns a warning event for a new failure or timeout.
 func (p *clonePass) writeStatus(failure cloneFailure) (event Event) {
 	was, replicas := p.set.Status, *p.set.Spec.Replicas
-	number := func(tests ...func(Pod) bool) int32 { return int32(p.number(tests...)) }
+	countPods := func(tests ...func(Pod) bool) int32 { return int32(p.countPods(tests...)) }
 	p.set.Status = kruise.Status{
 		ObservedGeneration: p.set.Generation, LabelSelector: specs.SelectorOf(p.set).String(), CollisionCount: was.CollisionCount,
-		Replicas: number(), ReadyReplicas: number(Pod.serving), AvailableReplicas: number(p.isAvailable),
-		UpdatedReplicas: number(p.isNew), UpdatedReadyReplicas: number(p.isNew, Pod.serving), UpdatedAvailableReplicas: number(p.isNew, p.isAvailable),
+		Replicas: countPods(), ReadyReplicas: countPods(Pod.runningAndReady), AvailableReplicas: countPods(p.isAvailable),
+		UpdatedReplicas: countPods(p.isNew), UpdatedReadyReplicas: countPods(p.isNew, Pod.runningAndReady), UpdatedAvailableReplicas: countPods(p.isNew, p.isAvailable),
 		ExpectedUpdatedReplicas: replicas - keptOld(p.set), UpdateRevision: p.update.Name, CurrentRevision: p.current.Name,
 	}
 	if s := &p.set.Status; s.UpdatedReplicas == replicas && s.Replicas == replicas {
 		s.CurrentRevision = s.UpdateRevision
 	}
-	for _, pod := range p.where(Pod.serving, p.isUnavailable) {
+	for _, pod := range p.filter(Pod.runningAndReady, p.isUnavailable) {
 		p.recheckAt(pod.availableAt(p.set.Spec.MinReadySeconds) + 1)
 	}
 	if deadline := p.set.Spec.ProgressDeadlineSeconds; deadline != nil && *deadline != math.MaxInt32 {
-		v, message := p.judgeProgress(was, *deadline)
+		v, message := p.progressCondition(was, *deadline)
 		if p.setCondition(was, kruise.Progressing, v, message) && v == progressTimedOut {
 			event = Event{Warning: true, Reason: v.reason, Message: message}
 		}
 	}
-	if failure.kind != "" && p.setCondition(was, failure.kind, verdict{status: corev1.ConditionTrue}, failure.message) {
+	if failure.kind != "" && p.setCondition(was, failure.kind, conditionState{status: corev1.ConditionTrue}, failure.message) {
 		event = Event{Warning: true, Reason: failure.kind, Message: failure.message}
 	}
 	return event
 }
 
-// judgeProgress runs the deadline from when an update begins or goes on, and afresh
-// for each new revision. Unlike in a Deployment, pods that turn ready do not extend it.
-func (p *clonePass) judgeProgress(was kruise.Status, deadline int32) (verdict, string) {
+// progressCondition starts the deadline when an update begins or resumes, and again for each new revision. Unlike in a
+// Deployment, pods that turn ready do not extend it.
+func (p *clonePass) progressCondition(was kruise.Status, deadline int32) (conditionState, string) {
 	s, replicas := p.set.Status, *p.set.Spec.Replicas
-	switch _, pace := p.set.Rolling(); {
+	switch _, params := p.set.Rolling(); {
 	case s.CurrentRevision == s.UpdateRevision && s.Replicas == replicas && s.UpdatedAvailableReplicas == replicas:
 		return cloneAvailable, "All pods are updated and available."
-	case pace != nil && pace.Paused:
+	case params != nil && params.Paused:
 		return clonePaused, "The update is paused."
 	case s.ExpectedUpdatedReplicas < replicas && s.UpdatedAvailableReplicas >= s.ExpectedUpdatedReplicas:
 		return cloneAtPartition, "The pods that the partition lets through are updated and available."
@@ -70,27 +70,27 @@ func (p *clonePass) judgeProgress(was kruise.Status, deadline int32) (verdict, s
 	return progressTimedOut, "The update to revision " + s.UpdateRevision + " has missed its progress deadline."
 }
 
-// setCondition adds a condition, keeping the times of the stored one as far as they hold. It
-// reports whether it is news.
-func (p *clonePass) setCondition(was kruise.Status, kind string, v verdict, message string) bool {
+// setCondition adds a condition, and keeps the stored condition's timestamps where they still apply. It reports whether
+// the condition has changed.
+func (p *clonePass) setCondition(was kruise.Status, kind string, v conditionState, message string) bool {
 	c := was.Condition(kind)
-	news := c.Status != v.status || c.Reason != v.reason || c.Message != message
+	changed := c.Status != v.status || c.Reason != v.reason || c.Message != message
 	if c.Status != v.status {
 		c.LastTransitionTime = p.now.Timestamp()
 	}
-	if news {
+	if changed {
 		c.LastUpdateTime = p.now.Timestamp()
 	}
 	c.Type, c.Status, c.Reason, c.Message = kind, v.status, v.reason, message
 	p.set.Status.Conditions = append(p.set.Status.Conditions, c)
-	return news
+	return changed
 }
 
 func cloneSetProgress(obj specs.Object, _ int64) (message string, done bool, err error) {
 	set := obj.(*kruise.CloneSet)
 	s, replicas := set.Status, *set.Spec.Replicas
 	waiting := fmt.Sprintf("Waiting for cloneset %q rollout to finish: ", set.Name)
-	if _, pace := set.Rolling(); pace != nil && pace.Paused {
+	if _, params := set.Rolling(); params != nil && params.Paused {
 		waiting = fmt.Sprintf("Waiting for cloneset %q, which is paused: ", set.Name)
 	}
 	onDelete, held := set.Spec.UpdateStrategy.Type == kruise.OnDeleteType, s.Replicas-s.UpdatedReplicas

@@ -37,10 +37,10 @@ func TestPartitionsAsKruiseComputesThem(t *testing.T) {
 	}
 }
 
-// clone applies a CloneSet in v1beta1. pace is the members of its rollingUpdate.
-func (w *world) clone(version string, replicas int, pace string, more ...string) {
+// clone applies a CloneSet in v1beta1. params is the members of its rollingUpdate.
+func (w *world) clone(version string, replicas int, params string, more ...string) {
 	w.t.Helper()
-	w.apply(specs.CloneSets, "web", version, replicas, append(more, "updateStrategy: {rollingUpdate: {"+pace+"}}")...)
+	w.apply(specs.CloneSets, "web", version, replicas, append(more, "updateStrategy: {rollingUpdate: {"+params+"}}")...)
 }
 
 func (w *world) cloneSet() *kruise.CloneSet { return objects[*kruise.CloneSet](w, specs.CloneSets)[0] }
@@ -49,7 +49,7 @@ func (w *world) counted() []*corev1.Pod {
 	return slices.DeleteFunc(w.pods(), func(p *corev1.Pod) bool { return p.DeletionTimestamp != nil })
 }
 
-// clones lists the pods that count, oldest first. One that is not ready has a question mark.
+// clones lists the active pods, oldest first. A pod that is not ready has a question mark.
 func (w *world) clones() string {
 	var all []string
 	for _, pod := range w.counted() {
@@ -137,17 +137,17 @@ func TestPodsToDeleteAreTheOnesThatAScaleDownTakes(t *testing.T) {
 	equal(w, "pods", w.clones(), "v1 v1")
 }
 
-func TestAListedPodGetsAStandInOfItsOwnSideFirst(t *testing.T) {
-	for listed, standIn := range map[int]string{0: "v1?", 2: "v2?"} {
+func TestAListedPodFirstGetsAReplacementOfItsOwnRevision(t *testing.T) {
+	for listed, replacement := range map[int]string{0: "v1?", 2: "v2?"} {
 		w := newWorld(t)
-		const pace = "partition: 2, maxSurge: 1, maxUnavailable: 0"
-		w.clone("v1", 3, pace)
+		const params = "partition: 2, maxSurge: 1, maxUnavailable: 0"
+		w.clone("v1", 3, params)
 		w.finish()
-		w.clone("v2", 3, pace)
+		w.clone("v2", 3, params)
 		w.finish()
 		victim := w.pods()[listed]
-		w.clone("v2", 3, pace, toDelete(victim))
-		equal(w, "pods", w.clones(), "v1 v1 v2 "+standIn)
+		w.clone("v2", 3, params, toDelete(victim))
+		equal(w, "pods", w.clones(), "v1 v1 v2 "+replacement)
 		w.finish()
 		equal(w, "victim left, pods, updated", fmt.Sprint(w.has(victim), len(w.pods()), w.cloneSet().Status.UpdatedReplicas), "false 3 1")
 	}
@@ -164,7 +164,7 @@ func TestOnlyAPodThatCanBeDeletedMayBeListed(t *testing.T) {
 	next := old.DeepCopy()
 	next.Spec.ScaleStrategy.PodsToDelete = []string{"listed-before", "missing", pods[0].Name, pods[1].Name, pods[2].Name}
 	var got []string
-	for _, err := range rollout.CheckPodsToDelete(w, next, old) {
+	for _, err := range rollout.CheckUpdate(w, next, old) {
 		got = append(got, strings.TrimPrefix(err.Field, "spec.scaleStrategy.podsToDelete")+" "+err.Detail[:21])
 	}
 	equal(w, "errors", got, []string{"[1] there is no such pod;", "[2] this pod does not bel", "[3] this pod is being del"})
@@ -182,7 +182,7 @@ func TestAMarkOutlastsARollback(t *testing.T) {
 	equal(w, "pods", fmt.Sprint(w.clones(), " ", w.has(marked)), "v1 v1 false")
 }
 
-func TestTheScaleStrategyPacesCreation(t *testing.T) {
+func TestTheScaleStrategyLimitsCreation(t *testing.T) {
 	w := newWorld(t)
 	w.clone("v1", 5, "", "scaleStrategy: {maxUnavailable: 30%}")
 	equal(w, "pods", w.clones(), "v1? v1?")
@@ -264,14 +264,14 @@ func TestFailureConditionsGoWithTheirCause(t *testing.T) {
 	w.finish()
 	equal(w, "conditions", len(w.cloneSet().Status.Conditions), 0)
 
-	stranger := w.pods()[0]
+	unknown := w.pods()[0]
 	w.clone("v1", 2, "podUpdatePolicy: InPlaceOnly")
-	change(w, stranger, func(pod *corev1.Pod, _ *specs.Marks) { pod.Labels[kruise.RevisionLabel] = "unknown" })
+	change(w, unknown, func(pod *corev1.Pod, _ *specs.Marks) { pod.Labels[kruise.RevisionLabel] = "unknown" })
 	w.settle()
 	_, _, err := rollout.Progress(w.cloneSet(), 0)
-	equal(w, "the pod stays, and is named", w.has(stranger) && strings.Contains(fmt.Sprint(err), stranger.Name), true)
+	equal(w, "the pod stays, and is named", w.has(unknown) && strings.Contains(fmt.Sprint(err), unknown.Name), true)
 	w.clone("v1", 2, "podUpdatePolicy: InPlaceIfPossible")
-	equal(w, "pod left, conditions", fmt.Sprint(w.has(stranger), len(w.cloneSet().Status.Conditions)), "false 0")
+	equal(w, "pod left, conditions", fmt.Sprint(w.has(unknown), len(w.cloneSet().Status.Conditions)), "false 0")
 }
 
 func TestWhatQualifiesAsInPlace(t *testing.T) {
@@ -299,14 +299,14 @@ func TestWhatQualifiesAsInPlace(t *testing.T) {
 
 func TestInPlaceMetadataFollowsTheTemplateAndNothingElse(t *testing.T) {
 	w := newWorld(t)
-	const pace = "podUpdatePolicy: InPlaceIfPossible, inPlaceUpdateStrategy: {gracePeriodSeconds: 5}"
+	const params = "podUpdatePolicy: InPlaceIfPossible, inPlaceUpdateStrategy: {gracePeriodSeconds: 5}"
 	annotate := func(annotations map[string]string) {
 		next := w.cloneSet().DeepCopy()
 		next.Spec.Template.Annotations, next.Spec.RevisionHistoryLimit = annotations, new(int32(0))
 		w.write(next)
 		w.settle()
 	}
-	w.clone("v1", 0, pace)
+	w.clone("v1", 0, params)
 	annotate(map[string]string{"dropped": "1", "changed": "1"})
 	change(w, w.cloneSet(), func(set *kruise.CloneSet, _ *specs.Marks) { *set.Spec.Replicas = 1 })
 	w.settle()
@@ -336,14 +336,14 @@ func TestHistoryKeepsWhatIsInUseAndTheNewest(t *testing.T) {
 func TestARevisionWhoseNameIsTakenCountsACollision(t *testing.T) {
 	w := newWorld(t)
 	w.clone("v1", 0, "")
-	squatter := objects[*appsv1.ControllerRevision](w, specs.ControllerRevisions)[0]
-	change(w, squatter, func(r *appsv1.ControllerRevision, _ *specs.Marks) { r.Labels["app"] = "other" })
+	holder := objects[*appsv1.ControllerRevision](w, specs.ControllerRevisions)[0]
+	change(w, holder, func(r *appsv1.ControllerRevision, _ *specs.Marks) { r.Labels["app"] = "other" })
 	w.settle()
 	status := w.cloneSet().Status
-	equal(w, "collisions, same name", fmt.Sprint(*status.CollisionCount, status.UpdateRevision == squatter.Name), "1 false")
+	equal(w, "collisions, same name", fmt.Sprint(*status.CollisionCount, status.UpdateRevision == holder.Name), "1 false")
 }
 
-func TestDeletingACloneSetTakesItsRevisionsAlong(t *testing.T) {
+func TestDeletingACloneSetDeletesItsRevisions(t *testing.T) {
 	for _, how := range []metav1.DeletionPropagation{metav1.DeletePropagationBackground, metav1.DeletePropagationForeground} {
 		w := newWorld(t)
 		w.clone("v1", 2, "")

@@ -15,13 +15,13 @@ import (
 // updatePods moves old pods to the update revision. A broken old pod is taken
 // even when the budget is spent, but broken new pods halt the rollout.
 func (p *clonePass) updatePods(b cloneBudget) cloneFailure {
-	policy, pace := p.set.Rolling()
-	if p.set.Spec.UpdateStrategy.Type == kruise.OnDeleteType || pace.Paused || b.toUpdate == 0 {
+	policy, params := p.set.Rolling()
+	if p.set.Spec.UpdateStrategy.Type == kruise.OnDeleteType || params.Paused || b.toUpdate == 0 {
 		return cloneFailure{}
 	}
-	old := p.where(p.isOld, func(pod Pod) bool { return !kruise.InGrace(pod.Pod) })
+	old := p.filter(p.isOld, func(pod Pod) bool { return !kruise.InGrace(pod.Pod) })
 	slices.SortFunc(old, cloneOrder(false, p.isAvailable))
-	unavailable, unavailableNew := p.number(p.isUnavailable), p.number(p.isUnavailable, p.isNew)
+	unavailable, unavailableNew := p.countPods(p.isUnavailable), p.countPods(p.isUnavailable, p.isNew)
 	for _, pod := range old[:min(b.toUpdate, len(old))] {
 		if p.isAvailable(pod) {
 			unavailable++
@@ -53,7 +53,7 @@ func (p *clonePass) edit(pod Pod, event Event, change func(*Pod)) {
 	p.add(Update, specs.Record{Object: pod.Pod, Marks: pod.Marks}, event)
 }
 
-// mark has later passes replace a pod. Neither a pause nor a rollback withdraws that.
+// mark labels a pod for later passes to replace. Neither a pause nor a rollback removes the label.
 func (p *clonePass) mark(pod Pod) {
 	if _, marked := pod.Labels[kruise.DeleteLabel]; !marked {
 		p.edit(pod, Event{Reason: "SuccessfulUpdatePodReCreate", Message: "Marked for replacement: ", Named: true}, func(pod *Pod) {
@@ -76,7 +76,7 @@ func (p *clonePass) fitsInPlace(pod Pod) bool {
 	return !stale && specs.DifferOnlyInImages(&was.Spec, &is.Spec)
 }
 
-// An update in place has three steps. Each is one write to the pod's record, so
+// An in-place update has three steps. Each is one write to the pod's record, so
 // an agent that is killed between two of them, or during a restart, carries on.
 //
 //  1. The pod takes the new revision's labels, and from then on counts as new and
@@ -87,7 +87,7 @@ func (p *clonePass) fitsInPlace(pod Pod) bool {
 func (p *clonePass) beginInPlace(pod Pod) {
 	p.edit(pod, Event{Reason: "SuccessfulUpdatePodInPlace", Message: "Updating in place: ", Named: true}, func(pod *Pod) {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, kruise.GraceAnnotation, pod.Labels[kruise.RevisionLabel])
-		stampRevision(pod.Pod, p.update.Name, kruise.StateUpdating)
+		setRevisionLabels(pod.Pod, p.update.Name, kruise.StateUpdating)
 		pod.Progressed = p.now.Elapsed
 	})
 }
@@ -95,8 +95,8 @@ func (p *clonePass) beginInPlace(pod Pod) {
 // continueInPlace takes the second and third steps where they are due, paused or not, and reports whether it took any.
 func (p *clonePass) continueInPlace() bool {
 	var grace int32
-	if _, pace := p.set.Rolling(); pace != nil {
-		grace = pace.InPlaceUpdateStrategy.GracePeriodSeconds
+	if _, params := p.set.Rolling(); params != nil {
+		grace = params.InPlaceUpdateStrategy.GracePeriodSeconds
 	}
 	before := len(p.Steps)
 	for _, pod := range p.pods {
@@ -105,7 +105,7 @@ func (p *clonePass) continueInPlace() bool {
 		case kruise.InGrace(pod.Pod) && p.now.Elapsed < end:
 			p.recheckAt(end)
 		case kruise.InGrace(pod.Pod):
-			p.edit(pod, Event{}, p.takeTemplate)
+			p.edit(pod, Event{}, p.applyTemplate)
 		case pod.Status.ObservedGeneration >= pod.Generation && specs.PodCondition(pod.Pod, kruise.InPlaceGate).Status != corev1.ConditionFalse:
 			p.edit(pod, Event{}, func(pod *Pod) { metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.StateLabel, kruise.StateNormal) })
 		}
@@ -113,23 +113,23 @@ func (p *clonePass) continueInPlace() bool {
 	return len(p.Steps) > before
 }
 
-// takeTemplate gives a pod the images and metadata of the revision that its label names.
+// applyTemplate gives a pod the images and metadata of the revision that its label names.
 // Labels and annotations that did not come from a template stay.
-func (p *clonePass) takeTemplate(pod *Pod) {
+func (p *clonePass) applyTemplate(pod *Pod) {
 	from, to := pod.Annotations[kruise.GraceAnnotation], pod.Labels[kruise.RevisionLabel]
 	if p.history.named(to) == nil { // it was deleted meanwhile, so the pod stays what it was
 		delete(pod.Annotations, kruise.GraceAnnotation)
-		stampRevision(pod.Pod, from, kruise.StateNormal)
+		setRevisionLabels(pod.Pod, from, kruise.StateNormal)
 		return
 	}
 	old, next := &corev1.PodTemplateSpec{}, specs.TemplateOf(p.history.named(to))
 	if p.history.named(from) != nil {
 		old = specs.TemplateOf(p.history.named(from))
 	}
-	follow(pod.Labels, old.Labels, next.Labels)
-	follow(pod.Annotations, old.Annotations, next.Annotations)
+	applyMapChanges(pod.Labels, old.Labels, next.Labels)
+	applyMapChanges(pod.Annotations, old.Annotations, next.Annotations)
 	delete(pod.Annotations, kruise.GraceAnnotation)
-	stampRevision(pod.Pod, to, kruise.StateUpdating)
+	setRevisionLabels(pod.Pod, to, kruise.StateUpdating)
 	for i, container := range pod.Spec.Containers {
 		if j := slices.IndexFunc(next.Spec.Containers, func(c corev1.Container) bool { return c.Name == container.Name }); j >= 0 {
 			pod.Spec.Containers[i].Image = next.Spec.Containers[j].Image
@@ -138,8 +138,8 @@ func (p *clonePass) takeTemplate(pod *Pod) {
 	pod.Generation++
 }
 
-// follow makes in a map the changes that lead from old to next.
-func follow(m, old, next map[string]string) {
+// applyMapChanges makes in a map the changes that lead from old to next.
+func applyMapChanges(m, old, next map[string]string) {
 	maps.DeleteFunc(m, func(key, _ string) bool {
 		_, was := old[key]
 		_, is := next[key]

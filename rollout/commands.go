@@ -27,7 +27,7 @@ var ErrAlreadyAtRevision = errors.New("current template already matches")
 // HistoryKind returns the kind of object in which a workload keeps its revisions, or nil.
 func HistoryKind(obj specs.Object) *specs.Kind { return controllerFor(obj).history }
 
-// Release is one entry of a workload's history.
+// Release is one revision in a workload's history.
 type Release struct {
 	Revision    int64
 	Name        string // of the object that keeps it
@@ -86,13 +86,13 @@ func Undo(workload specs.Object, to Release) (specs.Object, error) {
 		return nil, fmt.Errorf("%w revision %d", ErrAlreadyAtRevision, to.Revision)
 	}
 	annotations := cloneForEdit(workload.GetAnnotations())
-	maps.DeleteFunc(annotations, func(key, _ string) bool { return !isBookkeeping(key) })
+	maps.DeleteFunc(annotations, func(key, _ string) bool { return !isUncopiedAnnotation(key) })
 	copyAnnotations(annotations, to.Annotations)
 	workload.SetAnnotations(annotations)
 	return workload, nil
 }
 
-// Restart returns a workload with a template that differs only in a note of the time.
+// Restart returns a workload whose template differs only in the restartedAt annotation.
 func Restart(workload specs.Object, now time.Time) (specs.Object, error) {
 	workload, template, err := editable(workload, "restart")
 	if err != nil {
@@ -162,8 +162,8 @@ func heldBack(workload specs.Object) (kept, old, updated int32) {
 	return 0, 0, 0
 }
 
-// PodsLeftByUndo returns how many pods a workload's partition may leave on its present
-// revision once it has been undone. They are then the old ones, which a partition keeps.
+// PodsLeftByUndo returns how many pods a workload's partition may leave on its present revision after an undo. The undo
+// makes those pods the old ones, and a partition keeps old pods.
 func PodsLeftByUndo(workload specs.Object) int32 {
 	kept, _, updated := heldBack(workload)
 	return min(kept, updated)
@@ -193,8 +193,8 @@ func DescribeUpdate(workload specs.Object, old *corev1.PodTemplateSpec) string {
 	return "replaced"
 }
 
-// ReleaseOf names the Release of a workload that a pod is of, if it is that workload's.
-// Without rollouts the name is "".
+// ReleaseOf returns the name of the Release that a pod was created from, and whether the pod belongs to the workload.
+// For a kind without rollouts the name is "".
 func ReleaseOf(pod *corev1.Pod, workload specs.Object) (string, bool) {
 	if releaseOf := controllerFor(workload).releaseOf; releaseOf != nil {
 		return releaseOf(pod, workload)

@@ -4,11 +4,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// verdict is a status and a reason, which always go together.
-type verdict struct {
+// conditionState is a condition's status and reason, which always go together.
+type conditionState struct {
 	status corev1.ConditionStatus
 	reason string
 }
 
 // progressTimedOut is the Progressing condition of any workload that has missed its progress deadline.
-var progressTimedOut = verdict{corev1.ConditionFalse, "ProgressDeadlineExceeded"}
+var progressTimedOut = conditionState{corev1.ConditionFalse, "ProgressDeadlineExceeded"}

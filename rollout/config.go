@@ -9,9 +9,9 @@ import (
 	"berth/specs"
 )
 
-// A workload with specs.RollOnConfigAnnotation has a digest of its ConfigMaps and
-// Secrets in its template, so that a change to them is an ordinary change of template.
-// These rules run in the commit of the write itself: once that is answered, "rollout status" waits for the rollout.
+// A workload with specs.RollOnConfigAnnotation has a digest of its ConfigMaps and Secrets in its template, so that a
+// change to them is an ordinary change of template. These rules run in the same commit as the write of the ConfigMap or
+// Secret, so "rollout status" right after that write already waits for the rollout.
 
 func configUsedBy(obj specs.Object) (keys []specs.Key, follows bool) {
 	if obj == nil || !specs.KindOf(obj).HasRollouts() || !specs.RollsOnConfig(obj) {
@@ -41,8 +41,8 @@ func digestOf(view View, keys []specs.Key) string {
 	return specs.Digest(string(content), 13)
 }
 
-// lacksConfig reports whether a workload's new pods could not start. Its rollout waits for the object that
-// is missing, so that deleting several and creating them again one by one, unchanged, rolls nothing.
+// lacksConfig reports whether a required ConfigMap or Secret of a workload is missing. The rollout waits for it, so
+// that deleting several objects and creating them again one by one, unchanged, rolls nothing.
 func lacksConfig(view View, workload specs.Object) bool {
 	template, _ := specs.PodTemplateOf(workload)
 	return slices.ContainsFunc(specs.RequiredConfigOf(workload.GetNamespace(), &template.Spec), func(key specs.Key) bool {
@@ -51,8 +51,8 @@ func lacksConfig(view View, workload specs.Object) bool {
 	})
 }
 
-// StampConfig puts the digest into a workload that is about to replace old, which may be nil. While
-// it uses the same objects it keeps the same digest, so that the deletion of one never rolls it.
+// StampConfig puts the digest into a workload that is about to replace old, which may be nil. A workload that uses the
+// same objects as before keeps its digest, so that deleting one of them never rolls it.
 func StampConfig(view View, next, old specs.Object) {
 	keys, follows := configUsedBy(next)
 	switch before, followed := configUsedBy(old); {

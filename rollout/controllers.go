@@ -33,24 +33,25 @@ type controller struct {
 	kind *specs.Kind
 	// pass plans what is due for one object, on a node that may run maxPods pods.
 	pass func(view View, record specs.Record, maxPods int, now specs.Now) Plan
-	// owns is the kind that it makes. It adopts the ownerless ones that its selector matches, and
-	// likewise those of its history.
+	// owns is the kind that it creates. It adopts ownerless objects of that kind, and of its history's kind, if
+	// its selector matches them.
 	owns *specs.Kind
-	// wakes lists whom a change to an object of this kind concerns, beside itself, its owner and would-be adopters.
+	// wakes lists the objects that need a pass after a change to an object of this kind. Woken adds the object itself,
+	// its owner and the workloads that could adopt it.
 	wakes func(view View, before, after specs.Object) []specs.Key
 	// watchesPod reports whether a change to a pod concerns a workload of this kind that owns the pod's owner.
 	watchesPod func(before, after specs.Object) bool
-	// runsLast has its passes wait until no other kind's are due. See Queue.
+	// runsLast makes its passes wait until no other kind's are due. See Queue.
 	runsLast bool
-	// batchesReadiness has it hear of its pods' readiness a little late, and so together. See BatchesReadiness.
+	// batchesReadiness delays its pass after a pod's readiness changes. See BatchesReadiness.
 	batchesReadiness bool
-	// finalizer makes a deleted object stay until its own pass lets it go.
+	// finalizer keeps a deleted object until its own pass removes it.
 	finalizer string
 	// progress is Progress for this kind.
 	progress func(obj specs.Object, revision int64) (message string, done bool, err error)
-	// checkUpdate refuses what is wrong only beside the node's other objects. old is nil for a new object.
+	// checkUpdate is validation that needs the node's other objects. old is nil for a new object.
 	checkUpdate func(view View, next, old specs.Object) field.ErrorList
-	// showHold puts into an object's status that it is held. See IsHeld.
+	// showHold records in an object's status that it is held. See IsHeld.
 	showHold func(specs.Object)
 	// readRevision is for a kind that keeps other workloads' history.
 	readRevision func(specs.Object) (revision int64, template corev1.PodTemplateSpec)
@@ -64,7 +65,7 @@ type controller struct {
 type rollouts struct {
 	// history is the kind that keeps its revisions: ReplicaSets or ControllerRevisions.
 	history *specs.Kind
-	// releaseOf names the object in the history that a pod is of, if the pod is the workload's.
+	// releaseOf is ReleaseOf for this kind.
 	releaseOf func(pod *corev1.Pod, workload specs.Object) (string, bool)
 	// isUpdated reports whether a pod, which may have no owner, is of the workload's present revision.
 	isUpdated func(pod *corev1.Pod, workload specs.Object) bool
@@ -81,8 +82,8 @@ type rollouts struct {
 
 // partition is for the kinds that can hold pods back from a rollout.
 type partition struct {
-	// heldBack counts the pods that the partition keeps on old revisions, and how many are on old
-	// ones and on the present one.
+	// heldBack returns how many pods the partition keeps on old revisions, how many pods are old,
+	// and how many are updated.
 	heldBack func(workload specs.Object) (kept, old, updated int32)
 	promote  func(workload specs.Object, to intstr.IntOrString) (specs.Object, error)
 }
@@ -108,11 +109,11 @@ func controllerFor(obj specs.Object) *controller { return controllerOf(specs.Kin
 // OwnedKind returns the kind of object that a workload makes directly, such as pods or ReplicaSets, or nil.
 func OwnedKind(obj specs.Object) *specs.Kind { return controllerFor(obj).owns }
 
-// BatchesReadiness reports whether a kind's pass should wait a moment after one pod's readiness has changed, for that
-// of others. Its arithmetic takes smaller steps if it hears of them one by one.
+// BatchesReadiness reports whether a kind's pass should wait a moment after one pod's readiness has changed, so that it
+// sees other pods' changes too. Its rollout would take smaller steps if it saw them one by one.
 func BatchesReadiness(kind *specs.Kind) bool { return controllerOf(kind).batchesReadiness }
 
-// CheckUpdate refuses what is wrong with an object only beside the node's other objects. old is nil for a new one.
+// CheckUpdate does the validation of an object that needs the node's other objects. old is nil for a new object.
 func CheckUpdate(view View, next, old specs.Object) field.ErrorList {
 	if check := controllerFor(next).checkUpdate; check != nil {
 		return check(view, next, old)
@@ -138,7 +139,7 @@ func AwaitedImages(record specs.Record) (revision specs.Key, waiting bool) {
 	return specs.Key{}, false
 }
 
-// RecordPull plans to tell a workload how the pull of a revision's images went. Only a success is progress.
+// RecordPull plans to record the result of pulling a revision's images. Only a success counts as progress.
 func RecordPull(record specs.Record, revision specs.Key, failure error, now specs.Now) []Step {
 	if awaited, waiting := AwaitedImages(record); !waiting || awaited != revision {
 		return nil

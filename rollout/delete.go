@@ -26,22 +26,22 @@ func Delete(view View, record specs.Record, how Deletion, now specs.Now) []Step 
 	}
 	var plan Plan
 	if finalizer := controllerFor(record.Object).finalizer; finalizer != "" {
-		return linger(record, finalizer, now)
+		return markDeleted(record, finalizer, now)
 	}
 	switch obj := record.Object; how.Propagation {
 	case metav1.DeletePropagationForeground:
-		return linger(record, metav1.FinalizerDeleteDependents, now)
+		return markDeleted(record, metav1.FinalizerDeleteDependents, now)
 	case metav1.DeletePropagationOrphan:
 		for _, dependent := range view.Owned(obj.GetUID()) {
-			plan.add(Update, released(dependent, obj.GetUID()), Event{})
+			plan.add(Update, withoutOwner(dependent, obj.GetUID()), Event{})
 		}
 	}
 	plan.add(Remove, record, Event{})
 	return plan.Steps
 }
 
-// linger marks an object as deleted, with the finalizer that says what it waits for.
-func linger(record specs.Record, finalizer string, now specs.Now) []Step {
+// markDeleted sets an object's deletion timestamp, and the finalizer that says what the deletion waits for.
+func markDeleted(record specs.Record, finalizer string, now specs.Now) []Step {
 	if record.Object.GetDeletionTimestamp() != nil {
 		return nil
 	}
@@ -70,9 +70,8 @@ func terminate(pod Pod, graceSeconds *int64, now specs.Now) []Step {
 	return []Step{{Verb: Update, Record: specs.Record{Object: deleted, Marks: pod.Marks}}}
 }
 
-// collect carries a deletion on: to an object whose owner is gone, and from an
-// object that waits for its dependents.
-func collect(view View, record specs.Record, now specs.Now) Plan {
+// collectGarbage deletes an object whose owner is gone, and continues a foreground deletion.
+func collectGarbage(view View, record specs.Record, now specs.Now) Plan {
 	obj := record.Object
 	if key, uid, owned := specs.OwnerOf(obj); owned && obj.GetDeletionTimestamp() == nil {
 		if owner, ok := view.Get(key); !ok || owner.Object.GetUID() != uid {

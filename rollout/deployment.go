@@ -25,7 +25,7 @@ func deploymentController() controller {
 		rollouts: rollouts{
 			history:        specs.ReplicaSets,
 			releaseOf:      deploymentReleaseOf,
-			isUpdated:      hasPresentHash,
+			isUpdated:      hasCurrentHash,
 			describeUpdate: describeDeploymentUpdate,
 		},
 		pullFirst: pullFirst{awaitedImages: deploymentAwaitedImages, recordPull: recordDeploymentPull},
@@ -66,7 +66,7 @@ func nextForDeployment(view View, record specs.Record, _ int, now specs.Now) Pla
 	stored := record.Object.(*appsv1.Deployment)
 	p := &deploymentPass{view: view, now: now, d: stored.DeepCopy(), marks: record.Marks, found: stored.Status}
 	p.resolveLimits()
-	if p.d.DeletionTimestamp == nil && p.shelter() {
+	if p.d.DeletionTimestamp == nil && p.rebuildSets() {
 		return p.Plan
 	}
 	p.removeCondition(HeldReason)
@@ -74,7 +74,7 @@ func nextForDeployment(view View, record specs.Record, _ int, now specs.Now) Pla
 		p.removeCondition(RolledBack)
 	}
 	p.claimSets()
-	event := p.move()
+	event := p.sync()
 	p.writeSets()
 	if p.marks != record.Marks || !maps.Equal(p.d.Annotations, stored.Annotations) || !equality.Semantic.DeepEqual(p.d.Status, stored.Status) {
 		p.add(Update, specs.Record{Object: p.d, Marks: p.marks}, event)
@@ -82,8 +82,8 @@ func nextForDeployment(view View, record specs.Record, _ int, now specs.Now) Pla
 	return p.Plan
 }
 
-// move takes the one branch that applies, and returns what is to be said about a failure.
-func (p *deploymentPass) move() Event {
+// sync scales or rolls the Deployment, whichever applies. It returns a warning event for a failure.
+func (p *deploymentPass) sync() Event {
 	if p.d.DeletionTimestamp != nil {
 		p.refreshNewSet()
 		p.countStatus()
@@ -91,7 +91,7 @@ func (p *deploymentPass) move() Event {
 	}
 	p.markPause()
 	p.refreshNewSet()
-	if p.d.Spec.Paused || p.rescaled() {
+	if p.d.Spec.Paused || p.isScalingEvent() {
 		p.scale()
 		if p.d.Spec.Paused {
 			p.trimHistory()
@@ -112,8 +112,8 @@ func (p *deploymentPass) move() Event {
 		return Event{Warning: true, Reason: progressCreateError.reason, Message: err.Error()}
 	}
 	p.countStatus()
-	p.noteCompletion()
-	if timedOut := p.judgeProgress(); timedOut.Reason != "" {
+	p.recordCompletion()
+	if timedOut := p.syncProgress(); timedOut.Reason != "" {
 		return p.rollBack(timedOut)
 	}
 	return Event{}
@@ -127,8 +127,8 @@ func (p *deploymentPass) resolveLimits() {
 		return
 	}
 	rolling := p.d.Spec.Strategy.RollingUpdate
-	p.surge = share(*rolling.MaxSurge, p.replicas, math.Ceil)
-	p.unavailable = share(*rolling.MaxUnavailable, p.replicas, math.Floor)
+	p.surge = scaledValue(*rolling.MaxSurge, p.replicas, math.Ceil)
+	p.unavailable = scaledValue(*rolling.MaxUnavailable, p.replicas, math.Floor)
 	if p.surge == 0 && p.unavailable == 0 { // rounding must not make the rollout impossible
 		p.unavailable = 1
 	}
@@ -152,8 +152,8 @@ func (p *deploymentPass) oldSets() []*set {
 	return slices.DeleteFunc(slices.Clone(p.sets), func(s *set) bool { return s == p.newSet })
 }
 
-// live keeps the sets that want pods.
-func live(sets []*set) []*set {
+// activeSets returns the sets whose size is not 0.
+func activeSets(sets []*set) []*set {
 	return slices.DeleteFunc(slices.Clone(sets), func(s *set) bool { return s.size() == 0 })
 }
 
@@ -167,20 +167,20 @@ func sum(sets []*set, of func(*set) int64) (total int64) {
 // total is the number of pods that all the sets want together.
 func (p *deploymentPass) total() int64 { return sum(p.sets, (*set).size) }
 
-// resize gives a set another size and stamps it. A size that it already has changes nothing, not even the stamps.
+// resize calls setReplicas if the size changes. Otherwise it leaves the set alone, annotations included.
 func (p *deploymentPass) resize(s *set, size int64) (changed bool) {
 	if size == s.size() {
 		return false
 	}
-	p.stamp(s, size)
+	p.setReplicas(s, size)
 	return true
 }
 
-// stamp sizes a set and notes the limits under which that was done, which proportional scaling needs.
-func (p *deploymentPass) stamp(s *set, size int64) {
+// setReplicas sizes a set, and records the Deployment's limits in its annotations for proportional scaling.
+func (p *deploymentPass) setReplicas(s *set, size int64) {
 	s.Spec.Replicas = new(int32(min(size, math.MaxInt32)))
-	s.Annotations[sizedForAnnotation] = strconv.FormatInt(p.replicas, 10)
-	s.Annotations[ceilingAnnotation] = strconv.FormatInt(p.replicas+p.surge, 10)
+	s.Annotations[desiredReplicasAnnotation] = strconv.FormatInt(p.replicas, 10)
+	s.Annotations[maxReplicasAnnotation] = strconv.FormatInt(p.replicas+p.surge, 10)
 }
 
 // writeSets turns the edits of the pass into steps.

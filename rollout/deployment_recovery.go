@@ -18,11 +18,11 @@ func showDeploymentHold(obj specs.Object) {
 	}
 }
 
-func hasPresentHash(pod *corev1.Pod, workload specs.Object) bool {
-	return pod.Labels[hashLabel] == presentHash(workload.(*appsv1.Deployment))
+func hasCurrentHash(pod *corev1.Pod, workload specs.Object) bool {
+	return pod.Labels[hashLabel] == currentHash(workload.(*appsv1.Deployment))
 }
 
-func presentHash(d *appsv1.Deployment) string {
+func currentHash(d *appsv1.Deployment) string {
 	var collisions int32
 	if d.Status.CollisionCount != nil {
 		collisions = *d.Status.CollisionCount
@@ -30,9 +30,9 @@ func presentHash(d *appsv1.Deployment) string {
 	return specs.TemplateHash(&d.Spec.Template, collisions)
 }
 
-// shelter makes a set for each unknown revision among the recovered pods, and reports whether there
-// was one. They are then rolled over like any old pods, where they would otherwise run on for ever.
-func (p *deploymentPass) shelter() (made bool) {
+// rebuildSets creates a ReplicaSet for each unknown revision among the recovered pods, and reports whether it created
+// any. The pods are then replaced like any old pods; without a set they would run for ever.
+func (p *deploymentPass) rebuildSets() (made bool) {
 	byHash := map[string][]Pod{}
 	for _, pod := range recoveredFor(p.view, p.d) {
 		byHash[pod.Labels[hashLabel]] = append(byHash[pod.Labels[hashLabel]], pod)
@@ -40,7 +40,7 @@ func (p *deploymentPass) shelter() (made bool) {
 	for _, hash := range slices.Sorted(maps.Keys(byHash)) {
 		name, sample := p.setName(hash), byHash[hash][0]
 		_, taken := p.view.Get(specs.ReplicaSets.Key(p.d.Namespace, name))
-		if taken || hash == presentHash(p.d) || sample.GenerateName != name+"-" { // the last is another Deployment's, or nobody's
+		if taken || hash == currentHash(p.d) || sample.GenerateName != name+"-" { // the last case is a pod of another Deployment, or of none
 			continue
 		}
 		template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: sample.Labels, Annotations: sample.Annotations}, Spec: sample.Spec}

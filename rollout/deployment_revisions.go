@@ -50,7 +50,7 @@ func (p *deploymentPass) makeSet(name, hash string, template corev1.PodTemplateS
 		Name: name, Namespace: p.d.Namespace, Generation: 1, OwnerReferences: controlledBy(p.d),
 		Labels: maps.Clone(s.Spec.Template.Labels), Annotations: map[string]string{},
 	}
-	p.stamp(s, size)
+	p.setReplicas(s, size)
 	return s
 }
 
@@ -71,8 +71,8 @@ func (p *deploymentPass) freeName() (name, hash string) {
 	}
 }
 
-// refreshNewSet gives the new set the latest revision, so that going back to a
-// template reuses and renumbers its set, and hands it the Deployment's settings.
+// refreshNewSet gives the new set the latest revision, and the Deployment's annotations and minReadySeconds. Going back
+// to a template thus reuses and renumbers its set.
 func (p *deploymentPass) refreshNewSet() {
 	s := p.newSet
 	if s == nil {
@@ -110,8 +110,8 @@ func (p *deploymentPass) trimHistoryIfComplete() {
 	}
 }
 
-// trimHistory removes the lowest revisions beyond the limit. One that still has
-// pods is passed over, and no other is taken in its place.
+// trimHistory removes the lowest revisions beyond the limit. A set that still has pods is skipped, and no
+// other is removed in its place.
 func (p *deploymentPass) trimHistory() {
 	limit := *p.d.Spec.RevisionHistoryLimit
 	old := slices.DeleteFunc(p.oldSets(), func(s *set) bool { return s.DeletionTimestamp != nil })

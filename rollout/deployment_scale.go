@@ -9,52 +9,52 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 )
 
-// The stamps: a Deployment's replicas, and those plus its surge, when it last sized a set.
+// These annotations on a set hold the Deployment's replicas, and its replicas plus surge, when it last sized the set.
 const (
-	sizedForAnnotation = "deployment.kubernetes.io/desired-replicas"
-	ceilingAnnotation  = "deployment.kubernetes.io/max-replicas"
+	desiredReplicasAnnotation = "deployment.kubernetes.io/desired-replicas"
+	maxReplicasAnnotation     = "deployment.kubernetes.io/max-replicas"
 )
 
-func (s *set) number(annotation string) (int64, bool) {
+func (s *set) intAnnotation(annotation string) (int64, bool) {
 	n, err := strconv.ParseInt(s.Annotations[annotation], 10, 64)
 	return n, err == nil
 }
 
-// rescaled reports whether replicas has changed since some live set was sized.
-func (p *deploymentPass) rescaled() bool {
-	return slices.ContainsFunc(live(p.sets), func(s *set) bool {
-		sizedFor, ok := s.number(sizedForAnnotation)
-		return ok && sizedFor != p.replicas
+// isScalingEvent reports whether replicas has changed since some active set was sized.
+func (p *deploymentPass) isScalingEvent() bool {
+	return slices.ContainsFunc(activeSets(p.sets), func(s *set) bool {
+		desired, ok := s.intAnnotation(desiredReplicasAnnotation)
+		return ok && desired != p.replicas
 	})
 }
 
-// scale follows a change of replicas without moving the rollout on. Under
-// Recreate with several live sets it does nothing, and the rollout stalls, as in Kubernetes.
+// scale follows a change of replicas without advancing the rollout. Under Recreate with several active sets it does
+// nothing, and the rollout stalls, as in Kubernetes.
 func (p *deploymentPass) scale() {
-	switch liveSets := live(p.sets); {
+	switch active := activeSets(p.sets); {
 	case len(p.sets) == 0:
-	case len(liveSets) == 1:
-		p.resize(liveSets[0], p.replicas)
-	case len(liveSets) == 0:
+	case len(active) == 1:
+		p.resize(active[0], p.replicas)
+	case len(active) == 0:
 		p.resize(cmp.Or(p.newSet, p.sets[len(p.sets)-1]), p.replicas)
-	case p.newSetIsFull():
+	case p.newSetIsSaturated():
 		p.emptyOldSets()
 	case p.d.Spec.Strategy.Type == appsv1.RollingUpdateDeploymentStrategyType:
-		p.scaleInProportion(liveSets)
+		p.scaleInProportion(active)
 	}
 }
 
-func (p *deploymentPass) newSetIsFull() bool {
+func (p *deploymentPass) newSetIsSaturated() bool {
 	if p.newSet == nil {
 		return false
 	}
-	sizedFor, ok := p.newSet.number(sizedForAnnotation)
-	return ok && sizedFor == p.replicas && p.newSet.size() == p.replicas && p.newSet.available() == p.replicas
+	desired, ok := p.newSet.intAnnotation(desiredReplicasAnnotation)
+	return ok && desired == p.replicas && p.newSet.size() == p.replicas && p.newSet.available() == p.replicas
 }
 
-// scaleInProportion spreads a change over the live sets, so that a bad release gains no larger share.
+// scaleInProportion spreads a change over the active sets, so that a bad release gains no larger share.
 //
-// Sets of 8 and 5, sized under a ceiling of 13, are now allowed 18: they become
+// Sets of 8 and 5, sized under a maximum of 13, are now allowed 18: they become
 // round(8*18/13) = 11 and round(5*18/13) = 7. What rounding leaves over goes to the largest.
 func (p *deploymentPass) scaleInProportion(sets []*set) {
 	allowed := int64(0)
@@ -73,30 +73,30 @@ func (p *deploymentPass) scaleInProportion(sets []*set) {
 		switch {
 		case left == 0:
 		case delta > 0:
-			change = min(p.fairChange(s, allowed), left)
+			change = min(p.proportionalChange(s, allowed), left)
 		default:
-			change = max(p.fairChange(s, allowed), left)
+			change = max(p.proportionalChange(s, allowed), left)
 		}
 		planned[i] = s.size() + change
 		left -= change
 	}
 	planned[0] = max(planned[0]+left, 0)
 	for i, s := range sets {
-		p.stamp(s, planned[i])
+		p.setReplicas(s, planned[i])
 	}
 }
 
-// fairChange is what keeps a set's share of the allowed pods as it was when it was last sized.
-func (p *deploymentPass) fairChange(s *set, allowed int64) int64 {
+// proportionalChange is the change of size that keeps a set's share of the allowed pods as it was when last sized.
+func (p *deploymentPass) proportionalChange(s *set, allowed int64) int64 {
 	if allowed == 0 {
 		return -s.size()
 	}
-	ceiling, ok := s.number(ceilingAnnotation)
-	if !ok || ceiling <= 0 {
-		ceiling = int64(p.found.Replicas)
+	maxReplicas, ok := s.intAnnotation(maxReplicasAnnotation)
+	if !ok || maxReplicas <= 0 {
+		maxReplicas = int64(p.found.Replicas)
 	}
-	if ceiling == 0 {
+	if maxReplicas == 0 {
 		return 0
 	}
-	return int64(math.Round(float64(s.size())*float64(allowed)/float64(ceiling))) - s.size()
+	return int64(math.Round(float64(s.size())*float64(allowed)/float64(maxReplicas))) - s.size()
 }

@@ -14,17 +14,17 @@ import (
 // The values of a Deployment's Progressing condition, beside progressTimedOut.
 // Scripts match on these and on their messages.
 var (
-	progressCreated     = verdict{corev1.ConditionTrue, "NewReplicaSetCreated"}
-	progressFound       = verdict{corev1.ConditionTrue, "FoundNewReplicaSet"}
-	progressUpdated     = verdict{corev1.ConditionTrue, "ReplicaSetUpdated"}
-	progressComplete    = verdict{corev1.ConditionTrue, "NewReplicaSetAvailable"}
-	progressCreateError = verdict{corev1.ConditionFalse, "ReplicaSetCreateError"}
-	progressPaused      = verdict{corev1.ConditionUnknown, "DeploymentPaused"}
-	progressResumed     = verdict{corev1.ConditionUnknown, "DeploymentResumed"}
+	progressCreated     = conditionState{corev1.ConditionTrue, "NewReplicaSetCreated"}
+	progressFound       = conditionState{corev1.ConditionTrue, "FoundNewReplicaSet"}
+	progressUpdated     = conditionState{corev1.ConditionTrue, "ReplicaSetUpdated"}
+	progressComplete    = conditionState{corev1.ConditionTrue, "NewReplicaSetAvailable"}
+	progressCreateError = conditionState{corev1.ConditionFalse, "ReplicaSetCreateError"}
+	progressPaused      = conditionState{corev1.ConditionUnknown, "DeploymentPaused"}
+	progressResumed     = conditionState{corev1.ConditionUnknown, "DeploymentResumed"}
 )
 
-// countStatus adds up the sets' status, without judging progress. A pod has one
-// owner, so it is counted once however many selectors match it.
+// countStatus adds up the sets' status, and leaves the Progressing condition alone. A pod has one owner, so it is
+// counted once however many selectors match it.
 func (p *deploymentPass) countStatus() {
 	status := appsv1.DeploymentStatus{
 		ObservedGeneration: p.d.Generation, TerminatingReplicas: new(int32(0)),
@@ -46,10 +46,10 @@ func (p *deploymentPass) countStatus() {
 	p.d.Status = status
 
 	if int64(status.AvailableReplicas) >= p.replicas-p.unavailable {
-		p.setCondition(appsv1.DeploymentAvailable, verdict{corev1.ConditionTrue, "MinimumReplicasAvailable"},
+		p.setCondition(appsv1.DeploymentAvailable, conditionState{corev1.ConditionTrue, "MinimumReplicasAvailable"},
 			"Deployment has minimum availability.")
 	} else {
-		p.setCondition(appsv1.DeploymentAvailable, verdict{corev1.ConditionFalse, "MinimumReplicasUnavailable"},
+		p.setCondition(appsv1.DeploymentAvailable, conditionState{corev1.ConditionFalse, "MinimumReplicasUnavailable"},
 			"Deployment does not have minimum availability.")
 	}
 }
@@ -64,7 +64,7 @@ func (p *deploymentPass) hasDeadline() bool {
 	return *p.d.Spec.ProgressDeadlineSeconds != math.MaxInt32
 }
 
-func (p *deploymentPass) progressIs(v verdict) bool {
+func (p *deploymentPass) progressIs(v conditionState) bool {
 	c := p.condition(appsv1.DeploymentProgressing)
 	return c != nil && c.Reason == v.reason
 }
@@ -79,8 +79,9 @@ func (p *deploymentPass) markPause() {
 	}
 }
 
-// judgeProgress compares the counted status with the stored one. It returns an event if the deadline passes.
-func (p *deploymentPass) judgeProgress() (event Event) {
+// syncProgress updates the Progressing condition by comparing the counted status with the stored one. It returns an
+// event if the deadline passes.
+func (p *deploymentPass) syncProgress() (event Event) {
 	subject := fmt.Sprintf("Deployment %q", p.d.Name)
 	if p.newSet != nil {
 		subject = fmt.Sprintf("ReplicaSet %q", p.newSet.Name)
@@ -89,11 +90,11 @@ func (p *deploymentPass) judgeProgress() (event Event) {
 	switch is, was := p.d.Status, p.found; {
 	case !p.hasDeadline():
 		p.removeCondition(appsv1.DeploymentProgressing)
-	case p.progressIs(progressComplete) && stale(is) == 0:
+	case p.progressIs(progressComplete) && oldReplicas(is) == 0:
 		// Scaling or losing pods after a finished rollout starts no deadline.
 	case p.isComplete(is):
 		p.setProgress(progressComplete, subject+" has successfully progressed.")
-	case stale(is) < stale(was) || is.UpdatedReplicas > was.UpdatedReplicas || gained:
+	case oldReplicas(is) < oldReplicas(was) || is.UpdatedReplicas > was.UpdatedReplicas || gained:
 		p.setProgress(progressUpdated, subject+" is progressing.")
 	case p.deadlineRuns() && p.deadline() < p.now.Elapsed:
 		event = Event{Warning: true, Reason: progressTimedOut.reason, Message: subject + " has timed out progressing."}
@@ -106,8 +107,8 @@ func (p *deploymentPass) judgeProgress() (event Event) {
 	return event
 }
 
-// stale is the number of pods on old templates.
-func stale(s appsv1.DeploymentStatus) int32 { return s.Replicas - s.UpdatedReplicas }
+// oldReplicas is the number of pods on old templates.
+func oldReplicas(s appsv1.DeploymentStatus) int32 { return s.Replicas - s.UpdatedReplicas }
 
 func (p *deploymentPass) deadlineRuns() bool {
 	return p.condition(appsv1.DeploymentProgressing) != nil && !p.progressIs(progressComplete) && !p.progressIs(progressTimedOut)
@@ -124,7 +125,7 @@ func (p *deploymentPass) copyReplicaFailure() {
 			if c.Type != appsv1.ReplicaSetReplicaFailure {
 				continue
 			}
-			if set := p.setCondition(appsv1.DeploymentReplicaFailure, verdict{c.Status, c.Reason}, c.Message); set != nil {
+			if set := p.setCondition(appsv1.DeploymentReplicaFailure, conditionState{c.Status, c.Reason}, c.Message); set != nil {
 				set.LastUpdateTime, set.LastTransitionTime = c.LastTransitionTime, c.LastTransitionTime
 			}
 			return
@@ -135,15 +136,15 @@ func (p *deploymentPass) copyReplicaFailure() {
 
 // setProgress sets the Progressing condition, which restarts the deadline. Without a deadline
 // there is no such condition.
-func (p *deploymentPass) setProgress(v verdict, message string) {
+func (p *deploymentPass) setProgress(v conditionState, message string) {
 	if p.hasDeadline() && p.setCondition(appsv1.DeploymentProgressing, v, message) != nil {
 		p.marks.Progressed = p.now.Elapsed
 	}
 }
 
-// setCondition moves a condition to the end of the list and returns it, or
-// returns nil if it says the same already. Progress is news every time.
-func (p *deploymentPass) setCondition(kind appsv1.DeploymentConditionType, v verdict, message string) *appsv1.DeploymentCondition {
+// setCondition puts a condition at the end of the list and returns it. It returns nil if the status and the reason are
+// unchanged, except for progressUpdated, which is written every time.
+func (p *deploymentPass) setCondition(kind appsv1.DeploymentConditionType, v conditionState, message string) *appsv1.DeploymentCondition {
 	next := appsv1.DeploymentCondition{
 		Type: kind, Status: v.status, Reason: v.reason, Message: message,
 		LastUpdateTime: p.now.Timestamp(), LastTransitionTime: p.now.Timestamp(),
@@ -197,8 +198,8 @@ func deploymentProgress(obj specs.Object, revision int64) (message string, done 
 		return waiting + "the old pods stay until the new images are on disk. " + pull.Message, false, nil
 	case s.UpdatedReplicas < *d.Spec.Replicas:
 		return waiting + fmt.Sprintf("%d out of %d new replicas have been updated...", s.UpdatedReplicas, *d.Spec.Replicas), false, nil
-	case stale(s) > 0:
-		return waiting + fmt.Sprintf("%d old replicas are pending termination...", stale(s)), false, nil
+	case oldReplicas(s) > 0:
+		return waiting + fmt.Sprintf("%d old replicas are pending termination...", oldReplicas(s)), false, nil
 	case s.AvailableReplicas < s.UpdatedReplicas:
 		return waiting + fmt.Sprintf("%d of %d updated replicas are available...", s.AvailableReplicas, s.UpdatedReplicas), false, nil
 	}

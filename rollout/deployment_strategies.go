@@ -11,24 +11,24 @@ import (
 	"berth/specs"
 )
 
-// rollingUpdate makes one move: it grows the new set into the surge, or else
-// shrinks the old ones as far as availability allows.
+// rollingUpdate takes one step: it scales the new set up within the surge, or else scales the old sets down as
+// far as availability allows.
 func (p *deploymentPass) rollingUpdate() error {
 	if p.newSet == nil {
-		if err := p.createNewSet(p.grown(0)); err != nil {
+		if err := p.createNewSet(p.maxNewSize(0)); err != nil {
 			return err
 		}
 	}
-	if p.resize(p.newSet, p.grown(p.newSet.size())) || p.shrinkOldSets() {
+	if p.resize(p.newSet, p.maxNewSize(p.newSet.size())) || p.shrinkOldSets() {
 		return nil
 	}
 	p.trimHistoryIfComplete()
 	return nil
 }
 
-// grown is the size that a new set of the given size may have. Terminating
-// pods play no part, so more than replicas+surge pods can exist for a while.
-func (p *deploymentPass) grown(size int64) int64 {
+// maxNewSize is the size that a new set of the given size may grow to. Terminating pods are not counted, so more than
+// replicas+surge pods can exist for a while.
+func (p *deploymentPass) maxNewSize(size int64) int64 {
 	return min(p.replicas, size+max(0, p.replicas+p.surge-p.total()))
 }
 
@@ -39,9 +39,9 @@ func (p *deploymentPass) grown(size int64) int64 {
 // 4 of them available. The budget is 13-8-1 = 4, which covers the 2 unhealthy old
 // pods. Then 10 pods are available, so 2 healthy ones go as well.
 func (p *deploymentPass) shrinkOldSets() (changed bool) {
-	old := live(p.oldSets())
+	old := activeSets(p.oldSets())
 	mustStay := p.replicas - p.unavailable
-	// New pods that are not available yet may never be, so they buy nothing.
+	// New pods that are not available yet may never be, so they allow no old pod to go.
 	budget := p.total() - mustStay - (p.newSet.size() - p.newSet.available())
 	if budget <= 0 {
 		return false
@@ -98,8 +98,8 @@ func (p *deploymentPass) mayStillRun(s *set) bool {
 	})
 }
 
-// mayUnblockRecreate reports whether a pod's change concerns its set's
-// Deployment directly. Recreate looks at pods that no set's status may count.
+// mayUnblockRecreate reports whether a pod's change must wake its set's Deployment directly. Recreate waits for pods
+// that may be missing from every set's status.
 func mayUnblockRecreate(before, after specs.Object) bool {
 	was, ok := before.(*corev1.Pod)
 	if !ok {

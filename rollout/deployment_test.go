@@ -194,7 +194,7 @@ func TestAnEnormousSurgeDoesNotOverflow(t *testing.T) {
 	equal(w, "sets", w.sizes(), "v1=3 v2=3")
 }
 
-func TestProgressSpeaksAsKubectl(t *testing.T) {
+func TestProgressHasKubectlsMessages(t *testing.T) {
 	w := newWorld(t)
 	want := func(revision int64, line string) {
 		t.Helper()

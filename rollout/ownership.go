@@ -11,14 +11,13 @@ import (
 	"berth/specs"
 )
 
-// claim settles which objects of a kind belong to an owner, and returns them
-// oldest first. It plans to release those that no longer match the owner's
-// selector and to adopt ownerless ones that do. Only eligible objects take part.
-// An owner of a kind without selectors keeps all that it owns, and adopts nothing.
+// claim decides which objects of a kind belong to an owner, and returns them oldest first. It plans to release the
+// objects that no longer match the owner's selector, and to adopt ownerless ones that match. Only eligible objects take
+// part. An owner of a kind without selectors keeps all that it owns, and adopts nothing.
 func (p *Plan) claim(view View, owner specs.Object, kind *specs.Kind, eligible func(specs.Object) bool) []specs.Record {
 	selector := specs.SelectorOf(owner)
 	byLabels := specs.KindOf(owner).HasSelector()
-	leaving := owner.GetDeletionTimestamp() != nil
+	deleting := owner.GetDeletionTimestamp() != nil
 
 	var claimed []specs.Record
 	for _, record := range view.Owned(owner.GetUID()) {
@@ -26,16 +25,16 @@ func (p *Plan) claim(view View, owner specs.Object, kind *specs.Kind, eligible f
 		case specs.KindOf(obj) != kind || !eligible(obj):
 		case !byLabels || selector.Matches(labels.Set(obj.GetLabels())):
 			claimed = append(claimed, record)
-		case !leaving:
-			p.add(Update, released(record, owner.GetUID()), Event{})
+		case !deleting:
+			p.add(Update, withoutOwner(record, owner.GetUID()), Event{})
 		}
 	}
-	if leaving || !byLabels {
+	if deleting || !byLabels {
 		return claimed
 	}
 	for _, record := range view.Ownerless(kind, owner.GetNamespace()) {
 		if obj := record.Object; eligible(obj) && obj.GetDeletionTimestamp() == nil && selector.Matches(labels.Set(obj.GetLabels())) {
-			record = released(record, owner.GetUID()) // in case it had a reference that did not control it
+			record = withoutOwner(record, owner.GetUID()) // it may have a reference to the owner that is not a controller reference
 			record.Object.SetOwnerReferences(append(record.Object.GetOwnerReferences(), controlledBy(owner)...))
 			p.add(Update, record, Event{})
 			claimed = append(claimed, record)
@@ -51,8 +50,8 @@ func controlledBy(owner specs.Object) []metav1.OwnerReference {
 	return []metav1.OwnerReference{*metav1.NewControllerRef(owner, specs.KindOf(owner).GroupVersionKind)}
 }
 
-// released returns a copy of a record without its reference to an owner.
-func released(record specs.Record, owner types.UID) specs.Record {
+// withoutOwner returns a copy of a record without its reference to an owner.
+func withoutOwner(record specs.Record, owner types.UID) specs.Record {
 	record.Object = specs.Copy(record.Object)
 	record.Object.SetOwnerReferences(slices.DeleteFunc(record.Object.GetOwnerReferences(),
 		func(ref metav1.OwnerReference) bool { return ref.UID == owner }))

@@ -34,7 +34,7 @@ type View interface {
 // Plan is the outcome of one pass.
 type Plan struct {
 	Steps []Step
-	// Recheck is the elapsed time at which time alone could change the answer, or zero.
+	// Recheck is the elapsed time at which the pass must run again even if no object changes, or zero.
 	Recheck time.Duration
 }
 
@@ -81,12 +81,12 @@ func Perform(w Writer, steps []Step) {
 	}
 }
 
-// Event tells people what a pass did.
+// Event is a Kubernetes event about what a pass did.
 type Event struct {
 	Warning bool
 	Reason  string
 	Message string
-	// Named asks for the name of the step's object, which may not be chosen yet, to end the message.
+	// Named appends the name of the step's object to the message. The store may still have to generate that name.
 	Named bool
 	// Failed, if set, asks for the end of a container's log to be kept with the event. See WithLog.
 	Failed FailedContainer
@@ -114,7 +114,7 @@ func Next(view View, key specs.Key, maxPods int, now specs.Now) Plan {
 	if !ok {
 		return Plan{}
 	}
-	plan := collect(view, record, now)
+	plan := collectGarbage(view, record, now)
 	if len(plan.Steps) > 0 || IsHeld(view, record) {
 		return plan
 	}
@@ -127,7 +127,7 @@ func Next(view View, key specs.Key, maxPods int, now specs.Now) Plan {
 // RoomFor returns how many of the wanted pods fit on a node that may run maxPods. Finished pods take no room.
 func RoomFor(view View, wanted, maxPods int) int {
 	room := maxPods - view.Count(specs.Pods)
-	if wanted > max(room, 0) { // only a node that seems full pays for a look at every pod
+	if wanted > max(room, 0) { // list every pod only if the node seems full
 		for _, pod := range podsIn(view.List(specs.Pods, "")) {
 			if specs.IsTerminal(pod.Pod) {
 				room++
@@ -139,8 +139,8 @@ func RoomFor(view View, wanted, maxPods int) int {
 
 func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }
 
-// share resolves a validated count, or percentage of a whole.
-func share(value intstr.IntOrString, whole int64, round func(float64) float64) int64 {
+// scaledValue resolves a validated count, or a percentage of whole.
+func scaledValue(value intstr.IntOrString, whole int64, round func(float64) float64) int64 {
 	if value.Type == intstr.Int {
 		return int64(value.IntVal)
 	}

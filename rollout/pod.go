@@ -14,7 +14,7 @@ func podController() controller {
 	return controller{kind: specs.Pods, wakes: wokenByPod, progress: podProgress}
 }
 
-// wokenByPod lists the claims that a pod has begun or ceased to use, and its owner's owner if that watches it.
+// wokenByPod lists the claims that a pod has started or stopped using, and its owner's owner if that has watchesPod.
 func wokenByPod(view View, before, after specs.Object) (keys []specs.Key) {
 	pod := cmp.Or(after, before).(*corev1.Pod)
 	if before == nil || after == nil || specs.IsTerminal(pod) {
@@ -44,7 +44,7 @@ func podProgress(obj specs.Object, _ int64) (message string, done bool, err erro
 	return fmt.Sprintf("Waiting for pod %q: %s...", pod.Name, specs.PodSummary(pod)), false, nil
 }
 
-// runsImage reports whether a container's latest run has the image that its spec names.
+// runsImage reports whether a container's latest attempt has the image that its spec names.
 func runsImage(pod *corev1.Pod, container corev1.Container) bool {
 	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
 		return s.Name == container.Name && s.Image == container.Image

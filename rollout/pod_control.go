@@ -19,8 +19,8 @@ import (
 const (
 	// burst is the most pods that one pass creates or deletes.
 	burst = 500
-	// roomRecheck is how soon a set that found the node full looks again.
-	roomRecheck = time.Second
+	// nodeFullRetry is how soon a workload that found the node full tries again.
+	nodeFullRetry = time.Second
 
 	nodeFull = "the node holds as many pods as it may (the agent's --max-pods)"
 )
@@ -71,8 +71,8 @@ func newPod(owner specs.Object, template *corev1.PodTemplateSpec) *corev1.Pod {
 
 // deletionOrder sorts the pod whose loss costs least to the front.
 func deletionOrder(now specs.Now) func(a, b Pod) int {
-	// younger tells two different moments apart by their age's order of magnitude,
-	// and within one by UID, so that a scale-down does not always undo the last scale-up.
+	// younger compares two different times by the order of magnitude of their age, and then by UID, so that a
+	// scale-down does not always undo the last scale-up.
 	younger := func(a, b Pod, at, bt time.Duration) int {
 		if at.Truncate(time.Second) == bt.Truncate(time.Second) {
 			return 0

@@ -27,8 +27,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// outside is what can happen to a workload's pods without the rules' say.
-func outside(w *world) map[string]func(*rapid.T) {
+// externalEvents is what can happen to a workload's pods without the rules causing it.
+func externalEvents(w *world) map[string]func(*rapid.T) {
 	some := func(do func(*corev1.Pod), fits func(*corev1.Pod) bool) func(*rapid.T) {
 		return func(t *rapid.T) {
 			pods := slices.DeleteFunc(w.pods(), func(p *corev1.Pod) bool { return !fits(p) })
@@ -109,7 +109,7 @@ func TestMovesStayWithinSurgeAndUnavailable(t *testing.T) {
 				t.Fatalf("the sets %s keep %d of %d available pods, with the limits %d and %d", w.sizes(), kept, had, surge, unavailable)
 			}
 		}
-		actions := outside(w)
+		actions := externalEvents(w)
 		actions["release"] = func(t *rapid.T) {
 			w.deploy(versions.Draw(t, "version"), replicas, rolling(maxSurge, maxUnavailable), fmt.Sprint("minReadySeconds: ", minReady))
 		}
@@ -133,7 +133,7 @@ func TestRecreateNeverStartsANewRevisionBesideALiveOldOne(t *testing.T) {
 			}
 		}
 		replicas := rapid.IntRange(1, 4).Draw(t, "replicas")
-		actions := outside(w)
+		actions := externalEvents(w)
 		actions["release"] = func(t *rapid.T) { w.deploy(versions.Draw(t, "version"), replicas, recreate) }
 		actions["release"](t)
 		t.Repeat(actions)
@@ -146,7 +146,7 @@ func TestASettledWorkloadPlansNothing(t *testing.T) {
 		w := newWorld(t)
 		w.maxPods = rapid.SampledFrom([]int{6, 1000}).Draw(t, "maxPods")
 		seen := map[specs.Object]specs.Object{}
-		actions := outside(w)
+		actions := externalEvents(w)
 		actions["apply"] = func(t *rapid.T) {
 			w.deploy(versions.Draw(t, "version"), rapid.IntRange(0, 6).Draw(t, "replicas"),
 				rapid.SampledFrom([]string{recreate, rolling("25%", "25%"), rolling("3", "0"), rolling("0", "1")}).Draw(t, "strategy"),
@@ -164,7 +164,7 @@ func TestASettledWorkloadPlansNothing(t *testing.T) {
 			w.wait(time.Second) // a full node is looked at again after that
 			for key, record := range w.records {
 				if plan := rollout.Next(w, key, w.maxPods, w.now); len(plan.Steps) > 0 || plan.Recheck != 0 && plan.Recheck <= w.now.Elapsed {
-					t.Fatalf("%s has come to rest, yet plans %+v", key, plan)
+					t.Fatalf("%s has settled, yet plans %+v", key, plan)
 				}
 				if _, isPod := record.Object.(*corev1.Pod); !isPod && seen[record.Object] == nil {
 					seen[record.Object] = specs.Copy(record.Object)

@@ -38,13 +38,13 @@ func (q *Queue) Empty() bool { return len(q.waiting) == 0 }
 
 // Pop takes the key whose turn it is.
 func (q *Queue) Pop() (specs.Key, bool) {
-	lines := []*[]specs.Key{&q.first, &q.last}
-	i := slices.IndexFunc(lines, func(line *[]specs.Key) bool { return len(*line) > 0 })
+	lists := []*[]specs.Key{&q.first, &q.last}
+	i := slices.IndexFunc(lists, func(list *[]specs.Key) bool { return len(*list) > 0 })
 	if i < 0 {
 		return specs.Key{}, false
 	}
-	key := (*lines[i])[0]
-	*lines[i] = (*lines[i])[1:]
+	key := (*lists[i])[0]
+	*lists[i] = (*lists[i])[1:]
 	delete(q.waiting, key)
 	return key, true
 }

@@ -11,9 +11,8 @@ import (
 	"berth/specs"
 )
 
-// These rules are for a store that knows less than the containers do: one that was lost, or
-// replaced by an earlier state. Its workloads are held, the pods that it lacks are recovered,
-// and then Verify has its say.
+// These rules are for a store that is behind the containers, because it was lost or replaced by an earlier state. The
+// agent holds its workloads with HoldAll, recovers the pods that the store lacks, and then calls Verify.
 
 // IsHeld reports whether an object, or the workload that controls it, is to be left as it is until it is applied again.
 func IsHeld(view View, record specs.Record) bool {
@@ -30,7 +29,7 @@ func topWorkloads(view View) (all []specs.Record) {
 	return slices.DeleteFunc(all, func(r specs.Record) bool { return metav1.GetControllerOfNoCopy(r.Object) != nil })
 }
 
-func held(record specs.Record, held bool) Step {
+func setHeld(record specs.Record, held bool) Step {
 	record.Object, record.Held = specs.Copy(record.Object), held
 	return Step{Verb: Update, Record: record}
 }
@@ -38,7 +37,7 @@ func held(record specs.Record, held bool) Step {
 // HoldAll plans a hold on every workload.
 func HoldAll(view View) (steps []Step) {
 	for _, record := range topWorkloads(view) {
-		steps = append(steps, held(record, true))
+		steps = append(steps, setHeld(record, true))
 	}
 	return steps
 }
@@ -59,7 +58,7 @@ func Verify(view View, exists func(pod types.UID) bool, cautious bool, now specs
 		outdated := slices.ContainsFunc(recovered, func(pod Pod) bool { return !isUpdated(pod.Pod, workload) })
 
 		record.Progressed = now.Elapsed // the pods may have long been ready
-		step := held(record, cautious && (tooMany || outdated))
+		step := setHeld(record, cautious && (tooMany || outdated))
 		if step.Record.Held {
 			step.Event = Event{Warning: true, Reason: HeldReason, Message: heldMessage}
 			if show := controllerFor(workload).showHold; show != nil {
@@ -107,7 +106,7 @@ const HeldReason = "Held"
 
 const heldMessage = "The store's copy is older than its running pods, so they are left as they are; apply it again"
 
-// recoveredFor returns the living pods that were rebuilt from their containers, have no owner yet, and
+// recoveredFor returns the active pods that were rebuilt from their containers, have no owner yet, and
 // match a workload's selector.
 func recoveredFor(view View, workload specs.Object) []Pod {
 	selector := specs.SelectorOf(workload)

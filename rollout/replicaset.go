@@ -37,7 +37,7 @@ func nextForSet(view View, record specs.Record, maxPods int, now specs.Now) Plan
 	counts := specs.PodCountsOf(set)
 	pods := podsIn(plan.claim(view, set, specs.Pods, isActive))
 
-	// The status tells what this pass found. The next pass counts what this one does.
+	// The status counts the pods that this pass found. The next pass counts the changes of this one.
 	status := plan.count(template, counts.MinReadySeconds, pods, now)
 	status.ObservedGeneration = set.GetGeneration()
 	status.TerminatingReplicas = new(countTerminating(view, set, specs.SelectorOf(set)))
@@ -54,7 +54,7 @@ func nextForSet(view View, record specs.Record, maxPods int, now specs.Now) Plan
 	var event Event
 	stored := ReplicaSetStatusOf(set)
 	if full {
-		plan.recheckAt(now.Elapsed + roomRecheck)
+		plan.recheckAt(now.Elapsed + nodeFullRetry)
 		status.Conditions = stored.Conditions
 		if len(status.Conditions) == 0 {
 			event = Event{Warning: true, Reason: "FailedCreate", Message: "Error creating: " + nodeFull}
@@ -99,7 +99,7 @@ func countTerminating(view View, set specs.Object, selector labels.Selector) (n 
 	return n
 }
 
-// ReplicaSetStatusOf reads the status of either kind of set in a ReplicaSet's terms.
+// ReplicaSetStatusOf returns the status of a ReplicaSet, or that of a ReplicationController converted to the same type.
 func ReplicaSetStatusOf(set specs.Object) appsv1.ReplicaSetStatus {
 	controller, ok := set.(*corev1.ReplicationController)
 	if !ok {

@@ -45,14 +45,14 @@ func TestALabelChangeWakesOldAndNewOwner(t *testing.T) {
 	}
 }
 
-func TestWhoIsDeletedFirst(t *testing.T) {
+func TestDeletionOrder(t *testing.T) {
 	type edit = func(*corev1.Pod, *specs.Marks)
 	phase := func(phase corev1.PodPhase) edit {
 		return func(p *corev1.Pod, _ *specs.Marks) { p.Status.Phase = phase }
 	}
 	cost := func(p *corev1.Pod, _ *specs.Marks) { p.Annotations = map[string]string{corev1.PodDeletionCost: "-1"} }
 	unready := func(p *corev1.Pod, _ *specs.Marks) { p.Status.Conditions = nil }
-	// Each mark of a victim outranks all those after it.
+	// Each of these criteria outranks all those after it.
 	ranks := []edit{
 		func(p *corev1.Pod, _ *specs.Marks) { p.Spec.NodeName = "" },
 		phase(corev1.PodPending), phase(corev1.PodUnknown), unready, cost,

@@ -17,18 +17,18 @@ import (
 
 const hashLabel = appsv1.DefaultDeploymentUniqueLabelKey
 
-// isBookkeeping reports whether an annotation stays where it is, when the
-// others are copied between a workload and its revisions.
-func isBookkeeping(annotation string) bool {
+// isUncopiedAnnotation reports whether an annotation is skipped when annotations are copied between a
+// workload and its revisions.
+func isUncopiedAnnotation(annotation string) bool {
 	return slices.Contains([]string{
-		specs.RevisionAnnotation, historyAnnotation, sizedForAnnotation, ceilingAnnotation,
+		specs.RevisionAnnotation, historyAnnotation, desiredReplicasAnnotation, maxReplicasAnnotation,
 		specs.LastAppliedAnnotation, appsv1.DeprecatedRollbackTo,
 	}, annotation)
 }
 
 func copyAnnotations(to, from map[string]string) {
 	for key, value := range from {
-		if !isBookkeeping(key) {
+		if !isUncopiedAnnotation(key) {
 			to[key] = value
 		}
 	}

@@ -18,8 +18,7 @@ func Woken(view View, before, after specs.Object) (keys []specs.Key) {
 	if own.wakes != nil {
 		keys = own.wakes(view, before, after)
 	}
-	// The owner is found by reference, never by selector: labels that now match
-	// nothing are exactly what it has to hear about.
+	// The owner is found by reference, never by selector: it must be woken exactly when the labels no longer match.
 	keys = append(keys, ownersOf(before, after)...)
 	if after == nil {
 		for _, dependent := range view.Owned(before.GetUID()) {
@@ -33,7 +32,7 @@ func Woken(view View, before, after specs.Object) (keys []specs.Key) {
 	if kind != specs.Pods && !kind.Diagnostic { // a pod's changes are for its worker
 		keys = append(keys, specs.KeyOf(after))
 	}
-	if upForAdoption(before, after) {
+	if becameAdoptable(before, after) {
 		keys = append(keys, adoptersOf(view, after)...)
 	}
 	return keys
@@ -52,7 +51,7 @@ func ownersOf(objects ...specs.Object) (keys []specs.Key) {
 	return keys
 }
 
-// adoptersOf lists the workloads that take in objects of this kind, and whose selector matches this one.
+// adoptersOf lists the workloads that adopt objects of this kind, and whose selector matches this one.
 func adoptersOf(view View, obj specs.Object) (keys []specs.Key) {
 	kind := specs.KindOf(obj)
 	for _, c := range controllers {
@@ -68,8 +67,8 @@ func adoptersOf(view View, obj specs.Object) (keys []specs.Key) {
 	return keys
 }
 
-// upForAdoption reports whether an ownerless object has just appeared, been relabelled or lost its owner.
-func upForAdoption(before, after specs.Object) bool {
+// becameAdoptable reports whether an ownerless object has just appeared, been relabelled or lost its owner.
+func becameAdoptable(before, after specs.Object) bool {
 	if metav1.GetControllerOfNoCopy(after) != nil || after.GetDeletionTimestamp() != nil {
 		return false
 	}

@@ -33,7 +33,7 @@ type world struct {
 	sequence uint64
 	queue    rollout.Queue
 	rechecks map[specs.Key]time.Duration
-	// afterPass is told of each pass, once its steps have been taken.
+	// afterPass is called after the steps of each pass have been taken.
 	afterPass func(specs.Key, rollout.Plan)
 }
 
@@ -110,7 +110,7 @@ func (w *world) settle() {
 		rollout.Perform(w, plan.Steps)
 		w.afterPass(key, plan)
 	}
-	w.t.Fatalf("the rules do not come to rest")
+	w.t.Fatalf("the rules do not settle")
 }
 
 func (w *world) wait(d time.Duration) {

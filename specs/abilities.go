@@ -60,8 +60,8 @@ func PodSpecOf(obj Object) (*corev1.PodSpec, *field.Path, bool) {
 	return nil, nil, false
 }
 
-// KeptPodSpecOf is PodSpecOf, and also reads a ControllerRevision. What such a spec uses must
-// stay, for an undo needs it.
+// KeptPodSpecOf is PodSpecOf, and also reads a ControllerRevision. The images and other objects that such a spec uses
+// must be kept, because a rollback needs them.
 func KeptPodSpecOf(obj Object) (*corev1.PodSpec, bool) {
 	if revision, ok := obj.(*appsv1.ControllerRevision); ok {
 		return &TemplateOf(revision).Spec, true
@@ -70,7 +70,7 @@ func KeptPodSpecOf(obj Object) (*corev1.PodSpec, bool) {
 	return spec, ok
 }
 
-// SelectorOf returns the selector of a workload's pods. If it has none, or an invalid one, that matches nothing.
+// SelectorOf returns the selector of a workload's pods. A missing or invalid selector matches nothing.
 func SelectorOf(obj Object) labels.Selector { return compileSelector(KindOf(obj).rules.selector(obj)) }
 
 func compileSelector(selector *metav1.LabelSelector) labels.Selector {
@@ -109,7 +109,7 @@ type strategy struct {
 	overlapRemedy string
 }
 
-// PausedOf returns the switch of a workload that can be paused. Writing through the pointer changes the object.
+// PausedOf returns the paused field of a workload that has one. Writing through the pointer changes the object.
 func PausedOf(obj Object) (*bool, bool) {
 	paused := KindOf(obj).rules.strategy(obj).paused
 	return paused, paused != nil
@@ -124,7 +124,7 @@ func IsPaused(obj Object) bool {
 // ConditionsOf returns the conditions in an object's status, without their times. Each kind has a
 // type of its own for them.
 func ConditionsOf(obj Object) (conditions []metav1.Condition) {
-	status := part(obj, "Status")
+	status := structField(obj, "Status")
 	if !status.IsValid() || !status.FieldByName("Conditions").IsValid() {
 		return nil
 	}

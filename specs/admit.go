@@ -13,9 +13,9 @@ import (
 // DefaultMaxPods is how many pods a node runs unless it is told otherwise.
 const DefaultMaxPods = 1000
 
-// Admit turns what a user sent into what is to be stored: it defaults and
-// validates next, and gives it the status and the bookkeeping of old, the stored
-// object that it replaces. old is nil for a new object. next keeps its version.
+// Admit turns what a user sent into what is to be stored. It defaults and validates next, and copies the
+// status and the server-set metadata from old, the stored object that next replaces. old is nil for a new
+// object. next keeps its API version.
 func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []string) {
 	Default(next)
 	inherit(next, old)
@@ -26,20 +26,20 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 	}
 	old = Convert(old, VersionOf(next))
 	errs = append(errs, KindOf(next).rules.validateUpdate(next, old)...)
-	specChanged := part(next, "Spec").IsValid() && !equality.Semantic.DeepEqual(part(next, "Spec").Interface(), part(old, "Spec").Interface())
+	specChanged := structField(next, "Spec").IsValid() && !equality.Semantic.DeepEqual(structField(next, "Spec").Interface(), structField(old, "Spec").Interface())
 	annotated := !maps.Equal(next.GetAnnotations(), old.GetAnnotations())
 	if old.GetGeneration() > 0 && specChanged || KindOf(next).annotationsAreSpec && annotated {
 		next.SetGeneration(old.GetGeneration() + 1)
 	}
-	// They have been given before. All that can change in a pod's spec is free of them.
-	if !specChanged && !optsDiffer(next, old) || KindOf(next) == Pods {
+	// Warnings about an unchanged spec have been shown already. The mutable fields of a pod cause none.
+	if !specChanged && !optInsDiffer(next, old) || KindOf(next) == Pods {
 		warnings = nil
 	}
 	return errs, warnings
 }
 
-// CheckSize refuses a workload that asks for more pods than the node may run or hold.
-// One that is over a lowered limit already may still be changed and shrunk.
+// CheckSize refuses a workload that asks for more pods than the node may run or store. A workload that is already over
+// a lowered limit may still be changed and scaled down.
 func CheckSize(next, old Object, maxPods int) field.ErrorList {
 	desired := PodCountsOf(next).Desired
 	switch {
@@ -72,8 +72,8 @@ func inherit(next, old Object) {
 	if isNew && kind.HasPodSpec() {
 		old.SetGeneration(1)
 	}
-	if status := part(next, "Status"); status.IsValid() {
-		status.Set(part(old, "Status"))
+	if status := structField(next, "Status"); status.IsValid() {
+		status.Set(structField(old, "Status"))
 	}
 	if !isNew {
 		kind.rules.inherit(next, old)
@@ -90,5 +90,5 @@ func inherit(next, old Object) {
 	next.SetManagedFields(nil)
 }
 
-// Equal reports whether two objects say the same.
+// Equal reports whether two objects are semantically equal.
 func Equal(a, b metav1.Object) bool { return equality.Semantic.DeepEqual(a, b) }

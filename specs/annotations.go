@@ -12,24 +12,24 @@ import (
 
 // Annotations that a workload sets to "true" to opt in to a feature. See Kind.Supports.
 const (
-	// AutoRollbackAnnotation has it go back to the last revision that completed when its progress deadline passes.
+	// AutoRollbackAnnotation rolls back to the last completed revision when the progress deadline passes.
 	AutoRollbackAnnotation = "berth/auto-rollback"
-	// PullFirstAnnotation keeps its old pods until the new images are on disk.
+	// PullFirstAnnotation keeps the old pods until the new images are on disk.
 	PullFirstAnnotation = "berth/pull-first"
 )
 
-// optsDiffer reports whether two objects differ in the annotations that opt in to what Kubernetes lacks.
-func optsDiffer(a, b Object) bool {
+// optInsDiffer reports whether two objects differ in the annotations that opt in to what Kubernetes lacks.
+func optInsDiffer(a, b Object) bool {
 	return slices.ContainsFunc([]string{RollOnConfigAnnotation, AutoRollbackAnnotation, PullFirstAnnotation}, func(name string) bool {
 		return a.GetAnnotations()[name] != b.GetAnnotations()[name]
 	})
 }
 
 const (
-	// RollOnConfigAnnotation with the value "true" has a workload roll out when a ConfigMap or
-	// Secret of its template changes.
+	// RollOnConfigAnnotation with the value "true" rolls a workload out when a ConfigMap or Secret that
+	// its template uses changes.
 	RollOnConfigAnnotation = "berth/roll-on-config-change"
-	// ConfigHashAnnotation is what the agent then changes in the template.
+	// ConfigHashAnnotation is the template annotation that the agent changes to start such a rollout.
 	ConfigHashAnnotation = "berth/config-hash"
 )
 
@@ -46,7 +46,7 @@ func RollsOnConfig(obj Object) bool {
 	return obj.GetAnnotations()[RollOnConfigAnnotation] == "true" || ok && template.Annotations[RollOnConfigAnnotation] == "true"
 }
 
-// optInWarnings says where the annotations for unattended rollouts will not do what they promise.
+// optInWarnings warns of opt-in annotations that will have no effect, or less than they promise.
 func optInWarnings(obj Object) (warnings []string) {
 	kind := KindOf(obj)
 	template, isWorkload := PodTemplateOf(obj)
@@ -89,7 +89,7 @@ func rollOnConfigWarnings(obj Object) []string {
 	return nil
 }
 
-// kindsThatSupport names them, as in "Deployments and CloneSets".
+// kindsThatSupport names the kinds on which an annotation has an effect, as in "Deployments and CloneSets".
 func kindsThatSupport(annotation string) string {
 	var names []string
 	for _, kind := range KindsWith(func(k *Kind) bool { return k.Supports(annotation) }) {
@@ -102,7 +102,8 @@ func kindsThatSupport(annotation string) string {
 	return strings.Join(names[:last], ", ") + " and " + names[last]
 }
 
-// LacksReadinessCheck reports whether an object has pods that count as available as soon as they run.
+// LacksReadinessCheck reports whether an object's pods have neither a readiness probe nor minReadySeconds, and so count
+// as available as soon as they run.
 func LacksReadinessCheck(obj Object) bool {
 	spec, _, runs := PodSpecOf(obj)
 	hasProbe := func(c corev1.Container) bool { return c.ReadinessProbe != nil }

@@ -22,7 +22,7 @@ import (
 	"berth/specs/kruise"
 )
 
-// CloneSets are OpenKruise's workload with partitions and updates in place.
+// CloneSets are OpenKruise's workload with partitions and in-place updates.
 var CloneSets = define(Kind{
 	GroupVersionKind: schema.GroupVersionKind{Group: kruise.Group, Version: kruise.V1Beta1, Kind: "CloneSet"},
 	Resource:         "clonesets", ShortName: "clone", InAll: true,
@@ -55,7 +55,7 @@ var (
 	// PodsToDeletePath is where a CloneSet names the pods that it is to replace.
 	PodsToDeletePath = scalePath.Child("podsToDelete")
 
-	// A partition, unlike a budget, may be a fraction of a percent.
+	// A partition, unlike maxSurge and maxUnavailable, may be a fraction of a percent.
 	partitionPercent = regexp.MustCompile(`^\d+(\.\d+)?%$`)
 )
 
@@ -68,10 +68,10 @@ func defaultCloneSet(set *kruise.CloneSet) {
 	} else if strategy.Type = cmp.Or(strategy.Type, kruise.RollingUpdateType); strategy.Type != kruise.OnDeleteType {
 		strategy.RollingUpdate = cmp.Or(strategy.RollingUpdate, &kruise.RollingUpdate{})
 	}
-	if _, pace := set.Rolling(); pace != nil {
-		pace.Partition = cmp.Or(pace.Partition, new(intstr.FromInt32(0)))
-		pace.MaxUnavailable = cmp.Or(pace.MaxUnavailable, new(intstr.FromString("20%")))
-		pace.MaxSurge = cmp.Or(pace.MaxSurge, new(intstr.FromInt32(0)))
+	if _, params := set.Rolling(); params != nil {
+		params.Partition = cmp.Or(params.Partition, new(intstr.FromInt32(0)))
+		params.MaxUnavailable = cmp.Or(params.MaxUnavailable, new(intstr.FromString("20%")))
+		params.MaxSurge = cmp.Or(params.MaxSurge, new(intstr.FromInt32(0)))
 	}
 	if rolling := strategy.RollingUpdate; rolling != nil {
 		rolling.PodUpdatePolicy = cmp.Or(rolling.PodUpdatePolicy, kruise.ReCreate)
@@ -129,32 +129,32 @@ func (c *checks) cloneSetVersionFields(set *kruise.CloneSet) {
 }
 
 func (c *checks) cloneSetUpdateStrategy(set *kruise.CloneSet) {
-	policy, pace := set.Rolling()
+	policy, params := set.Rolling()
 	path, policyPath := cloneSetRollingPath(set), updatePath.Child("type")
 	if !set.IsAlpha() {
 		oneOf(c, policyPath, set.Spec.UpdateStrategy.Type, kruise.RollingUpdateType, kruise.OnDeleteType)
 		policyPath = path.Child("podUpdatePolicy")
 	}
 	oneOf(c, policyPath, policy, kruise.ReCreate, kruise.InPlaceIfPossible, kruise.InPlaceOnly)
-	if pace == nil {
+	if params == nil {
 		return
 	}
-	if !partitionPercent.MatchString(pace.Partition.StrVal) {
-		c.countOrPercent(path.Child("partition"), *pace.Partition)
+	if !partitionPercent.MatchString(params.Partition.StrVal) {
+		c.countOrPercent(path.Child("partition"), *params.Partition)
 	}
-	c.atLeast(path.Child("inPlaceUpdateStrategy", "gracePeriodSeconds"), int64(pace.InPlaceUpdateStrategy.GracePeriodSeconds), 0)
-	surge := c.countOrPercent(path.Child("maxSurge"), *pace.MaxSurge)
-	unavailable := c.countOrPercent(path.Child("maxUnavailable"), *pace.MaxUnavailable)
+	c.atLeast(path.Child("inPlaceUpdateStrategy", "gracePeriodSeconds"), int64(params.InPlaceUpdateStrategy.GracePeriodSeconds), 0)
+	surge := c.countOrPercent(path.Child("maxSurge"), *params.MaxSurge)
+	unavailable := c.countOrPercent(path.Child("maxUnavailable"), *params.MaxUnavailable)
 	some := *set.Spec.Replicas > 0
 	if some && surge == 0 && unavailable == 0 {
-		c.add(field.Invalid(path.Child("maxUnavailable"), *pace.MaxUnavailable, noPodCouldBeReplaced))
+		c.add(field.Invalid(path.Child("maxUnavailable"), *params.MaxUnavailable, noPodCouldBeReplaced))
 	}
-	if policy == kruise.InPlaceOnly && surge > 0 && (some || pace.MaxSurge.Type == intstr.Int) {
-		c.add(field.Invalid(path.Child("maxSurge"), *pace.MaxSurge, "must be 0 with InPlaceOnly, which never replaces a pod"))
+	if policy == kruise.InPlaceOnly && surge > 0 && (some || params.MaxSurge.Type == intstr.Int) {
+		c.add(field.Invalid(path.Child("maxSurge"), *params.MaxSurge, "must be 0 with InPlaceOnly, which never replaces a pod"))
 	}
 }
 
-// cloneSetUnsupportedFields refuses what promises something that nothing here would do.
+// cloneSetUnsupportedFields refuses the Kruise features that berth does not implement.
 func (c *checks) cloneSetUnsupportedFields(set *kruise.CloneSet) {
 	refuse := func(path *field.Path, value reflect.Value, why string) {
 		if !isUnset(value) {
@@ -164,9 +164,9 @@ func (c *checks) cloneSetUnsupportedFields(set *kruise.CloneSet) {
 	const ordersUpdates, ordersStarts = "it updates pods in one order, unready and young ones first", "containers start in the order of the list, without waiting"
 	refuse(specPath.Child("lifecycle"), reflect.ValueOf(set.Spec.Lifecycle), "the hooks would wait for ever for another controller")
 	refuse(specPath.Child("volumeClaimTemplates"), reflect.ValueOf(set.Spec.VolumeClaimTemplates), "it makes no claim for each pod")
-	if _, pace := set.Rolling(); pace != nil {
-		refuse(cloneSetRollingPath(set).Child("priorityStrategy"), reflect.ValueOf(pace.PriorityStrategy), ordersUpdates)
-		refuse(cloneSetRollingPath(set).Child("scatterStrategy"), reflect.ValueOf(pace.ScatterStrategy), ordersUpdates)
+	if _, params := set.Rolling(); params != nil {
+		refuse(cloneSetRollingPath(set).Child("priorityStrategy"), reflect.ValueOf(params.PriorityStrategy), ordersUpdates)
+		refuse(cloneSetRollingPath(set).Child("scatterStrategy"), reflect.ValueOf(params.ScatterStrategy), ordersUpdates)
 	}
 	const launchPriority = "apps.kruise.io/container-launch-priority"
 	template, path := set.Spec.Template, specPath.Child("template")
@@ -206,8 +206,8 @@ func cloneSetWarnings(set *kruise.CloneSet) (warnings []string) {
 		}
 	}
 	gather(scalePath, reflect.ValueOf(set.Spec.ScaleStrategy), "podsToDelete", "maxUnavailable")
-	if _, pace := set.Rolling(); pace != nil {
-		gather(cloneSetRollingPath(set).Child("inPlaceUpdateStrategy"), reflect.ValueOf(pace.InPlaceUpdateStrategy), "gracePeriodSeconds")
+	if _, params := set.Rolling(); params != nil {
+		gather(cloneSetRollingPath(set).Child("inPlaceUpdateStrategy"), reflect.ValueOf(params.InPlaceUpdateStrategy), "gracePeriodSeconds")
 	}
 	for _, key := range slices.Sorted(maps.Keys(set.Annotations)) {
 		if strings.HasPrefix(key, "apps.kruise.io/image-predownload-") {

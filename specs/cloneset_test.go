@@ -14,11 +14,11 @@ func cloneSet(version, more string) string {
 		template: {metadata: {labels: {app: web}}, spec: {containers: [{name: app, image: "app:v1"}]}}, %s}}`, version, more)
 }
 
-// paced is a CloneSet with the same policy and pace in both versions.
-func paced(policy, pace string) map[string]string {
+// inBothVersions returns the same CloneSet in both versions, by the path of its rolling update parameters.
+func inBothVersions(policy, params string) map[string]string {
 	return map[string]string{
-		"spec.updateStrategy.":               cloneSet("v1alpha1", fmt.Sprintf("updateStrategy: {type: %q, %s}", policy, pace)),
-		"spec.updateStrategy.rollingUpdate.": cloneSet("v1beta1", fmt.Sprintf("updateStrategy: {rollingUpdate: {podUpdatePolicy: %q, %s}}", policy, pace)),
+		"spec.updateStrategy.":               cloneSet("v1alpha1", fmt.Sprintf("updateStrategy: {type: %q, %s}", policy, params)),
+		"spec.updateStrategy.rollingUpdate.": cloneSet("v1beta1", fmt.Sprintf("updateStrategy: {rollingUpdate: {podUpdatePolicy: %q, %s}}", policy, params)),
 	}
 }
 
@@ -32,52 +32,52 @@ func wantProblem(t *testing.T, text, want string) {
 // admitted is what the store would hold after a manifest is applied to current.
 func admitted(t *testing.T, current specs.Object, text string) (specs.Object, error) {
 	t.Helper()
-	next, err := specs.Merge(current, one(t, text))
+	next, err := specs.Merge(current, readOne(t, text))
 	must(t, err)
 	errs, _ := specs.Admit(next, current, 1000)
 	return specs.Convert(next, specs.KindOf(next).Version), errs.ToAggregate()
 }
 
 func TestBothVersionsOfACloneSetMeanTheSame(t *testing.T) {
-	for _, pace := range []string{"", `partition: "12.5%", maxSurge: 1, maxUnavailable: 0, paused: true, inPlaceUpdateStrategy: {gracePeriodSeconds: 3}`} {
-		texts := paced("", pace)
-		alpha, beta := one(t, texts["spec.updateStrategy."]).Object, one(t, texts["spec.updateStrategy.rollingUpdate."]).Object
+	for _, params := range []string{"", `partition: "12.5%", maxSurge: 1, maxUnavailable: 0, paused: true, inPlaceUpdateStrategy: {gracePeriodSeconds: 3}`} {
+		texts := inBothVersions("", params)
+		alpha, beta := readOne(t, texts["spec.updateStrategy."]).Object, readOne(t, texts["spec.updateStrategy.rollingUpdate."]).Object
 		equal(t, "as v1beta1", specs.Convert(alpha, "v1beta1"), beta)
 		equal(t, "as v1alpha1", specs.Convert(beta, "v1alpha1"), alpha)
 	}
-	set := one(t, cloneSet("v1alpha1", "")).Object.(*kruise.CloneSet)
-	policy, pace := set.Rolling()
-	equal(t, "defaults", fmt.Sprintln(policy, pace.Partition, pace.MaxUnavailable, pace.MaxSurge, *set.Spec.Replicas, *set.Spec.RevisionHistoryLimit,
+	set := readOne(t, cloneSet("v1alpha1", "")).Object.(*kruise.CloneSet)
+	policy, params := set.Rolling()
+	equal(t, "defaults", fmt.Sprintln(policy, params.Partition, params.MaxUnavailable, params.MaxSurge, *set.Spec.Replicas, *set.Spec.RevisionHistoryLimit,
 		set.Spec.Template.Spec.Containers[0].ImagePullPolicy), "ReCreate 0 20% 0 1 10 Always\n")
 }
 
-func TestACopyOfACloneSetIsItsOwn(t *testing.T) {
+func TestACloneSetsDeepCopySharesNothing(t *testing.T) {
 	text := cloneSet("v1beta1", "progressDeadlineSeconds: 9, scaleStrategy: {maxUnavailable: 1, podsToDelete: [a]}")
-	set := one(t, text).Object.(*kruise.CloneSet)
+	set := readOne(t, text).Object.(*kruise.CloneSet)
 	c := set.DeepCopy()
-	_, pace := c.Rolling()
-	pace.Paused, pace.Partition.IntVal, pace.MaxSurge.IntVal, pace.MaxUnavailable.StrVal = true, 7, 7, ""
+	_, params := c.Rolling()
+	params.Paused, params.Partition.IntVal, params.MaxSurge.IntVal, params.MaxUnavailable.StrVal = true, 7, 7, ""
 	*c.Spec.Replicas, *c.Spec.RevisionHistoryLimit, *c.Spec.ProgressDeadlineSeconds = 7, 7, 7
 	c.Spec.ScaleStrategy.MaxUnavailable.IntVal, c.Spec.ScaleStrategy.PodsToDelete[0] = 7, ""
 	c.Spec.Selector.MatchLabels["app"], c.Spec.Template.Labels["app"] = "", ""
-	equal(t, "the original", specs.Object(set), one(t, text).Object)
+	equal(t, "the original", specs.Object(set), readOne(t, text).Object)
 }
 
 func TestCloneSetsThatAreRefused(t *testing.T) {
-	for pace, want := range map[string]string{
+	for params, want := range map[string]string{
 		"partition: -1": "partition", `partition: "3"`: "partition", `partition: "-5%"`: "partition",
 		`maxSurge: "2"`: "maxSurge", `maxSurge: "12.5%"`: "maxSurge", "maxUnavailable: -1": "maxUnavailable", `maxUnavailable: "0%"`: "maxUnavailable",
 		"scatterStrategy: [{key: a, value: b}]": "scatterStrategy", "priorityStrategy: {orderPriority: [{orderedKey: a}]}": "priorityStrategy",
 		"inPlaceUpdateStrategy: {gracePeriodSeconds: -1}": "inPlaceUpdateStrategy.gracePeriodSeconds",
 	} {
-		for path, text := range paced("", pace) {
+		for path, text := range inBothVersions("", params) {
 			wantProblem(t, text, path+want+":")
 		}
 	}
-	for path, text := range paced("InPlaceOnly", "maxSurge: 1") {
+	for path, text := range inBothVersions("InPlaceOnly", "maxSurge: 1") {
 		wantProblem(t, text, path+"maxSurge:")
 	}
-	for _, text := range paced("Recreate", "") {
+	for _, text := range inBothVersions("Recreate", "") {
 		wantProblem(t, text, `supported values: "ReCreate"`)
 	}
 	for _, version := range []string{"v1alpha1", "v1beta1"} {
@@ -108,9 +108,9 @@ func TestCloneSetsThatAreRefused(t *testing.T) {
 }
 
 func TestCloneSetFieldsThatPass(t *testing.T) {
-	for _, text := range paced("", `partition: "150%", maxUnavailable: 0, maxSurge: 1, priorityStrategy: {}, scatterStrategy: []`) {
+	for _, text := range inBothVersions("", `partition: "150%", maxUnavailable: 0, maxSurge: 1, priorityStrategy: {}, scatterStrategy: []`) {
 		r := read(strings.Replace(text, "spec: {selector", "spec: {lifecycle: {preDelete: {}}, volumeClaimTemplates: [], selector", 1))
-		equal(t, "complaints", lines(append(r.Problems, r.Warnings...)), nil)
+		equal(t, "problems and warnings", lines(append(r.Problems, r.Warnings...)), nil)
 	}
 	for text, want := range map[string]string{
 		cloneSet("v1alpha1", "scaleStrategy: {disablePVCReuse: true}"):                                                                          "spec.scaleStrategy.disablePVCReuse",
@@ -147,8 +147,8 @@ func TestApplyingACloneSetAgain(t *testing.T) {
 
 	moved, err := admitted(t, stored, cloneSet("v1beta1", ""))
 	must(t, err)
-	policy, pace := moved.(*kruise.CloneSet).Rolling()
-	equal(t, "after a manifest in the other version that leaves them out", fmt.Sprintln(policy, pace.Partition), "ReCreate 0\n")
+	policy, params := moved.(*kruise.CloneSet).Rolling()
+	equal(t, "after a manifest in the other version that leaves them out", fmt.Sprintln(policy, params.Partition), "ReCreate 0\n")
 
 	for edit, want := range map[[2]string]string{
 		{"app:v1", "app:v2"}:                    "<nil>",

@@ -16,7 +16,7 @@ import (
 // None fills a cell that has no value.
 const None = "<none>"
 
-// columns defines a table's columns: those always shown, and those that -o wide adds.
+// columns defines a table's columns from two comma-separated lists: the default ones, and those that -o wide adds.
 func columns(always, wide string) (defined []metav1.TableColumnDefinition) {
 	for priority, names := range []string{always, wide} {
 		for name := range strings.FieldsFuncSeq(names, func(r rune) bool { return r == ',' }) {

@@ -27,7 +27,7 @@ func DataOf(obj Object) map[string][]byte {
 	return data
 }
 
-// entries checks keys, which become the names of files, and the size of all values together.
+// entries checks the keys, which become file names, and the total size of the values.
 func (c *checks) entries(data map[string][]byte) {
 	size := 0
 	for _, key := range slices.Sorted(maps.Keys(data)) {

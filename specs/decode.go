@@ -16,34 +16,34 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// members is a JSON object whose values have not been looked at.
+// members is a JSON object whose values are not decoded yet.
 type members map[string]json.RawMessage
 
-// wholeNumber is one that a tool with nothing but floats has written, as in "replicas": 3.0.
+// wholeNumber matches an integer that a tool has written as a float, as in "replicas": 3.0.
 var wholeNumber = regexp.MustCompile(`^(-?\d+)\.0+$`)
 
-// hugeExponent would keep the library of quantities computing for hours.
+// hugeExponent matches an exponent that would keep resource.ParseQuantity busy for hours.
 var hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9]\d\d`)
 
 const maxQuantityLength = 64
 
-func isAbsurdQuantity(text []byte) bool {
+func isOversizedQuantity(text []byte) bool {
 	return len(text) > maxQuantityLength || hugeExponent.Match(text)
 }
 
 // decoder reads one object.
 type decoder struct {
 	checks
-	room int // for entries of lists and maps
+	remaining int // how many more entries of lists and maps are allowed
 }
 
-// fits counts a list's or a map's entries, unless they are too many.
+// fits subtracts a list's or a map's entries from the limit, or adds an error and returns false.
 func (c *decoder) fits(path *field.Path, entries int) bool {
-	if entries > c.room {
+	if entries > c.remaining {
 		c.add(field.Forbidden(path, errTooManyEntries.Error()))
 		return false
 	}
-	c.room -= entries
+	c.remaining -= entries
 	return true
 }
 
@@ -59,7 +59,7 @@ func (k *Kind) DecodeStored(data []byte) (Object, field.ErrorList) {
 
 func (k *Kind) decode(data []byte, entries int) (Object, field.ErrorList) {
 	obj := k.New()
-	c := decoder{room: entries}
+	c := decoder{remaining: entries}
 	c.decode(nil, bytes.TrimSpace(data), reflect.ValueOf(obj).Elem())
 	if got := obj.GetObjectKind().GroupVersionKind(); got.Kind != k.Kind || !k.serves(got.GroupVersion().String()) {
 		c.add(field.Invalid(field.NewPath("kind"), got.GroupVersion().String()+" "+got.Kind, "must be "+k.APIVersion()+" "+k.Kind))
@@ -76,7 +76,7 @@ func (c *decoder) decode(path *field.Path, raw json.RawMessage, into reflect.Val
 	case into.Kind() == reflect.Pointer:
 		into.Set(reflect.New(into.Type().Elem()))
 		c.decode(path, raw, into.Elem())
-	case into.Type() == reflect.TypeFor[resource.Quantity]() && isAbsurdQuantity(raw):
+	case into.Type() == reflect.TypeFor[resource.Quantity]() && isOversizedQuantity(raw):
 		c.wrongType(path, raw, "must be a quantity such as 500m or 2Gi")
 	case isScalar(into.Type()):
 		if whole := wholeNumber.FindSubmatch(raw); whole != nil && into.Kind() != reflect.String {
@@ -145,7 +145,7 @@ const unknownField = "unknown field"
 // IsUnknownField reports whether an error of Decode is about a field that its kind does not have.
 func IsUnknownField(err *field.Error) bool { return strings.HasPrefix(err.Detail, unknownField) }
 
-// suggest offers the known word that a misspelt one most resembles.
+// suggest returns a "did you mean" hint with the known word closest to a misspelt one, or "".
 func suggest(word string, known []string) string {
 	best, bestScore := "", 0.88
 	for _, candidate := range known {
@@ -171,7 +171,7 @@ func (c *decoder) wrongType(path *field.Path, raw json.RawMessage, want string) 
 	c.add(field.TypeInvalid(path, raw, want))
 }
 
-// expectation says in a manifest's terms what a value should have been.
+// expectation describes, in a manifest's terms, the value that a field needs.
 func expectation(t reflect.Type, raw json.RawMessage, err error) string {
 	switch {
 	case t == reflect.TypeFor[intstr.IntOrString]():

@@ -135,12 +135,12 @@ func deploymentMetrics(d *appsv1.Deployment) Metrics {
 	}}
 }
 
-// CountTemplateAsApplied puts a Deployment's template into its last applied manifest, after a rollback.
-// The next apply then removes the fields that its manifest lacks, although the last one lacked them too.
+// CountTemplateAsApplied copies a Deployment's template into its last-applied annotation, after a rollback. The next
+// apply then removes the fields that the rollback brought back, unless the new manifest has them.
 func CountTemplateAsApplied(d *appsv1.Deployment) {
 	applied := d.Annotations[LastAppliedAnnotation]
 	template := d.Spec.Template.DeepCopy()
-	delete(template.Annotations, RestartedAtAnnotation) // no manifest's
+	delete(template.Annotations, RestartedAtAnnotation) // it never comes from a manifest
 	encoded, err := json.Marshal(template)
 	if err == nil && json.Valid([]byte(applied)) {
 		d.Annotations[LastAppliedAnnotation] = string(editAt([]byte(applied), []string{"spec"}, func(spec members) { spec["template"] = encoded })) + "\n"

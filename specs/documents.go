@@ -19,11 +19,11 @@ type section struct {
 	line int // where it starts in its file
 }
 
-// A separator takes along the directive before it. The end marker "..." separates too.
+// separator matches "---" with any directive before it, and the end marker "...".
 var separator = regexp.MustCompile(`^\x{FEFF}?(?:(?:%YAML.*\n)?---|\.\.\.)(?:[ \t\r]|(?m:$))`)
 
-// sections splits a file first, as kubectl does, so that a mistake in one
-// document hides none of those in the next.
+// sections splits a file before parsing, as kubectl does, so that an error in one document does
+// not hide errors in the next.
 func sections(text []byte) iter.Seq[section] {
 	return func(yield func(section) bool) {
 		start, line, next := 0, 1, 0
@@ -47,7 +47,7 @@ func sections(text []byte) iter.Seq[section] {
 	}
 }
 
-// maySeparate spares most lines the regular expression, which would take seconds for a large file.
+// maySeparate is a quick test before the regular expression, which would take seconds on every line of a large file.
 func maySeparate(row []byte) bool {
 	row = bytes.TrimPrefix(row, []byte("\uFEFF"))
 	return bytes.HasPrefix(row, []byte("---")) || bytes.HasPrefix(row, []byte("...")) || bytes.HasPrefix(row, []byte("%"))
@@ -121,7 +121,7 @@ func (s section) checkYAML() (isEmpty bool, _ *Problem) {
 	} else if !errors.Is(err, io.EOF) {
 		return false, s.syntaxError(err)
 	}
-	expanded := expandedExtent(tree.Content[0], map[*yamltree.Node]extent{})
+	expanded := expandedSize(tree.Content[0], map[*yamltree.Node]documentSize{})
 	if err := expanded.check(); err != nil {
 		return false, s.tooLarge(err)
 	}
@@ -134,7 +134,7 @@ func (s section) checkYAML() (isEmpty bool, _ *Problem) {
 	return false, nil
 }
 
-// isOversized spots a file of data before it is parsed. Only a List may be that long.
+// isOversized detects a document that is too large before it is parsed. Only a List may exceed MaxObjectBytes.
 func isOversized(text json.RawMessage) bool {
 	return len(text) > MaxObjectBytes && !bytes.Contains(text, []byte("items"))
 }
@@ -164,16 +164,16 @@ func isList(document *yamltree.Node) bool {
 	return false
 }
 
-// expandedExtent estimates a node's extent as JSON, giving up once it is past a limit.
-func expandedExtent(node *yamltree.Node, anchors map[*yamltree.Node]extent) extent {
+// expandedSize estimates a node's size as JSON, with aliases expanded. It stops once the size is past a limit.
+func expandedSize(node *yamltree.Node, anchors map[*yamltree.Node]documentSize) documentSize {
 	if node.Kind == yamltree.AliasNode {
 		e, complete := anchors[node.Alias]
 		if !complete { // it refers to itself
-			return extent{bytes: MaxApplyBytes + 1}
+			return documentSize{bytes: MaxApplyBytes + 1}
 		}
 		return e
 	}
-	e := extent{bytes: quotedLength(node.Value) + 2, values: 1}
+	e := documentSize{bytes: quotedLength(node.Value) + 2, values: 1}
 	switch {
 	case node.Kind != yamltree.ScalarNode:
 		e.depth = 1
@@ -181,8 +181,8 @@ func expandedExtent(node *yamltree.Node, anchors map[*yamltree.Node]extent) exte
 		e.bytes *= 5
 	}
 	for _, child := range node.Content {
-		inner := expandedExtent(child, anchors)
-		e = extent{e.bytes + inner.bytes, e.values + inner.values, max(e.depth, inner.depth+1)}
+		inner := expandedSize(child, anchors)
+		e = documentSize{e.bytes + inner.bytes, e.values + inner.values, max(e.depth, inner.depth+1)}
 		if e.check() != nil {
 			break
 		}
@@ -193,8 +193,8 @@ func expandedExtent(node *yamltree.Node, anchors map[*yamltree.Node]extent) exte
 	return e
 }
 
-// repeatedKey finds a key that a map gives twice, so that one value would be
-// lost. The same plain value twice, which templates often produce, loses nothing.
+// repeatedKey finds a duplicate key in a map, which would lose one value. It allows a duplicate with the same scalar
+// value, which templates often produce.
 func repeatedKey(node *yamltree.Node) (first, again *yamltree.Node) {
 	if node.Kind == yamltree.MappingNode {
 		seen := map[string]int{}

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 )
 
-// Events tell people what has happened to an object.
+// Events record what has happened to an object.
 var Events = define(Kind{
 	GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Event"),
 	Resource:         "events", ShortName: "ev", Internal: true, Diagnostic: true,

@@ -16,8 +16,8 @@ import (
 // of times that the name turned out to be taken.
 //
 // The result must never change, or an upgrade would roll every workload. So it
-// depends on nothing but the manifest's own words: the sorted paths and values
-// of the fields that are set. Fields that a library adds, or reorders, leave no trace.
+// depends on nothing but the sorted paths and values of the fields that are set.
+// Fields that a library adds or reorders do not affect it.
 func TemplateHash(template *corev1.PodTemplateSpec, collisions int32) string {
 	lines := flatten(nil, "", reflect.ValueOf(*template))
 	slices.Sort(lines)
@@ -26,7 +26,7 @@ func TemplateHash(template *corev1.PodTemplateSpec, collisions int32) string {
 
 const hashLength = 10
 
-// Digest boils a text down to at most 13 characters that can be part of a name.
+// Digest hashes a text into at most 13 characters that can be part of a name.
 func Digest(text string, length int) string {
 	const alphabet = "bcdfghjklmnpqrstvwxz2456789" // no vowels, so no words
 	sum := sha256.Sum256([]byte(text))

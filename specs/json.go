@@ -7,9 +7,9 @@ import (
 	"io"
 )
 
-// measureJSON finds the extent of JSON text without allocating. It does not check the syntax.
-func measureJSON(text []byte) extent {
-	e := extent{bytes: len(text)}
+// measureJSON measures JSON text without allocating. It does not check the syntax.
+func measureJSON(text []byte) documentSize {
+	e := documentSize{bytes: len(text)}
 	depth, inString, valueIsDue := 0, false, true
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
@@ -33,8 +33,8 @@ func measureJSON(text []byte) extent {
 	return e
 }
 
-// splitJSON returns the values in a run of them, as parts of text. It reports false if text is not JSON.
-// It stops at the first value that is one more than an apply may have.
+// splitJSON splits concatenated JSON values, without copying them. It reports false if text is not JSON. It stops after
+// one value more than an apply may have.
 func splitJSON(text []byte) (values []json.RawMessage, ok bool) {
 	if json.Valid(text) { // a decoder would copy it
 		return []json.RawMessage{bytes.TrimSpace(text)}, true
@@ -42,7 +42,7 @@ func splitJSON(text []byte) (values []json.RawMessage, ok bool) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	for len(values) <= MaxApplyObjects {
 		start := decoder.InputOffset()
-		if err := decoder.Decode(&ignored{}); err != nil {
+		if err := decoder.Decode(&discard{}); err != nil {
 			return values, errors.Is(err, io.EOF)
 		}
 		values = append(values, bytes.TrimSpace(text[start:decoder.InputOffset()]))
@@ -50,10 +50,10 @@ func splitJSON(text []byte) (values []json.RawMessage, ok bool) {
 	return values, true
 }
 
-// ignored takes any JSON value.
-type ignored struct{}
+// discard decodes any JSON value and keeps nothing.
+type discard struct{}
 
-func (*ignored) UnmarshalJSON([]byte) error { return nil }
+func (*discard) UnmarshalJSON([]byte) error { return nil }
 
 // repeatedMember is a key that a JSON object gives twice, at two offsets.
 type repeatedMember struct {

@@ -24,13 +24,13 @@ type Kind struct {
 	schema.GroupVersionKind
 	Resource  string // the plural, as in API paths
 	ShortName string
-	// NodeWide objects are in no namespace.
+	// NodeWide objects are cluster-scoped: they are in no namespace.
 	NodeWide bool
 	// InAll says that "get all" lists the kind.
 	InAll bool
 	// Internal objects are written by the agent alone.
 	Internal bool
-	// Diagnostic objects are internal, and are not worth a commit of their own.
+	// Diagnostic objects are internal, and a change to one does not cause a commit by itself.
 	Diagnostic bool
 	Columns    []metav1.TableColumnDefinition
 
@@ -133,7 +133,7 @@ func Ref(obj Object) string { return KindOf(obj).Qualified() + "/" + obj.GetName
 // Copy returns a deep copy of an object.
 func Copy(obj Object) Object { return obj.DeepCopyObject().(Object) }
 
-// part returns an object's Spec or Status. It is not valid for a kind that has none.
-func part(obj Object, name string) reflect.Value {
+// structField returns an object's Spec or Status. The value is invalid for a kind that has no such field.
+func structField(obj Object, name string) reflect.Value {
 	return reflect.ValueOf(obj).Elem().FieldByName(name)
 }

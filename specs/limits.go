@@ -8,15 +8,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// A limit on bytes does not bound memory: two bytes of YAML become a few hundred of parse tree, and an empty
-// container as many of struct. So values are counted too. Each scalar, key, list and map is one.
+// A limit on bytes does not bound memory: two bytes of YAML become a few hundred bytes of parse tree, and an empty
+// container a struct of that size. So values are counted too. Each scalar, key, list and map is one value.
 const (
-	// MaxApplyObjects bounds the objects of one apply, those that are skipped too.
+	// MaxApplyObjects bounds the objects of one apply, including skipped ones.
 	MaxApplyObjects   = 10_000
 	maxApplyValues    = 500_000
 	maxDocumentValues = 300_000
 	maxDocumentDepth  = 100
-	// The libraries of patches hold a copy of each level. No field of an object is half as deep.
+	// The patch libraries hold a copy of each level. No field of an object is half as deep.
 	maxRequestDepth    = 32
 	maxPatchOperations = 1000
 	// maxEntries bounds the entries of all lists and maps in an object.
@@ -27,8 +27,8 @@ const (
 	MaxProblems = 1000
 )
 
-// Limits on what is stored. An object that exists has more room than a new one, so that all that was accepted can be
-// edited, with the defaults, the status and the applied manifest that it has gained.
+// Limits on what is stored. An existing object has a higher limit than a new one, so that every accepted object can
+// still be edited after it has gained defaults, a status and the last-applied annotation.
 const (
 	// MaxStoredBytes bounds an object as the API sends it.
 	MaxStoredBytes   = maxCreatedBytes + 1<<20
@@ -56,11 +56,11 @@ var (
 	errTooManyProblems   = fmt.Errorf("there are more problems; only the first %d are listed", MaxProblems)
 )
 
-// extent is how much there is of a document, as JSON.
-type extent struct{ bytes, values, depth int }
+// documentSize is the size of a document as JSON.
+type documentSize struct{ bytes, values, depth int }
 
-// check returns the limit on one document that e is past, if any.
-func (e extent) check() error {
+// check returns the error for the limit on one document that e exceeds, if any.
+func (e documentSize) check() error {
 	switch {
 	case e.bytes > MaxApplyBytes:
 		return errTooManyBytes
@@ -92,7 +92,7 @@ func checkStoredSize(next, old Object) field.ErrorList {
 	if old == nil {
 		limit = maxCreatedBytes
 	}
-	if Size(next) <= limit/2 { // it counts all the text, and field names take less than the fields
+	if Size(next) <= limit/2 { // Size counts all text, and the field names add less than as much again
 		return nil
 	}
 	if data, _ := json.Marshal(next); len(data) <= limit { // an API type cannot fail

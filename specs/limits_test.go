@@ -40,7 +40,7 @@ func TestTextIsOneValueWhateverItHolds(t *testing.T) {
 	const head = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  text: "
 	row := strings.Repeat("1,", 500_000)
 	for _, text := range []string{"|\n    [" + row, `"[` + row + `"`, "'it''s [" + row + "'", "a\n    [" + row} {
-		if got := one(t, head+text).Object.(*corev1.ConfigMap).Data["text"]; !strings.HasSuffix(got, row) {
+		if got := readOne(t, head+text).Object.(*corev1.ConfigMap).Data["text"]; !strings.HasSuffix(got, row) {
 			t.Errorf("%.20q was read as %.20q", text, got)
 		}
 	}
@@ -55,7 +55,7 @@ func TestAProblemQuotesOnlyPartOfALongValue(t *testing.T) {
 
 func TestAWorkloadsPodsMustFitTogether(t *testing.T) {
 	sized := func(replicas int32, bytes int) specs.Object {
-		d := one(t, webWith("grüße", strings.Repeat("x", bytes))).Object.(*appsv1.Deployment)
+		d := readOne(t, webWith("grüße", strings.Repeat("x", bytes))).Object.(*appsv1.Deployment)
 		d.Spec.Replicas = &replicas
 		return d
 	}
@@ -83,7 +83,7 @@ func TestProtobufIsCountedBeforeItIsDecoded(t *testing.T) {
 	if err := check(corev1.PodSpec{Containers: make([]corev1.Container, 60_001)}); !errors.Is(err, specs.ErrTooLarge) {
 		t.Errorf("empty containers: got %v", err)
 	}
-	limited := one(t, pod("resources: {limits: {cpu: 123456789}}")).Object.(*corev1.Pod).Spec
+	limited := readOne(t, pod("resources: {limits: {cpu: 123456789}}")).Object.(*corev1.Pod).Spec
 	must(t, check(limited))
 	if check(limited, "123456789", "1e9999999") == nil {
 		t.Error("a quantity that takes hours to read has passed")
@@ -94,7 +94,7 @@ func TestAJSONPatchHasFewOperations(t *testing.T) {
 	const operation = `{"op": "test", "path": "/kind", "value": "Deployment"}`
 	for n, want := range map[int]bool{1000: false, 1001: true} {
 		patch := "[" + strings.Repeat(operation+",", n-1) + operation + "]"
-		_, err := specs.Patch(one(t, web).Object, types.JSONPatchType, []byte(patch))
+		_, err := specs.Patch(readOne(t, web).Object, types.JSONPatchType, []byte(patch))
 		equal(t, fmt.Sprint(n, " are too many"), errors.Is(err, specs.ErrTooLarge), want)
 	}
 }

@@ -15,12 +15,12 @@ import (
 
 // Manifest is one object that a user wrote.
 type Manifest struct {
-	// Place says where it came from, ready to be given a message.
+	// Place is the manifest's location, as a Problem without a message.
 	Place Problem
-	// JSON is what the user wrote, with a namespace and without what a server added.
-	// Apply needs it, because a field that is left out differs from one with its default.
+	// JSON is what the user wrote, with a namespace and without server-set fields. Apply needs it, because an omitted
+	// field differs from one that is set to its default.
 	JSON json.RawMessage
-	// Object is the same with its defaults.
+	// Object is JSON decoded and defaulted.
 	Object Object
 }
 
@@ -60,12 +60,12 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 	kind, rule, err := classify(head.TypeMeta)
 	switch {
 	case err != nil:
-		r.Problems = append(r.Problems, place.because(err))
+		r.Problems = append(r.Problems, place.withError(err))
 	case len(data) > MaxObjectBytes:
 		r.Problems = append(r.Problems, place.WithMessage("", errTooManyBytes.Error()))
 	case kind != nil:
 		r.object(place, kind, head, data)
-	case rule.treatment == skippable && !r.SkipUnsupported:
+	case rule.level == skippable && !r.SkipUnsupported:
 		r.Problems = append(r.Problems, place.WithMessage("kind", rule.reason+"; pass --skip-unsupported to apply the rest without it"))
 	default:
 		r.Warnings = append(r.Warnings, place.WithMessage("", "skipped: "+rule.reason))
@@ -98,8 +98,8 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 		namespace = head.Metadata.Namespace
 	}
 	written := len(data)
-	data = authored(data, kind, head.APIVersion, namespace)
-	// What is stored has some characters escaped. The margin is for what authored has filled in.
+	data = userFields(data, kind, head.APIVersion, namespace)
+	// The stored form has some characters escaped. The margin is for the fields that userFields has filled in.
 	const margin = 256
 	r.size += max(len(data)-written-margin, 0)
 	if len(data) > MaxObjectBytes+margin {
@@ -116,26 +116,26 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 	if r.NamesOnly {
 		errs = nil
 	}
-	if obj.GetName() == "" { // generateName will not do: the object could never be found again
-		errs = append(errs, withoutEchoes(field.ErrorList{field.Required(metadataPath.Child("name"), "")}, errs)...)
+	if obj.GetName() == "" { // generateName is not enough: apply could never find the object again
+		errs = append(errs, withoutFollowOnErrors(field.ErrorList{field.Required(metadataPath.Child("name"), "")}, errs)...)
 	}
 	if !r.NamesOnly {
 		invalid, warnings := Validate(obj)
-		errs = append(errs, withoutEchoes(invalid, errs)...)
+		errs = append(errs, withoutFollowOnErrors(invalid, errs)...)
 		for _, warning := range warnings {
 			r.Warnings = append(r.Warnings, place.WithMessage("", warning))
 		}
 	}
 	for _, err := range errs {
-		r.Problems = append(r.Problems, place.because(err))
+		r.Problems = append(r.Problems, place.withError(err))
 	}
 	if len(r.Problems) == before {
 		r.keep(Manifest{Place: place, JSON: data, Object: obj})
 	}
 }
 
-// withoutEchoes drops complaints about values that are missing only because they could not be decoded.
-func withoutEchoes(invalid, undecoded field.ErrorList) field.ErrorList {
+// withoutFollowOnErrors drops validation errors about values that are missing only because they failed to decode.
+func withoutFollowOnErrors(invalid, undecoded field.ErrorList) field.ErrorList {
 	unread := make(map[string]bool, len(undecoded))
 	for _, err := range undecoded {
 		unread[err.Field] = true
@@ -156,8 +156,8 @@ var serverMetadata = []string{
 	"generation", "managedFields", "resourceVersion", "selfLink", "uid",
 }
 
-// authored reduces a document to what a user can decide, and fills in its type and namespace.
-func authored(data json.RawMessage, kind *Kind, apiVersion, namespace string) json.RawMessage {
+// userFields removes the server-set fields from a document, and fills in its type and namespace.
+func userFields(data json.RawMessage, kind *Kind, apiVersion, namespace string) json.RawMessage {
 	return edit(data, func(doc members) {
 		delete(doc, "status")
 		doc["apiVersion"], doc["kind"] = quote(apiVersion), quote(kind.Kind)
@@ -165,7 +165,7 @@ func authored(data json.RawMessage, kind *Kind, apiVersion, namespace string) js
 			for _, name := range serverMetadata {
 				delete(metadata, name)
 			}
-			if namespace == "" { // charts give one to everything
+			if namespace == "" { // charts set one on cluster-scoped objects too
 				delete(metadata, "namespace")
 			} else if given := string(metadata["namespace"]); given == "" || given == `""` || given == "null" {
 				metadata["namespace"] = quote(namespace)
@@ -180,8 +180,8 @@ func authored(data json.RawMessage, kind *Kind, apiVersion, namespace string) js
 	})
 }
 
-// edit changes the members of a JSON object, which may be absent. Any other
-// value is returned as it is, for Decode to complain about.
+// edit changes the members of a JSON object, which may be absent. Any other value is returned
+// unchanged, for Decode to report.
 func edit(object json.RawMessage, change func(members)) json.RawMessage {
 	parts := members{}
 	if len(object) > 0 && string(object) != "null" && json.Unmarshal(object, &parts) != nil {

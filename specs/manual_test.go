@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// treatedFields lists, as in "Container.image", each field that treat can come to.
-func treatedFields() []string {
+// checkedFields lists, as in "Container.image", each field that checkSupport can reach.
+func checkedFields() []string {
 	found := map[string]bool{}
 	var walk func(reflect.Type)
 	walk = func(t reflect.Type) {
@@ -26,7 +26,7 @@ func treatedFields() []string {
 			for name, value := range jsonFields(reflect.New(t).Elem()) {
 				name = t.Name() + "." + name
 				found[name] = true
-				if fieldRules[name].treatment == supported {
+				if fieldRules[name].level == supported {
 					walk(value.Type())
 				}
 			}
@@ -34,21 +34,21 @@ func treatedFields() []string {
 	}
 	walk(reflect.TypeFor[corev1.PodSpec]())
 	for _, kind := range Kinds() {
-		if spec := part(kind.New(), "Spec"); spec.IsValid() && !kind.HasPodTemplate() {
+		if spec := structField(kind.New(), "Spec"); spec.IsValid() && !kind.HasPodTemplate() {
 			walk(spec.Type())
 		}
 	}
 	return slices.Sorted(maps.Keys(found))
 }
 
-func TestEveryFieldHasATreatment(t *testing.T) {
-	if diff := cmp.Diff(treatedFields(), slices.Sorted(maps.Keys(fieldRules))); diff != "" {
-		t.Errorf("-without a treatment +no such field:\n%s", diff)
+func TestEveryFieldHasASupportLevel(t *testing.T) {
+	if diff := cmp.Diff(checkedFields(), slices.Sorted(maps.Keys(fieldRules))); diff != "" {
+		t.Errorf("-without a support level +no such field:\n%s", diff)
 	}
 }
 
 // The manual's tables must say what the tables in this package do.
-func TestTheManualListsEveryTreatment(t *testing.T) {
+func TestTheManualListsEverySupportLevel(t *testing.T) {
 	manual, err := os.ReadFile("../docs/manifests.md")
 	if err != nil {
 		t.Fatal(err)
@@ -70,17 +70,17 @@ func TestTheManualListsEveryTreatment(t *testing.T) {
 			actual["Stored"] = append(actual["Stored"], kind.Kind)
 		}
 	}
-	kindRows := map[treatment]string{noted: "Skipped, with a note", warned: "Skipped, with a warning", skippable: "Refused, unless skipped"}
+	kindRows := map[supportLevel]string{ignored: "Skipped, with a note", warned: "Skipped, with a warning", skippable: "Refused, unless skipped"}
 	for name, rule := range otherKinds {
-		actual[kindRows[rule.treatment]] = append(actual[kindRows[rule.treatment]], name)
+		actual[kindRows[rule.level]] = append(actual[kindRows[rule.level]], name)
 	}
 	// Of the supported fields, the manual lists the outermost.
 	outermost := map[string]string{"PodSpec": "Pod", "Container": "Container", "Volume": "Volume", "ServiceSpec": "Service"}
-	fieldRows := map[treatment]string{noted: "Note", warned: "Warning", refused: "Refused"}
+	fieldRows := map[supportLevel]string{ignored: "Note", warned: "Warning", refused: "Refused"}
 	for path, rule := range fieldRules {
 		parent, name, _ := strings.Cut(path, ".")
-		row := fieldRows[rule.treatment]
-		if rule.treatment == supported {
+		row := fieldRows[rule.level]
+		if rule.level == supported {
 			row = outermost[parent]
 		}
 		if row != "" {

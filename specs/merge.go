@@ -38,7 +38,7 @@ func mergeThreeWays(current, wanted Object, modified []byte) ([]byte, error) {
 		return nil, err
 	}
 	if VersionOf(AsApplied(current)) != VersionOf(wanted) {
-		// The last manifest had these fields in other places, so the merge could not tell which are to go.
+		// The last manifest was in another version, so the merge could not tell which of these fields to remove.
 		live = withoutFields(live, []string{"spec"}, KindOf(current).versionedFields)
 	}
 	schema, err := strategicpatch.NewPatchMetaFromStruct(current)
@@ -56,10 +56,8 @@ func mergeThreeWays(current, wanted Object, modified []byte) ([]byte, error) {
 	return strategicpatch.StrategicMergePatchUsingLookupPatchMeta(live, patch, schema)
 }
 
-// withoutAmbiguousLists removes from a document those lists whose entries, in
-// obj, cannot be told apart by their merge key. The manifest's list is then
-// taken whole. Merged, port 53 over both TCP and UDP would lose one of the two.
-// A very long list is taken whole too.
+// withoutAmbiguousLists removes a list from a document if the same list in obj has duplicate merge keys, or is very
+// long. Apply then replaces the list whole. A merge would lose one of port 53/TCP and port 53/UDP.
 func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage {
 	if len(document) == 0 {
 		return document
@@ -137,8 +135,8 @@ func dropList(podSpec members, container, list string) {
 	}
 }
 
-// isAmbiguous reports whether two entries have one key, or one has none, as charts leave a pull secret that is not set.
-// A list that is too long to merge counts too.
+// isAmbiguous reports whether a list has a duplicate or empty merge key, or is too long to merge. Charts leave an empty
+// key for a pull secret that is not set.
 func isAmbiguous[T any, K comparable](list []T, key func(T) K) bool {
 	var none K
 	keys := map[K]bool{none: true}

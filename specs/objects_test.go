@@ -54,12 +54,12 @@ spec: {template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, imag
 		"a": "Always", "a:latest": "Always", "host:5000/a": "Always", "a:latest" + digest: "Always",
 		"a:v1": "IfNotPresent", "a" + digest: "IfNotPresent", "Invalid": "IfNotPresent",
 	} {
-		spec, _, _ := specs.PodSpecOf(one(t, webWith("nginx:1.27", image)).Object)
+		spec, _, _ := specs.PodSpecOf(readOne(t, webWith("nginx:1.27", image)).Object)
 		equal(t, image, spec.Containers[0].ImagePullPolicy, want)
 	}
 }
 
-func TestWhatIsPassedOverIsSaid(t *testing.T) {
+func TestSkippedKindsAndIgnoredFieldsCauseWarnings(t *testing.T) {
 	r := specs.Reader{SkipUnsupported: true}
 	r.ReadPath("testdata/from-a-cluster.yaml")
 	r.Read("in", strings.NewReader(`
@@ -69,21 +69,21 @@ func TestWhatIsPassedOverIsSaid(t *testing.T) {
 ---
 {apiVersion: traefik.io/v1alpha1, kind: IngressRoute, metadata: {name: c}}
 ---
-{apiVersion: batch/v1, kind: Job, metadata: {name: j}}`))
+{apiVersion: apps.kruise.io/v1alpha1, kind: BroadcastJob, metadata: {name: j}}`))
 	must(t, r.Err())
 	equal(t, "warnings", lines(r.Warnings), []string{
 		`testdata/from-a-cluster.yaml: Pod "p": ignored, as meaningless on one host: nodeName, tolerations, the API token volume kube-api-access-x2v9k`,
 		`in: Role "r": skipped: it has no meaning on one host`,
 		`in: Ingress "i": skipped: no traffic will be routed by its rules`,
 		`in: IngressRoute "c": skipped: no controller here acts on it`,
-		`in: Job "j": skipped: berth does not run this kind of workload`,
+		`in: BroadcastJob "j": skipped: berth does not run this kind of workload`,
 	})
 }
 
-// If this fails, an upgrade would roll every workload. Mend the code, never these values.
+// If this fails, an upgrade would roll every workload. Fix the code, never these values.
 func TestTheTemplateHashNeverChanges(t *testing.T) {
 	hash := func(text string, collisions int32) string {
-		return specs.TemplateHash(&one(t, text).Object.(*appsv1.Deployment).Spec.Template, collisions)
+		return specs.TemplateHash(&readOne(t, text).Object.(*appsv1.Deployment).Spec.Template, collisions)
 	}
 	example, err := os.ReadFile("examples/single-writer.yaml")
 	must(t, err)
@@ -101,7 +101,7 @@ func TestTheTemplateHashNeverChanges(t *testing.T) {
 // applied returns what is stored after a manifest has been applied to current.
 func applied(t *testing.T, current specs.Object, text string) *appsv1.Deployment {
 	t.Helper()
-	next, err := specs.Merge(current, one(t, text))
+	next, err := specs.Merge(current, readOne(t, text))
 	must(t, err)
 	errs, _ := specs.Admit(next, current, 10)
 	must(t, errs.ToAggregate())
@@ -138,7 +138,7 @@ func TestApplyKeepsEntriesThatShareAMergeKey(t *testing.T) {
 		for _, from := range orders {
 			for _, to := range orders {
 				got := applied(t, applied(t, nil, manifest(from)), manifest(to))
-				equal(t, fmt.Sprint(list, from, to), got.Spec, one(t, manifest(to)).Object.(*appsv1.Deployment).Spec)
+				equal(t, fmt.Sprint(list, from, to), got.Spec, readOne(t, manifest(to)).Object.(*appsv1.Deployment).Spec)
 			}
 		}
 	}
@@ -149,14 +149,14 @@ func TestApplyWithAPullSecretThatHasNoName(t *testing.T) {
 	manifest := func(list string) string { return web + "      imagePullSecrets: " + list + "\n" }
 	for _, from := range lists {
 		for _, to := range lists {
-			got, want := applied(t, applied(t, nil, manifest(from)), manifest(to)), one(t, manifest(to)).Object.(*appsv1.Deployment)
+			got, want := applied(t, applied(t, nil, manifest(from)), manifest(to)), readOne(t, manifest(to)).Object.(*appsv1.Deployment)
 			equal(t, from+" to "+to, fmt.Sprint(got.Spec.Template.Spec.ImagePullSecrets), fmt.Sprint(want.Spec.Template.Spec.ImagePullSecrets))
 		}
 	}
 }
 
 func TestAPodStoredWithFewerDefaultsCanBeRelabelled(t *testing.T) {
-	stored := one(t, pod("")).Object.(*corev1.Pod)
+	stored := readOne(t, pod("")).Object.(*corev1.Pod)
 	stored.Spec.EnableServiceLinks = nil
 	next := stored.DeepCopy()
 	next.Labels = map[string]string{"a": "b"}

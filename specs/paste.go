@@ -6,46 +6,47 @@ import (
 	"regexp"
 )
 
-// A pasteFault is something that an editor, a web page or a chat does to a line, and that the eye does not catch.
-type pasteFault struct {
+// A pasteError is damage that an editor, a web page or a chat does to a line, and that is hard to see.
+type pasteError struct {
 	line  *regexp.Regexp
 	cause string
-	// harmlessInFlow says that it is no fault between brackets or braces, as in JSON.
+	// harmlessInFlow says that the line is valid between brackets or braces, as in JSON.
 	harmlessInFlow bool
 }
 
-// falseSpace is a character that looks like a space, or like nothing, and that YAML takes for a letter.
-const falseSpace = `[\x{A0}\x{1680}\x{2000}-\x{200B}\x{202F}\x{205F}\x{3000}]`
+// unicodeSpace matches a character that looks like a space, or is invisible, and that YAML reads as a letter.
+const unicodeSpace = `[\x{A0}\x{1680}\x{2000}-\x{200B}\x{202F}\x{205F}\x{3000}]`
 
 var (
-	fence = pasteFault{
+	fence = pasteError{
 		line: regexp.MustCompile("^[ \t]*(```|~~~)"), cause: "remove the Markdown fence, and any text around it",
 	}
-	// It is in the indentation, or after a dash or a key.
-	noBreakSpace = pasteFault{
-		line:  regexp.MustCompile(`^[ \t-]*(?:["']?[\w./-]+["']?: *)?` + falseSpace),
+	// The space is in the indentation, or after a dash or a key.
+	noBreakSpace = pasteError{
+		line:  regexp.MustCompile(`^[ \t-]*(?:["']?[\w./-]+["']?: *)?` + unicodeSpace),
 		cause: "there is a non-breaking space here",
 	}
-	tab = pasteFault{
+	tab = pasteError{
 		line: regexp.MustCompile(`^ *\t\s*[^\s#]`), cause: "YAML is indented with spaces, not tabs", harmlessInFlow: true,
 	}
-	slashComment = pasteFault{
+	slashComment = pasteError{
 		line: regexp.MustCompile(`^\s*(//|/\*)(\s|\*)`), cause: "JSON has no comments, and YAML's begin with #",
 	}
 )
 
-// findPasteFault returns the first line with a fault that explains a syntax error, and its cause, or 0.
-func (s section) findPasteFault(errorLine int) (line int, cause string) {
-	for _, fault := range []pasteFault{fence, noBreakSpace, tab, slashComment} {
-		if line := s.find(fault, errorLine); line > 0 {
-			return line, fault.cause
+// findPasteError returns the first line with a pasteError that explains a syntax error, and the cause. The
+// line is 0 if there is none.
+func (s section) findPasteError(errorLine int) (line int, cause string) {
+	for _, e := range []pasteError{fence, noBreakSpace, tab, slashComment} {
+		if line := s.find(e, errorLine); line > 0 {
+			return line, e.cause
 		}
 	}
 	return 0, ""
 }
 
-// falseIndentation finds the no-break space that has made another document of one whose syntax is sound.
-func (s section) falseIndentation() *Problem {
+// findUnicodeIndentation finds a no-break space that leaves a document's syntax valid but changes its structure.
+func (s section) findUnicodeIndentation() *Problem {
 	if json.Valid(s.text) {
 		return nil
 	}
@@ -55,18 +56,18 @@ func (s section) falseIndentation() *Problem {
 	return nil
 }
 
-// find returns the first line that has a fault, or 0. It looks no further than errorLine, unless that is 0.
-// A block scalar may hold anything, such as a Makefile or a README, so in one it looks only at errorLine.
-func (s section) find(fault pasteFault, errorLine int) int {
+// find returns the first line that has an error of one type, or 0. It looks no further than errorLine, unless that is
+// 0. A block scalar may hold anything, such as a Makefile or a README, so in one it looks only at errorLine.
+func (s section) find(e pasteError, errorLine int) int {
 	const margin = 200 // the part of a line that is looked at
 	tokens := newTokenCounter(s.text)
 	number, start := 0, 0
 	for line := range bytes.Lines(s.text) {
 		number++
 		isText := tokens.isInsideScalar(start) && number != errorLine
-		isHarmless := fault.harmlessInFlow && tokens.flowDepth > 0
+		isHarmless := e.harmlessInFlow && tokens.flowDepth > 0
 		start += len(line)
-		if !isText && !isHarmless && fault.line.Match(line[:min(len(line), margin)]) {
+		if !isText && !isHarmless && e.line.Match(line[:min(len(line), margin)]) {
 			return number
 		}
 		if number == errorLine {

@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestWhatPastingDoesIsNamedWithItsLine(t *testing.T) {
+func TestPasteErrorsAreNamedWithTheirLine(t *testing.T) {
 	const (
 		fence, tabs, nbsp = "Markdown fence", "not tabs", "non-breaking space"
 		config            = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n"
@@ -38,5 +38,5 @@ func TestWhatPastingDoesIsNamedWithItsLine(t *testing.T) {
 			t.Errorf("%s: got %q, want %s and %s", name, got, test.line, test.cause)
 		}
 	}
-	one(t, makefile)
+	readOne(t, makefile)
 }

@@ -80,7 +80,7 @@ func validatePodUpdate(next, old *corev1.Pod) field.ErrorList {
 func podRow(pod *corev1.Pod, now time.Time) []string {
 	var ready, restarts int32
 	var lastRestart metav1.Time
-	statuses, total := lastingStatuses(pod)
+	statuses, total := longRunningStatuses(pod)
 	for _, c := range statuses {
 		if c.Ready {
 			ready++
@@ -105,8 +105,8 @@ func podRow(pod *corev1.Pod, now time.Time) []string {
 	}
 }
 
-// lastingStatuses returns the statuses of a pod's sidecars and regular containers, and how many of those it has.
-func lastingStatuses(pod *corev1.Pod) (statuses []corev1.ContainerStatus, total int) {
+// longRunningStatuses returns the statuses of a pod's sidecars and regular containers, and how many of those it has.
+func longRunningStatuses(pod *corev1.Pod) (statuses []corev1.ContainerStatus, total int) {
 	for i := range pod.Spec.InitContainers {
 		if IsSidecar(&pod.Spec.InitContainers[i]) {
 			total++
@@ -118,7 +118,7 @@ func lastingStatuses(pod *corev1.Pod) (statuses []corev1.ContainerStatus, total 
 	return append(statuses, pod.Status.ContainerStatuses...), total + len(pod.Spec.Containers)
 }
 
-// initSummary says how far a pod's init containers have come, or nothing once they are through.
+// initSummary describes the progress of a pod's init containers, or returns "" once they have finished.
 func initSummary(pod *corev1.Pod) string {
 	if PodCondition(pod, corev1.PodInitialized).Status != corev1.ConditionFalse {
 		return ""
@@ -150,7 +150,7 @@ func gatesCell(pod *corev1.Pod) string {
 	return fmt.Sprintf("%d/%d", open, len(pod.Spec.ReadinessGates))
 }
 
-// PodSummary is the one word that says most about a pod: its STATUS column.
+// PodSummary returns a pod's STATUS column.
 func PodSummary(pod *corev1.Pod) string {
 	if pod.Status.Phase == corev1.PodUnknown {
 		return string(corev1.PodUnknown)
@@ -159,7 +159,7 @@ func PodSummary(pod *corev1.Pod) string {
 		return "Terminating"
 	}
 	if why := PodCondition(pod, kruise.InPlaceGate).Reason; why != "" && why != kruise.InPlaceReason {
-		return why // the old container runs on, so its state would not show that the new image cannot be had
+		return why // the old container still runs, so its state would not show a failed pull
 	}
 	if summary := initSummary(pod); summary != "" {
 		return summary

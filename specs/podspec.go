@@ -19,8 +19,8 @@ import (
 	"berth/specs/kruise"
 )
 
-// passable checks that the kernel can be given a text: it would end at a NUL.
-func (c *checks) passable(path *field.Path, text string) {
+// noNUL checks a text that is passed to the kernel, which would cut it at a NUL.
+func (c *checks) noNUL(path *field.Path, text string) {
 	if strings.ContainsRune(text, 0) {
 		c.add(field.Forbidden(path, "contains a NUL character"))
 	}
@@ -36,7 +36,7 @@ func (c *checks) podSpec(path *field.Path, spec *corev1.PodSpec) {
 			c.add(field.Forbidden(path.Child("readinessGates").Index(i), fmt.Sprintf("nothing here would ever set the condition %q", gate.ConditionType)))
 		}
 	}
-	c.names(path, spec)
+	c.dnsSettings(path, spec)
 	c.podSecurity(path.Child("securityContext"), spec)
 	volumes := sets.New[string]()
 	for i, volume := range spec.Volumes {
@@ -54,7 +54,7 @@ func (c *checks) podSpec(path *field.Path, spec *corev1.PodSpec) {
 		}
 		c.unique(at.Child("name"), container.Name, names)
 		c.container(at, container, spec)
-		c.role(at, container, isInit, spec)
+		c.containerTypeFields(at, container, isInit, spec)
 		held := hostPorts
 		if isInit && !IsSidecar(container) { // it runs alone
 			held = sets.New[string]()
@@ -65,8 +65,8 @@ func (c *checks) podSpec(path *field.Path, spec *corev1.PodSpec) {
 
 var dnsOption = regexp.MustCompile(`^[-\w.]*$`)
 
-// names checks what goes into a pod's hosts file and resolv.conf, where white space would begin another entry.
-func (c *checks) names(path *field.Path, spec *corev1.PodSpec) {
+// dnsSettings checks what goes into a pod's hosts file and resolv.conf, where white space would begin another entry.
+func (c *checks) dnsSettings(path *field.Path, spec *corev1.PodSpec) {
 	if spec.Hostname != "" {
 		c.matches(path.Child("hostname"), spec.Hostname, validation.IsDNS1123Label)
 	}

@@ -23,9 +23,9 @@ func (c *checks) container(path *field.Path, container *corev1.Container, spec *
 	oneOf(c, path.Child("imagePullPolicy"), container.ImagePullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
 	oneOf(c, path.Child("terminationMessagePolicy"), container.TerminationMessagePolicy,
 		corev1.TerminationMessageReadFile, corev1.TerminationMessageFallbackToLogsOnError)
-	c.passable(path.Child("command"), strings.Join(container.Command, ""))
-	c.passable(path.Child("args"), strings.Join(container.Args, ""))
-	c.passable(path.Child("workingDir"), container.WorkingDir)
+	c.noNUL(path.Child("command"), strings.Join(container.Command, ""))
+	c.noNUL(path.Child("args"), strings.Join(container.Args, ""))
+	c.noNUL(path.Child("workingDir"), container.WorkingDir)
 	c.environment(path, container, spec)
 	c.mounts(path.Child("volumeMounts"), container, spec.Volumes)
 	c.resources(path.Child("resources"), container.Resources)
@@ -39,8 +39,8 @@ func (c *checks) container(path *field.Path, container *corev1.Container, spec *
 	}
 }
 
-// role checks what only some kinds of container may have.
-func (c *checks) role(path *field.Path, container *corev1.Container, isInit bool, spec *corev1.PodSpec) {
+// containerTypeFields checks the fields that depend on whether a container is regular, init or sidecar.
+func (c *checks) containerTypeFields(path *field.Path, container *corev1.Container, isInit bool, spec *corev1.PodSpec) {
 	if own := container.RestartPolicy; own != nil && string(*own) != string(spec.RestartPolicy) && (!isInit || !IsSidecar(container)) {
 		c.add(field.Forbidden(path.Child("restartPolicy"), "must be the pod's, or Always in an init container, which makes it a sidecar"))
 	}
@@ -89,12 +89,12 @@ func (c *checks) port(path *field.Path, port intstr.IntOrString) {
 		c.matches(path, port.StrVal, validation.IsValidPortName)
 		return
 	}
-	for _, complaint := range validation.IsValidPortNum(int(port.IntVal)) {
-		c.add(field.Invalid(path, port.IntVal, complaint))
+	for _, message := range validation.IsValidPortNum(int(port.IntVal)) {
+		c.add(field.Invalid(path, port.IntVal, message))
 	}
 }
 
-// probe checks a probe, which kills its container on failure or else is one for readiness.
+// probe checks a probe. kills is true for liveness and startup probes, whose failure kills the container.
 func (c *checks) probe(path *field.Path, probe *corev1.Probe, kills bool) {
 	if probe == nil {
 		return
@@ -139,7 +139,7 @@ func (c *checks) action(path *field.Path, exec *corev1.ExecAction, get *corev1.H
 		if len(exec.Command) == 0 {
 			c.add(field.Required(path.Child("exec", "command"), ""))
 		}
-		c.passable(path.Child("exec", "command"), strings.Join(exec.Command, ""))
+		c.noNUL(path.Child("exec", "command"), strings.Join(exec.Command, ""))
 	}
 	if get == nil {
 		return

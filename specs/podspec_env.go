@@ -47,7 +47,7 @@ func (c *checks) environment(path *field.Path, container *corev1.Container, spec
 	for i, env := range container.Env {
 		path := path.Child("env").Index(i)
 		c.matches(path.Child("name"), env.Name, validation.IsRelaxedEnvVarName)
-		c.passable(path.Child("value"), env.Value)
+		c.noNUL(path.Child("value"), env.Value)
 		if env.ValueFrom == nil {
 			continue
 		}
@@ -72,7 +72,8 @@ func (c *checks) keyRef(path *field.Path, name, key string) {
 	c.matches(path.Child("key"), key, validation.IsConfigMapKey)
 }
 
-// fieldRef checks a reference to a field of the pod. also lists those that variables and files do not both have.
+// fieldRef checks a downward API reference to a pod's field. also lists the fields that are allowed only in
+// variables, or only in files.
 func (c *checks) fieldRef(path *field.Path, ref *corev1.ObjectFieldSelector, also ...string) {
 	if ref == nil {
 		return

@@ -40,7 +40,8 @@ func parseHostPorts(spec *corev1.PodSpec) (all []hostPort) {
 
 func (p hostPort) name() string { return fmt.Sprintf("the hostPort %d/%s", p.HostPort, p.Protocol) }
 
-// standsForIPv4 is true of "::", which means every address as it does for a socket, unless IPv4 has its own entry.
+// standsForIPv4 is true for "::", which means every address as it does for a socket, unless the same
+// port also has an IPv4 entry.
 func (p hostPort) standsForIPv4() bool { return p.address == netip.IPv6Unspecified() && !p.hasIPv4 }
 
 // PublishedHostPorts yields a pod's host ports with their IPv4 addresses, 0.0.0.0 meaning every one of the host's.
@@ -59,18 +60,18 @@ func PublishedHostPorts(spec *corev1.PodSpec) iter.Seq2[corev1.ContainerPort, ne
 }
 
 // UnpublishedHostPorts says which of a pod's host ports will not answer at all, and why.
-func UnpublishedHostPorts(spec *corev1.PodSpec) (whys []string) {
+func UnpublishedHostPorts(spec *corev1.PodSpec) (reasons []string) {
 	for _, port := range forwardedHostPorts(spec) {
 		if !port.hasIPv4 && !port.standsForIPv4() {
-			whys = append(whys, fmt.Sprintf(
+			reasons = append(reasons, fmt.Sprintf(
 				"%s is not published: its hostIP %q is not an IPv4 address, and pods have no other kind",
 				port.name(), port.HostIP))
 		}
 	}
-	return whys
+	return reasons
 }
 
-// forwardedHostPorts is empty for a pod on the host's network, which listens for itself, over IPv6 too.
+// forwardedHostPorts is empty for a pod on the host's network, which binds its ports itself, over IPv6 too.
 func forwardedHostPorts(spec *corev1.PodSpec) []hostPort {
 	if spec.HostNetwork {
 		return nil

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestApplySaysWhatBecomesOfAnIPv6HostIP(t *testing.T) {
+func TestAnIPv6HostIPCausesAWarning(t *testing.T) {
 	for _, c := range []struct{ hostIPs, more, want string }{
 		{"::1", "", `the hostPort 81/TCP is not published: its hostIP "::1" is not an IPv4 address`},
 		{"::", "", "will answer at every IPv4 address, and not over IPv6"},
@@ -21,7 +21,7 @@ func TestApplySaysWhatBecomesOfAnIPv6HostIP(t *testing.T) {
 		}
 		r := read(pod("ports: ["+strings.Join(ports, ", ")+"]", c.more))
 		must(t, r.Err())
-		says(t, c.hostIPs, strings.Join(lines(r.Warnings), "\n"), c.want)
+		wantText(t, c.hostIPs, strings.Join(lines(r.Warnings), "\n"), c.want)
 	}
 }
 
@@ -44,6 +44,6 @@ func TestAServiceHasALimitedSize(t *testing.T) {
 	} {
 		r := read(manifestFor("Service type: LoadBalancer, ports: [{port: 80}], externalIPs: " +
 			list("10.1.%d.%d", c.addresses) + ", loadBalancerSourceRanges: " + list("10.2.%d.%d/32", c.ranges)))
-		says(t, fmt.Sprint(c), strings.Join(lines(r.Problems), "\n"), c.want)
+		wantText(t, fmt.Sprint(c), strings.Join(lines(r.Problems), "\n"), c.want)
 	}
 }

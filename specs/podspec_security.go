@@ -13,7 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Only the settings of a namespace can be a pod's own. All others would change the host.
+// A pod may set only namespaced sysctls. All others would change the host.
 var (
 	networkSysctl = regexp.MustCompile(`^net([./][a-z0-9]([-_a-z0-9]*[a-z0-9])?)+$`)
 	ipcSysctl     = regexp.MustCompile(`^(kernel[./](shm(all|max|mni|_rmid_forced)|msg(max|mnb|mni)|sem)|fs[./]mqueue[./][_a-z]+)$`)
@@ -89,7 +89,7 @@ func (c *checks) resources(path *field.Path, r corev1.ResourceRequirements) {
 				c.add(field.Invalid(path, amount.String(), "must be 0 or more"))
 			case known && limited && amount.Cmp(limit) > 0:
 				c.add(field.Invalid(path, amount.String(), "must be at most the limit, "+limit.String()))
-			case known || amount.IsZero() || side == 1 && limited: // the last has been said of the limit
+			case known || amount.IsZero() || side == 1 && limited: // the last case has been reported for the limit
 			case strings.Contains(string(name), "/") || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix):
 				c.add(field.Forbidden(path, "nothing here hands out this resource; give the container its device as a hostPath volume, or by a runtimeClassName"))
 			default:
@@ -99,7 +99,7 @@ func (c *checks) resources(path *field.Path, r corev1.ResourceRequirements) {
 	}
 }
 
-// QOSClass says how well a pod's requests protect it. Requests that are left out must have been defaulted.
+// QOSClass returns a pod's quality of service class. The pod must have been defaulted.
 func QOSClass(spec *corev1.PodSpec) corev1.PodQOSClass {
 	some, guaranteed := false, true
 	for c := range AllContainers(spec) {

@@ -27,21 +27,21 @@ func exactlyOne[T corev1.VolumeSource | corev1.PersistentVolumeSource | corev1.V
 	}
 }
 
-func climbs(path string) bool { return slices.Contains(strings.Split(path, "/"), "..") }
+func hasDotDot(path string) bool { return slices.Contains(strings.Split(path, "/"), "..") }
 
 func (c *checks) absolutePath(path *field.Path, value string) {
-	c.passable(path, value)
+	c.noNUL(path, value)
 	c.matches(path, value, func(p string) []string {
-		if !strings.HasPrefix(p, "/") || climbs(p) {
+		if !strings.HasPrefix(p, "/") || hasDotDot(p) {
 			return []string{"must be an absolute path without '..'"}
 		}
 		return nil
 	})
 }
 
-// IsInnerPath checks a path that is to stay within a volume.
+// IsInnerPath validates a relative path that must stay within a volume, and returns the errors.
 func IsInnerPath(path string) []string {
-	if strings.HasPrefix(path, "/") || climbs(path) || strings.ContainsRune(path, 0) {
+	if strings.HasPrefix(path, "/") || hasDotDot(path) || strings.ContainsRune(path, 0) {
 		return []string{"must be a relative path without '..'"}
 	}
 	return nil
@@ -120,8 +120,8 @@ func (c *checks) projection(path *field.Path, source corev1.VolumeProjection, se
 func (c *checks) file(path *field.Path, name string, mode *int32) {
 	c.mode(path.Child("mode"), mode)
 	c.matches(path.Child("path"), name, func(name string) []string {
-		// Names with two dots in front are those of the folders by which a volume is updated.
-		if clean := filepath.Clean(name); !climbs(name) && (clean == "." || strings.HasPrefix(clean, "..")) {
+		// Names that begin with two dots are reserved for the folders that update a volume atomically.
+		if clean := filepath.Clean(name); !hasDotDot(name) && (clean == "." || strings.HasPrefix(clean, "..")) {
 			return []string{"must name a file, and not begin with '..'"}
 		}
 		return IsInnerPath(name)
@@ -143,7 +143,7 @@ func (c *checks) mounts(path *field.Path, container *corev1.Container, volumes [
 			c.add(field.NotFound(path.Child("name"), mount.Name))
 		}
 		c.required(path.Child("mountPath"), mount.MountPath)
-		c.passable(path.Child("mountPath"), mount.MountPath)
+		c.noNUL(path.Child("mountPath"), mount.MountPath)
 		c.unique(path.Child("mountPath"), mount.MountPath, targets)
 		switch {
 		case mount.SubPath != "" && mount.SubPathExpr != "":
@@ -156,7 +156,7 @@ func (c *checks) mounts(path *field.Path, container *corev1.Container, volumes [
 		propagation := ptr.Deref(mount.MountPropagation, corev1.MountPropagationNone)
 		oneOf(c, path.Child("mountPropagation"), propagation,
 			corev1.MountPropagationNone, corev1.MountPropagationHostToContainer, corev1.MountPropagationBidirectional)
-		// What a container had mounted in a folder of berth's would be emptied along with it.
+		// A mount that a container made under one of berth's folders would be emptied when that folder is removed.
 		wholeHostPath := at >= 0 && volumes[at].HostPath != nil && mount.SubPath+mount.SubPathExpr == ""
 		if propagation == corev1.MountPropagationBidirectional && (!isPrivileged(container) || !wholeHostPath) {
 			c.add(field.Forbidden(path.Child("mountPropagation"), "Bidirectional needs a privileged container and a hostPath volume, without a subPath"))

@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// singleHostWarnings warns of what is valid, but on one host does not do what it does in a cluster.
+// singleHostWarnings warns of valid settings that behave differently on one host than in a cluster.
 func singleHostWarnings(obj Object) (warnings []string) {
 	spec, _, ok := PodSpecOf(obj)
 	if !ok {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// Problem is something to tell the author of a manifest, with where it is.
+// Problem is an error or a warning about a manifest, with its location.
 type Problem struct {
 	Source  string // the file
 	Line    int    // set for bad syntax, and for an object that has no name
@@ -29,7 +29,7 @@ func (p Problem) String() string {
 	return Printable(strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ": "))
 }
 
-// Printable makes users' text safe to show on one line of a terminal, by spelling out its control characters.
+// Printable makes users' text safe to show on one line of a terminal, by escaping its control characters.
 func Printable(text string) string {
 	var safe strings.Builder
 	for _, r := range text {
@@ -57,7 +57,7 @@ func shorten(text string) string {
 	return strings.ToValidUTF8(text[:kept]+" ... "+text[len(text)-kept:], "")
 }
 
-func (p Problem) because(err *field.Error) Problem { return p.WithMessage(err.Field, Explain(err)) }
+func (p Problem) withError(err *field.Error) Problem { return p.WithMessage(err.Field, Explain(err)) }
 
 // Explain is a field error's text without its path.
 func Explain(err *field.Error) string {

@@ -11,18 +11,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// CheckProtobuf refuses a message that would take too much to decode into an object of the type of into.
-// The generated code allocates a whole struct for two bytes, and has no limit of its own.
+// CheckProtobuf refuses a message that would take too much memory or time to decode into the type of into. The
+// generated code allocates a whole struct for two bytes, and has no limit of its own.
 func CheckProtobuf(message []byte, into runtime.Object) error {
-	c := protobufChecker{room: maxStoredEntries, fields: map[reflect.Type]protobufFields{}}
+	c := protobufChecker{remaining: maxStoredEntries, fields: map[reflect.Type]protobufFields{}}
 	return c.check(message, reflect.TypeOf(into))
 }
 
 type protobufFields map[protowire.Number]reflect.Type
 
 type protobufChecker struct {
-	room   int // for entries of lists and maps
-	fields map[reflect.Type]protobufFields
+	remaining int // how many more entries of lists and maps are allowed
+	fields    map[reflect.Type]protobufFields
 }
 
 // check looks at a value of a Go type. The value of a slice or a map is one entry.
@@ -31,14 +31,14 @@ func (c *protobufChecker) check(value []byte, t reflect.Type) error {
 	case t.Kind() == reflect.Pointer:
 		return c.check(value, t.Elem())
 	case t.Kind() == reflect.Map:
-		c.room--
+		c.remaining--
 		return c.checkMessage(value, protobufFields{2: t.Elem()})
 	case t.Kind() == reflect.Slice && (t.Elem().Kind() == reflect.Int32 || t.Elem().Kind() == reflect.Int64):
-		c.room -= max(len(value), 1) // they may be packed
+		c.remaining -= max(len(value), 1) // they may be packed
 	case t.Kind() == reflect.Slice && !isScalar(t):
-		c.room--
+		c.remaining--
 		return c.check(value, t.Elem())
-	case t == reflect.TypeFor[resource.Quantity]() && isAbsurdQuantity(value):
+	case t == reflect.TypeFor[resource.Quantity]() && isOversizedQuantity(value):
 		return errors.New("a quantity must be one such as 500m or 2Gi")
 	case t.Kind() == reflect.Struct:
 		return c.checkMessage(value, c.fieldsOf(t))
@@ -65,7 +65,7 @@ func (c *protobufChecker) checkMessage(message []byte, fields protobufFields) er
 		if err := c.check(value, t); err != nil {
 			return err
 		}
-		if c.room < 0 {
+		if c.remaining < 0 {
 			return errTooManyEntries
 		}
 	}

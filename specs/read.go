@@ -81,7 +81,7 @@ func (r *Reader) readFolder(folder string) {
 	}
 }
 
-// IsHidden reports whether an entry of a folder is passed over, as .git, editors' locks and macOS's ._ files are.
+// IsHidden reports whether an entry of a folder is skipped, as .git, editors' locks and macOS's ._ files are.
 func IsHidden(name string) bool { return strings.HasPrefix(name, ".") }
 
 // IsManifestName reports whether a file in a folder is read. Editors' backups have other endings.
@@ -107,8 +107,8 @@ func (r *Reader) Read(source string, in io.Reader) {
 	if r.stopped {
 		return
 	}
-	room := MaxApplyBytes - r.size
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), int64(room)+1))
+	remaining := MaxApplyBytes - r.size
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), int64(remaining)+1))
 	if err != nil {
 		r.unreadable(source, err)
 		return
@@ -147,13 +147,13 @@ func (r *Reader) section(source string, s section) {
 	if len(r.Problems) == before || r.stopped {
 		return
 	}
-	if cause := s.falseIndentation(); cause != nil { // the other problems are its echoes
+	if cause := s.findUnicodeIndentation(); cause != nil { // the other problems follow from this one
 		cause.Source = source
 		r.Problems = append(r.Problems[:before], *cause)
 	}
 }
 
-// withinLimits reports whether reading may go on. The first time that it may not, it says why.
+// withinLimits reports whether reading may go on. It adds a problem when a limit is first exceeded.
 func (r *Reader) withinLimits(source string) bool {
 	var limit error
 	switch {
@@ -175,7 +175,7 @@ func (r *Reader) withinLimits(source string) bool {
 	return false
 }
 
-// stop ends the reading at a limit. The manifests so far are only a part, and not worth checking any further.
+// stop ends the reading at a limit. It drops the manifests so far, because they are incomplete.
 func (r *Reader) stop() { r.stopped, r.Manifests = true, nil }
 
 // keep adds a manifest that has no problems of its own.

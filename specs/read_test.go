@@ -57,7 +57,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-func one(t *testing.T, text string) specs.Manifest {
+func readOne(t *testing.T, text string) specs.Manifest {
 	t.Helper()
 	r := read(text)
 	must(t, r.Err())
@@ -127,12 +127,12 @@ status: {replicas: 9, fieldFromTheFuture: 1}
 	}
 }
 
-func TestHoweverItWasSaved(t *testing.T) {
-	want := one(t, web)
+func TestEncodingsAndFormatsReadTheSame(t *testing.T) {
+	want := readOne(t, web)
 	equal(t, "the argument", want.Object.(*appsv1.Deployment).Spec.Template.Spec.Containers[0].Args, []string{"grüße\n---\n"})
 	for name, text := range savedForms() {
 		t.Run(name, func(t *testing.T) {
-			got := one(t, text)
+			got := readOne(t, text)
 			equal(t, "object", got.Object, want.Object)
 			equal(t, "JSON", asJSON(strings.ReplaceAll(string(got.JSON), `\/`, "/")), asJSON(string(want.JSON)))
 		})
@@ -169,7 +169,7 @@ func TestFolders(t *testing.T) {
 	}
 }
 
-func TestEveryProblemIsReportedWithItsPlace(t *testing.T) {
+func TestEveryProblemIsReportedWithItsLocation(t *testing.T) {
 	r := specs.Reader{Namespace: "mine"}
 	r.ReadPath("testdata/problems.yaml")
 	r.ReadPath("testdata/absent.yaml")
@@ -218,7 +218,7 @@ func TestLimits(t *testing.T) {
 			t.Errorf("%s: got %.200q", name, got)
 		}
 	}
-	one(t, sized(3<<20-1000))
+	readOne(t, sized(3<<20-1000))
 }
 
 func TestTheExamplesAreClean(t *testing.T) {
@@ -239,16 +239,16 @@ func FuzzRead(f *testing.F) {
 		text, _ := os.ReadFile(path)
 		f.Add(string(text))
 	}
-	for _, line := range verdictLines(f) {
+	for _, line := range validationCases(f) {
 		f.Add(manifestFor(line))
 	}
-	for _, text := range mistakenSecrets() {
+	for _, text := range invalidSecrets() {
 		f.Add(text[:min(len(text), 200)])
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, m := range read(text).Manifests {
 			// What was accepted must be accepted again, by the agent, and then apply cleanly onto itself.
-			stored, err := specs.Merge(nil, one(t, string(m.JSON)))
+			stored, err := specs.Merge(nil, readOne(t, string(m.JSON)))
 			must(t, err)
 			errs, _ := specs.Admit(stored, nil, math.MaxInt32)
 			must(t, errs.ToAggregate())

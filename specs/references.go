@@ -20,12 +20,14 @@ func AllContainers(spec *corev1.PodSpec) iter.Seq[*corev1.Container] {
 	}
 }
 
-// IsSidecar reports whether an init container runs on beside the regular ones. It says nothing of a regular one.
+// IsSidecar reports whether an init container keeps running beside the regular containers. The result has no
+// meaning for a regular container.
 func IsSidecar(c *corev1.Container) bool {
 	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
 }
 
-// Projected returns any volume whose files come from objects as a projected one, or else nil.
+// Projected converts a configMap, secret, downwardAPI or projected volume to the projected form. It returns nil for
+// other volumes, and for a cluster's token volume.
 func Projected(volume corev1.Volume) *corev1.ProjectedVolumeSource {
 	of := func(mode *int32, source corev1.VolumeProjection) *corev1.ProjectedVolumeSource {
 		return &corev1.ProjectedVolumeSource{DefaultMode: mode, Sources: []corev1.VolumeProjection{source}}
@@ -131,7 +133,7 @@ func ClaimsOf(pod *corev1.Pod) []Key {
 func PullSecretsOf(pod *corev1.Pod) []Key {
 	used := keySet{namespace: pod.Namespace}
 	for _, secret := range pod.Spec.ImagePullSecrets {
-		if secret.Name != "" { // as charts leave it when there is none
+		if secret.Name != "" { // charts leave the name empty when there is no secret
 			used.add(Secrets, secret.Name)
 		}
 	}

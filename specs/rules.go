@@ -120,11 +120,11 @@ func eraseSetter[T Object](rule func(T)) func(Object) {
 // a field that is already accepted, would roll every workload at the next apply.
 func Default(obj Object) { KindOf(obj).rules.setDefaults(obj) }
 
-// Milestone is the part of an object's status that decides what happens to it next: a
-// pod that has ended is not run again, and a rollout that has completed is not undone.
+// Milestone returns the part of an object's status that must survive a lost store, because it decides what happens
+// next: a pod that has ended is not run again, and a completed rollout is not undone.
 func Milestone(obj Object) string { return KindOf(obj).rules.milestone(obj) }
 
-// Metrics is what Prometheus is told of an object, by kube-state-metrics' names where that has some.
+// Metrics is an object's Prometheus metrics, with kube-state-metrics' names where those exist.
 type Metrics struct {
 	// Prefix begins each name.
 	Prefix string

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// Secrets hold the settings that no message may show.
+// Secrets hold confidential settings. No message may show their values.
 var Secrets = define(Kind{
 	GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Secret"),
 	Resource:         "secrets",
@@ -52,7 +52,7 @@ func validateSecret(secret *corev1.Secret) field.ErrorList {
 		switch {
 		case !given:
 			c.add(field.Required(dataPath.Key(key), "a Secret of the type "+string(secret.Type)+" has this key"))
-		case key[0] == '.' && json.Unmarshal(value, &members{}) != nil: // Docker's two
+		case key[0] == '.' && json.Unmarshal(value, &members{}) != nil: // .dockerconfigjson and .dockercfg
 			c.add(field.Forbidden(dataPath.Key(key), "must be a JSON object, as in Docker's config.json"))
 		}
 	}
@@ -92,7 +92,7 @@ func withoutStringData(secret *corev1.Secret, manifest json.RawMessage) json.Raw
 	})
 }
 
-// hideValues keeps what a Secret holds out of the errors about it.
+// hideValues removes a Secret's values from the errors about it.
 func hideValues(errs field.ErrorList) {
 	for _, err := range errs {
 		if err.Type == field.ErrorTypeTypeInvalid {

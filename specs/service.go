@@ -35,7 +35,7 @@ var Services = define(Kind{
 	ambiguousLists: ambiguousServiceLists,
 })
 
-// The node ports that are handed out. A manifest may name any other.
+// The range of node ports that berth allocates. A manifest may name a port outside it.
 const (
 	FirstNodePort = 30000
 	LastNodePort  = 32767
@@ -70,13 +70,13 @@ func defaultService(s *corev1.Service) {
 		config.ClientIP.TimeoutSeconds = cmp.Or(config.ClientIP.TimeoutSeconds, new(corev1.DefaultClientIPServiceAffinitySeconds))
 		spec.SessionAffinityConfig = config
 	}
-	if isPublished(s) {
+	if isExternallyAccessible(s) {
 		spec.ExternalTrafficPolicy = cmp.Or(spec.ExternalTrafficPolicy, corev1.ServiceExternalTrafficPolicyCluster)
 	}
-	if isBalancer(s) {
+	if isLoadBalancer(s) {
 		spec.AllocateLoadBalancerNodePorts = cmp.Or(spec.AllocateLoadBalancerNodePorts, new(true))
 	}
-	if !isAlias(s) {
+	if !isExternalName(s) {
 		spec.InternalTrafficPolicy = cmp.Or(spec.InternalTrafficPolicy, new(corev1.ServiceInternalTrafficPolicyCluster))
 		defaultFamilies(spec)
 	}
@@ -106,7 +106,7 @@ func validateService(s *corev1.Service) field.ErrorList {
 		corev1.ServiceTypeClusterIP, corev1.ServiceTypeNodePort, corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeExternalName)
 	c.add(metavalidation.ValidateLabels(spec.Selector, specPath.Child("selector"))...)
 	c.servicePorts(s)
-	if isAlias(s) {
+	if isExternalName(s) {
 		c.matches(specPath.Child("externalName"), strings.TrimSuffix(spec.ExternalName, "."), validation.IsDNS1123Subdomain)
 		if spec.ClusterIP != "" || len(spec.ClusterIPs) > 0 {
 			c.add(field.Forbidden(specPath.Child("clusterIP"), "does not go with the type ExternalName"))
@@ -114,7 +114,7 @@ func validateService(s *corev1.Service) field.ErrorList {
 	} else {
 		c.clusterIPs(s)
 	}
-	c.publication(s)
+	c.externalAccess(s)
 	if err := CheckServiceSize(s); err != nil {
 		c.add(err)
 	}
@@ -205,8 +205,8 @@ func (c *checks) clusterIPs(s *corev1.Service) {
 	}
 }
 
-// publication checks the fields about clients from outside.
-func (c *checks) publication(s *corev1.Service) {
+// externalAccess checks the fields about clients from outside the node.
+func (c *checks) externalAccess(s *corev1.Service) {
 	spec := s.Spec
 	for i, address := range spec.ExternalIPs {
 		c.matches(specPath.Child("externalIPs").Index(i), address, func(text string) []string {
@@ -225,16 +225,16 @@ func (c *checks) publication(s *corev1.Service) {
 			c.add(field.Invalid(rangesPath, text, "must be a range such as 192.168.1.0/24"))
 		}
 	}
-	onlyIfBalancer := func(path *field.Path, given bool) {
-		if given && !isBalancer(s) {
+	onlyIfLoadBalancer := func(path *field.Path, given bool) {
+		if given && !isLoadBalancer(s) {
 			c.add(field.Forbidden(path, "needs the type LoadBalancer"))
 		}
 	}
-	onlyIfBalancer(rangesPath, len(sourceRanges(s)) > 0)
-	onlyIfBalancer(specPath.Child("allocateLoadBalancerNodePorts"), spec.AllocateLoadBalancerNodePorts != nil)
-	onlyIfBalancer(specPath.Child("loadBalancerClass"), spec.LoadBalancerClass != nil)
-	onlyIfBalancer(specPath.Child("healthCheckNodePort"), spec.HealthCheckNodePort != 0)
-	if path := specPath.Child("externalTrafficPolicy"); isPublished(s) {
+	onlyIfLoadBalancer(rangesPath, len(sourceRanges(s)) > 0)
+	onlyIfLoadBalancer(specPath.Child("allocateLoadBalancerNodePorts"), spec.AllocateLoadBalancerNodePorts != nil)
+	onlyIfLoadBalancer(specPath.Child("loadBalancerClass"), spec.LoadBalancerClass != nil)
+	onlyIfLoadBalancer(specPath.Child("healthCheckNodePort"), spec.HealthCheckNodePort != 0)
+	if path := specPath.Child("externalTrafficPolicy"); isExternallyAccessible(s) {
 		oneOf(c, path, spec.ExternalTrafficPolicy, corev1.ServiceExternalTrafficPolicyCluster, corev1.ServiceExternalTrafficPolicyLocal)
 	} else if spec.ExternalTrafficPolicy != "" {
 		c.add(field.Forbidden(path, "needs externalIPs, or the type NodePort or LoadBalancer"))
@@ -242,7 +242,7 @@ func (c *checks) publication(s *corev1.Service) {
 }
 
 func validateServiceUpdate(next, old *corev1.Service) field.ErrorList {
-	if !isAlias(next) && old.Spec.ClusterIP != "" && next.Spec.ClusterIP != old.Spec.ClusterIP {
+	if !isExternalName(next) && old.Spec.ClusterIP != "" && next.Spec.ClusterIP != old.Spec.ClusterIP {
 		return field.ErrorList{field.Invalid(specPath.Child("clusterIP"), next.Spec.ClusterIP,
 			"may not change once set; delete the Service and create it again")}
 	}
@@ -250,7 +250,7 @@ func validateServiceUpdate(next, old *corev1.Service) field.ErrorList {
 }
 
 func serviceWarnings(s *corev1.Service) (warnings []string) {
-	if len(s.Spec.Selector) == 0 && !isAlias(s) {
+	if len(s.Spec.Selector) == 0 && !isExternalName(s) {
 		warnings = append(warnings, "it has no selector, so it reaches nothing: berth does not read Endpoints or EndpointSlices")
 	}
 	if ptr.Deref(s.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyRequireDualStack || slices.ContainsFunc(s.Spec.ExternalIPs, isIPv6) {
@@ -264,8 +264,8 @@ func serviceWarnings(s *corev1.Service) (warnings []string) {
 	return warnings
 }
 
-// EndpointsColumn is the cell of a Service's row that only the caller can fill. It comes after
-// kubectl's, which scripts count.
+// EndpointsColumn is the index of the cell in a Service's row that only the caller can fill. It comes after kubectl's
+// columns, because scripts rely on their positions.
 const EndpointsColumn = 6
 
 func serviceRow(s *corev1.Service, now time.Time) []string {
@@ -284,12 +284,12 @@ func serviceRow(s *corev1.Service, now time.Time) []string {
 }
 
 func externalCell(s *corev1.Service) string {
-	if isAlias(s) {
+	if isExternalName(s) {
 		return s.Spec.ExternalName
 	}
 	var addresses []string
 	absent := None
-	if isBalancer(s) {
+	if isLoadBalancer(s) {
 		absent = "<pending>"
 		for _, ingress := range s.Status.LoadBalancer.Ingress {
 			addresses = append(addresses, cmp.Or(ingress.IP, ingress.Hostname))
@@ -302,27 +302,27 @@ func serviceFields(s *corev1.Service) fields.Set {
 	return fields.Set{"spec.clusterIP": s.Spec.ClusterIP, "spec.type": string(s.Spec.Type)}
 }
 
-// InheritAddresses gives a defaulted Service the address and the node ports that it
-// leaves out and that old has. It also clears what has only come along from old's type.
+// InheritAddresses copies the clusterIP and the node ports from old into a defaulted Service that omits them. If the
+// type changes, it also clears the fields that belonged only to the old type.
 func InheritAddresses(next, old *corev1.Service) {
 	spec, was := &next.Spec, &old.Spec
 	switch {
-	case isAlias(old):
-	case isAlias(next):
+	case isExternalName(old):
+	case isExternalName(next):
 		if spec.ClusterIP == was.ClusterIP {
 			spec.ClusterIP, spec.ClusterIPs = "", nil
 		}
 		spec.IPFamilies, spec.IPFamilyPolicy, spec.InternalTrafficPolicy = nil, nil, nil
 	case spec.ClusterIP == "":
 		spec.ClusterIP, spec.ClusterIPs = was.ClusterIP, slices.Clone(was.ClusterIPs)
-	case slices.Equal(spec.ClusterIPs, was.ClusterIPs) && spec.ClusterIP != was.ClusterIP: // a merge changes only what the manifest names
+	case slices.Equal(spec.ClusterIPs, was.ClusterIPs) && spec.ClusterIP != was.ClusterIP: // the manifest changed clusterIP, and the merge kept clusterIPs
 		spec.ClusterIPs = []string{spec.ClusterIP}
 	}
 	inheritNodePorts(next, old)
-	if !isPublished(next) && spec.ExternalTrafficPolicy == was.ExternalTrafficPolicy {
+	if !isExternallyAccessible(next) && spec.ExternalTrafficPolicy == was.ExternalTrafficPolicy {
 		spec.ExternalTrafficPolicy = ""
 	}
-	if isBalancer(old) && !isBalancer(next) {
+	if isLoadBalancer(old) && !isLoadBalancer(next) {
 		spec.AllocateLoadBalancerNodePorts, spec.LoadBalancerClass, spec.HealthCheckNodePort = nil, nil, 0
 		next.Status.LoadBalancer = corev1.LoadBalancerStatus{}
 	}
@@ -355,11 +355,11 @@ func ambiguousServiceLists(s *corev1.Service) []string {
 func IsHeadless(s *corev1.Service) bool { return s.Spec.ClusterIP == corev1.ClusterIPNone }
 
 // NeedsClusterIP reports whether a Service is one with an address of its own.
-func NeedsClusterIP(s *corev1.Service) bool { return !isAlias(s) && !IsHeadless(s) }
+func NeedsClusterIP(s *corev1.Service) bool { return !isExternalName(s) && !IsHeadless(s) }
 
 // NeedsNodePorts reports whether each of a Service's ports is to be given a node port.
 func NeedsNodePorts(s *corev1.Service) bool {
-	return s.Spec.Type == corev1.ServiceTypeNodePort || isBalancer(s) && ptr.Deref(s.Spec.AllocateLoadBalancerNodePorts, true)
+	return s.Spec.Type == corev1.ServiceTypeNodePort || isLoadBalancer(s) && ptr.Deref(s.Spec.AllocateLoadBalancerNodePorts, true)
 }
 
 // IsIPv6Only reports whether a defaulted Service asks for IPv6 and nothing else.
@@ -392,14 +392,14 @@ func isIPv6(text string) bool {
 	return strings.Contains(text, ":") && !address.Is4In6()
 }
 
-func isAlias(s *corev1.Service) bool { return s.Spec.Type == corev1.ServiceTypeExternalName }
+func isExternalName(s *corev1.Service) bool { return s.Spec.Type == corev1.ServiceTypeExternalName }
 
-func isBalancer(s *corev1.Service) bool { return s.Spec.Type == corev1.ServiceTypeLoadBalancer }
+func isLoadBalancer(s *corev1.Service) bool { return s.Spec.Type == corev1.ServiceTypeLoadBalancer }
 
 func mayHaveNodePorts(s *corev1.Service) bool {
-	return s.Spec.Type == corev1.ServiceTypeNodePort || isBalancer(s)
+	return s.Spec.Type == corev1.ServiceTypeNodePort || isLoadBalancer(s)
 }
 
-func isPublished(s *corev1.Service) bool {
-	return mayHaveNodePorts(s) || !isAlias(s) && len(s.Spec.ExternalIPs) > 0
+func isExternallyAccessible(s *corev1.Service) bool {
+	return mayHaveNodePorts(s) || !isExternalName(s) && len(s.Spec.ExternalIPs) > 0
 }

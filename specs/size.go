@@ -11,21 +11,21 @@ const mapOverhead = 320
 
 // Size estimates the bytes that an object, or a part of one, takes in memory. Text counts as long as it is in JSON,
 // so the estimate also serves for what a commit or an answer takes. A nil pointer takes none.
-func Size[T any](value T) int { return sizeBehind(reflect.ValueOf(value)) }
+func Size[T any](value T) int { return referencedSize(reflect.ValueOf(value)) }
 
-// sizeBehind is the size of all that v refers to, without v itself.
-func sizeBehind(v reflect.Value) (size int) {
+// referencedSize is the size of all that v refers to, without v itself.
+func referencedSize(v reflect.Value) (size int) {
 	switch v.Kind() {
 	case reflect.String:
 		return quotedLength(v.String())
 	case reflect.Pointer, reflect.Interface:
-		if v.IsNil() || v.Type() == reflect.TypeFor[*time.Location]() { // all times share theirs
+		if v.IsNil() || v.Type() == reflect.TypeFor[*time.Location]() { // times share their Location
 			return 0
 		}
-		return int(v.Elem().Type().Size()) + sizeBehind(v.Elem())
+		return int(v.Elem().Type().Size()) + referencedSize(v.Elem())
 	case reflect.Struct:
 		for i := range v.NumField() {
-			size += sizeBehind(v.Field(i))
+			size += referencedSize(v.Field(i))
 		}
 	case reflect.Slice:
 		if v.Type().Elem().Kind() == reflect.Uint8 {
@@ -33,7 +33,7 @@ func sizeBehind(v reflect.Value) (size int) {
 		}
 		size = v.Len() * int(v.Type().Elem().Size())
 		for i := range v.Len() {
-			size += sizeBehind(v.Index(i))
+			size += referencedSize(v.Index(i))
 		}
 	case reflect.Map:
 		if v.Len() == 0 {
@@ -41,13 +41,13 @@ func sizeBehind(v reflect.Value) (size int) {
 		}
 		size = mapOverhead + v.Len()*int(v.Type().Key().Size()+v.Type().Elem().Size())
 		for key, value := range v.Seq2() {
-			size += sizeBehind(key) + sizeBehind(value)
+			size += referencedSize(key) + referencedSize(value)
 		}
 	}
 	return size
 }
 
-// escapeLengths says how many bytes encoding/json adds to each.
+// escapeLengths says how many bytes encoding/json adds to escape each byte.
 var escapeLengths = func() (added [256]uint8) {
 	for b := range added[:0x80] {
 		added[b] = uint8(len(quote(string(rune(b)))) - len(`"x"`))

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// withoutBinding frees the manifest of a claim or a volume from what a cluster had bound it to.
+// withoutBinding removes a cluster's binding from the manifest of a claim or a volume.
 func withoutBinding(manifest json.RawMessage, obj Object) json.RawMessage {
 	if _, bound := obj.GetAnnotations()["pv.kubernetes.io/bound-by-controller"]; !bound {
 		return manifest

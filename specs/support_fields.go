@@ -9,28 +9,29 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// treatment is what berth does with a kind or a field.
-type treatment int
+// supportLevel is what berth does with a kind or a field.
+type supportLevel int
 
 const (
-	refused   treatment = iota // the workload cannot run properly without it
-	supported                  // it means what it means in Kubernetes; each field inside it has a treatment of its own
-	noted                      // it has no meaning on one host
-	warned                     // the workload runs without it, but something is lost
-	skippable                  // refused, unless the user asks to skip it
+	refused   supportLevel = iota // the workload cannot run properly without it
+	supported                     // it works as in Kubernetes; each field inside it has a level of its own
+	ignored                       // it has no meaning on one host
+	warned                        // the workload runs without it, but something is lost
+	skippable                     // refused, unless the user asks to skip it
 )
 
 type fieldRule struct {
-	treatment treatment
+	level supportLevel
 	// reason says why it is refused, or what is lost.
 	reason string
-	// passes lists the values that are accepted without a word, beside empty ones.
-	passes []string
+	// accepted lists the values that cause no error or warning, beside empty ones.
+	accepted []string
 }
 
-// treat applies fieldRules to an object's spec, or to its pod's.
-func treat(obj Object) (field.ErrorList, []string) {
-	var t treater
+// checkSupport applies fieldRules to an object's pod spec, or else to its spec. The other fields of a workload's spec
+// are for its kind's own validation.
+func checkSupport(obj Object) (field.ErrorList, []string) {
+	var s supportChecker
 	if spec, path, ok := PodSpecOf(obj); ok {
 		spec = spec.DeepCopy()
 		spec.DeprecatedServiceAccount = "" // a copy of serviceAccountName
@@ -40,64 +41,64 @@ func treat(obj Object) (field.ErrorList, []string) {
 				spec.Volumes[i].Projected, tokens = nil, append(tokens, "the API token volume "+volume.Name)
 			}
 		}
-		t.open(path, reflect.ValueOf(spec))
-		t.ignored = append(t.ignored, tokens...)
-	} else if spec := part(obj, "Spec"); spec.IsValid() && !KindOf(obj).HasPodTemplate() {
-		t.open(specPath, spec)
+		s.walk(path, reflect.ValueOf(spec))
+		s.ignored = append(s.ignored, tokens...)
+	} else if spec := structField(obj, "Spec"); spec.IsValid() && !KindOf(obj).HasPodTemplate() {
+		s.walk(specPath, spec)
 	}
-	if len(t.ignored) > 0 {
-		t.warnings = slices.Insert(t.warnings, 0, "ignored, as meaningless on one host: "+strings.Join(t.ignored, ", "))
+	if len(s.ignored) > 0 {
+		s.warnings = slices.Insert(s.warnings, 0, "ignored, as meaningless on one host: "+strings.Join(s.ignored, ", "))
 	}
 	if len(obj.GetFinalizers()) > 0 && obj.GetDeletionTimestamp() == nil {
-		t.warnings = append(t.warnings, "metadata.finalizers is ignored: deletion waits for no other controller")
+		s.warnings = append(s.warnings, "metadata.finalizers is ignored: deletion waits for no other controller")
 	}
-	return t.errs, t.warnings
+	return s.errs, s.warnings
 }
 
-type treater struct {
+type supportChecker struct {
 	checks
 	ignored, warnings []string
 }
 
-func (t *treater) open(path *field.Path, v reflect.Value) {
+func (s *supportChecker) walk(path *field.Path, v reflect.Value) {
 	v = reflect.Indirect(v)
 	switch {
 	case isScalar(v.Type()) || v.Kind() == reflect.Map:
 	case v.Kind() == reflect.Slice:
 		for i := range v.Len() {
-			t.open(path.Index(i), v.Index(i))
+			s.walk(path.Index(i), v.Index(i))
 		}
 	default:
 		for name, value := range jsonFields(v) {
-			t.field(path.Child(name), v.Type().Name(), name, value)
+			s.field(path.Child(name), v.Type().Name(), name, value)
 		}
 	}
 }
 
-func (t *treater) field(path *field.Path, parent, name string, value reflect.Value) {
+func (s *supportChecker) field(path *field.Path, parent, name string, value reflect.Value) {
 	rule := fieldRules[parent+"."+name]
 	// Among volume sources even an empty one, "csi: {}", asks for something.
-	if given := reflect.Indirect(value); isUnset(value) || !strings.HasSuffix(given.Type().Name(), "VolumeSource") && rule.harmless(given) {
+	if given := reflect.Indirect(value); isUnset(value) || !strings.HasSuffix(given.Type().Name(), "VolumeSource") && rule.isDefault(given) {
 		return
 	}
-	switch rule.treatment {
+	switch rule.level {
 	case supported:
-		t.open(path, value)
-	case noted:
-		if !slices.Contains(t.ignored, name) {
-			t.ignored = append(t.ignored, name)
+		s.walk(path, value)
+	case ignored:
+		if !slices.Contains(s.ignored, name) {
+			s.ignored = append(s.ignored, name)
 		}
 	case warned:
-		t.warnings = append(t.warnings, path.String()+" is ignored: "+rule.reason)
+		s.warnings = append(s.warnings, path.String()+" is ignored: "+rule.reason)
 	default:
-		t.add(field.Forbidden(path, strings.TrimSuffix("berth does not support this field: "+rule.reason, ": ")))
+		s.add(field.Forbidden(path, strings.TrimSuffix("berth does not support this field: "+rule.reason, ": ")))
 	}
 }
 
-// harmless reports whether a value that is present asks for nothing beyond the default.
-func (r fieldRule) harmless(v reflect.Value) bool {
-	if len(r.passes) == 0 {
+// isDefault reports whether a value that is present asks for nothing beyond the default.
+func (r fieldRule) isDefault(v reflect.Value) bool {
+	if len(r.accepted) == 0 {
 		return !v.CanInt() && isUnset(v) // a pointer to 0 is a request
 	}
-	return slices.Contains(r.passes, fmt.Sprint(v.Interface())) || v.Kind() == reflect.String && v.Len() == 0
+	return slices.Contains(r.accepted, fmt.Sprint(v.Interface())) || v.Kind() == reflect.String && v.Len() == 0
 }

@@ -12,12 +12,12 @@ import (
 )
 
 type kindRule struct {
-	treatment treatment
-	reason    string
+	level  supportLevel
+	reason string
 }
 
 var (
-	meaningless   = kindRule{noted, "it has no meaning on one host"}
+	meaningless   = kindRule{ignored, "it has no meaning on one host"}
 	otherWorkload = kindRule{skippable, "berth does not run this kind of workload"}
 	noAutoscaling = kindRule{warned, "nothing will scale or resize the workload"}
 	noRouting     = kindRule{warned, "no traffic will be routed by its rules"}

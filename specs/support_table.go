@@ -6,14 +6,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// fieldRules gives each field its treatment, by its Go type's name and its own: "Container.image".
-// A test fails on a field that a library upgrade adds, and until it is listed here it is refused.
+// fieldRules gives each field its support level, by its Go type's name and its own: "Container.image". A field that a
+// library upgrade adds is refused, and fails a test, until it is listed here.
 var fieldRules = map[string]fieldRule{}
 
 func init() {
 	for parent, names := range supportedFields {
 		for name := range strings.FieldsSeq(names) {
-			fieldRules[parent+"."+name] = fieldRule{treatment: supported}
+			fieldRules[parent+"."+name] = fieldRule{level: supported}
 		}
 	}
 	for _, row := range otherFields {
@@ -82,7 +82,7 @@ const (
 		photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`
 )
 
-// otherFields lists the fields that are not supported. A name without a type has that of the one before it.
+// otherFields lists the fields that are not supported. A name without a type has the type of the name before it.
 var otherFields = []struct {
 	fields string
 	fieldRule
@@ -91,10 +91,10 @@ var otherFields = []struct {
 		schedulingGroup Container.resizePolicy SecurityContext.windowsOptions PodSecurityContext.windowsOptions seLinuxChangePolicy
 		PersistentVolumeClaimSpec.volumeAttributesClassName PersistentVolumeSpec.volumeAttributesClassName nodeAffinity LocalVolumeSource.fsType
 		PersistentVolumeClaimTemplate.metadata ServiceSpec.trafficDistribution loadBalancerClass`,
-		fieldRule{treatment: noted}},
-	{"PodSpec.serviceAccountName serviceAccount", fieldRule{treatment: noted, passes: []string{"default"}}},
-	{"PodSpec.schedulerName", fieldRule{treatment: noted, passes: []string{corev1.DefaultSchedulerName}}},
-	{"PodSpec.priority preemptionPolicy", fieldRule{treatment: noted, passes: []string{"0", "PreemptLowerPriority"}}},
+		fieldRule{level: ignored}},
+	{"PodSpec.serviceAccountName serviceAccount", fieldRule{level: ignored, accepted: []string{"default"}}},
+	{"PodSpec.schedulerName", fieldRule{level: ignored, accepted: []string{corev1.DefaultSchedulerName}}},
+	{"PodSpec.priority preemptionPolicy", fieldRule{level: ignored, accepted: []string{"0", "PreemptLowerPriority"}}},
 
 	{"PodSecurityContext.seLinuxOptions SecurityContext.seLinuxOptions", fieldRule{warned, "the container gets no SELinux label of its own", nil}},
 	{"AppArmorProfile.type localhostProfile", fieldRule{warned, "the container gets no AppArmor profile", []string{"Unconfined"}}},
@@ -109,19 +109,19 @@ var otherFields = []struct {
 	{"PersistentVolumeSpec." + vendorFields, fieldRule{reason: needsStorage}},
 	{"PersistentVolumeClaimSpec.dataSource dataSourceRef", fieldRule{reason: "the claim would start out empty"}},
 	{"Container.volumeDevices PersistentVolumeClaimSpec.volumeMode PersistentVolumeSpec.volumeMode",
-		fieldRule{reason: "a claim is a folder; use a hostPath of the type BlockDevice", passes: []string{"Filesystem"}}},
+		fieldRule{reason: "a claim is a folder; use a hostPath of the type BlockDevice", accepted: []string{"Filesystem"}}},
 	{"PodSpec.resourceClaims schedulingGates evictionResponders ResourceRequirements.claims VolumeProjection.clusterTrustBundle podCertificate",
 		fieldRule{reason: needsCluster}},
 	{"Volume.gitRepo image", fieldRule{reason: "fill an emptyDir from an init container"}},
 	{"LifecycleHandler.tcpSocket", fieldRule{reason: "such a hook always fails, in Kubernetes too"}},
 	{"PodSpec.shareProcessNamespace", fieldRule{reason: "a pod has no pause container to hold that namespace; hostPID is supported"}},
-	{"PodSpec.hostUsers SecurityContext.procMount", fieldRule{reason: "pods have no user namespaces", passes: []string{"true", "Default"}}},
+	{"PodSpec.hostUsers SecurityContext.procMount", fieldRule{reason: "pods have no user namespaces", accepted: []string{"true", "Default"}}},
 	{"PodSpec.activeDeadlineSeconds", fieldRule{reason: "no pod is ended for its age; put a timeout in its command"}},
 	{"PodSpec.ephemeralContainers", fieldRule{reason: "a running pod cannot be given more containers; use exec"}},
 	{`PodSpec.resources hostnameOverride Container.restartPolicyRules EnvVarSource.fileKeyRef VolumeMount.bindMountOptions
 		EmptyDirVolumeSource.mode KeyToPath.user DownwardAPIVolumeFile.user
 		ConfigMapVolumeSource.defaultUser SecretVolumeSource.defaultUser DownwardAPIVolumeSource.defaultUser ProjectedVolumeSource.defaultUser`,
 		fieldRule{reason: notYetStable}},
-	{"HTTPGetAction.protocol GRPCAction.mode", fieldRule{reason: notYetStable, passes: []string{"HTTP1", "Plaintext"}}},
-	{"VolumeMount.recursiveReadOnly", fieldRule{reason: "mounts below a read-only one stay writable", passes: []string{"Disabled", "IfPossible"}}},
+	{"HTTPGetAction.protocol GRPCAction.mode", fieldRule{reason: notYetStable, accepted: []string{"HTTP1", "Plaintext"}}},
+	{"VolumeMount.recursiveReadOnly", fieldRule{reason: "mounts below a read-only one stay writable", accepted: []string{"Disabled", "IfPossible"}}},
 }

@@ -43,7 +43,7 @@ var (
 	quotedAnchor = regexp.MustCompile(`anchor '.*'`)
 )
 
-// conversionError gives an error of the conversion to JSON, which has only text, the form of the parser's.
+// conversionError turns an error of the conversion to JSON, which has only text, into the parser's error type.
 func conversionError(err error) *yamltree.LoadError {
 	syntax := &yamltree.LoadError{Message: strings.TrimPrefix(err.Error(), "yaml: ")}
 	if _, err := fmt.Sscanf(syntax.Message, "line %d:", &syntax.Mark.Line); err == nil {
@@ -52,8 +52,8 @@ func conversionError(err error) *yamltree.LoadError {
 	return syntax
 }
 
-// syntaxError passes on a parser's complaint. In a Secret it leaves out what that quotes,
-// such as a password that begins with *.
+// syntaxError turns a parser's error into a Problem. In a Secret it leaves out the text that the parser quotes, such as
+// a password that begins with *.
 func (s section) syntaxError(err error) *Problem {
 	syntax, ok := errors.AsType[*yamltree.LoadError](err)
 	isSecret := bytes.Contains(s.text, []byte("Secret")) && secretKind.Match(s.text)
@@ -72,8 +72,8 @@ func (s section) syntaxError(err error) *Problem {
 	if from > 0 && from < line {
 		message += fmt.Sprintf(", %s that begins on line %d", syntax.ContextMsg, s.line+from-1)
 	}
-	// The parser's words seldom name these causes, and it may notice them many lines late.
-	switch at, cause := s.findPasteFault(line); {
+	// The parser's messages seldom name these causes, and it may notice them many lines late.
+	switch at, cause := s.findPasteError(line); {
 	case at == line:
 		message += " (" + cause + ")"
 	case at > 0:

@@ -16,11 +16,11 @@ var (
 	templatePath = specPath.Child("template")
 )
 
-// Validate checks a defaulted object. It returns everything that is wrong or
-// that berth cannot run, and a warning for everything that berth passes over.
+// Validate checks a defaulted object. It returns an error for everything that is invalid or that berth cannot run, and
+// a warning for everything that berth ignores.
 func Validate(obj Object) (errs field.ErrorList, warnings []string) {
 	errs = append(ValidateMetadata(obj), KindOf(obj).rules.validate(obj)...)
-	refused, warnings := treat(obj)
+	refused, warnings := checkSupport(obj)
 	return append(errs, refused...), slices.Concat(warnings, KindOf(obj).rules.warnings(obj), singleHostWarnings(obj))
 }
 
@@ -51,14 +51,14 @@ func (c *checks) required(path *field.Path, value string) {
 	}
 }
 
-// matches adds the complaints of one of apimachinery's format checks.
+// matches requires a value, and adds the errors of one of apimachinery's format checks.
 func (c *checks) matches(path *field.Path, value string, format func(string) []string) {
 	c.required(path, value)
 	if value == "" {
 		return
 	}
-	for _, complaint := range format(value) {
-		c.add(field.Invalid(path, value, complaint))
+	for _, message := range format(value) {
+		c.add(field.Invalid(path, value, message))
 	}
 }
 
@@ -76,7 +76,7 @@ func (c *checks) unique(path *field.Path, value string, seen sets.Set[string]) {
 	seen.Insert(value)
 }
 
-// nameIsLabel checks a name that is one part of a name in the DNS.
+// nameIsLabel checks that an object's name is a DNS label.
 func (c *checks) nameIsLabel(name string) {
 	if len(utilvalidation.IsDNS1123Subdomain(name)) == 0 { // or else it has been refused already
 		c.matches(metadataPath.Child("name"), name, utilvalidation.IsDNS1123Label)

@@ -6,8 +6,8 @@ import (
 )
 
 // tokenCounter counts the scalars, indicators and comments of a YAML document. The YAML libraries build a whole tree
-// before anything can count its nodes, so this goes first. It knows just enough to tell where a scalar ends, since a
-// megabyte of CSV in a ConfigMap is one token. What it makes of a document with bad syntax does not matter.
+// before anything can count its nodes, so this runs first. It parses just enough to tell where a scalar ends, since a
+// megabyte of CSV in a ConfigMap is one token. The count for a document with bad syntax does not matter.
 type tokenCounter struct {
 	text          []byte
 	at, lineStart int
@@ -42,7 +42,7 @@ func (c *tokenCounter) isInsideScalar(lineStart int) bool {
 	return lineStart < c.textEnd
 }
 
-// next moves on by a token or some white space, and returns what that counts for.
+// next advances by a token or some white space, and returns the number of tokens to count.
 func (c *tokenCounter) next() int {
 	column, char := c.at-c.lineStart, c.text[c.at]
 	switch {

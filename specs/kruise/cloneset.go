@@ -36,7 +36,7 @@ type Spec struct {
 	MinReadySeconds         int32                  `json:"minReadySeconds,omitempty"`
 	ProgressDeadlineSeconds *int32                 `json:"progressDeadlineSeconds,omitempty"`
 
-	// These are read only to be refused.
+	// These are decoded only so that validation can refuse them.
 	VolumeClaimTemplates []corev1.PersistentVolumeClaim `json:"volumeClaimTemplates,omitempty"`
 	Lifecycle            Lifecycle                      `json:"lifecycle,omitzero"`
 }
@@ -77,13 +77,13 @@ type UpdateStrategy struct {
 	RollingUpdate *RollingUpdate   `json:"rollingUpdate,omitempty"` // v1beta1
 }
 
-// RollingUpdate is the policy and the pace together.
+// RollingUpdate is the pod update policy and the rolling update parameters together.
 type RollingUpdate struct {
 	PodUpdatePolicy Policy `json:"podUpdatePolicy,omitempty"`
 	Pace            `json:",inline"`
 }
 
-// Pace says how far and how fast an update goes.
+// Pace is the parameters of a rolling update.
 type Pace struct {
 	// Partition is the number of pods to leave on older revisions.
 	Partition             *intstr.IntOrString `json:"partition,omitempty"`
@@ -92,12 +92,12 @@ type Pace struct {
 	Paused                bool                `json:"paused,omitempty"`
 	InPlaceUpdateStrategy InPlaceStrategy     `json:"inPlaceUpdateStrategy,omitzero"`
 
-	// These are read only to be refused.
+	// These are decoded only so that validation can refuse them.
 	PriorityStrategy Priorities    `json:"priorityStrategy,omitzero"`
 	ScatterStrategy  []ScatterTerm `json:"scatterStrategy,omitempty"`
 }
 
-// InPlaceStrategy tunes updates in place.
+// InPlaceStrategy tunes in-place updates.
 type InPlaceStrategy struct {
 	// GracePeriodSeconds is how long a pod is unready before its containers are touched.
 	GracePeriodSeconds int32 `json:"gracePeriodSeconds,omitempty"`
@@ -139,7 +139,7 @@ type ScatterTerm struct {
 	Value string `json:"value"`
 }
 
-// Status is how far a CloneSet has come.
+// Status is a CloneSet's observed state.
 type Status struct {
 	ObservedGeneration       int64       `json:"observedGeneration,omitempty"`
 	Replicas                 int32       `json:"replicas"`
@@ -163,7 +163,7 @@ const (
 	Progressing  = "Progressing"
 )
 
-// Condition is one thing that a status says in words.
+// Condition is one of a CloneSet's status conditions.
 type Condition struct {
 	Type               string                 `json:"type"`
 	Status             corev1.ConditionStatus `json:"status"`

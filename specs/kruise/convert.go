@@ -10,8 +10,8 @@ import (
 // IsAlpha reports whether a set has the shape of v1alpha1.
 func (s *CloneSet) IsAlpha() bool { return s.APIVersion == Group+"/"+V1Alpha1 }
 
-// Rolling returns a set's policy and its pace, in either version. The pace leads
-// into the set, and is nil for one that updates on deletion and gives none.
+// Rolling returns a set's policy and its rolling update parameters, in either version. The pointer leads into the set.
+// It is nil for the strategy OnDelete without a rollingUpdate.
 func (s *CloneSet) Rolling() (Policy, *Pace) {
 	switch strategy := &s.Spec.UpdateStrategy; {
 	case s.IsAlpha():
@@ -26,16 +26,16 @@ func (s *CloneSet) Rolling() (Policy, *Pace) {
 // In returns a copy of a set in a version. Fields that this version lacks have no effect, and are left out.
 func (s *CloneSet) In(version string) *CloneSet {
 	converted := s.DeepCopy()
-	policy, pace := converted.Rolling()
+	policy, params := converted.Rolling()
 	strategy, scale := UpdateStrategy{Type: RollingUpdateType}, &converted.Spec.ScaleStrategy
 	if version == V1Alpha1 {
 		scale.EnablePVCReuse, scale.ExcludePreparingDelete = false, false
 		strategy.Type = string(policy)
-		if pace != nil {
-			strategy.Pace = *pace
+		if params != nil {
+			strategy.Pace = *params
 		}
-	} else if scale.DisablePVCReuse = false; pace != nil {
-		strategy.RollingUpdate = &RollingUpdate{PodUpdatePolicy: policy, Pace: *pace}
+	} else if scale.DisablePVCReuse = false; params != nil {
+		strategy.RollingUpdate = &RollingUpdate{PodUpdatePolicy: policy, Pace: *params}
 	}
 	if s.Spec.UpdateStrategy.Type == OnDeleteType {
 		strategy.Type = OnDeleteType
@@ -47,7 +47,7 @@ func (s *CloneSet) In(version string) *CloneSet {
 // DeepCopyObject implements runtime.Object.
 func (s *CloneSet) DeepCopyObject() runtime.Object { return s.DeepCopy() }
 
-// DeepCopy returns a copy that shares nothing with s but the fields that are read only to be refused.
+// DeepCopy returns a copy that shares nothing with s, except for the fields that validation refuses.
 func (s *CloneSet) DeepCopy() *CloneSet {
 	c := *s
 	s.DeepCopyInto(&c.ObjectMeta)
@@ -59,8 +59,8 @@ func (s *CloneSet) DeepCopy() *CloneSet {
 	detach(&spec.Replicas, &spec.RevisionHistoryLimit, &spec.ProgressDeadlineSeconds, &c.Status.CollisionCount)
 	detach(&spec.ScaleStrategy.MaxUnavailable)
 	detach(&spec.UpdateStrategy.RollingUpdate)
-	if _, pace := c.Rolling(); pace != nil {
-		detach(&pace.Partition, &pace.MaxUnavailable, &pace.MaxSurge)
+	if _, params := c.Rolling(); params != nil {
+		detach(&params.Partition, &params.MaxUnavailable, &params.MaxSurge)
 	}
 	return &c
 }

@@ -24,14 +24,14 @@ const (
 const (
 	// InPlaceGate is the readiness gate that keeps a pod unready while it is updated in place.
 	InPlaceGate corev1.PodConditionType = "InPlaceUpdateReady"
-	// InPlaceReason is why that gate is closed, unless something is in the way of the update.
+	// InPlaceReason is the reason of the gate's condition during an update, unless an error blocks the update.
 	InPlaceReason = "StartInPlaceUpdate"
-	// GraceAnnotation is on a pod from the start of an update in place until its
-	// grace period is over. It names the revision that the pod's spec still has.
+	// GraceAnnotation is on a pod from the start of an in-place update until its grace period is over. It names the
+	// revision that the pod's spec still has.
 	GraceAnnotation = "berth/updating-from"
 )
 
-// InGrace reports whether a pod waits out the grace period of an update in place.
+// InGrace reports whether a pod is in the grace period of an in-place update.
 func InGrace(pod *corev1.Pod) bool { return pod.Annotations[GraceAnnotation] != "" }
 
 // IsUpdating reports whether a pod is being updated in place.

@@ -62,6 +62,6 @@ spec:
 ---
 {apiVersion: apps/v1, metadata: {name: kindless}}
 ---
-{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}}
+{apiVersion: apps.kruise.io/v1alpha1, kind: UnitedDeployment, metadata: {name: db}}
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: fine}, spec: {containers: [{name: a, image: a}]}}

@@ -13,23 +13,14 @@ import (
 	"berth/specs"
 )
 
-// These rules are for nodes that nobody watches. Kubernetes has none of them, so a Deployment asks
-// for each by an annotation.
+// Automatic rollback is for unattended nodes. Kubernetes lacks it, so a Deployment opts in with
+// specs.AutoRollbackAnnotation.
 
-// The conditions that they add to a Deployment.
-const (
-	RolledBack   appsv1.DeploymentConditionType = "RolledBack"
-	ImagesPulled appsv1.DeploymentConditionType = "ImagesPulled"
-)
+// RolledBack is the condition of a Deployment after an automatic rollback.
+const RolledBack appsv1.DeploymentConditionType = "RolledBack"
 
-var (
-	pullBegun  = verdict{corev1.ConditionFalse, "Pulling"}
-	pullFailed = verdict{corev1.ConditionFalse, "ErrImagePull"}
-	pullDone   = verdict{corev1.ConditionTrue, "Pulled"}
-)
-
-// firstLook is how long an agent that has just started gives the probes before it rolls anything back.
-const firstLook = time.Minute
+// startupGrace is how long an agent that has just started waits for the probes before it rolls anything back.
+const startupGrace = time.Minute
 
 func (p *deploymentPass) rollsBack() bool {
 	return p.d.Annotations[specs.AutoRollbackAnnotation] == "true"
@@ -39,13 +30,14 @@ func (p *deploymentPass) rollsBack() bool {
 func (p *deploymentPass) deadline() time.Duration {
 	allowed := seconds(*p.d.Spec.ProgressDeadlineSeconds)
 	if p.rollsBack() {
-		return max(p.marks.Progressed+allowed, p.now.Awake+min(allowed, firstLook))
+		return max(p.marks.Progressed+allowed, p.now.Awake+min(allowed, startupGrace))
 	}
 	return p.marks.Progressed + allowed
 }
 
-// gainedPods reports whether more pods are ready or available than before. To Kubernetes that is each time
-// a crashing pod comes up again, which is more often than the default deadline. A rollback needs a new best.
+// gainedPods reports whether more pods are ready or available than before. In Kubernetes that is true each time a
+// crashing pod comes up again, which happens more often than the default deadline. So with automatic rollback, only a
+// new peak for the revision counts.
 func (p *deploymentPass) gainedPods() bool {
 	is, was := p.d.Status, p.found
 	if !p.rollsBack() || p.newSet == nil {
@@ -59,24 +51,24 @@ func (p *deploymentPass) gainedPods() bool {
 	return p.marks.Peak > peak
 }
 
-// noteCompletion remembers the revision to go back to. One with no replicas has proved nothing.
-func (p *deploymentPass) noteCompletion() {
+// recordCompletion remembers the revision to roll back to. A revision with no replicas has not been tested.
+func (p *deploymentPass) recordCompletion() {
 	switch {
 	case p.newSet == nil || p.replicas == 0:
 	case p.isComplete(p.d.Status):
 		p.marks.Completed = p.newSet.Name
 	case p.rollsBack() && p.marks.Completed != p.newSet.Name && p.progressIs(progressComplete):
 		// Kubernetes starts no deadline when Recreate returns to a set that exists.
-		p.noteProgress(p.newSet.Name)
+		p.recordProgress(p.newSet.Name)
 	}
 }
 
-func (p *deploymentPass) noteProgress(set string) {
+func (p *deploymentPass) recordProgress(set string) {
 	p.setProgress(progressUpdated, fmt.Sprintf("ReplicaSet %q is progressing.", set))
 }
 
-// rollBack answers a deadline that has just passed. It happens once: the revision that it goes to
-// has nowhere to go back to.
+// rollBack handles a deadline that has just passed. It happens at most once, because the last completed revision
+// has no other to go back to.
 func (p *deploymentPass) rollBack(timedOut Event) Event {
 	i := slices.IndexFunc(p.oldSets(), func(s *set) bool { return s.Name == p.marks.Completed })
 	if !p.rollsBack() || i < 0 {
@@ -93,12 +85,12 @@ func (p *deploymentPass) rollBack(timedOut Event) Event {
 	specs.CountTemplateAsApplied(p.d)
 	p.d.Generation++
 	p.marks.RolledBack = p.d.Generation
-	p.setCondition(RolledBack, verdict{corev1.ConditionTrue, progressTimedOut.reason}, message)
+	p.setCondition(RolledBack, conditionState{corev1.ConditionTrue, progressTimedOut.reason}, message)
 	return Event{Warning: true, Reason: string(RolledBack), Message: message, Failed: failed}
 }
 
-// failure says what is wrong with the new revision, whose pods are about to go. A container that
-// has failed tells more than one that is only not ready.
+// failure says what is wrong with the new revision, whose pods are about to be deleted. It prefers a container that has
+// failed to one that is only not ready.
 func (p *deploymentPass) failure() (cause string, failed FailedContainer) {
 	if c := p.condition(ImagesPulled); c != nil && c.Status == corev1.ConditionFalse {
 		return " " + c.Message, failed
@@ -127,7 +119,7 @@ func (p *deploymentPass) failure() (cause string, failed FailedContainer) {
 	return cause, failed
 }
 
-// logHeading parts a rollback's message from the lines of the log that follow it.
+// logHeading separates a rollback's message from the log lines that follow it.
 const logHeading = " Its log ends:\n"
 
 // WithLog adds the end of the failed container's log to the step of a rollback: to its event, and to the
@@ -149,50 +141,8 @@ func WithLog(step Step, log string) Step {
 	return step
 }
 
-// SplitLog parts the message of a rollback into its cause and the log that WithLog added.
+// SplitLog splits the message of a rollback into its cause and the log that WithLog added.
 func SplitLog(message string) (cause, log string) {
 	cause, log, _ = strings.Cut(message, logHeading)
 	return cause, log
-}
-
-// awaitImages reports whether the old pods must stay because the new images are not known to be on disk.
-// The agent pulls while the condition ImagesPulled is false, and answers with RecordPull.
-func (p *deploymentPass) awaitImages() (waiting bool, err error) {
-	if p.d.Annotations[specs.PullFirstAnnotation] != "true" || len(live(p.oldSets())) == 0 {
-		p.removeCondition(ImagesPulled)
-		return false, nil
-	}
-	if p.newSet == nil {
-		if err := p.createNewSet(0); err != nil {
-			return true, err
-		}
-	}
-	if p.marks.Pulling != p.newSet.Name || p.condition(ImagesPulled) == nil {
-		var images []string
-		for c := range specs.AllContainers(&p.d.Spec.Template.Spec) {
-			images = append(images, c.Image)
-		}
-		p.marks.Pulling = p.newSet.Name
-		p.removeCondition(ImagesPulled)
-		p.setCondition(ImagesPulled, pullBegun, "Pulling "+strings.Join(slices.Compact(images), ", "))
-		p.noteProgress(p.newSet.Name)
-	}
-	return p.condition(ImagesPulled).Status != corev1.ConditionTrue, nil
-}
-
-func deploymentAwaitedImages(record specs.Record) (set specs.Key, waiting bool) {
-	d := record.Object.(*appsv1.Deployment)
-	c := findCondition(d, ImagesPulled)
-	return specs.ReplicaSets.Key(d.Namespace, record.Pulling), c != nil && c.Status == corev1.ConditionFalse
-}
-
-func recordDeploymentPull(record specs.Record, set specs.Key, failure error, now specs.Now) []Step {
-	p := &deploymentPass{now: now, d: record.Object.(*appsv1.Deployment).DeepCopy(), marks: record.Marks}
-	if failure == nil {
-		p.setCondition(ImagesPulled, pullDone, "The new images are on disk.")
-		p.noteProgress(set.Name)
-	} else if p.setCondition(ImagesPulled, pullFailed, failure.Error()) == nil {
-		return nil
-	}
-	return []Step{{Verb: Update, Record: specs.Record{Object: p.d, Marks: p.marks}}}
 }

@@ -12,11 +12,11 @@ import (
 	"berth/specs"
 )
 
-const verdicts = "testdata/verdicts.txt"
+const validationFile = "testdata/validation.txt"
 
-// verdictLines returns the file without what berth says.
-func verdictLines(t testing.TB) (cases []string) {
-	text, err := os.ReadFile(verdicts)
+// validationCases returns the lines of the file without the expected output.
+func validationCases(t testing.TB) (cases []string) {
+	text, err := os.ReadFile(validationFile)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -47,9 +47,9 @@ func manifestFor(line string) string {
 	}
 }
 
-func TestVerdicts(t *testing.T) {
+func TestValidation(t *testing.T) {
 	var got strings.Builder
-	for _, line := range verdictLines(t) {
+	for _, line := range validationCases(t) {
 		r := read(manifestFor(line))
 		got.WriteString(line + "\n")
 		for _, p := range r.Problems {
@@ -59,11 +59,11 @@ func TestVerdicts(t *testing.T) {
 			fmt.Fprintf(&got, "\twarning: %s\n", p.Message)
 		}
 	}
-	golden(t, verdicts, got.String())
+	golden(t, validationFile, got.String())
 }
 
-// says checks that a text has what is wanted, or is empty if nothing is.
-func says(t *testing.T, what, got, want string) {
+// wantText checks that got contains want, or is empty if want is.
+func wantText(t *testing.T, what, got, want string) {
 	t.Helper()
 	if !strings.Contains(got, want) || want == "" && got != "" {
 		t.Errorf("%s: got %q, want %q", what, got, want)
@@ -86,7 +86,7 @@ func TestDataAndNames(t *testing.T) {
 		"{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a}, spec: {traffic: []}}": "skipped",
 	} {
 		r := read(text)
-		says(t, text[:min(len(text), 120)], strings.Join(append(lines(r.Problems), lines(r.Warnings)...), "\n"), want)
+		wantText(t, text[:min(len(text), 120)], strings.Join(append(lines(r.Problems), lines(r.Warnings)...), "\n"), want)
 	}
 }
 
@@ -94,7 +94,7 @@ func TestDataAndNames(t *testing.T) {
 func reapplied(t *testing.T, first, second string) (stored specs.Object, problems string) {
 	t.Helper()
 	for _, text := range []string{first, second} {
-		next, err := specs.Merge(stored, one(t, text))
+		next, err := specs.Merge(stored, readOne(t, text))
 		must(t, err)
 		if errs, _ := specs.Admit(next, stored, 10); len(errs) > 0 {
 			problems = errs.ToAggregate().Error()
@@ -107,7 +107,7 @@ func reapplied(t *testing.T, first, second string) (stored specs.Object, problem
 	return stored, problems
 }
 
-func TestWhatMayChange(t *testing.T) {
+func TestImmutableFields(t *testing.T) {
 	const (
 		claim  = "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: %s}}, storageClassName: %s}"
 		volume = "spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, local: {path: %s}}"
@@ -123,7 +123,7 @@ func TestWhatMayChange(t *testing.T) {
 		{"PersistentVolume", fmt.Sprintf(volume, "/a"), fmt.Sprintf(volume, "/b"), "folder cannot change"},
 	} {
 		_, problems := reapplied(t, object(c[0], c[1]), object(c[0], c[2]))
-		says(t, fmt.Sprint(c[:3]), problems, c[3])
+		wantText(t, fmt.Sprint(c[:3]), problems, c[3])
 	}
 }
 
@@ -132,7 +132,7 @@ func TestAKeyDroppedFromStringDataIsRemoved(t *testing.T) {
 	equal(t, "data", specs.DataOf(secret), map[string][]byte{"a": []byte("new")})
 }
 
-func mistakenSecrets() (texts []string) {
+func invalidSecrets() (texts []string) {
 	for _, rest := range []string{
 		"stringData:\n  p: *hunter2", "stringData:\n  p: !!int hunter2", "stringData:\n  p: {{hunter2}}", "stringData:\n  ~: hunter2",
 		"stringData:\n  p: [hunter2]", "stringData:\n  p: {a: hunter2}", "stringData: hunter2", "stringData:\n- p: hunter2",
@@ -148,19 +148,19 @@ func mistakenSecrets() (texts []string) {
 
 func TestASecretsValuesAreNeverQuoted(t *testing.T) {
 	_, immutable := reapplied(t, object("Secret", "stringData: {a: hunter2}, immutable: true"), object("Secret", "stringData: {a: hunter22}"))
-	said := []string{immutable}
-	for _, text := range mistakenSecrets() {
+	messages := []string{immutable}
+	for _, text := range invalidSecrets() {
 		r := read(text)
-		said = append(said, strings.Join(append(lines(r.Problems), lines(r.Warnings)...), "\n"))
+		messages = append(messages, strings.Join(append(lines(r.Problems), lines(r.Warnings)...), "\n"))
 	}
-	for i, text := range said {
+	for i, text := range messages {
 		if text == "" || strings.Contains(text, "hunter2") || strings.Contains(text, "aHVudGVy") {
 			t.Errorf("case %d: %.300q", i, text)
 		}
 	}
 }
 
-func TestTheTrapsOfOneHost(t *testing.T) {
+func TestSingleHostWarnings(t *testing.T) {
 	const (
 		hostPort = "  ports: [{containerPort: 80, hostPort: 80}]"
 		claim    = "volumes: [{name: v, persistentVolumeClaim: {claimName: c}}]"
@@ -178,12 +178,12 @@ func TestTheTrapsOfOneHost(t *testing.T) {
 	} {
 		r := read(webWith("  selector:", "  "+c[0]+"\n  selector:") + "      " + c[1] + "\n")
 		must(t, r.Err())
-		says(t, fmt.Sprint(c[:2]), strings.Join(lines(r.Warnings), "\n"), c[2])
+		wantText(t, fmt.Sprint(c[:2]), strings.Join(lines(r.Warnings), "\n"), c[2])
 	}
 }
 
 func TestAServicesColumnsAndSourceRanges(t *testing.T) {
-	s := one(t, `{apiVersion: v1, kind: Service,
+	s := readOne(t, `{apiVersion: v1, kind: Service,
 		metadata: {name: dns, annotations: {service.beta.kubernetes.io/load-balancer-source-ranges: "192.0.2.7/24, 10.0.0.0/8"}},
 		spec: {type: LoadBalancer, selector: {a: b}, ports: [{name: a, port: 53, protocol: UDP, nodePort: 30053}, {name: b, port: 80}]}}`).Object.(*corev1.Service)
 	equal(t, "ranges", fmt.Sprint(specs.SourceRanges(s)), "[192.0.2.0/24 10.0.0.0/8]")

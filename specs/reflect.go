@@ -44,7 +44,7 @@ func isScalar(t reflect.Type) bool {
 	}
 }
 
-// isUnset reports whether a field says nothing. A pointer to a zero does say something.
+// isUnset reports whether a field is empty or zero. A pointer to a zero value counts as set.
 func isUnset(v reflect.Value) bool {
 	switch {
 	case v.Kind() == reflect.Slice || v.Kind() == reflect.Map:
