@@ -20,7 +20,9 @@ var clusterIPPath = field.NewPath("spec", "clusterIP")
 // node ports. It goes before specs.Admit, and leaves what is invalid for that to refuse. serviceRange is IPv4.
 //
 // Both come from the Service's name, so that they are the same again on a node that has lost its store.
-func AssignAddresses(view View, next, old *corev1.Service, serviceRange netip.Prefix) (warnings []string, errs field.ErrorList) {
+func AssignAddresses(
+	view View, next, old *corev1.Service, serviceRange netip.Prefix,
+) (warnings []string, errs field.ErrorList) {
 	specs.Default(next)
 	if old != nil {
 		specs.InheritAddresses(next, old)
@@ -43,7 +45,9 @@ func AssignAddresses(view View, next, old *corev1.Service, serviceRange netip.Pr
 	return warnings, errs
 }
 
-func assignClusterIP(next, old *corev1.Service, others []*corev1.Service, within netip.Prefix) (warnings []string, errs field.ErrorList) {
+func assignClusterIP(
+	next, old *corev1.Service, others []*corev1.Service, within netip.Prefix,
+) (warnings []string, errs field.ErrorList) {
 	var asked, held netip.Addr
 	for _, text := range next.Spec.ClusterIPs { // a cluster with both families lists two
 		address, err := netip.ParseAddr(text)
@@ -67,22 +71,27 @@ func assignClusterIP(next, old *corev1.Service, others []*corev1.Service, within
 	switch usable := within.Contains(asked.Prev()) && within.Contains(asked.Next()); {
 	case usable && holders[asked.String()] != nil:
 		holder := holders[asked.String()]
-		errs = append(errs, field.Invalid(clusterIPPath, asked.String(), fmt.Sprintf("the Service %s/%s has this address", holder.Namespace, holder.Name)))
+		detail := fmt.Sprintf("the Service %s/%s has this address", holder.Namespace, holder.Name)
+		errs = append(errs, field.Invalid(clusterIPPath, asked.String(), detail))
 	case usable:
 	case held.IsValid():
 		chosen = held
 	default:
 		size := max(uint64(1)<<(32-within.Bits()), 2) - 2
-		n, ok := pickFree(next.Namespace+"/"+next.Name, size, func(n uint64) bool { return holders[addressAt(within, n+1).String()] == nil })
+		isFree := func(n uint64) bool { return holders[addressAt(within, n+1).String()] == nil }
+		n, ok := pickFree(next.Namespace+"/"+next.Name, size, isFree)
 		if !ok {
-			return nil, field.ErrorList{field.Forbidden(clusterIPPath, fmt.Sprintf("every address of the range for Services, %s, is taken", within))}
+			detail := fmt.Sprintf("every address of the range for Services, %s, is taken", within)
+			return nil, field.ErrorList{field.Forbidden(clusterIPPath, detail)}
 		}
 		chosen = addressAt(within, n+1)
 	}
 	if asked.IsValid() && chosen != asked {
-		warnings = append(warnings, fmt.Sprintf("spec.clusterIP: %s is not an address for Services here (%s), so it has %s", asked, within, chosen))
+		const format = "spec.clusterIP: %s is not an address for Services here (%s), so it has %s"
+		warnings = append(warnings, fmt.Sprintf(format, asked, within, chosen))
 	}
-	next.Spec.ClusterIP, next.Spec.ClusterIPs = chosen.String(), []string{chosen.String()}
+	next.Spec.ClusterIP = chosen.String()
+	next.Spec.ClusterIPs = []string{chosen.String()}
 	if slices.Contains(next.Spec.IPFamilies, corev1.IPv6Protocol) {
 		next.Spec.IPFamilies = []corev1.IPFamily{corev1.IPv4Protocol}
 	}
@@ -111,17 +120,20 @@ func assignNodePorts(next *corev1.Service, others []*corev1.Service) field.Error
 		if port.NodePort != 0 {
 			continue
 		}
-		twin := slices.IndexFunc(ports, func(p corev1.ServicePort) bool { return p.Port == port.Port && p.NodePort != 0 })
+		sameNumber := func(p corev1.ServicePort) bool { return p.Port == port.Port && p.NodePort != 0 }
+		twin := slices.IndexFunc(ports, sameNumber)
 		if twin >= 0 && !slices.ContainsFunc(ports, func(p corev1.ServicePort) bool {
 			return p.NodePort == ports[twin].NodePort && p.Protocol == port.Protocol
 		}) {
 			ports[i].NodePort = ports[twin].NodePort
 			continue
 		}
-		n, ok := pickFree(fmt.Sprintf("%s/%s:%d", next.Namespace, next.Name, port.Port), specs.LastNodePort-specs.FirstNodePort+1,
+		name := fmt.Sprintf("%s/%s:%d", next.Namespace, next.Name, port.Port)
+		n, ok := pickFree(name, specs.LastNodePort-specs.FirstNodePort+1,
 			func(n uint64) bool { return !taken[specs.FirstNodePort+int32(n)] })
 		if !ok {
-			return field.ErrorList{field.Forbidden(field.NewPath("spec", "ports").Index(i).Child("nodePort"), "every node port is taken")}
+			path := field.NewPath("spec", "ports").Index(i).Child("nodePort")
+			return field.ErrorList{field.Forbidden(path, "every node port is taken")}
 		}
 		ports[i].NodePort = specs.FirstNodePort + int32(n)
 		taken[ports[i].NodePort] = true

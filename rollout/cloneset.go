@@ -70,7 +70,8 @@ func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now)
 	p.forgetDeletedPods()
 	p.trimHistory()
 	event := p.writeStatus(failure)
-	if p.marks != record.Marks || p.set.Generation != stored.Generation || !equality.Semantic.DeepEqual(p.set.Status, stored.Status) {
+	statusChanged := !equality.Semantic.DeepEqual(p.set.Status, stored.Status)
+	if statusChanged || p.marks != record.Marks || p.set.Generation != stored.Generation {
 		p.add(Update, specs.Record{Object: p.set, Marks: p.marks}, event)
 	}
 	return p.Plan
@@ -119,8 +120,10 @@ type cloneBudget struct {
 // the surge is 1, not 2. Once that pod exists, 5 are wanted again and 1 may be
 // unavailable. The new pod is that one, so no old pod goes until it is available.
 func (p *clonePass) budget() cloneBudget {
-	replicas, kept := int(*p.set.Spec.Replicas), int(keptOld(p.set))
-	maxSurge, maxUnavailable := 0, replicas/5
+	replicas := int(*p.set.Spec.Replicas)
+	kept := int(keptOld(p.set))
+	maxSurge := 0
+	maxUnavailable := replicas / 5
 	if _, params := p.set.Rolling(); params != nil {
 		if !params.Paused {
 			maxSurge = int(scaledValue(*params.MaxSurge, int64(replicas), math.Ceil))
@@ -129,7 +132,8 @@ func (p *clonePass) budget() cloneBudget {
 		if maxSurge == 0 {
 			round = math.Ceil
 		}
-		maxUnavailable = int(min(scaledValue(*params.MaxUnavailable, int64(replicas), round), math.MaxInt32/2)) // an int may have 32 bits
+		scaled := scaledValue(*params.MaxUnavailable, int64(replicas), round)
+		maxUnavailable = int(min(scaled, math.MaxInt32/2)) // an int may have 32 bits
 	}
 	b := cloneBudget{
 		toUpdate:           max(min(p.countPods(p.isOld)-kept, replicas-kept-p.countPods(p.isNew)), 0),

@@ -17,7 +17,8 @@ func promoteCloneSet(workload specs.Object, partition intstr.IntOrString) (specs
 		return nil, fmt.Errorf("%s has no partition to lower; it updates pods when they are deleted", specs.Ref(set))
 	}
 	if kept, wanted := keptOld(set), KeptOld(partition, *set.Spec.Replicas); wanted > kept {
-		return nil, fmt.Errorf("the partition of %s holds back %d pods, and %s would raise that to %d, which turns no pod back; use 'berth rollout undo' for that",
+		return nil, fmt.Errorf("the partition of %s holds back %d pods, and %s would raise that to %d, "+
+			"which turns no pod back; use 'berth rollout undo' for that",
 			specs.Ref(set), kept, &partition, wanted)
 	}
 	params.Partition = &partition
@@ -49,5 +50,6 @@ func cloneSetHeldBack(obj specs.Object) (kept, old, updated int32) {
 
 func cloneSetUpdatesEveryPod(obj specs.Object) bool {
 	set := obj.(*kruise.CloneSet)
-	return set.Spec.UpdateStrategy.Type != kruise.OnDeleteType && set.Status.ExpectedUpdatedReplicas >= *set.Spec.Replicas
+	return set.Spec.UpdateStrategy.Type != kruise.OnDeleteType &&
+		set.Status.ExpectedUpdatedReplicas >= *set.Spec.Replicas
 }

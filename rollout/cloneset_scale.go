@@ -63,7 +63,8 @@ func (p *clonePass) createClones(revision *appsv1.ControllerRevision, n int, tak
 		template.Spec.ReadinessGates = append(template.Spec.ReadinessGates, gate)
 	}
 	for range n {
-		pod, id := newPod(p.set, template), p.freeID(taken)
+		pod := newPod(p.set, template)
+		id := p.freeID(taken)
 		pod.Name = p.set.Name + "-" + id
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.InstanceLabel, id)
 		setRevisionLabels(pod, revision.Name, kruise.StateNormal)
@@ -75,7 +76,8 @@ func (p *clonePass) createClones(revision *appsv1.ControllerRevision, n int, tak
 func (p *clonePass) freeID(taken map[string]bool) string {
 	for try := len(taken); ; try++ {
 		id := specs.Digest(fmt.Sprintln(p.set.UID, p.set.ResourceVersion, p.now.Elapsed, try), 5)
-		if _, exists := p.view.Get(specs.Key{Kind: specs.Pods, Namespace: p.set.Namespace, Name: p.set.Name + "-" + id}); !exists && !taken[id] {
+		_, exists := p.view.Get(specs.Pods.Key(p.set.Namespace, p.set.Name+"-"+id))
+		if !exists && !taken[id] {
 			taken[id] = true
 			return id
 		}
@@ -146,7 +148,8 @@ func cloneOrder(deleting bool, available func(Pod) bool) func(a, b Pod) int {
 	return func(a, b Pod) int {
 		var unavailable, cost, readySince int
 		if deleting {
-			unavailable, cost = falseFirst(available(a), available(b)), cmp.Compare(a.deletionCost(), b.deletionCost())
+			unavailable = falseFirst(available(a), available(b))
+			cost = cmp.Compare(a.deletionCost(), b.deletionCost())
 		}
 		if a.runningAndReady() && b.runningAndReady() {
 			readySince = later(a.Ready, b.Ready)

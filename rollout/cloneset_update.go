@@ -21,7 +21,8 @@ func (p *clonePass) updatePods(b cloneBudget) cloneFailure {
 	}
 	old := p.filter(p.isOld, func(pod Pod) bool { return !kruise.InGrace(pod.Pod) })
 	slices.SortFunc(old, cloneOrder(false, p.isAvailable))
-	unavailable, unavailableNew := p.countPods(p.isUnavailable), p.countPods(p.isUnavailable, p.isNew)
+	unavailable := p.countPods(p.isUnavailable)
+	unavailableNew := p.countPods(p.isUnavailable, p.isNew)
 	for _, pod := range old[:min(b.toUpdate, len(old))] {
 		if p.isAvailable(pod) {
 			unavailable++
@@ -37,8 +38,9 @@ func (p *clonePass) updatePods(b cloneBudget) cloneFailure {
 		case policy != kruise.ReCreate && p.fitsInPlace(pod):
 			p.beginInPlace(pod)
 		case policy == kruise.InPlaceOnly:
-			return cloneFailure{kruise.FailedUpdate, fmt.Sprintf("pod %s cannot be updated in place, because its revision is unknown "+
-				"or differs in more than images; delete the pod, or use InPlaceIfPossible", pod.Name)}
+			return cloneFailure{kruise.FailedUpdate, fmt.Sprintf(
+				"pod %s cannot be updated in place, because its revision is unknown "+
+					"or differs in more than images; delete the pod, or use InPlaceIfPossible", pod.Name)}
 		default:
 			p.mark(pod)
 		}
@@ -56,7 +58,8 @@ func (p *clonePass) edit(pod Pod, event Event, change func(*Pod)) {
 // mark labels a pod for later passes to replace. Neither a pause nor a rollback removes the label.
 func (p *clonePass) mark(pod Pod) {
 	if _, marked := pod.Labels[kruise.DeleteLabel]; !marked {
-		p.edit(pod, Event{Reason: "SuccessfulUpdatePodReCreate", Message: "Marked for replacement: ", Named: true}, func(pod *Pod) {
+		event := Event{Reason: "SuccessfulUpdatePodReCreate", Message: "Marked for replacement: ", Named: true}
+		p.edit(pod, event, func(pod *Pod) {
 			metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.DeleteLabel, "true")
 		})
 	}
@@ -85,7 +88,8 @@ func (p *clonePass) fitsInPlace(pod Pod) bool {
 //     restarts the containers that changed, and then opens the gate.
 //  3. It is Normal again.
 func (p *clonePass) beginInPlace(pod Pod) {
-	p.edit(pod, Event{Reason: "SuccessfulUpdatePodInPlace", Message: "Updating in place: ", Named: true}, func(pod *Pod) {
+	event := Event{Reason: "SuccessfulUpdatePodInPlace", Message: "Updating in place: ", Named: true}
+	p.edit(pod, event, func(pod *Pod) {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, kruise.GraceAnnotation, pod.Labels[kruise.RevisionLabel])
 		setRevisionLabels(pod.Pod, p.update.Name, kruise.StateUpdating)
 		pod.Progressed = p.now.Elapsed
@@ -106,8 +110,11 @@ func (p *clonePass) continueInPlace() bool {
 			p.recheckAt(end)
 		case kruise.InGrace(pod.Pod):
 			p.edit(pod, Event{}, p.applyTemplate)
-		case pod.Status.ObservedGeneration >= pod.Generation && specs.PodCondition(pod.Pod, kruise.InPlaceGate).Status != corev1.ConditionFalse:
-			p.edit(pod, Event{}, func(pod *Pod) { metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.StateLabel, kruise.StateNormal) })
+		case pod.Status.ObservedGeneration >= pod.Generation &&
+			specs.PodCondition(pod.Pod, kruise.InPlaceGate).Status != corev1.ConditionFalse:
+			p.edit(pod, Event{}, func(pod *Pod) {
+				metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.StateLabel, kruise.StateNormal)
+			})
 		}
 	}
 	return len(p.Steps) > before
@@ -122,7 +129,8 @@ func (p *clonePass) applyTemplate(pod *Pod) {
 		setRevisionLabels(pod.Pod, from, kruise.StateNormal)
 		return
 	}
-	old, next := &corev1.PodTemplateSpec{}, specs.TemplateOf(p.history.named(to))
+	old := &corev1.PodTemplateSpec{}
+	next := specs.TemplateOf(p.history.named(to))
 	if p.history.named(from) != nil {
 		old = specs.TemplateOf(p.history.named(from))
 	}
@@ -131,7 +139,8 @@ func (p *clonePass) applyTemplate(pod *Pod) {
 	delete(pod.Annotations, kruise.GraceAnnotation)
 	setRevisionLabels(pod.Pod, to, kruise.StateUpdating)
 	for i, container := range pod.Spec.Containers {
-		if j := slices.IndexFunc(next.Spec.Containers, func(c corev1.Container) bool { return c.Name == container.Name }); j >= 0 {
+		sameName := func(c corev1.Container) bool { return c.Name == container.Name }
+		if j := slices.IndexFunc(next.Spec.Containers, sameName); j >= 0 {
 			pod.Spec.Containers[i].Image = next.Spec.Containers[j].Image
 		}
 	}

@@ -99,7 +99,8 @@ func Restart(workload specs.Object, now time.Time) (specs.Object, error) {
 		return nil, err
 	}
 	stamp := now.Format(time.RFC3339)
-	if last, err := time.Parse(time.RFC3339, template.Annotations[specs.RestartedAtAnnotation]); err == nil && last.Unix() == now.Unix() {
+	last, err := time.Parse(time.RFC3339, template.Annotations[specs.RestartedAtAnnotation])
+	if err == nil && last.Unix() == now.Unix() {
 		stamp = now.Format("2006-01-02T15:04:05.000000000Z07:00") // a second restart within the second counts too
 	}
 	metav1.SetMetaDataAnnotation(&template.ObjectMeta, specs.RestartedAtAnnotation, stamp)
@@ -110,7 +111,8 @@ func Restart(workload specs.Object, now time.Time) (specs.Object, error) {
 func editable(workload specs.Object, verb string) (specs.Object, *corev1.PodTemplateSpec, error) {
 	if specs.IsPaused(workload) {
 		kind := specs.KindOf(workload).Singular()
-		return nil, nil, fmt.Errorf("cannot %s a paused %s; resume it first with 'berth rollout resume %s/%s'", verb, kind, kind, workload.GetName())
+		return nil, nil, fmt.Errorf("cannot %s a paused %s; resume it first with 'berth rollout resume %s/%s'",
+			verb, kind, kind, workload.GetName())
 	}
 	workload = specs.Copy(workload)
 	template, _ := specs.PodTemplateOf(workload)

@@ -45,7 +45,8 @@ func digestOf(view View, keys []specs.Key) string {
 // that deleting several objects and creating them again one by one, unchanged, rolls nothing.
 func lacksConfig(view View, workload specs.Object) bool {
 	template, _ := specs.PodTemplateOf(workload)
-	return slices.ContainsFunc(specs.RequiredConfigOf(workload.GetNamespace(), &template.Spec), func(key specs.Key) bool {
+	required := specs.RequiredConfigOf(workload.GetNamespace(), &template.Spec)
+	return slices.ContainsFunc(required, func(key specs.Key) bool {
 		_, exists := view.Get(key)
 		return !exists
 	})

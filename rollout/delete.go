@@ -87,7 +87,8 @@ func collectGarbage(view View, record specs.Record, now specs.Now) Plan {
 		plan.add(Remove, record, Event{})
 	}
 	for _, dependent := range dependents {
-		plan.Steps = append(plan.Steps, Delete(view, dependent, Deletion{Propagation: metav1.DeletePropagationForeground}, now)...)
+		foreground := Deletion{Propagation: metav1.DeletePropagationForeground}
+		plan.Steps = append(plan.Steps, Delete(view, dependent, foreground, now)...)
 	}
 	return plan
 }

@@ -76,7 +76,8 @@ func nextForDeployment(view View, record specs.Record, _ int, now specs.Now) Pla
 	p.claimSets()
 	event := p.sync()
 	p.writeSets()
-	if p.marks != record.Marks || !maps.Equal(p.d.Annotations, stored.Annotations) || !equality.Semantic.DeepEqual(p.d.Status, stored.Status) {
+	statusChanged := !equality.Semantic.DeepEqual(p.d.Status, stored.Status)
+	if statusChanged || p.marks != record.Marks || !maps.Equal(p.d.Annotations, stored.Annotations) {
 		p.add(Update, specs.Record{Object: p.d, Marks: p.marks}, event)
 	}
 	return p.Plan
@@ -209,5 +210,6 @@ func scaled(s *set, from int64) Event {
 	case s.size() < from:
 		direction = "down"
 	}
-	return Event{Reason: "ScalingReplicaSet", Message: fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, s.Name, from, s.size())}
+	message := fmt.Sprintf("Scaled %s replica set %s from %d to %d", direction, s.Name, from, s.size())
+	return Event{Reason: "ScalingReplicaSet", Message: message}
 }

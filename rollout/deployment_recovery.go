@@ -14,7 +14,12 @@ import (
 
 func showDeploymentHold(obj specs.Object) {
 	if d := obj.(*appsv1.Deployment); findCondition(d, HeldReason) == nil {
-		d.Status.Conditions = append(d.Status.Conditions, appsv1.DeploymentCondition{Type: HeldReason, Status: corev1.ConditionTrue, Reason: "StoreBehind", Message: heldMessage})
+		d.Status.Conditions = append(d.Status.Conditions, appsv1.DeploymentCondition{
+			Type:    HeldReason,
+			Status:  corev1.ConditionTrue,
+			Reason:  "StoreBehind",
+			Message: heldMessage,
+		})
 	}
 }
 
@@ -38,14 +43,20 @@ func (p *deploymentPass) rebuildSets() (made bool) {
 		byHash[pod.Labels[hashLabel]] = append(byHash[pod.Labels[hashLabel]], pod)
 	}
 	for _, hash := range slices.Sorted(maps.Keys(byHash)) {
-		name, sample := p.setName(hash), byHash[hash][0]
+		name := p.setName(hash)
+		sample := byHash[hash][0]
 		_, taken := p.view.Get(specs.ReplicaSets.Key(p.d.Namespace, name))
-		if taken || hash == currentHash(p.d) || sample.GenerateName != name+"-" { // the last case is a pod of another Deployment, or of none
+		foreign := sample.GenerateName != name+"-" // a pod of another Deployment, or of none
+		if taken || foreign || hash == currentHash(p.d) {
 			continue
 		}
-		template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: sample.Labels, Annotations: sample.Annotations}, Spec: sample.Spec}
+		template := corev1.PodTemplateSpec{
+			ObjectMeta: metav1.ObjectMeta{Labels: sample.Labels, Annotations: sample.Annotations},
+			Spec:       sample.Spec,
+		}
 		s := p.makeSet(name, hash, template, int64(len(byHash[hash])))
-		p.add(Create, specs.Record{Object: s.ReplicaSet}, Event{Reason: "Recovered", Message: fmt.Sprintf("Rebuilt replica set %s from its running pods", name)})
+		event := Event{Reason: "Recovered", Message: fmt.Sprintf("Rebuilt replica set %s from its running pods", name)}
+		p.add(Create, specs.Record{Object: s.ReplicaSet}, event)
 		made = true
 	}
 	return made

@@ -31,9 +31,11 @@ func (p *deploymentPass) createNewSet(size int64) error {
 		err = fmt.Errorf("the selector must not test the label %s, which tells revisions apart", hashLabel)
 	}
 	if err != nil {
-		return fmt.Errorf("Failed to create new replica set %q: %w", name, err) //nolint:staticcheck // Kubernetes' message
+		//nolint:staticcheck // Kubernetes' message
+		return fmt.Errorf("Failed to create new replica set %q: %w", name, err)
 	}
-	p.sets, p.newSet = append(p.sets, s), s
+	p.sets = append(p.sets, s)
+	p.newSet = s
 	p.setProgress(progressCreated, fmt.Sprintf("Created new replica set %q", name))
 	p.refreshNewSet()
 	return nil
@@ -120,7 +122,8 @@ func (p *deploymentPass) trimHistory() {
 	}
 	slices.SortStableFunc(old, func(a, b *set) int { return cmp.Compare(Revision(a), Revision(b)) })
 	for _, s := range old[:len(old)-int(limit)] {
-		s.remove = *s.found.Spec.Replicas == 0 && s.Status.Replicas == 0 && s.Status.ObservedGeneration >= s.found.Generation
+		isEmpty := *s.found.Spec.Replicas == 0 && s.Status.Replicas == 0
+		s.remove = isEmpty && s.Status.ObservedGeneration >= s.found.Generation
 	}
 }
 

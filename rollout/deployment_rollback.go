@@ -44,7 +44,8 @@ func (p *deploymentPass) gainedPods() bool {
 		return is.ReadyReplicas > was.ReadyReplicas || is.AvailableReplicas > was.AvailableReplicas
 	}
 	if p.marks.PeakOf != Revision(p.newSet) {
-		p.marks.Peak, p.marks.PeakOf = 0, Revision(p.newSet)
+		p.marks.Peak = 0
+		p.marks.PeakOf = Revision(p.newSet)
 	}
 	peak := p.marks.Peak
 	p.marks.Peak = max(peak, p.newSet.Status.ReadyReplicas+p.newSet.Status.AvailableReplicas)
@@ -109,10 +110,12 @@ func (p *deploymentPass) failure() (cause string, failed FailedContainer) {
 			switch {
 			case status.Ready:
 			case exit != nil:
-				exited := fmt.Sprintf(" Container %s exited with code %d (%s).", status.Name, exit.ExitCode, exit.Reason)
+				exited := fmt.Sprintf(" Container %s exited with code %d (%s).",
+					status.Name, exit.ExitCode, exit.Reason)
 				return notReady + exited, FailedContainer{specs.KeyOf(pod.Pod), exit.ContainerID}
 			case status.State.Running != nil && failed.ContainerID == "":
-				cause, failed = notReady, FailedContainer{specs.KeyOf(pod.Pod), status.ContainerID}
+				cause = notReady
+				failed = FailedContainer{specs.KeyOf(pod.Pod), status.ContainerID}
 			}
 		}
 	}

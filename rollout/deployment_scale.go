@@ -67,7 +67,8 @@ func (p *deploymentPass) scaleInProportion(sets []*set) {
 	}
 	slices.SortStableFunc(sets, func(a, b *set) int { return cmp.Compare(b.size(), a.size()) })
 
-	planned, left := make([]int64, len(sets)), delta
+	planned := make([]int64, len(sets))
+	left := delta
 	for i, s := range sets {
 		var change int64
 		switch {

@@ -57,7 +57,8 @@ func (p *deploymentPass) countStatus() {
 // isComplete reports whether a status shows a finished rollout. Terminating pods do not prevent that.
 func (p *deploymentPass) isComplete(s appsv1.DeploymentStatus) bool {
 	want := *p.d.Spec.Replicas
-	return s.Replicas == want && s.UpdatedReplicas == want && s.AvailableReplicas == want && s.ObservedGeneration >= p.d.Generation
+	return s.Replicas == want && s.UpdatedReplicas == want && s.AvailableReplicas == want &&
+		s.ObservedGeneration >= p.d.Generation
 }
 
 func (p *deploymentPass) hasDeadline() bool {
@@ -111,7 +112,8 @@ func (p *deploymentPass) syncProgress() (event Event) {
 func oldReplicas(s appsv1.DeploymentStatus) int32 { return s.Replicas - s.UpdatedReplicas }
 
 func (p *deploymentPass) deadlineRuns() bool {
-	return p.condition(appsv1.DeploymentProgressing) != nil && !p.progressIs(progressComplete) && !p.progressIs(progressTimedOut)
+	return p.condition(appsv1.DeploymentProgressing) != nil &&
+		!p.progressIs(progressComplete) && !p.progressIs(progressTimedOut)
 }
 
 // copyReplicaFailure shows the new set's failure, or else the first old set's.
@@ -125,8 +127,10 @@ func (p *deploymentPass) copyReplicaFailure() {
 			if c.Type != appsv1.ReplicaSetReplicaFailure {
 				continue
 			}
-			if set := p.setCondition(appsv1.DeploymentReplicaFailure, conditionState{c.Status, c.Reason}, c.Message); set != nil {
-				set.LastUpdateTime, set.LastTransitionTime = c.LastTransitionTime, c.LastTransitionTime
+			set := p.setCondition(appsv1.DeploymentReplicaFailure, conditionState{c.Status, c.Reason}, c.Message)
+			if set != nil {
+				set.LastUpdateTime = c.LastTransitionTime
+				set.LastTransitionTime = c.LastTransitionTime
 			}
 			return
 		}
@@ -144,7 +148,9 @@ func (p *deploymentPass) setProgress(v conditionState, message string) {
 
 // setCondition puts a condition at the end of the list and returns it. It returns nil if the status and the reason are
 // unchanged, except for progressUpdated, which is written every time.
-func (p *deploymentPass) setCondition(kind appsv1.DeploymentConditionType, v conditionState, message string) *appsv1.DeploymentCondition {
+func (p *deploymentPass) setCondition(
+	kind appsv1.DeploymentConditionType, v conditionState, message string,
+) *appsv1.DeploymentCondition {
 	next := appsv1.DeploymentCondition{
 		Type: kind, Status: v.status, Reason: v.reason, Message: message,
 		LastUpdateTime: p.now.Timestamp(), LastTransitionTime: p.now.Timestamp(),
@@ -174,7 +180,8 @@ func findCondition(d *appsv1.Deployment, kind appsv1.DeploymentConditionType) *a
 }
 
 func (p *deploymentPass) removeCondition(kind appsv1.DeploymentConditionType) {
-	p.d.Status.Conditions = slices.DeleteFunc(p.d.Status.Conditions, func(c appsv1.DeploymentCondition) bool { return c.Type == kind })
+	hasType := func(c appsv1.DeploymentCondition) bool { return c.Type == kind }
+	p.d.Status.Conditions = slices.DeleteFunc(p.d.Status.Conditions, hasType)
 }
 
 func deploymentProgress(obj specs.Object, revision int64) (message string, done bool, err error) {
@@ -186,7 +193,8 @@ func deploymentProgress(obj specs.Object, revision int64) (message string, done 
 	case findCondition(d, HeldReason) != nil && s.ObservedGeneration == d.Generation:
 		return "", false, fmt.Errorf("deployment %q is held. %s", d.Name, heldMessage)
 	case revision > 0 && revision != Revision(d):
-		return "", false, fmt.Errorf("desired revision (%d) is different from the running revision (%d)", revision, Revision(d))
+		return "", false, fmt.Errorf("desired revision (%d) is different from the running revision (%d)",
+			revision, Revision(d))
 	case s.ObservedGeneration < d.Generation:
 		return "Waiting for deployment spec update to be observed...", false, nil
 	case findCondition(d, RolledBack) != nil:
@@ -197,11 +205,13 @@ func deploymentProgress(obj specs.Object, revision int64) (message string, done 
 	case pull != nil && pull.Status == corev1.ConditionFalse:
 		return waiting + "the old pods stay until the new images are on disk. " + pull.Message, false, nil
 	case s.UpdatedReplicas < *d.Spec.Replicas:
-		return waiting + fmt.Sprintf("%d out of %d new replicas have been updated...", s.UpdatedReplicas, *d.Spec.Replicas), false, nil
+		return waiting + fmt.Sprintf("%d out of %d new replicas have been updated...",
+			s.UpdatedReplicas, *d.Spec.Replicas), false, nil
 	case oldReplicas(s) > 0:
 		return waiting + fmt.Sprintf("%d old replicas are pending termination...", oldReplicas(s)), false, nil
 	case s.AvailableReplicas < s.UpdatedReplicas:
-		return waiting + fmt.Sprintf("%d of %d updated replicas are available...", s.AvailableReplicas, s.UpdatedReplicas), false, nil
+		return waiting + fmt.Sprintf("%d of %d updated replicas are available...",
+			s.AvailableReplicas, s.UpdatedReplicas), false, nil
 	}
 	return fmt.Sprintf("deployment %q successfully rolled out", d.Name), true, nil
 }

@@ -106,7 +106,8 @@ func mayUnblockRecreate(before, after specs.Object) bool {
 		return false
 	}
 	is, ok := after.(*corev1.Pod)
-	return !ok || specs.IsTerminal(is) || !maps.Equal(was.Labels, is.Labels) || len(was.OwnerReferences) != len(is.OwnerReferences)
+	return !ok || specs.IsTerminal(is) ||
+		!maps.Equal(was.Labels, is.Labels) || len(was.OwnerReferences) != len(is.OwnerReferences)
 }
 
 func describeDeploymentUpdate(workload specs.Object, _ *corev1.PodTemplateSpec) string {

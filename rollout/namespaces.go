@@ -21,7 +21,8 @@ func EnsureNamespace(view View, name string) []Step {
 		return nil
 	}
 	namespace := specs.Namespaces.New().(*corev1.Namespace)
-	namespace.Name, namespace.Status.Phase = name, corev1.NamespaceActive
+	namespace.Name = name
+	namespace.Status.Phase = corev1.NamespaceActive
 	specs.Default(namespace)
 	return []Step{{Verb: Create, Record: specs.Record{Object: namespace}}}
 }
@@ -47,7 +48,8 @@ func CheckDelete(view View, obj specs.Object) error {
 		}
 	}
 	if len(claims) > 0 {
-		return fmt.Errorf("it holds claims, whose data would be lost; if you mean that, first run 'berth delete pvc %s -n %s --wait=false'",
+		return fmt.Errorf("it holds claims, whose data would be lost; "+
+			"if you mean that, first run 'berth delete pvc %s -n %s --wait=false'",
 			strings.Join(claims, " "), obj.GetName())
 	}
 	return nil
@@ -64,7 +66,10 @@ func nextForNamespace(view View, record specs.Record, _ int, now specs.Now) Plan
 		for _, content := range view.List(kind, record.Object.GetName()) {
 			if kind.Diagnostic {
 				ending.add(Remove, content, Event{})
-			} else if empty = false; content.Object.GetDeletionTimestamp() == nil {
+				continue
+			}
+			empty = false
+			if content.Object.GetDeletionTimestamp() == nil {
 				emptying.Steps = append(emptying.Steps, Delete(view, content, Deletion{}, now)...)
 			}
 		}

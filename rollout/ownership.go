@@ -33,8 +33,10 @@ func (p *Plan) claim(view View, owner specs.Object, kind *specs.Kind, eligible f
 		return claimed
 	}
 	for _, record := range view.Ownerless(kind, owner.GetNamespace()) {
-		if obj := record.Object; eligible(obj) && obj.GetDeletionTimestamp() == nil && selector.Matches(labels.Set(obj.GetLabels())) {
-			record = withoutOwner(record, owner.GetUID()) // it may have a reference to the owner that is not a controller reference
+		obj := record.Object
+		if eligible(obj) && obj.GetDeletionTimestamp() == nil && selector.Matches(labels.Set(obj.GetLabels())) {
+			// It may have a reference to the owner that is not a controller reference.
+			record = withoutOwner(record, owner.GetUID())
 			record.Object.SetOwnerReferences(append(record.Object.GetOwnerReferences(), controlledBy(owner)...))
 			p.add(Update, record, Event{})
 			claimed = append(claimed, record)

@@ -33,12 +33,14 @@ func wokenByPod(view View, before, after specs.Object) (keys []specs.Key) {
 
 func podProgress(obj specs.Object, _ int64) (message string, done bool, err error) {
 	pod := obj.(*corev1.Pod)
+	runsOldImage := func(c corev1.Container) bool { return !runsImage(pod, c) }
 	switch {
 	case pod.Status.Phase == corev1.PodFailed:
-		return "", false, fmt.Errorf("pod %q failed (%s); see 'berth logs %s -n %s'", pod.Name, specs.PodSummary(pod), pod.Name, pod.Namespace)
+		return "", false, fmt.Errorf("pod %q failed (%s); see 'berth logs %s -n %s'",
+			pod.Name, specs.PodSummary(pod), pod.Name, pod.Namespace)
 	case pod.Status.Phase == corev1.PodSucceeded:
 		return fmt.Sprintf("pod %q completed", pod.Name), true, nil
-	case specs.IsReady(pod) && !slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return !runsImage(pod, c) }):
+	case specs.IsReady(pod) && !slices.ContainsFunc(pod.Spec.Containers, runsOldImage):
 		return fmt.Sprintf("pod %q is ready", pod.Name), true, nil
 	}
 	return fmt.Sprintf("Waiting for pod %q: %s...", pod.Name, specs.PodSummary(pod)), false, nil

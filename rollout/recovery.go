@@ -30,7 +30,8 @@ func topWorkloads(view View) (all []specs.Record) {
 }
 
 func setHeld(record specs.Record, held bool) Step {
-	record.Object, record.Held = specs.Copy(record.Object), held
+	record.Object = specs.Copy(record.Object)
+	record.Held = held
 	return Step{Verb: Update, Record: record}
 }
 
@@ -111,7 +112,7 @@ const heldMessage = "The store's copy is older than its running pods, so they ar
 func recoveredFor(view View, workload specs.Object) []Pod {
 	selector := specs.SelectorOf(workload)
 	return slices.DeleteFunc(podsIn(view.Ownerless(specs.Pods, workload.GetNamespace())), func(pod Pod) bool {
-		return !pod.Recovered || pod.DeletionTimestamp != nil || specs.IsTerminal(pod.Pod) || !selector.Matches(labels.Set(pod.Labels))
+		return !pod.Recovered || !isActive(pod.Pod) || !selector.Matches(labels.Set(pod.Labels))
 	})
 }
 
@@ -121,5 +122,6 @@ func isUpdated(pod *corev1.Pod, workload specs.Object) bool {
 		return byRevision(pod, workload)
 	}
 	spec, _, _ := specs.PodSpecOf(workload)
-	return slices.EqualFunc(pod.Spec.Containers, spec.Containers, func(a, b corev1.Container) bool { return a.Image == b.Image })
+	sameImage := func(a, b corev1.Container) bool { return a.Image == b.Image }
+	return slices.EqualFunc(pod.Spec.Containers, spec.Containers, sameImage)
 }

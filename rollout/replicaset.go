@@ -70,7 +70,9 @@ func nextForSet(view View, record specs.Record, maxPods int, now specs.Now) Plan
 	return plan
 }
 
-func (p *Plan) count(template *corev1.PodTemplateSpec, minReadySeconds int32, pods []Pod, now specs.Now) appsv1.ReplicaSetStatus {
+func (p *Plan) count(
+	template *corev1.PodTemplateSpec, minReadySeconds int32, pods []Pod, now specs.Now,
+) appsv1.ReplicaSetStatus {
 	status := appsv1.ReplicaSetStatus{Replicas: int32(len(pods))}
 	allLabels := labels.SelectorFromValidatedSet(template.Labels)
 	for _, pod := range pods {
@@ -142,9 +144,12 @@ func withStatus(set specs.Object, s appsv1.ReplicaSetStatus) specs.Object {
 
 func replicaSetProgress(set specs.Object, _ int64) (message string, done bool, err error) {
 	subject := fmt.Sprintf("%s %q", specs.KindOf(set).Singular(), set.GetName())
-	status, desired := ReplicaSetStatusOf(set), specs.PodCountsOf(set).Desired
-	if status.ObservedGeneration < set.GetGeneration() || status.Replicas != desired || status.AvailableReplicas != desired {
-		return fmt.Sprintf("Waiting for %s: %d of %d replicas are available...", subject, status.AvailableReplicas, desired), false, nil
+	status := ReplicaSetStatusOf(set)
+	desired := specs.PodCountsOf(set).Desired
+	observed := status.ObservedGeneration >= set.GetGeneration()
+	if !observed || status.Replicas != desired || status.AvailableReplicas != desired {
+		return fmt.Sprintf("Waiting for %s: %d of %d replicas are available...",
+			subject, status.AvailableReplicas, desired), false, nil
 	}
 	return subject + " is available", true, nil
 }

@@ -72,5 +72,6 @@ func becameAdoptable(before, after specs.Object) bool {
 	if metav1.GetControllerOfNoCopy(after) != nil || after.GetDeletionTimestamp() != nil {
 		return false
 	}
-	return before == nil || metav1.GetControllerOfNoCopy(before) != nil || !maps.Equal(before.GetLabels(), after.GetLabels())
+	return before == nil || metav1.GetControllerOfNoCopy(before) != nil ||
+		!maps.Equal(before.GetLabels(), after.GetLabels())
 }

@@ -131,7 +131,10 @@ func ConditionsOf(obj Object) (conditions []metav1.Condition) {
 	for _, c := range status.FieldByName("Conditions").Seq2() {
 		text := func(name string) string { return reflect.Indirect(c).FieldByName(name).String() }
 		conditions = append(conditions, metav1.Condition{
-			Type: text("Type"), Status: metav1.ConditionStatus(text("Status")), Reason: text("Reason"), Message: text("Message"),
+			Type:    text("Type"),
+			Status:  metav1.ConditionStatus(text("Status")),
+			Reason:  text("Reason"),
+			Message: text("Message"),
 		})
 	}
 	return conditions

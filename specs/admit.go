@@ -26,7 +26,8 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 	}
 	old = Convert(old, VersionOf(next))
 	errs = append(errs, KindOf(next).rules.validateUpdate(next, old)...)
-	specChanged := structField(next, "Spec").IsValid() && !equality.Semantic.DeepEqual(structField(next, "Spec").Interface(), structField(old, "Spec").Interface())
+	spec, oldSpec := structField(next, "Spec"), structField(old, "Spec")
+	specChanged := spec.IsValid() && !equality.Semantic.DeepEqual(spec.Interface(), oldSpec.Interface())
 	annotated := !maps.Equal(next.GetAnnotations(), old.GetAnnotations())
 	if old.GetGeneration() > 0 && specChanged || KindOf(next).annotationsAreSpec && annotated {
 		next.SetGeneration(old.GetGeneration() + 1)
@@ -64,7 +65,8 @@ func podCountPath(workload Object) *field.Path {
 
 // inherit overwrites the fields that only the agent may set.
 func inherit(next, old Object) {
-	kind, isNew := KindOf(next), old == nil
+	kind := KindOf(next)
+	isNew := old == nil
 	if isNew {
 		old = kind.New()
 		kind.rules.initStatus(old)

@@ -20,7 +20,8 @@ const (
 
 // optInsDiffer reports whether two objects differ in the annotations that opt in to what Kubernetes lacks.
 func optInsDiffer(a, b Object) bool {
-	return slices.ContainsFunc([]string{RollOnConfigAnnotation, AutoRollbackAnnotation, PullFirstAnnotation}, func(name string) bool {
+	optIns := []string{RollOnConfigAnnotation, AutoRollbackAnnotation, PullFirstAnnotation}
+	return slices.ContainsFunc(optIns, func(name string) bool {
 		return a.GetAnnotations()[name] != b.GetAnnotations()[name]
 	})
 }
@@ -43,7 +44,8 @@ const (
 // RollsOnConfig reports whether a workload, or its template, asks for RollOnConfigAnnotation.
 func RollsOnConfig(obj Object) bool {
 	template, ok := PodTemplateOf(obj)
-	return obj.GetAnnotations()[RollOnConfigAnnotation] == "true" || ok && template.Annotations[RollOnConfigAnnotation] == "true"
+	return obj.GetAnnotations()[RollOnConfigAnnotation] == "true" ||
+		ok && template.Annotations[RollOnConfigAnnotation] == "true"
 }
 
 // optInWarnings warns of opt-in annotations that will have no effect, or less than they promise.
@@ -60,7 +62,7 @@ func optInWarnings(obj Object) (warnings []string) {
 			warnings = append(warnings, "the annotation "+name+" has no effect in the template; "+remedy)
 		case !given || value == "false":
 		case value != "true":
-			warnings = append(warnings, fmt.Sprintf(`the annotation %s has no effect: it is %q, not "true"`, name, value))
+			warnings = append(warnings, notTrueWarning(name, value))
 		case !kind.Supports(name):
 			warnings = append(warnings, "the annotation "+name+" has no effect: it is for "+kindsThatSupport(name))
 		}
@@ -69,11 +71,13 @@ func optInWarnings(obj Object) (warnings []string) {
 		return warnings
 	}
 	if ptr.Deref(kind.rules.strategy(obj).deadline, math.MaxInt32) == math.MaxInt32 {
-		warnings = append(warnings, "the annotation "+AutoRollbackAnnotation+" has no effect without a progress deadline")
+		warnings = append(warnings,
+			"the annotation "+AutoRollbackAnnotation+" has no effect without a progress deadline")
 	}
 	if LacksReadinessCheck(obj) {
-		warnings = append(warnings, "with neither a readiness probe nor minReadySeconds, a release that crashes counts as completed, and "+
-			AutoRollbackAnnotation+" will not undo it")
+		warnings = append(warnings,
+			"with neither a readiness probe nor minReadySeconds, a release that crashes counts as completed, and "+
+				AutoRollbackAnnotation+" will not undo it")
 	}
 	return warnings
 }
@@ -82,11 +86,15 @@ func rollOnConfigWarnings(obj Object) []string {
 	const name = RollOnConfigAnnotation
 	switch value, given := obj.GetAnnotations()[name]; {
 	case given && value != "true" && value != "false":
-		return []string{fmt.Sprintf(`the annotation %s has no effect: it is %q, not "true"`, name, value)}
+		return []string{notTrueWarning(name, value)}
 	case RollsOnConfig(obj) && !KindOf(obj).Supports(name):
 		return []string{"the annotation " + name + " has no effect: only " + kindsThatSupport(name) + " roll out"}
 	}
 	return nil
+}
+
+func notTrueWarning(annotation, value string) string {
+	return fmt.Sprintf(`the annotation %s has no effect: it is %q, not "true"`, annotation, value)
 }
 
 // kindsThatSupport names the kinds on which an annotation has an effect, as in "Deployments and CloneSets".

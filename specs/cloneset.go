@@ -25,11 +25,13 @@ import (
 // CloneSets are OpenKruise's workload with partitions and in-place updates.
 var CloneSets = define(Kind{
 	GroupVersionKind: schema.GroupVersionKind{Group: kruise.Group, Version: kruise.V1Beta1, Kind: "CloneSet"},
-	Resource:         "clonesets", ShortName: "clone", InAll: true,
-	Columns:         columns("Name,Desired,Updated,Updated_Ready,Updated_Available,Ready,Total,Age", workloadColumns),
-	olderVersions:   []string{kruise.V1Alpha1},
-	versionedFields: []string{"updateStrategy"},
-	sharesGroup:     true,
+	Resource:         "clonesets",
+	ShortName:        "clone",
+	InAll:            true,
+	Columns:          columns("Name,Desired,Updated,Updated_Ready,Updated_Available,Ready,Total,Age", workloadColumns),
+	olderVersions:    []string{kruise.V1Alpha1},
+	versionedFields:  []string{"updateStrategy"},
+	sharesGroup:      true,
 }, rules[*kruise.CloneSet]{
 	setDefaults:    defaultCloneSet,
 	validate:       validateCloneSet,
@@ -60,12 +62,14 @@ var (
 )
 
 func defaultCloneSet(set *kruise.CloneSet) {
-	spec, strategy := &set.Spec, &set.Spec.UpdateStrategy
+	spec := &set.Spec
+	strategy := &set.Spec.UpdateStrategy
 	spec.Replicas = cmp.Or(spec.Replicas, new(int32(1)))
 	spec.RevisionHistoryLimit = cmp.Or(spec.RevisionHistoryLimit, new(int32(10)))
 	if set.IsAlpha() {
 		strategy.Type = cmp.Or(strategy.Type, string(kruise.ReCreate))
-	} else if strategy.Type = cmp.Or(strategy.Type, kruise.RollingUpdateType); strategy.Type != kruise.OnDeleteType {
+	} else if strategy.Type != kruise.OnDeleteType {
+		strategy.Type = cmp.Or(strategy.Type, kruise.RollingUpdateType)
 		strategy.RollingUpdate = cmp.Or(strategy.RollingUpdate, &kruise.RollingUpdate{})
 	}
 	if _, params := set.Rolling(); params != nil {
@@ -91,13 +95,18 @@ func validateCloneSet(set *kruise.CloneSet) field.ErrorList {
 		c.add(field.Invalid(metadataPath.Child("name"), set.Name,
 			fmt.Sprintf("must be at most %d characters, so that its revisions' names fit in a label", maxCloneSetName)))
 	}
-	for _, key := range []string{kruise.RevisionLabel, kruise.HashLabel, kruise.InstanceLabel, kruise.StateLabel, kruise.DeleteLabel} {
+	podLabels := []string{
+		kruise.RevisionLabel, kruise.HashLabel, kruise.InstanceLabel, kruise.StateLabel, kruise.DeleteLabel,
+	}
+	for _, key := range podLabels {
 		if SelectsOn(spec.Selector, key) {
-			c.add(field.Forbidden(specPath.Child("selector"), "must not test the label "+key+", which the CloneSet sets on each pod"))
+			c.add(field.Forbidden(specPath.Child("selector"),
+				"must not test the label "+key+", which the CloneSet sets on each pod"))
 		}
 	}
 	if _, marked := spec.Template.Labels[kruise.DeleteLabel]; marked {
-		c.add(field.Forbidden(specPath.Child("template", "metadata", "labels").Key(kruise.DeleteLabel), "would have each pod replaced as soon as it is made"))
+		path := specPath.Child("template", "metadata", "labels").Key(kruise.DeleteLabel)
+		c.add(field.Forbidden(path, "would have each pod replaced as soon as it is made"))
 	}
 	listed := sets.New[string]()
 	for i, name := range spec.ScaleStrategy.PodsToDelete {
@@ -118,8 +127,11 @@ func (c *checks) cloneSetVersionFields(set *kruise.CloneSet) {
 			c.add(field.Forbidden(path, unknownField+" in "+set.APIVersion+hint))
 		}
 	}
-	alpha, strategy, scale := set.IsAlpha(), set.Spec.UpdateStrategy, set.Spec.ScaleStrategy
-	refuse(alpha && strategy.RollingUpdate != nil, updatePath.Child("rollingUpdate"), "; its fields go directly under updateStrategy")
+	alpha := set.IsAlpha()
+	strategy := set.Spec.UpdateStrategy
+	scale := set.Spec.ScaleStrategy
+	refuse(alpha && strategy.RollingUpdate != nil, updatePath.Child("rollingUpdate"),
+		"; its fields go directly under updateStrategy")
 	refuse(alpha && scale.EnablePVCReuse, scalePath.Child("enablePVCReuse"), "")
 	refuse(alpha && scale.ExcludePreparingDelete, scalePath.Child("excludePreparingDelete"), "")
 	refuse(!alpha && scale.DisablePVCReuse, scalePath.Child("disablePVCReuse"), "")
@@ -130,7 +142,8 @@ func (c *checks) cloneSetVersionFields(set *kruise.CloneSet) {
 
 func (c *checks) cloneSetUpdateStrategy(set *kruise.CloneSet) {
 	policy, params := set.Rolling()
-	path, policyPath := cloneSetRollingPath(set), updatePath.Child("type")
+	path := cloneSetRollingPath(set)
+	policyPath := updatePath.Child("type")
 	if !set.IsAlpha() {
 		oneOf(c, policyPath, set.Spec.UpdateStrategy.Type, kruise.RollingUpdateType, kruise.OnDeleteType)
 		policyPath = path.Child("podUpdatePolicy")
@@ -142,7 +155,8 @@ func (c *checks) cloneSetUpdateStrategy(set *kruise.CloneSet) {
 	if !partitionPercent.MatchString(params.Partition.StrVal) {
 		c.countOrPercent(path.Child("partition"), *params.Partition)
 	}
-	c.atLeast(path.Child("inPlaceUpdateStrategy", "gracePeriodSeconds"), int64(params.InPlaceUpdateStrategy.GracePeriodSeconds), 0)
+	grace := params.InPlaceUpdateStrategy.GracePeriodSeconds
+	c.atLeast(path.Child("inPlaceUpdateStrategy", "gracePeriodSeconds"), int64(grace), 0)
 	surge := c.countOrPercent(path.Child("maxSurge"), *params.MaxSurge)
 	unavailable := c.countOrPercent(path.Child("maxUnavailable"), *params.MaxUnavailable)
 	some := *set.Spec.Replicas > 0
@@ -150,7 +164,8 @@ func (c *checks) cloneSetUpdateStrategy(set *kruise.CloneSet) {
 		c.add(field.Invalid(path.Child("maxUnavailable"), *params.MaxUnavailable, noPodCouldBeReplaced))
 	}
 	if policy == kruise.InPlaceOnly && surge > 0 && (some || params.MaxSurge.Type == intstr.Int) {
-		c.add(field.Invalid(path.Child("maxSurge"), *params.MaxSurge, "must be 0 with InPlaceOnly, which never replaces a pod"))
+		c.add(field.Invalid(path.Child("maxSurge"), *params.MaxSurge,
+			"must be 0 with InPlaceOnly, which never replaces a pod"))
 	}
 }
 
@@ -161,21 +176,31 @@ func (c *checks) cloneSetUnsupportedFields(set *kruise.CloneSet) {
 			c.add(field.Forbidden(path, "berth does not support this: "+why))
 		}
 	}
-	const ordersUpdates, ordersStarts = "it updates pods in one order, unready and young ones first", "containers start in the order of the list, without waiting"
-	refuse(specPath.Child("lifecycle"), reflect.ValueOf(set.Spec.Lifecycle), "the hooks would wait for ever for another controller")
-	refuse(specPath.Child("volumeClaimTemplates"), reflect.ValueOf(set.Spec.VolumeClaimTemplates), "it makes no claim for each pod")
+	const (
+		ordersUpdates = "it updates pods in one order, unready and young ones first"
+		ordersStarts  = "containers start in the order of the list, without waiting"
+	)
+	refuse(specPath.Child("lifecycle"), reflect.ValueOf(set.Spec.Lifecycle),
+		"the hooks would wait for ever for another controller")
+	refuse(specPath.Child("volumeClaimTemplates"), reflect.ValueOf(set.Spec.VolumeClaimTemplates),
+		"it makes no claim for each pod")
 	if _, params := set.Rolling(); params != nil {
-		refuse(cloneSetRollingPath(set).Child("priorityStrategy"), reflect.ValueOf(params.PriorityStrategy), ordersUpdates)
-		refuse(cloneSetRollingPath(set).Child("scatterStrategy"), reflect.ValueOf(params.ScatterStrategy), ordersUpdates)
+		path := cloneSetRollingPath(set)
+		refuse(path.Child("priorityStrategy"), reflect.ValueOf(params.PriorityStrategy), ordersUpdates)
+		refuse(path.Child("scatterStrategy"), reflect.ValueOf(params.ScatterStrategy), ordersUpdates)
 	}
 	const launchPriority = "apps.kruise.io/container-launch-priority"
-	template, path := set.Spec.Template, specPath.Child("template")
-	refuse(metadataPath.Child("annotations").Key(launchPriority), reflect.ValueOf(set.Annotations[launchPriority]), ordersStarts)
-	refuse(path.Child("metadata", "annotations").Key(launchPriority), reflect.ValueOf(template.Annotations[launchPriority]), ordersStarts)
+	template := set.Spec.Template
+	path := specPath.Child("template")
+	refuse(metadataPath.Child("annotations").Key(launchPriority),
+		reflect.ValueOf(set.Annotations[launchPriority]), ordersStarts)
+	refuse(path.Child("metadata", "annotations").Key(launchPriority),
+		reflect.ValueOf(template.Annotations[launchPriority]), ordersStarts)
 	for i, container := range template.Spec.Containers {
 		for j, env := range container.Env {
 			given := env.Name == "KRUISE_CONTAINER_PRIORITY"
-			refuse(path.Child("spec", "containers").Index(i).Child("env").Index(j), reflect.ValueOf(given), env.Name+" has no effect; "+ordersStarts)
+			at := path.Child("spec", "containers").Index(i).Child("env").Index(j)
+			refuse(at, reflect.ValueOf(given), env.Name+" has no effect; "+ordersStarts)
 		}
 	}
 }
@@ -189,7 +214,8 @@ func cloneSetRollingPath(set *kruise.CloneSet) *field.Path {
 
 func validateCloneSetUpdate(next, old *kruise.CloneSet) field.ErrorList {
 	errs := validation.ValidateImmutableField(next.Spec.Selector, old.Spec.Selector, specPath.Child("selector"))
-	if policy, _ := next.Rolling(); policy == kruise.InPlaceOnly && !DifferOnlyInImages(&next.Spec.Template.Spec, &old.Spec.Template.Spec) {
+	policy, _ := next.Rolling()
+	if policy == kruise.InPlaceOnly && !DifferOnlyInImages(&next.Spec.Template.Spec, &old.Spec.Template.Spec) {
 		errs = append(errs, field.Forbidden(specPath.Child("template", "spec"),
 			"with InPlaceOnly nothing but the containers' images can change; use InPlaceIfPossible for this release"))
 	}
@@ -207,7 +233,8 @@ func cloneSetWarnings(set *kruise.CloneSet) (warnings []string) {
 	}
 	gather(scalePath, reflect.ValueOf(set.Spec.ScaleStrategy), "podsToDelete", "maxUnavailable")
 	if _, params := set.Rolling(); params != nil {
-		gather(cloneSetRollingPath(set).Child("inPlaceUpdateStrategy"), reflect.ValueOf(params.InPlaceUpdateStrategy), "gracePeriodSeconds")
+		path := cloneSetRollingPath(set).Child("inPlaceUpdateStrategy")
+		gather(path, reflect.ValueOf(params.InPlaceUpdateStrategy), "gracePeriodSeconds")
 	}
 	for _, key := range slices.Sorted(maps.Keys(set.Annotations)) {
 		if strings.HasPrefix(key, "apps.kruise.io/image-predownload-") {
@@ -229,13 +256,18 @@ func cloneSetWarnings(set *kruise.CloneSet) (warnings []string) {
 func cloneSetRow(set *kruise.CloneSet, now time.Time) []string {
 	s := set.Status
 	return append([]string{
-		set.Name, count(*set.Spec.Replicas), count(s.UpdatedReplicas), count(s.UpdatedReadyReplicas), count(s.UpdatedAvailableReplicas),
+		set.Name, count(*set.Spec.Replicas),
+		count(s.UpdatedReplicas), count(s.UpdatedReadyReplicas), count(s.UpdatedAvailableReplicas),
 		count(s.ReadyReplicas), count(s.Replicas), Age(set.CreationTimestamp, now),
 	}, workloadCells(&set.Spec.Template, set.Spec.Selector)...)
 }
 
 func cloneSetPods(set *kruise.CloneSet) PodCounts {
-	return PodCounts{Desired: ptr.Deref(set.Spec.Replicas, 1), Current: set.Status.Replicas, MinReadySeconds: set.Spec.MinReadySeconds}
+	return PodCounts{
+		Desired:         ptr.Deref(set.Spec.Replicas, 1),
+		Current:         set.Status.Replicas,
+		MinReadySeconds: set.Spec.MinReadySeconds,
+	}
 }
 
 func cloneSetStrategy(set *kruise.CloneSet) strategy {

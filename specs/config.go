@@ -41,6 +41,7 @@ func (c *checks) entries(data map[string][]byte) {
 
 func (c *checks) immutable(was, is *bool, next, old Object) {
 	if ptr.Deref(was, false) && (!ptr.Deref(is, false) || !equality.Semantic.DeepEqual(DataOf(next), DataOf(old))) {
-		c.add(field.Forbidden(dataPath, "field is immutable when `immutable` is set; delete the object and create it again"))
+		c.add(field.Forbidden(dataPath,
+			"field is immutable when `immutable` is set; delete the object and create it again"))
 	}
 }

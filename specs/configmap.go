@@ -13,9 +13,14 @@ import (
 // ConfigMaps hold pods' settings.
 var ConfigMaps = define(Kind{
 	GroupVersionKind: corev1.SchemeGroupVersion.WithKind("ConfigMap"),
-	Resource:         "configmaps", ShortName: "cm",
-	Columns: columns("Name,Data,Age", ""),
-}, rules[*corev1.ConfigMap]{validate: validateConfigMap, validateUpdate: validateConfigMapUpdate, row: configMapRow})
+	Resource:         "configmaps",
+	ShortName:        "cm",
+	Columns:          columns("Name,Data,Age", ""),
+}, rules[*corev1.ConfigMap]{
+	validate:       validateConfigMap,
+	validateUpdate: validateConfigMapUpdate,
+	row:            configMapRow,
+})
 
 func validateConfigMap(config *corev1.ConfigMap) field.ErrorList {
 	var c checks

@@ -15,14 +15,16 @@ import (
 // ControllerRevisions keep the earlier templates of the workloads that have no ReplicaSets.
 var ControllerRevisions = define(Kind{
 	GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("ControllerRevision"),
-	Resource:         "controllerrevisions", Internal: true,
-	Columns: columns("Name,Controller,Revision,Age", ""),
+	Resource:         "controllerrevisions",
+	Internal:         true,
+	Columns:          columns("Name,Controller,Revision,Age", ""),
 }, rules[*appsv1.ControllerRevision]{row: revisionRow})
 
 func revisionRow(r *appsv1.ControllerRevision, now time.Time) []string {
 	controller := None
 	if owner := metav1.GetControllerOfNoCopy(r); owner != nil {
-		controller = strings.ToLower(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String()) + "/" + owner.Name
+		kind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()
+		controller = strings.ToLower(kind.String()) + "/" + owner.Name
 	}
 	return []string{r.Name, controller, strconv.FormatInt(r.Revision, 10), Age(r.CreationTimestamp, now)}
 }
@@ -40,7 +42,8 @@ type revisionData struct {
 // NewRevision returns a ControllerRevision that holds a template, and has no name yet.
 func NewRevision(template *corev1.PodTemplateSpec) *appsv1.ControllerRevision {
 	var data revisionData
-	data.Spec.Template.PodTemplateSpec, data.Spec.Template.Patch = *template, "replace"
+	data.Spec.Template.PodTemplateSpec = *template
+	data.Spec.Template.Patch = "replace"
 	revision := ControllerRevisions.New().(*appsv1.ControllerRevision)
 	revision.Data.Raw, _ = json.Marshal(data) // an API type cannot fail
 	return revision

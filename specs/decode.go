@@ -62,7 +62,8 @@ func (k *Kind) decode(data []byte, entries int) (Object, field.ErrorList) {
 	c := decoder{remaining: entries}
 	c.decode(nil, bytes.TrimSpace(data), reflect.ValueOf(obj).Elem())
 	if got := obj.GetObjectKind().GroupVersionKind(); got.Kind != k.Kind || !k.serves(got.GroupVersion().String()) {
-		c.add(field.Invalid(field.NewPath("kind"), got.GroupVersion().String()+" "+got.Kind, "must be "+k.APIVersion()+" "+k.Kind))
+		given := got.GroupVersion().String() + " " + got.Kind
+		c.add(field.Invalid(field.NewPath("kind"), given, "must be "+k.APIVersion()+" "+k.Kind))
 	}
 	if k == Secrets {
 		hideValues(c.errs)

@@ -17,8 +17,10 @@ import (
 
 // Deployments roll their pods from one ReplicaSet to the next.
 var Deployments = define(Kind{
-	GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("Deployment"),
-	Resource:         "deployments", ShortName: "deploy", InAll: true,
+	GroupVersionKind:  appsv1.SchemeGroupVersion.WithKind("Deployment"),
+	Resource:          "deployments",
+	ShortName:         "deploy",
+	InAll:             true,
 	Columns:           columns("Name,Ready,Up-to-date,Available,Age", workloadColumns),
 	optIns:            []string{AutoRollbackAnnotation, PullFirstAnnotation},
 	serverAnnotations: []string{RevisionAnnotation},
@@ -62,7 +64,8 @@ func validateDeployment(d *appsv1.Deployment) field.ErrorList {
 }
 
 func (c *checks) deploymentStrategy(path *field.Path, strategy appsv1.DeploymentStrategy) {
-	oneOf(c, path.Child("type"), strategy.Type, appsv1.RecreateDeploymentStrategyType, appsv1.RollingUpdateDeploymentStrategyType)
+	oneOf(c, path.Child("type"), strategy.Type,
+		appsv1.RecreateDeploymentStrategyType, appsv1.RollingUpdateDeploymentStrategyType)
 	path = path.Child("rollingUpdate")
 	switch {
 	case strategy.Type == appsv1.RecreateDeploymentStrategyType && strategy.RollingUpdate != nil:
@@ -92,7 +95,11 @@ func deploymentRow(d *appsv1.Deployment, now time.Time) []string {
 }
 
 func deploymentPods(d *appsv1.Deployment) PodCounts {
-	return PodCounts{Desired: ptr.Deref(d.Spec.Replicas, 1), Current: d.Status.Replicas, MinReadySeconds: d.Spec.MinReadySeconds}
+	return PodCounts{
+		Desired:         ptr.Deref(d.Spec.Replicas, 1),
+		Current:         d.Status.Replicas,
+		MinReadySeconds: d.Spec.MinReadySeconds,
+	}
 }
 
 func deploymentStrategy(d *appsv1.Deployment) strategy {
@@ -143,6 +150,7 @@ func CountTemplateAsApplied(d *appsv1.Deployment) {
 	delete(template.Annotations, RestartedAtAnnotation) // it never comes from a manifest
 	encoded, err := json.Marshal(template)
 	if err == nil && json.Valid([]byte(applied)) {
-		d.Annotations[LastAppliedAnnotation] = string(editAt([]byte(applied), []string{"spec"}, func(spec members) { spec["template"] = encoded })) + "\n"
+		edited := editAt([]byte(applied), []string{"spec"}, func(spec members) { spec["template"] = encoded })
+		d.Annotations[LastAppliedAnnotation] = string(edited) + "\n"
 	}
 }

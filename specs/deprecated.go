@@ -27,10 +27,15 @@ func WorkloadOf(obj Object) (Workload, bool) {
 	if !kind.IsWorkload() {
 		return Workload{}, false
 	}
-	w := Workload{Replicas: kind.rules.replicas(obj), Selector: kind.rules.selector(obj), Template: kind.rules.template(obj)}
+	w := Workload{
+		Replicas: kind.rules.replicas(obj),
+		Selector: kind.rules.selector(obj),
+		Template: kind.rules.template(obj),
+	}
 	w.Paused, _ = PausedOf(obj)
 	counts := PodCountsOf(obj)
-	w.MinReadySeconds, w.Current = counts.MinReadySeconds, counts.Current
+	w.MinReadySeconds = counts.MinReadySeconds
+	w.Current = counts.Current
 	return w, w.Template != nil
 }
 

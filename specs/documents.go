@@ -26,7 +26,9 @@ var separator = regexp.MustCompile(`^\x{FEFF}?(?:(?:%YAML.*\n)?---|\.\.\.)(?:[ \
 // not hide errors in the next.
 func sections(text []byte) iter.Seq[section] {
 	return func(yield func(section) bool) {
-		start, line, next := 0, 1, 0
+		start := 0
+		line := 1
+		next := 0
 		for row := range bytes.Lines(text) {
 			at := next
 			next += len(row)
@@ -50,7 +52,8 @@ func sections(text []byte) iter.Seq[section] {
 // maySeparate is a quick test before the regular expression, which would take seconds on every line of a large file.
 func maySeparate(row []byte) bool {
 	row = bytes.TrimPrefix(row, []byte("\uFEFF"))
-	return bytes.HasPrefix(row, []byte("---")) || bytes.HasPrefix(row, []byte("...")) || bytes.HasPrefix(row, []byte("%"))
+	return bytes.HasPrefix(row, []byte("---")) || bytes.HasPrefix(row, []byte("...")) ||
+		bytes.HasPrefix(row, []byte("%"))
 }
 
 // documents returns a section's documents as JSON: none if it has only comments,
@@ -201,7 +204,8 @@ func repeatedKey(node *yamltree.Node) (first, again *yamltree.Node) {
 		for i := 0; i < len(node.Content); i += 2 {
 			key, value := node.Content[i], node.Content[i+1]
 			if at, ok := seen[key.Value]; ok && key.Value != "<<" {
-				if earlier := node.Content[at+1]; value.Kind != yamltree.ScalarNode || earlier.Kind != value.Kind || earlier.Value != value.Value {
+				earlier := node.Content[at+1]
+				if value.Kind != yamltree.ScalarNode || earlier.Kind != value.Kind || earlier.Value != value.Value {
 					return node.Content[at], key
 				}
 			}

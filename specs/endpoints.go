@@ -10,8 +10,11 @@ import (
 // Endpoints show people where a Service's traffic goes.
 var Endpoints = define(Kind{
 	GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Endpoints"),
-	Resource:         "endpoints", ShortName: "ep", Internal: true, Diagnostic: true,
-	Columns: columns("Name,Endpoints,Age", ""),
+	Resource:         "endpoints",
+	ShortName:        "ep",
+	Internal:         true,
+	Diagnostic:       true,
+	Columns:          columns("Name,Endpoints,Age", ""),
 }, rules[*corev1.Endpoints]{row: endpointsRow})
 
 func endpointsRow(e *corev1.Endpoints, now time.Time) []string {

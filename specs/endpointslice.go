@@ -10,8 +10,10 @@ import (
 // EndpointSlices show the same as Endpoints, in Kubernetes' newer form.
 var EndpointSlices = define(Kind{
 	GroupVersionKind: discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"),
-	Resource:         "endpointslices", Internal: true, Diagnostic: true,
-	Columns: columns("Name,AddressType,Ports,Endpoints,Age", ""),
+	Resource:         "endpointslices",
+	Internal:         true,
+	Diagnostic:       true,
+	Columns:          columns("Name,AddressType,Ports,Endpoints,Age", ""),
 }, rules[*discoveryv1.EndpointSlice]{row: sliceRow})
 
 func sliceRow(s *discoveryv1.EndpointSlice, now time.Time) []string {

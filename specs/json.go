@@ -10,7 +10,9 @@ import (
 // measureJSON measures JSON text without allocating. It does not check the syntax.
 func measureJSON(text []byte) documentSize {
 	e := documentSize{bytes: len(text)}
-	depth, inString, valueIsDue := 0, false, true
+	depth := 0
+	inString := false
+	valueIsDue := true
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
 		case inString && c == '\\':
@@ -23,7 +25,8 @@ func measureJSON(text []byte) documentSize {
 			depth--
 		case c > ' ' && (valueIsDue || c == '"' || c == '[' || c == '{'):
 			e.values++
-			inString, valueIsDue = c == '"', c == '[' || c == '{'
+			inString = c == '"'
+			valueIsDue = c == '[' || c == '{'
 			if valueIsDue {
 				depth++
 				e.depth = max(e.depth, depth)

@@ -91,7 +91,8 @@ func KindFor(apiVersion, kind string) (*Kind, bool) {
 func KindNamed(word string) (*Kind, bool) {
 	name, group, _ := strings.Cut(strings.ToLower(word), ".")
 	return findKind(func(k *Kind) bool {
-		return name != "" && slices.Contains([]string{k.Resource, k.Singular(), k.ShortName}, name) && (group == "" || group == k.Group ||
+		names := []string{k.Resource, k.Singular(), k.ShortName}
+		return name != "" && slices.Contains(names, name) && (group == "" || group == k.Group ||
 			slices.ContainsFunc(k.Versions(), func(version string) bool { return group == version+"."+k.Group }))
 	})
 }

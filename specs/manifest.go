@@ -40,7 +40,8 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 		return
 	}
 	if !bytes.HasPrefix(data, []byte("{")) {
-		r.Problems = append(r.Problems, place.WithMessage("", "this is not a manifest: expected a map with apiVersion and kind"))
+		const message = "this is not a manifest: expected a map with apiVersion and kind"
+		r.Problems = append(r.Problems, place.WithMessage("", message))
 		return
 	}
 	var head header
@@ -55,7 +56,8 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 	r.objects++
 	place.Object = shorten(head.Kind)
 	if head.Metadata.Name != "" {
-		place.Object, place.Line = strings.TrimSpace(fmt.Sprintf("%s %q", place.Object, shorten(head.Metadata.Name))), 0
+		place.Object = strings.TrimSpace(fmt.Sprintf("%s %q", place.Object, shorten(head.Metadata.Name)))
+		place.Line = 0
 	}
 	kind, rule, err := classify(head.TypeMeta)
 	switch {
@@ -66,7 +68,8 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 	case kind != nil:
 		r.object(place, kind, head, data)
 	case rule.level == skippable && !r.SkipUnsupported:
-		r.Problems = append(r.Problems, place.WithMessage("kind", rule.reason+"; pass --skip-unsupported to apply the rest without it"))
+		const remedy = "; pass --skip-unsupported to apply the rest without it"
+		r.Problems = append(r.Problems, place.WithMessage("kind", rule.reason+remedy))
 	default:
 		r.Warnings = append(r.Warnings, place.WithMessage("", "skipped: "+rule.reason))
 	}
@@ -78,7 +81,8 @@ func (r *Reader) list(place Problem, head header, nested bool) {
 	}
 	items := json.NewDecoder(bytes.NewReader(head.Items)) // one at a time, so as not to hold another copy of them all
 	if opening, _ := items.Token(); nested || opening != json.Delim('[') {
-		r.Problems = append(r.Problems, place.WithMessage("items", "must be a list of objects that are not lists themselves"))
+		const message = "must be a list of objects that are not lists themselves"
+		r.Problems = append(r.Problems, place.WithMessage("items", message))
 		return
 	}
 	for !r.stopped && items.More() {
@@ -117,7 +121,8 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 		errs = nil
 	}
 	if obj.GetName() == "" { // generateName is not enough: apply could never find the object again
-		errs = append(errs, withoutFollowOnErrors(field.ErrorList{field.Required(metadataPath.Child("name"), "")}, errs)...)
+		unnamed := field.ErrorList{field.Required(metadataPath.Child("name"), "")}
+		errs = append(errs, withoutFollowOnErrors(unnamed, errs)...)
 	}
 	if !r.NamesOnly {
 		invalid, warnings := Validate(obj)
@@ -160,7 +165,8 @@ var serverMetadata = []string{
 func userFields(data json.RawMessage, kind *Kind, apiVersion, namespace string) json.RawMessage {
 	return edit(data, func(doc members) {
 		delete(doc, "status")
-		doc["apiVersion"], doc["kind"] = quote(apiVersion), quote(kind.Kind)
+		doc["apiVersion"] = quote(apiVersion)
+		doc["kind"] = quote(kind.Kind)
 		doc["metadata"] = edit(doc["metadata"], func(metadata members) {
 			for _, name := range serverMetadata {
 				delete(metadata, name)

@@ -47,7 +47,8 @@ func mergeThreeWays(current, wanted Object, modified []byte) ([]byte, error) {
 	}
 	original := []byte(current.GetAnnotations()[LastAppliedAnnotation])
 	for _, obj := range []Object{current, wanted} {
-		live, original = withoutAmbiguousLists(live, obj), withoutAmbiguousLists(original, obj)
+		live = withoutAmbiguousLists(live, obj)
+		original = withoutAmbiguousLists(original, obj)
 	}
 	patch, err := strategicpatch.CreateThreeWayMergePatch(original, modified, live, schema, true)
 	if err != nil {

@@ -10,8 +10,10 @@ import (
 // Namespaces exist once something is put in them.
 var Namespaces = define(Kind{
 	GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Namespace"),
-	Resource:         "namespaces", ShortName: "ns", NodeWide: true,
-	Columns: columns("Name,Status,Age", ""),
+	Resource:         "namespaces",
+	ShortName:        "ns",
+	NodeWide:         true,
+	Columns:          columns("Name,Status,Age", ""),
 }, rules[*corev1.Namespace]{
 	setDefaults: defaultNamespace,
 	validate:    validateNamespace,

@@ -27,7 +27,9 @@ var (
 		cause: "there is a non-breaking space here",
 	}
 	tab = pasteError{
-		line: regexp.MustCompile(`^ *\t\s*[^\s#]`), cause: "YAML is indented with spaces, not tabs", harmlessInFlow: true,
+		line:           regexp.MustCompile(`^ *\t\s*[^\s#]`),
+		cause:          "YAML is indented with spaces, not tabs",
+		harmlessInFlow: true,
 	}
 	slashComment = pasteError{
 		line: regexp.MustCompile(`^\s*(//|/\*)(\s|\*)`), cause: "JSON has no comments, and YAML's begin with #",

@@ -19,8 +19,10 @@ import (
 // Pods are containers that run together. What they share with the templates of workloads is in the podspec files.
 var Pods = define(Kind{
 	GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Pod"),
-	Resource:         "pods", ShortName: "po", InAll: true,
-	Columns: columns("Name,Ready,Status,Restarts,Age", "IP,Node,Nominated Node,Readiness Gates"),
+	Resource:         "pods",
+	ShortName:        "po",
+	InAll:            true,
+	Columns:          columns("Name,Ready,Status,Restarts,Age", "IP,Node,Nominated Node,Readiness Gates"),
 }, rules[*corev1.Pod]{
 	setDefaults:    defaultPod,
 	validate:       validatePod,
@@ -123,12 +125,14 @@ func initSummary(pod *corev1.Pod) string {
 	if PodCondition(pod, corev1.PodInitialized).Status != corev1.ConditionFalse {
 		return ""
 	}
+	starting := []string{"PodInitializing", "ContainerCreating"}
 	for i, c := range pod.Status.InitContainerStatuses {
 		switch state := c.State; {
-		case state.Terminated != nil && state.Terminated.ExitCode == 0, IsSidecar(&pod.Spec.InitContainers[i]) && ptr.Deref(c.Started, false):
+		case state.Terminated != nil && state.Terminated.ExitCode == 0:
+		case IsSidecar(&pod.Spec.InitContainers[i]) && ptr.Deref(c.Started, false):
 		case state.Terminated != nil:
 			return "Init:" + state.Terminated.Reason
-		case state.Waiting != nil && !slices.Contains([]string{"PodInitializing", "ContainerCreating"}, state.Waiting.Reason):
+		case state.Waiting != nil && !slices.Contains(starting, state.Waiting.Reason):
 			return "Init:" + state.Waiting.Reason
 		default:
 			return fmt.Sprintf("Init:%d/%d", i, len(pod.Spec.InitContainers))

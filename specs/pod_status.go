@@ -32,7 +32,8 @@ func IsReady(pod *corev1.Pod) bool {
 
 // PodCondition returns a pod's condition of a type, which is empty if there is none.
 func PodCondition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
-	if i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind }); i >= 0 {
+	hasType := func(c corev1.PodCondition) bool { return c.Type == kind }
+	if i := slices.IndexFunc(pod.Status.Conditions, hasType); i >= 0 {
 		return pod.Status.Conditions[i]
 	}
 	return corev1.PodCondition{}

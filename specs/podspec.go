@@ -33,7 +33,8 @@ func (c *checks) podSpec(path *field.Path, spec *corev1.PodSpec) {
 	}
 	for i, gate := range spec.ReadinessGates {
 		if gate.ConditionType != kruise.InPlaceGate {
-			c.add(field.Forbidden(path.Child("readinessGates").Index(i), fmt.Sprintf("nothing here would ever set the condition %q", gate.ConditionType)))
+			detail := fmt.Sprintf("nothing here would ever set the condition %q", gate.ConditionType)
+			c.add(field.Forbidden(path.Child("readinessGates").Index(i), detail))
 		}
 	}
 	c.dnsSettings(path, spec)
@@ -48,7 +49,8 @@ func (c *checks) podSpec(path *field.Path, spec *corev1.PodSpec) {
 	}
 	names, hostPorts := sets.New[string](), sets.New[string]()
 	for i, container := range slices.Collect(AllContainers(spec)) {
-		at, isInit := path.Child("initContainers").Index(i), i < len(spec.InitContainers)
+		at := path.Child("initContainers").Index(i)
+		isInit := i < len(spec.InitContainers)
 		if !isInit {
 			at = path.Child("containers").Index(i - len(spec.InitContainers))
 		}
@@ -76,25 +78,31 @@ func (c *checks) dnsSettings(path *field.Path, spec *corev1.PodSpec) {
 	for i, alias := range spec.HostAliases {
 		c.matches(path.Child("hostAliases").Index(i).Child("ip"), alias.IP, isAddress)
 		for j, name := range alias.Hostnames {
-			c.matches(path.Child("hostAliases").Index(i).Child("hostnames").Index(j), name, validation.IsDNS1123Subdomain)
+			at := path.Child("hostAliases").Index(i).Child("hostnames").Index(j)
+			c.matches(at, name, validation.IsDNS1123Subdomain)
 		}
 	}
-	oneOf(c, path.Child("dnsPolicy"), spec.DNSPolicy, corev1.DNSClusterFirst, corev1.DNSClusterFirstWithHostNet, corev1.DNSDefault, corev1.DNSNone)
-	dns, path := cmp.Or(spec.DNSConfig, &corev1.PodDNSConfig{}), path.Child("dnsConfig")
+	oneOf(c, path.Child("dnsPolicy"), spec.DNSPolicy,
+		corev1.DNSClusterFirst, corev1.DNSClusterFirstWithHostNet, corev1.DNSDefault, corev1.DNSNone)
+	dns := cmp.Or(spec.DNSConfig, &corev1.PodDNSConfig{})
+	path = path.Child("dnsConfig")
 	if n := len(dns.Nameservers); n > 3 || n == 0 && spec.DNSPolicy == corev1.DNSNone {
-		c.add(field.Invalid(path.Child("nameservers"), dns.Nameservers, "must list at most 3 servers, and with the dnsPolicy None at least 1"))
+		c.add(field.Invalid(path.Child("nameservers"), dns.Nameservers,
+			"must list at most 3 servers, and with the dnsPolicy None at least 1"))
 	}
 	for i, server := range dns.Nameservers {
 		c.matches(path.Child("nameservers").Index(i), server, isAddress)
 	}
 	for i, domain := range dns.Searches {
 		if domain != "." {
-			c.matches(path.Child("searches").Index(i), strings.TrimSuffix(domain, "."), validation.IsDNS1123SubdomainWithUnderscore)
+			name := strings.TrimSuffix(domain, ".")
+			c.matches(path.Child("searches").Index(i), name, validation.IsDNS1123SubdomainWithUnderscore)
 		}
 	}
 	for i, option := range dns.Options {
 		if option.Name == "" || !dnsOption.MatchString(option.Name+ptr.Deref(option.Value, "")) {
-			c.add(field.Forbidden(path.Child("options").Index(i), "must have a name, and both name and value must be single words"))
+			c.add(field.Forbidden(path.Child("options").Index(i),
+				"must have a name, and both name and value must be single words"))
 		}
 	}
 }
@@ -102,12 +110,14 @@ func (c *checks) dnsSettings(path *field.Path, spec *corev1.PodSpec) {
 func (c *checks) podMetadata(path *field.Path, podLabels, annotations map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(podLabels)) {
 		if IsReservedLabel(key) {
-			c.add(field.Forbidden(path.Child("labels").Key(key), "this key is reserved on containers, which carry their pod's labels"))
+			c.add(field.Forbidden(path.Child("labels").Key(key),
+				"this key is reserved on containers, which carry their pod's labels"))
 		}
 	}
 	if cost, ok := annotations[corev1.PodDeletionCost]; ok {
 		if _, err := strconv.ParseInt(cost, 10, 32); err != nil {
-			c.add(field.Invalid(path.Child("annotations").Key(corev1.PodDeletionCost), cost, "must be a whole number of 32 bits"))
+			c.add(field.Invalid(path.Child("annotations").Key(corev1.PodDeletionCost), cost,
+				"must be a whole number of 32 bits"))
 		}
 	}
 }

@@ -20,7 +20,8 @@ func (c *checks) container(path *field.Path, container *corev1.Container, spec *
 		}
 		return nil
 	})
-	oneOf(c, path.Child("imagePullPolicy"), container.ImagePullPolicy, corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
+	oneOf(c, path.Child("imagePullPolicy"), container.ImagePullPolicy,
+		corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever)
 	oneOf(c, path.Child("terminationMessagePolicy"), container.TerminationMessagePolicy,
 		corev1.TerminationMessageReadFile, corev1.TerminationMessageFallbackToLogsOnError)
 	c.noNUL(path.Child("command"), strings.Join(container.Command, ""))
@@ -41,12 +42,17 @@ func (c *checks) container(path *field.Path, container *corev1.Container, spec *
 
 // containerTypeFields checks the fields that depend on whether a container is regular, init or sidecar.
 func (c *checks) containerTypeFields(path *field.Path, container *corev1.Container, isInit bool, spec *corev1.PodSpec) {
-	if own := container.RestartPolicy; own != nil && string(*own) != string(spec.RestartPolicy) && (!isInit || !IsSidecar(container)) {
-		c.add(field.Forbidden(path.Child("restartPolicy"), "must be the pod's, or Always in an init container, which makes it a sidecar"))
+	own := container.RestartPolicy
+	isSidecar := isInit && IsSidecar(container)
+	if own != nil && string(*own) != string(spec.RestartPolicy) && !isSidecar {
+		c.add(field.Forbidden(path.Child("restartPolicy"),
+			"must be the pod's, or Always in an init container, which makes it a sidecar"))
 	}
 	probed := container.StartupProbe != nil || container.LivenessProbe != nil || container.ReadinessProbe != nil
-	if hooks := container.Lifecycle; isInit && !IsSidecar(container) && (probed || hooks != nil && *hooks != corev1.Lifecycle{}) {
-		c.add(field.Forbidden(path, "an init container can have probes and hooks only as a sidecar, with restartPolicy: Always"))
+	hooked := container.Lifecycle != nil && *container.Lifecycle != corev1.Lifecycle{}
+	if isInit && !isSidecar && (probed || hooked) {
+		c.add(field.Forbidden(path,
+			"an init container can have probes and hooks only as a sidecar, with restartPolicy: Always"))
 	}
 }
 
@@ -67,12 +73,14 @@ func (c *checks) ports(path *field.Path, ports []corev1.ContainerPort, hostNetwo
 			continue
 		}
 		c.port(path.Child("hostPort"), intstr.FromInt32(port.HostPort))
-		c.unique(path.Child("hostPort"), strings.TrimPrefix(fmt.Sprintf("%s:%d/%s", port.HostIP, port.HostPort, port.Protocol), ":"), hostPorts)
+		address := strings.TrimPrefix(fmt.Sprintf("%s:%d/%s", port.HostIP, port.HostPort, port.Protocol), ":")
+		c.unique(path.Child("hostPort"), address, hostPorts)
 		if !hostNetwork && port.Protocol == corev1.ProtocolSCTP {
 			c.add(field.Forbidden(path.Child("protocol"), noSCTP))
 		}
 		if hostNetwork && port.HostPort != port.ContainerPort {
-			c.add(field.Invalid(path.Child("hostPort"), port.HostPort, "must equal containerPort on the host's network"))
+			c.add(field.Invalid(path.Child("hostPort"), port.HostPort,
+				"must equal containerPort on the host's network"))
 		}
 	}
 }
@@ -128,7 +136,8 @@ func (c *checks) hook(path *field.Path, hook *corev1.LifecycleHandler, spec *cor
 	}
 	c.action(path, hook.Exec, hook.HTTPGet)
 	if sleep := hook.Sleep; sleep != nil && (sleep.Seconds < 0 || sleep.Seconds > *spec.TerminationGracePeriodSeconds) {
-		c.add(field.Invalid(path.Child("sleep", "seconds"), sleep.Seconds, "must be from 0 to terminationGracePeriodSeconds"))
+		c.add(field.Invalid(path.Child("sleep", "seconds"), sleep.Seconds,
+			"must be from 0 to terminationGracePeriodSeconds"))
 	}
 	exactlyOne(c, path, *hook, "exec, httpGet and sleep")
 }

@@ -51,13 +51,15 @@ func (c *checks) environment(path *field.Path, container *corev1.Container, spec
 		if env.ValueFrom == nil {
 			continue
 		}
-		from, path := env.ValueFrom, path.Child("valueFrom")
+		from := env.ValueFrom
+		path = path.Child("valueFrom")
 		if env.Value != "" {
 			c.add(field.Forbidden(path, "does not go with a value"))
 		}
 		exactlyOne(c, path, *from, "fieldRef, resourceFieldRef, configMapKeyRef and secretKeyRef")
 		c.fieldRef(path.Child("fieldRef"), from.FieldRef,
-			"spec.nodeName", "spec.serviceAccountName", "status.hostIP", "status.hostIPs", "status.podIP", "status.podIPs")
+			"spec.nodeName", "spec.serviceAccountName",
+			"status.hostIP", "status.hostIPs", "status.podIP", "status.podIPs")
 		c.resourceRef(path.Child("resourceFieldRef"), from.ResourceFieldRef, container.Name, spec)
 		if ref := from.ConfigMapKeyRef; ref != nil {
 			c.keyRef(path.Child("configMapKeyRef"), ref.Name, ref.Key)
@@ -97,7 +99,8 @@ func (c *checks) resourceRef(path *field.Path, ref *corev1.ResourceFieldSelector
 		c.add(field.NotFound(path.Child("containerName"), ref.ContainerName))
 	}
 	oneOf(c, path.Child("resource"), ref.Resource,
-		"limits.cpu", "limits.memory", "limits.ephemeral-storage", "requests.cpu", "requests.memory", "requests.ephemeral-storage")
+		"limits.cpu", "limits.memory", "limits.ephemeral-storage",
+		"requests.cpu", "requests.memory", "requests.ephemeral-storage")
 	switch divisor := ref.Divisor.String(); {
 	case ref.Divisor.IsZero():
 	case strings.HasSuffix(ref.Resource, ".cpu"):

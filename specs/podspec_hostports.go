@@ -86,7 +86,8 @@ func hostIPWarnings(spec *corev1.PodSpec) []string {
 		case port.standsForIPv4():
 			warnings = append(warnings, port.name()+` on "::" will answer at every IPv4 address, and not over IPv6`)
 		case port.address.Is6() && port.hasIPv4:
-			warnings = append(warnings, fmt.Sprintf("%s will answer over IPv4 only, not at %q", port.name(), port.HostIP))
+			warning := fmt.Sprintf("%s will answer over IPv4 only, not at %q", port.name(), port.HostIP)
+			warnings = append(warnings, warning)
 		}
 	}
 	return warnings

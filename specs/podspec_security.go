@@ -16,7 +16,8 @@ import (
 // A pod may set only namespaced sysctls. All others would change the host.
 var (
 	networkSysctl = regexp.MustCompile(`^net([./][a-z0-9]([-_a-z0-9]*[a-z0-9])?)+$`)
-	ipcSysctl     = regexp.MustCompile(`^(kernel[./](shm(all|max|mni|_rmid_forced)|msg(max|mnb|mni)|sem)|fs[./]mqueue[./][_a-z]+)$`)
+	ipcSysctl     = regexp.MustCompile(
+		`^(kernel[./](shm(all|max|mni|_rmid_forced)|msg(max|mnb|mni)|sem)|fs[./]mqueue[./][_a-z]+)$`)
 )
 
 func isPrivileged(c *corev1.Container) bool {
@@ -38,18 +39,23 @@ func (c *checks) podSecurity(path *field.Path, spec *corev1.PodSpec) {
 		c.id(path.Child("supplementalGroups").Index(i), &group)
 	}
 	if s.FSGroupChangePolicy != nil {
-		oneOf(c, path.Child("fsGroupChangePolicy"), *s.FSGroupChangePolicy, corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
+		oneOf(c, path.Child("fsGroupChangePolicy"), *s.FSGroupChangePolicy,
+			corev1.FSGroupChangeAlways, corev1.FSGroupChangeOnRootMismatch)
 	}
 	if s.SupplementalGroupsPolicy != nil {
-		oneOf(c, path.Child("supplementalGroupsPolicy"), *s.SupplementalGroupsPolicy, corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
+		oneOf(c, path.Child("supplementalGroupsPolicy"), *s.SupplementalGroupsPolicy,
+			corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
 	}
 	c.seccomp(path.Child("seccompProfile"), s.SeccompProfile)
 	names := sets.New[string]()
 	for i, sysctl := range s.Sysctls {
 		path := path.Child("sysctls").Index(i).Child("name")
 		c.unique(path, sysctl.Name, names)
-		if own := networkSysctl.MatchString(sysctl.Name) && !spec.HostNetwork || ipcSysctl.MatchString(sysctl.Name) && !spec.HostIPC; !own {
-			c.add(field.Invalid(path, sysctl.Name, "must belong to a network or IPC namespace of the pod's own; set any other on the host"))
+		ownNetwork := networkSysctl.MatchString(sysctl.Name) && !spec.HostNetwork
+		ownIPC := ipcSysctl.MatchString(sysctl.Name) && !spec.HostIPC
+		if !ownNetwork && !ownIPC {
+			c.add(field.Invalid(path, sysctl.Name,
+				"must belong to a network or IPC namespace of the pod's own; set any other on the host"))
 		}
 	}
 }
@@ -71,7 +77,10 @@ func (c *checks) seccomp(path *field.Path, profile *corev1.SeccompProfile) {
 	if profile == nil {
 		return
 	}
-	oneOf(c, path.Child("type"), profile.Type, corev1.SeccompProfileTypeRuntimeDefault, corev1.SeccompProfileTypeLocalhost, corev1.SeccompProfileTypeUnconfined)
+	oneOf(c, path.Child("type"), profile.Type,
+		corev1.SeccompProfileTypeRuntimeDefault,
+		corev1.SeccompProfileTypeLocalhost,
+		corev1.SeccompProfileTypeUnconfined)
 	if profile.Type == corev1.SeccompProfileTypeLocalhost {
 		c.matches(path.Child("localhostProfile"), ptr.Deref(profile.LocalhostProfile, ""), IsInnerPath)
 	} else if profile.LocalhostProfile != nil {
@@ -82,16 +91,20 @@ func (c *checks) seccomp(path *field.Path, profile *corev1.SeccompProfile) {
 func (c *checks) resources(path *field.Path, r corev1.ResourceRequirements) {
 	for side, amounts := range []corev1.ResourceList{r.Limits, r.Requests} {
 		for _, name := range slices.Sorted(maps.Keys(amounts)) {
-			amount, path := amounts[name], path.Child([]string{"limits", "requests"}[side]).Key(string(name))
+			amount := amounts[name]
+			path := path.Child([]string{"limits", "requests"}[side]).Key(string(name))
 			limit, limited := r.Limits[name]
-			switch known := name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage; {
+			known := name == corev1.ResourceCPU || name == corev1.ResourceMemory ||
+				name == corev1.ResourceEphemeralStorage
+			switch {
 			case amount.Sign() < 0:
 				c.add(field.Invalid(path, amount.String(), "must be 0 or more"))
 			case known && limited && amount.Cmp(limit) > 0:
 				c.add(field.Invalid(path, amount.String(), "must be at most the limit, "+limit.String()))
 			case known || amount.IsZero() || side == 1 && limited: // the last case has been reported for the limit
 			case strings.Contains(string(name), "/") || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix):
-				c.add(field.Forbidden(path, "nothing here hands out this resource; give the container its device as a hostPath volume, or by a runtimeClassName"))
+				c.add(field.Forbidden(path, "nothing here hands out this resource; "+
+					"give the container its device as a hostPath volume, or by a runtimeClassName"))
 			default:
 				c.add(field.NotSupported(path, name, []string{"cpu", "memory", "ephemeral-storage"}))
 			}
@@ -101,7 +114,8 @@ func (c *checks) resources(path *field.Path, r corev1.ResourceRequirements) {
 
 // QOSClass returns a pod's quality of service class. The pod must have been defaulted.
 func QOSClass(spec *corev1.PodSpec) corev1.PodQOSClass {
-	some, guaranteed := false, true
+	some := false
+	guaranteed := true
 	for c := range AllContainers(spec) {
 		for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
 			request, limit := c.Resources.Requests[name], c.Resources.Limits[name]

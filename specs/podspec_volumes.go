@@ -15,7 +15,9 @@ import (
 
 // exactlyOne checks that one alternative is given in a struct whose pointers are alternatives.
 func exactlyOne[T corev1.VolumeSource | corev1.PersistentVolumeSource | corev1.VolumeProjection | corev1.EnvFromSource |
-	corev1.EnvVarSource | corev1.ProbeHandler | corev1.LifecycleHandler](c *checks, path *field.Path, choice T, among string) {
+	corev1.EnvVarSource | corev1.ProbeHandler | corev1.LifecycleHandler](
+	c *checks, path *field.Path, choice T, among string,
+) {
 	given := 0
 	for _, value := range jsonFields(reflect.ValueOf(choice)) {
 		if value.Kind() == reflect.Pointer && !value.IsNil() {
@@ -49,8 +51,10 @@ func IsInnerPath(path string) []string {
 
 func (c *checks) hostPath(path *field.Path, host *corev1.HostPathVolumeSource) {
 	c.absolutePath(path.Child("path"), host.Path)
-	oneOf(c, path.Child("type"), ptr.Deref(host.Type, ""), corev1.HostPathUnset, corev1.HostPathDirectoryOrCreate, corev1.HostPathDirectory,
-		corev1.HostPathFileOrCreate, corev1.HostPathFile, corev1.HostPathSocket, corev1.HostPathCharDev, corev1.HostPathBlockDev)
+	oneOf(c, path.Child("type"), ptr.Deref(host.Type, ""),
+		corev1.HostPathUnset, corev1.HostPathDirectoryOrCreate, corev1.HostPathDirectory,
+		corev1.HostPathFileOrCreate, corev1.HostPathFile,
+		corev1.HostPathSocket, corev1.HostPathCharDev, corev1.HostPathBlockDev)
 }
 
 func (c *checks) volume(path *field.Path, volume corev1.Volume, spec *corev1.PodSpec) {
@@ -63,13 +67,16 @@ func (c *checks) volume(path *field.Path, volume corev1.Volume, spec *corev1.Pod
 	case volume.PersistentVolumeClaim != nil:
 		c.required(path.Child("persistentVolumeClaim", "claimName"), volume.PersistentVolumeClaim.ClaimName)
 	case volume.Ephemeral != nil:
-		if path, template := path.Child("ephemeral", "volumeClaimTemplate"), volume.Ephemeral.VolumeClaimTemplate; template == nil {
+		path := path.Child("ephemeral", "volumeClaimTemplate")
+		if template := volume.Ephemeral.VolumeClaimTemplate; template == nil {
 			c.add(field.Required(path, ""))
 		} else if template.Spec.VolumeName != "" || template.Spec.Selector != nil {
-			c.add(field.Forbidden(path.Child("spec"), "an ephemeral volume is a new folder; to use a PersistentVolume, make a claim"))
+			c.add(field.Forbidden(path.Child("spec"),
+				"an ephemeral volume is a new folder; to use a PersistentVolume, make a claim"))
 		}
 	case volume.EmptyDir != nil:
-		oneOf(c, path.Child("emptyDir", "medium"), volume.EmptyDir.Medium, corev1.StorageMediumDefault, corev1.StorageMediumMemory)
+		oneOf(c, path.Child("emptyDir", "medium"), volume.EmptyDir.Medium,
+			corev1.StorageMediumDefault, corev1.StorageMediumMemory)
 		if limit := volume.EmptyDir.SizeLimit; limit != nil && limit.Sign() < 0 {
 			c.add(field.Invalid(path.Child("emptyDir", "sizeLimit"), limit.String(), "must be 0 or more"))
 		}
@@ -110,7 +117,8 @@ func (c *checks) projection(path *field.Path, source corev1.VolumeProjection, se
 		for i, item := range source.DownwardAPI.Items {
 			path := path.Child("downwardAPI", "items").Index(i)
 			c.file(path, item.Path, item.Mode)
-			exactlyOne(c, path, corev1.EnvVarSource{FieldRef: item.FieldRef, ResourceFieldRef: item.ResourceFieldRef}, "fieldRef and resourceFieldRef")
+			choice := corev1.EnvVarSource{FieldRef: item.FieldRef, ResourceFieldRef: item.ResourceFieldRef}
+			exactlyOne(c, path, choice, "fieldRef and resourceFieldRef")
 			c.fieldRef(path.Child("fieldRef"), item.FieldRef, "metadata.labels", "metadata.annotations")
 			c.resourceRef(path.Child("resourceFieldRef"), item.ResourceFieldRef, "", spec)
 		}
@@ -159,7 +167,8 @@ func (c *checks) mounts(path *field.Path, container *corev1.Container, volumes [
 		// A mount that a container made under one of berth's folders would be emptied when that folder is removed.
 		wholeHostPath := at >= 0 && volumes[at].HostPath != nil && mount.SubPath+mount.SubPathExpr == ""
 		if propagation == corev1.MountPropagationBidirectional && (!isPrivileged(container) || !wholeHostPath) {
-			c.add(field.Forbidden(path.Child("mountPropagation"), "Bidirectional needs a privileged container and a hostPath volume, without a subPath"))
+			c.add(field.Forbidden(path.Child("mountPropagation"),
+				"Bidirectional needs a privileged container and a hostPath volume, without a subPath"))
 		}
 	}
 }

@@ -16,7 +16,8 @@ func singleHostWarnings(obj Object) (warnings []string) {
 	strategy := KindOf(obj).rules.strategy(obj)
 	const because = "a rollout starts a new pod beside an old one, "
 	if remedy := strategy.surgeRemedy; remedy != "" && (spec.HostNetwork || len(HostPorts(spec)) > 0) {
-		warnings = append(warnings, because+"which still holds the host's port, so the new one may never get ready; "+remedy)
+		warnings = append(warnings,
+			because+"which still holds the host's port, so the new one may never get ready; "+remedy)
 	}
 	if remedy := strategy.overlapRemedy; remedy != "" && slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
 		return v.PersistentVolumeClaim != nil && !v.PersistentVolumeClaim.ReadOnly
@@ -24,7 +25,8 @@ func singleHostWarnings(obj Object) (warnings []string) {
 		warnings = append(warnings, because+"so both write to the folder of one claim; if they must not, "+remedy)
 	}
 	if PodCountsOf(obj).Desired > 1 && len(HostPorts(spec)) > 0 {
-		warnings = append(warnings, "only one of its pods can have the host's port; put a Service in front of them instead")
+		warnings = append(warnings,
+			"only one of its pods can have the host's port; put a Service in front of them instead")
 	}
 	limitsDisk := slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
 		return v.EmptyDir != nil && v.EmptyDir.SizeLimit != nil && v.EmptyDir.Medium != corev1.StorageMediumMemory
@@ -33,7 +35,8 @@ func singleHostWarnings(obj Object) (warnings []string) {
 		limitsDisk = limitsDisk || !c.Resources.Limits.StorageEphemeral().IsZero()
 	}
 	if limitsDisk {
-		warnings = append(warnings, "limits on disk space (ephemeral-storage, an emptyDir's sizeLimit) are not enforced: no pod is evicted")
+		warnings = append(warnings,
+			"limits on disk space (ephemeral-storage, an emptyDir's sizeLimit) are not enforced: no pod is evicted")
 	}
 	return warnings
 }

@@ -44,7 +44,8 @@ func Printable(text string) string {
 
 // WithMessage returns a problem at the same place as p, with a message.
 func (p Problem) WithMessage(field, message string) Problem {
-	p.Field, p.Message = shorten(field), shorten(message)
+	p.Field = shorten(field)
+	p.Message = shorten(message)
 	return p
 }
 

@@ -87,7 +87,8 @@ func IsHidden(name string) bool { return strings.HasPrefix(name, ".") }
 // IsManifestName reports whether a file in a folder is read. Editors' backups have other endings.
 func IsManifestName(name string) bool {
 	extension := strings.ToLower(filepath.Ext(name))
-	return slices.Contains([]string{".yaml", ".yml", ".json"}, extension) && !strings.EqualFold(name, "kustomization"+extension)
+	isKustomization := strings.EqualFold(name, "kustomization"+extension)
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, extension) && !isKustomization
 }
 
 func (r *Reader) unreadable(source string, err error) {
@@ -108,7 +109,8 @@ func (r *Reader) Read(source string, in io.Reader) {
 		return
 	}
 	remaining := MaxApplyBytes - r.size
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), int64(remaining)+1))
+	decoded := transform.NewReader(in, unicode.BOMOverride(transform.Nop))
+	text, err := io.ReadAll(io.LimitReader(decoded, int64(remaining)+1))
 	if err != nil {
 		r.unreadable(source, err)
 		return
@@ -160,7 +162,8 @@ func (r *Reader) withinLimits(source string) bool {
 	case r.stopped:
 		return false
 	case len(r.Problems) > MaxProblems:
-		r.Problems, limit = slices.Clone(r.Problems[:MaxProblems]), errTooManyProblems
+		r.Problems = slices.Clone(r.Problems[:MaxProblems])
+		limit = errTooManyProblems
 	case r.size > MaxApplyBytes:
 		limit = errTooManyBytes
 	case r.values > maxApplyValues:
@@ -185,7 +188,8 @@ func (r *Reader) keep(m Manifest) {
 		r.seen = map[Key]string{}
 	}
 	if earlier, ok := r.seen[key]; ok && !r.NamesOnly {
-		r.Warnings = append(r.Warnings, m.Place.WithMessage("", fmt.Sprintf("also given earlier, in %s; the later one counts", earlier)))
+		message := fmt.Sprintf("also given earlier, in %s; the later one counts", earlier)
+		r.Warnings = append(r.Warnings, m.Place.WithMessage("", message))
 	}
 	r.seen[key] = m.Place.Source
 	r.Manifests = append(r.Manifests, m)

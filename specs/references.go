@@ -113,9 +113,10 @@ func configOf(used keySet, spec *corev1.PodSpec) []Key {
 
 // ConfigOfContainer is ConfigOf for one of a pod's containers, with the volumes that it mounts.
 func ConfigOfContainer(namespace string, spec *corev1.PodSpec, c *corev1.Container) []Key {
-	return ConfigOf(namespace, &corev1.PodSpec{Containers: []corev1.Container{*c}, Volumes: slices.DeleteFunc(slices.Clone(spec.Volumes), func(v corev1.Volume) bool {
+	mounted := slices.DeleteFunc(slices.Clone(spec.Volumes), func(v corev1.Volume) bool {
 		return !slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name })
-	})})
+	})
+	return ConfigOf(namespace, &corev1.PodSpec{Containers: []corev1.Container{*c}, Volumes: mounted})
 }
 
 // ClaimsOf lists the claims among a pod's volumes.

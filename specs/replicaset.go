@@ -15,8 +15,10 @@ import (
 // ReplicaSets keep a number of pods. They are also the revisions of Deployments.
 var ReplicaSets = define(Kind{
 	GroupVersionKind: appsv1.SchemeGroupVersion.WithKind("ReplicaSet"),
-	Resource:         "replicasets", ShortName: "rs", InAll: true,
-	Columns: columns("Name,Desired,Current,Ready,Age", workloadColumns),
+	Resource:         "replicasets",
+	ShortName:        "rs",
+	InAll:            true,
+	Columns:          columns("Name,Desired,Current,Ready,Age", workloadColumns),
 }, rules[*appsv1.ReplicaSet]{
 	setDefaults:    defaultReplicaSet,
 	validate:       validateReplicaSet,
@@ -46,12 +48,17 @@ func validateReplicaSetUpdate(next, old *appsv1.ReplicaSet) field.ErrorList {
 
 func replicaSetRow(s *appsv1.ReplicaSet, now time.Time) []string {
 	return append([]string{
-		s.Name, count(*s.Spec.Replicas), count(s.Status.Replicas), count(s.Status.ReadyReplicas), Age(s.CreationTimestamp, now),
+		s.Name, count(*s.Spec.Replicas), count(s.Status.Replicas), count(s.Status.ReadyReplicas),
+		Age(s.CreationTimestamp, now),
 	}, workloadCells(&s.Spec.Template, s.Spec.Selector)...)
 }
 
 func replicaSetPods(s *appsv1.ReplicaSet) PodCounts {
-	return PodCounts{Desired: ptr.Deref(s.Spec.Replicas, 1), Current: s.Status.Replicas, MinReadySeconds: s.Spec.MinReadySeconds}
+	return PodCounts{
+		Desired:         ptr.Deref(s.Spec.Replicas, 1),
+		Current:         s.Status.Replicas,
+		MinReadySeconds: s.Spec.MinReadySeconds,
+	}
 }
 
 func replicaSetMetrics(s *appsv1.ReplicaSet) Metrics {

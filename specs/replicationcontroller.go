@@ -15,8 +15,10 @@ import (
 // ReplicationControllers are the forerunners of ReplicaSets.
 var ReplicationControllers = define(Kind{
 	GroupVersionKind: corev1.SchemeGroupVersion.WithKind("ReplicationController"),
-	Resource:         "replicationcontrollers", ShortName: "rc", InAll: true,
-	Columns: columns("Name,Desired,Current,Ready,Age", workloadColumns),
+	Resource:         "replicationcontrollers",
+	ShortName:        "rc",
+	InAll:            true,
+	Columns:          columns("Name,Desired,Current,Ready,Age", workloadColumns),
 }, rules[*corev1.ReplicationController]{
 	setDefaults: defaultReplicationController,
 	validate:    validateReplicationController,
@@ -56,7 +58,8 @@ func validateReplicationController(rc *corev1.ReplicationController) field.Error
 
 func replicationControllerRow(c *corev1.ReplicationController, now time.Time) []string {
 	return append([]string{
-		c.Name, count(*c.Spec.Replicas), count(c.Status.Replicas), count(c.Status.ReadyReplicas), Age(c.CreationTimestamp, now),
+		c.Name, count(*c.Spec.Replicas), count(c.Status.Replicas), count(c.Status.ReadyReplicas),
+		Age(c.CreationTimestamp, now),
 	}, workloadCells(c.Spec.Template, replicationControllerSelector(c))...)
 }
 
@@ -65,7 +68,11 @@ func replicationControllerSelector(c *corev1.ReplicationController) *metav1.Labe
 }
 
 func replicationControllerPods(c *corev1.ReplicationController) PodCounts {
-	return PodCounts{Desired: ptr.Deref(c.Spec.Replicas, 1), Current: c.Status.Replicas, MinReadySeconds: c.Spec.MinReadySeconds}
+	return PodCounts{
+		Desired:         ptr.Deref(c.Spec.Replicas, 1),
+		Current:         c.Status.Replicas,
+		MinReadySeconds: c.Spec.MinReadySeconds,
+	}
 }
 
 func replicationControllerMetrics(c *corev1.ReplicationController) Metrics {

@@ -22,8 +22,10 @@ import (
 // Services put one address in front of some pods.
 var Services = define(Kind{
 	GroupVersionKind: corev1.SchemeGroupVersion.WithKind("Service"),
-	Resource:         "services", ShortName: "svc", InAll: true,
-	Columns: columns("Name,Type,Cluster-IP,External-IP,Port(s),Age,Endpoints", "Selector"),
+	Resource:         "services",
+	ShortName:        "svc",
+	InAll:            true,
+	Columns:          columns("Name,Type,Cluster-IP,External-IP,Port(s),Age,Endpoints", "Selector"),
 }, rules[*corev1.Service]{
 	setDefaults:    defaultService,
 	validate:       validateService,
@@ -67,7 +69,8 @@ func defaultService(s *corev1.Service) {
 	case corev1.ServiceAffinityClientIP:
 		config := cmp.Or(spec.SessionAffinityConfig, &corev1.SessionAffinityConfig{})
 		config.ClientIP = cmp.Or(config.ClientIP, &corev1.ClientIPConfig{})
-		config.ClientIP.TimeoutSeconds = cmp.Or(config.ClientIP.TimeoutSeconds, new(corev1.DefaultClientIPServiceAffinitySeconds))
+		timeout := new(corev1.DefaultClientIPServiceAffinitySeconds)
+		config.ClientIP.TimeoutSeconds = cmp.Or(config.ClientIP.TimeoutSeconds, timeout)
 		spec.SessionAffinityConfig = config
 	}
 	if isExternallyAccessible(s) {
@@ -103,11 +106,13 @@ func validateService(s *corev1.Service) field.ErrorList {
 	spec := s.Spec
 	c.nameIsLabel(s.Name)
 	oneOf(&c, specPath.Child("type"), spec.Type,
-		corev1.ServiceTypeClusterIP, corev1.ServiceTypeNodePort, corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeExternalName)
+		corev1.ServiceTypeClusterIP, corev1.ServiceTypeNodePort,
+		corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeExternalName)
 	c.add(metavalidation.ValidateLabels(spec.Selector, specPath.Child("selector"))...)
 	c.servicePorts(s)
 	if isExternalName(s) {
-		c.matches(specPath.Child("externalName"), strings.TrimSuffix(spec.ExternalName, "."), validation.IsDNS1123Subdomain)
+		name := strings.TrimSuffix(spec.ExternalName, ".")
+		c.matches(specPath.Child("externalName"), name, validation.IsDNS1123Subdomain)
 		if spec.ClusterIP != "" || len(spec.ClusterIPs) > 0 {
 			c.add(field.Forbidden(specPath.Child("clusterIP"), "does not go with the type ExternalName"))
 		}
@@ -118,14 +123,17 @@ func validateService(s *corev1.Service) field.ErrorList {
 	if err := CheckServiceSize(s); err != nil {
 		c.add(err)
 	}
-	oneOf(&c, specPath.Child("sessionAffinity"), spec.SessionAffinity, corev1.ServiceAffinityNone, corev1.ServiceAffinityClientIP)
+	oneOf(&c, specPath.Child("sessionAffinity"), spec.SessionAffinity,
+		corev1.ServiceAffinityNone, corev1.ServiceAffinityClientIP)
 	if spec.SessionAffinity == corev1.ServiceAffinityClientIP {
 		if seconds := *spec.SessionAffinityConfig.ClientIP.TimeoutSeconds; seconds < 1 || seconds > maxAffinitySeconds {
-			c.add(field.Invalid(specPath.Child("sessionAffinityConfig", "clientIP", "timeoutSeconds"), seconds, "must be from 1 to 86400"))
+			path := specPath.Child("sessionAffinityConfig", "clientIP", "timeoutSeconds")
+			c.add(field.Invalid(path, seconds, "must be from 1 to 86400"))
 		}
 	}
 	if policy := spec.InternalTrafficPolicy; policy != nil {
-		oneOf(&c, specPath.Child("internalTrafficPolicy"), *policy, corev1.ServiceInternalTrafficPolicyCluster, corev1.ServiceInternalTrafficPolicyLocal)
+		oneOf(&c, specPath.Child("internalTrafficPolicy"), *policy,
+			corev1.ServiceInternalTrafficPolicyCluster, corev1.ServiceInternalTrafficPolicyLocal)
 	}
 	return c.errs
 }
@@ -185,8 +193,10 @@ func (c *checks) clusterIPs(s *corev1.Service) {
 	switch {
 	case spec.ClusterIP != "" && spec.ClusterIPs[0] != spec.ClusterIP:
 		c.add(field.Invalid(specPath.Child("clusterIPs"), spec.ClusterIPs, "must begin with clusterIP"))
-	case len(spec.ClusterIPs) > 2 || len(spec.ClusterIPs) == 2 && (IsHeadless(s) || isIPv6(spec.ClusterIPs[0]) == isIPv6(spec.ClusterIPs[1])):
-		c.add(field.Invalid(specPath.Child("clusterIPs"), spec.ClusterIPs, "must be None, or one address of each family at most"))
+	case len(spec.ClusterIPs) > 2 ||
+		len(spec.ClusterIPs) == 2 && (IsHeadless(s) || isIPv6(spec.ClusterIPs[0]) == isIPv6(spec.ClusterIPs[1])):
+		c.add(field.Invalid(specPath.Child("clusterIPs"), spec.ClusterIPs,
+			"must be None, or one address of each family at most"))
 	case IsHeadless(s) && mayHaveNodePorts(s):
 		c.add(field.Invalid(specPath.Child("clusterIP"), spec.ClusterIP, "a headless Service has the type ClusterIP"))
 	case !IsHeadless(s) && spec.ClusterIP != "":
@@ -201,7 +211,8 @@ func (c *checks) clusterIPs(s *corev1.Service) {
 		oneOf(c, specPath.Child("ipFamilies").Index(i), family, corev1.IPv4Protocol, corev1.IPv6Protocol)
 	}
 	if IsIPv6Only(s) {
-		c.add(field.Forbidden(specPath.Child("ipFamilies"), "pods and Services have only IPv4 addresses here; ask for IPv4, or set ipFamilyPolicy: PreferDualStack"))
+		c.add(field.Forbidden(specPath.Child("ipFamilies"),
+			"pods and Services have only IPv4 addresses here; ask for IPv4, or set ipFamilyPolicy: PreferDualStack"))
 	}
 }
 
@@ -211,7 +222,9 @@ func (c *checks) externalAccess(s *corev1.Service) {
 	for i, address := range spec.ExternalIPs {
 		c.matches(specPath.Child("externalIPs").Index(i), address, func(text string) []string {
 			if ip, err := netip.ParseAddr(text); err == nil && !ip.IsGlobalUnicast() {
-				return []string{"must be an address that other hosts can use: not loopback, link-local, multicast or unspecified"}
+				return []string{
+					"must be an address that other hosts can use: not loopback, link-local, multicast or unspecified",
+				}
 			}
 			return isAddress(text)
 		})
@@ -235,7 +248,8 @@ func (c *checks) externalAccess(s *corev1.Service) {
 	onlyIfLoadBalancer(specPath.Child("loadBalancerClass"), spec.LoadBalancerClass != nil)
 	onlyIfLoadBalancer(specPath.Child("healthCheckNodePort"), spec.HealthCheckNodePort != 0)
 	if path := specPath.Child("externalTrafficPolicy"); isExternallyAccessible(s) {
-		oneOf(c, path, spec.ExternalTrafficPolicy, corev1.ServiceExternalTrafficPolicyCluster, corev1.ServiceExternalTrafficPolicyLocal)
+		oneOf(c, path, spec.ExternalTrafficPolicy,
+			corev1.ServiceExternalTrafficPolicyCluster, corev1.ServiceExternalTrafficPolicyLocal)
 	} else if spec.ExternalTrafficPolicy != "" {
 		c.add(field.Forbidden(path, "needs externalIPs, or the type NodePort or LoadBalancer"))
 	}
@@ -251,14 +265,17 @@ func validateServiceUpdate(next, old *corev1.Service) field.ErrorList {
 
 func serviceWarnings(s *corev1.Service) (warnings []string) {
 	if len(s.Spec.Selector) == 0 && !isExternalName(s) {
-		warnings = append(warnings, "it has no selector, so it reaches nothing: berth does not read Endpoints or EndpointSlices")
+		warnings = append(warnings,
+			"it has no selector, so it reaches nothing: berth does not read Endpoints or EndpointSlices")
 	}
-	if ptr.Deref(s.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyRequireDualStack || slices.ContainsFunc(s.Spec.ExternalIPs, isIPv6) {
+	dualStack := ptr.Deref(s.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyRequireDualStack
+	if dualStack || slices.ContainsFunc(s.Spec.ExternalIPs, isIPv6) {
 		warnings = append(warnings, "it will answer over IPv4 only")
 	}
 	for _, port := range s.Spec.Ports {
 		if port.NodePort != 0 && (port.NodePort < FirstNodePort || port.NodePort > LastNodePort) {
-			warnings = append(warnings, fmt.Sprintf("the nodePort %d works here, but most clusters allow only %d to %d", port.NodePort, FirstNodePort, LastNodePort))
+			const format = "the nodePort %d works here, but most clusters allow only %d to %d"
+			warnings = append(warnings, fmt.Sprintf(format, port.NodePort, FirstNodePort, LastNodePort))
 		}
 	}
 	return warnings
@@ -278,7 +295,8 @@ func serviceRow(s *corev1.Service, now time.Time) []string {
 		ports = append(ports, number+"/"+string(port.Protocol))
 	}
 	return []string{
-		s.Name, string(s.Spec.Type), cmp.Or(s.Spec.ClusterIP, None), externalCell(s), cmp.Or(strings.Join(ports, ","), None),
+		s.Name, string(s.Spec.Type), cmp.Or(s.Spec.ClusterIP, None), externalCell(s),
+		cmp.Or(strings.Join(ports, ","), None),
 		Age(s.CreationTimestamp, now), None, labels.FormatLabels(s.Spec.Selector),
 	}
 }
@@ -312,10 +330,14 @@ func InheritAddresses(next, old *corev1.Service) {
 		if spec.ClusterIP == was.ClusterIP {
 			spec.ClusterIP, spec.ClusterIPs = "", nil
 		}
-		spec.IPFamilies, spec.IPFamilyPolicy, spec.InternalTrafficPolicy = nil, nil, nil
+		spec.IPFamilies = nil
+		spec.IPFamilyPolicy = nil
+		spec.InternalTrafficPolicy = nil
 	case spec.ClusterIP == "":
-		spec.ClusterIP, spec.ClusterIPs = was.ClusterIP, slices.Clone(was.ClusterIPs)
-	case slices.Equal(spec.ClusterIPs, was.ClusterIPs) && spec.ClusterIP != was.ClusterIP: // the manifest changed clusterIP, and the merge kept clusterIPs
+		spec.ClusterIP = was.ClusterIP
+		spec.ClusterIPs = slices.Clone(was.ClusterIPs)
+	case slices.Equal(spec.ClusterIPs, was.ClusterIPs) && spec.ClusterIP != was.ClusterIP:
+		// The manifest changed clusterIP, and the merge kept clusterIPs.
 		spec.ClusterIPs = []string{spec.ClusterIP}
 	}
 	inheritNodePorts(next, old)
@@ -323,7 +345,9 @@ func InheritAddresses(next, old *corev1.Service) {
 		spec.ExternalTrafficPolicy = ""
 	}
 	if isLoadBalancer(old) && !isLoadBalancer(next) {
-		spec.AllocateLoadBalancerNodePorts, spec.LoadBalancerClass, spec.HealthCheckNodePort = nil, nil, 0
+		spec.AllocateLoadBalancerNodePorts = nil
+		spec.LoadBalancerClass = nil
+		spec.HealthCheckNodePort = 0
 		next.Status.LoadBalancer = corev1.LoadBalancerStatus{}
 	}
 }
@@ -359,7 +383,8 @@ func NeedsClusterIP(s *corev1.Service) bool { return !isExternalName(s) && !IsHe
 
 // NeedsNodePorts reports whether each of a Service's ports is to be given a node port.
 func NeedsNodePorts(s *corev1.Service) bool {
-	return s.Spec.Type == corev1.ServiceTypeNodePort || isLoadBalancer(s) && ptr.Deref(s.Spec.AllocateLoadBalancerNodePorts, true)
+	return s.Spec.Type == corev1.ServiceTypeNodePort ||
+		isLoadBalancer(s) && ptr.Deref(s.Spec.AllocateLoadBalancerNodePorts, true)
 }
 
 // IsIPv6Only reports whether a defaulted Service asks for IPv6 and nothing else.
@@ -380,7 +405,8 @@ func SourceRanges(s *corev1.Service) (ranges []netip.Prefix) {
 }
 
 func sourceRanges(s *corev1.Service) []string {
-	if listed := strings.TrimSpace(s.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); listed != "" && len(s.Spec.LoadBalancerSourceRanges) == 0 {
+	listed := strings.TrimSpace(s.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey])
+	if listed != "" && len(s.Spec.LoadBalancerSourceRanges) == 0 {
 		return strings.Split(listed, ",")
 	}
 	return s.Spec.LoadBalancerSourceRanges

@@ -25,7 +25,8 @@ func (c *checks) storage(modes []corev1.PersistentVolumeAccessMode, sizePath *fi
 		c.add(field.Required(specPath.Child("accessModes"), "give one, such as ReadWriteOnce"))
 	}
 	for i, mode := range modes {
-		oneOf(c, specPath.Child("accessModes").Index(i), mode, corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany, corev1.ReadWriteOncePod)
+		oneOf(c, specPath.Child("accessModes").Index(i), mode,
+			corev1.ReadWriteOnce, corev1.ReadOnlyMany, corev1.ReadWriteMany, corev1.ReadWriteOncePod)
 	}
 	if size.Storage().Sign() <= 0 {
 		c.add(field.Required(sizePath.Key("storage"), "give a size above 0, such as 1Gi"))
@@ -34,7 +35,10 @@ func (c *checks) storage(modes []corev1.PersistentVolumeAccessMode, sizePath *fi
 
 func modesCell(modes []corev1.PersistentVolumeAccessMode) string {
 	short := map[corev1.PersistentVolumeAccessMode]string{
-		corev1.ReadWriteOnce: "RWO", corev1.ReadOnlyMany: "ROX", corev1.ReadWriteMany: "RWX", corev1.ReadWriteOncePod: "RWOP",
+		corev1.ReadWriteOnce:    "RWO",
+		corev1.ReadOnlyMany:     "ROX",
+		corev1.ReadWriteMany:    "RWX",
+		corev1.ReadWriteOncePod: "RWOP",
 	}
 	var names []string
 	for _, mode := range modes {

@@ -38,7 +38,8 @@ func checkSupport(obj Object) (field.ErrorList, []string) {
 		var tokens []string
 		for i, volume := range spec.Volumes {
 			if IsTokenVolume(volume) {
-				spec.Volumes[i].Projected, tokens = nil, append(tokens, "the API token volume "+volume.Name)
+				spec.Volumes[i].Projected = nil
+				tokens = append(tokens, "the API token volume "+volume.Name)
 			}
 		}
 		s.walk(path, reflect.ValueOf(spec))
@@ -77,8 +78,12 @@ func (s *supportChecker) walk(path *field.Path, v reflect.Value) {
 
 func (s *supportChecker) field(path *field.Path, parent, name string, value reflect.Value) {
 	rule := fieldRules[parent+"."+name]
+	if isUnset(value) {
+		return
+	}
 	// Among volume sources even an empty one, "csi: {}", asks for something.
-	if given := reflect.Indirect(value); isUnset(value) || !strings.HasSuffix(given.Type().Name(), "VolumeSource") && rule.isDefault(given) {
+	given := reflect.Indirect(value)
+	if !strings.HasSuffix(given.Type().Name(), "VolumeSource") && rule.isDefault(given) {
 		return
 	}
 	switch rule.level {

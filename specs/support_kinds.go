@@ -71,7 +71,8 @@ var retiredVersions = []string{"extensions/v1beta1", "apps/v1beta1", "apps/v1bet
 
 // classify returns the stored kind that a document is, or else what to do with it.
 func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
-	apiVersion, kindPath := field.NewPath("apiVersion"), field.NewPath("kind")
+	apiVersion := field.NewPath("apiVersion")
+	kindPath := field.NewPath("kind")
 	if meta.Kind == "" {
 		return nil, kindRule{}, field.Required(kindPath, "is this file a Kubernetes manifest?")
 	}
@@ -93,9 +94,11 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 	case ourName && meta.APIVersion == "":
 		return nil, kindRule{}, field.Required(apiVersion, "use "+kind.APIVersion())
 	case ourName && slices.Contains(retiredVersions, meta.APIVersion):
-		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, "this version is retired; use "+kind.APIVersion())
+		detail := "this version is retired; use " + kind.APIVersion()
+		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, detail)
 	case ourName && !custom:
-		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, fmt.Sprintf("a %s has apiVersion %s", kind.Kind, kind.APIVersion()))
+		detail := fmt.Sprintf("a %s has apiVersion %s", kind.Kind, kind.APIVersion())
+		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, detail)
 	case custom:
 		return nil, noController, nil
 	}

@@ -28,58 +28,94 @@ func init() {
 }
 
 var supportedFields = map[string]string{
-	"PodSpec": `containers initContainers volumes restartPolicy terminationGracePeriodSeconds securityContext imagePullSecrets os
-		hostNetwork hostPID hostIPC hostname subdomain setHostnameAsFQDN hostAliases dnsPolicy dnsConfig readinessGates runtimeClassName
-		enableServiceLinks`,
-	"PodOS": "name", "PodReadinessGate": "conditionType", "LocalObjectReference": "name", "HostAlias": "ip hostnames",
-	"PodDNSConfig": "nameservers searches options", "PodDNSConfigOption": "name value",
+	"PodSpec": `containers initContainers volumes restartPolicy terminationGracePeriodSeconds securityContext
+		imagePullSecrets os hostNetwork hostPID hostIPC hostname subdomain setHostnameAsFQDN hostAliases dnsPolicy
+		dnsConfig readinessGates runtimeClassName enableServiceLinks`,
+	"PodOS":                "name",
+	"PodReadinessGate":     "conditionType",
+	"LocalObjectReference": "name",
+	"HostAlias":            "ip hostnames",
+	"PodDNSConfig":         "nameservers searches options",
+	"PodDNSConfigOption":   "name value",
 
-	"Container": `name image imagePullPolicy command args workingDir ports env envFrom resources restartPolicy volumeMounts securityContext
-		startupProbe livenessProbe readinessProbe lifecycle terminationMessagePath terminationMessagePolicy stdin stdinOnce tty`,
-	"ContainerPort": "name containerPort protocol hostPort hostIP", "ResourceRequirements": "limits requests",
-	"VolumeMount": "name mountPath readOnly subPath subPathExpr mountPropagation",
+	"Container": `name image imagePullPolicy command args workingDir ports env envFrom resources restartPolicy
+		volumeMounts securityContext startupProbe livenessProbe readinessProbe lifecycle terminationMessagePath
+		terminationMessagePolicy stdin stdinOnce tty`,
+	"ContainerPort":        "name containerPort protocol hostPort hostIP",
+	"ResourceRequirements": "limits requests",
+	"VolumeMount":          "name mountPath readOnly subPath subPathExpr mountPropagation",
 
-	"EnvVar": "name value valueFrom", "EnvVarSource": "fieldRef resourceFieldRef configMapKeyRef secretKeyRef",
-	"EnvFromSource": "prefix configMapRef secretRef", "ConfigMapEnvSource": "name optional", "SecretEnvSource": "name optional",
-	"ConfigMapKeySelector": "name key optional", "SecretKeySelector": "name key optional",
-	"ObjectFieldSelector": "apiVersion fieldPath", "ResourceFieldSelector": "containerName resource divisor",
+	"EnvVar":                "name value valueFrom",
+	"EnvVarSource":          "fieldRef resourceFieldRef configMapKeyRef secretKeyRef",
+	"EnvFromSource":         "prefix configMapRef secretRef",
+	"ConfigMapEnvSource":    "name optional",
+	"SecretEnvSource":       "name optional",
+	"ConfigMapKeySelector":  "name key optional",
+	"SecretKeySelector":     "name key optional",
+	"ObjectFieldSelector":   "apiVersion fieldPath",
+	"ResourceFieldSelector": "containerName resource divisor",
 
-	"Probe": `exec httpGet tcpSocket grpc initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold
-		terminationGracePeriodSeconds`,
-	"Lifecycle": "postStart preStop stopSignal", "LifecycleHandler": "exec httpGet sleep",
-	"ExecAction": "command", "HTTPGetAction": "scheme host port path httpHeaders", "HTTPHeader": "name value",
-	"TCPSocketAction": "host port", "GRPCAction": "port service", "SleepAction": "seconds",
+	"Probe": `exec httpGet tcpSocket grpc initialDelaySeconds timeoutSeconds periodSeconds successThreshold
+		failureThreshold terminationGracePeriodSeconds`,
+	"Lifecycle":        "postStart preStop stopSignal",
+	"LifecycleHandler": "exec httpGet sleep",
+	"ExecAction":       "command",
+	"HTTPGetAction":    "scheme host port path httpHeaders",
+	"HTTPHeader":       "name value",
+	"TCPSocketAction":  "host port",
+	"GRPCAction":       "port service",
+	"SleepAction":      "seconds",
 
-	"PodSecurityContext": `runAsUser runAsGroup runAsNonRoot supplementalGroups supplementalGroupsPolicy fsGroup fsGroupChangePolicy
-		sysctls seccompProfile appArmorProfile`,
-	"SecurityContext": `runAsUser runAsGroup runAsNonRoot capabilities privileged allowPrivilegeEscalation readOnlyRootFilesystem
-		seccompProfile appArmorProfile`,
-	"Capabilities": "add drop", "SeccompProfile": "type localhostProfile", "Sysctl": "name value",
+	"PodSecurityContext": `runAsUser runAsGroup runAsNonRoot supplementalGroups supplementalGroupsPolicy fsGroup
+		fsGroupChangePolicy sysctls seccompProfile appArmorProfile`,
+	"SecurityContext": `runAsUser runAsGroup runAsNonRoot capabilities privileged allowPrivilegeEscalation
+		readOnlyRootFilesystem seccompProfile appArmorProfile`,
+	"Capabilities":   "add drop",
+	"SeccompProfile": "type localhostProfile",
+	"Sysctl":         "name value",
 
-	"Volume":                "name emptyDir hostPath persistentVolumeClaim ephemeral configMap secret downwardAPI projected",
-	"EphemeralVolumeSource": "volumeClaimTemplate", "PersistentVolumeClaimTemplate": "spec",
-	"EmptyDirVolumeSource": "medium sizeLimit", "HostPathVolumeSource": "path type", "PersistentVolumeClaimVolumeSource": "claimName readOnly",
-	"ConfigMapVolumeSource": "name items defaultMode optional", "SecretVolumeSource": "secretName items defaultMode optional",
-	"DownwardAPIVolumeSource": "items defaultMode", "DownwardAPIVolumeFile": "path fieldRef resourceFieldRef mode", "KeyToPath": "key path mode",
-	"ProjectedVolumeSource": "sources defaultMode", "VolumeProjection": "configMap secret downwardAPI",
-	"ConfigMapProjection": "name items optional", "SecretProjection": "name items optional", "DownwardAPIProjection": "items",
+	"Volume": "name emptyDir hostPath persistentVolumeClaim ephemeral configMap secret downwardAPI projected",
 
-	"PersistentVolumeClaimSpec": "accessModes selector resources volumeName storageClassName", "VolumeResourceRequirements": "limits requests",
-	"LabelSelector": "matchLabels matchExpressions", "LabelSelectorRequirement": "key operator values",
-	"PersistentVolumeSpec": "capacity accessModes storageClassName claimRef hostPath local", "LocalVolumeSource": "path",
-	"ObjectReference": "apiVersion kind namespace name uid resourceVersion fieldPath", "NamespaceSpec": "finalizers",
+	"EphemeralVolumeSource":             "volumeClaimTemplate",
+	"PersistentVolumeClaimTemplate":     "spec",
+	"EmptyDirVolumeSource":              "medium sizeLimit",
+	"HostPathVolumeSource":              "path type",
+	"PersistentVolumeClaimVolumeSource": "claimName readOnly",
+	"ConfigMapVolumeSource":             "name items defaultMode optional",
+	"SecretVolumeSource":                "secretName items defaultMode optional",
+	"DownwardAPIVolumeSource":           "items defaultMode",
+	"DownwardAPIVolumeFile":             "path fieldRef resourceFieldRef mode",
+	"KeyToPath":                         "key path mode",
+	"ProjectedVolumeSource":             "sources defaultMode",
+	"VolumeProjection":                  "configMap secret downwardAPI",
+	"ConfigMapProjection":               "name items optional",
+	"SecretProjection":                  "name items optional",
+	"DownwardAPIProjection":             "items",
 
-	"ServiceSpec": `type selector ports clusterIP clusterIPs ipFamilies ipFamilyPolicy externalIPs loadBalancerSourceRanges
-		allocateLoadBalancerNodePorts sessionAffinity sessionAffinityConfig publishNotReadyAddresses externalTrafficPolicy internalTrafficPolicy`,
-	"ServicePort": "name protocol appProtocol port targetPort nodePort", "SessionAffinityConfig": "clientIP", "ClientIPConfig": "timeoutSeconds",
+	"PersistentVolumeClaimSpec":  "accessModes selector resources volumeName storageClassName",
+	"VolumeResourceRequirements": "limits requests",
+	"LabelSelector":              "matchLabels matchExpressions",
+	"LabelSelectorRequirement":   "key operator values",
+	"PersistentVolumeSpec":       "capacity accessModes storageClassName claimRef hostPath local",
+	"LocalVolumeSource":          "path",
+	"ObjectReference":            "apiVersion kind namespace name uid resourceVersion fieldPath",
+	"NamespaceSpec":              "finalizers",
+
+	"ServiceSpec": `type selector ports clusterIP clusterIPs ipFamilies ipFamilyPolicy externalIPs
+		loadBalancerSourceRanges allocateLoadBalancerNodePorts sessionAffinity sessionAffinityConfig
+		publishNotReadyAddresses externalTrafficPolicy internalTrafficPolicy`,
+	"ServicePort":           "name protocol appProtocol port targetPort nodePort",
+	"SessionAffinityConfig": "clientIP",
+	"ClientIPConfig":        "timeoutSeconds",
 }
 
 const (
 	needsStorage = "it needs a storage system or a driver; mount the storage on the host, and use a hostPath"
 	needsCluster = "it needs a part of a cluster that one host does not have"
 	notYetStable = "it is not stable in Kubernetes"
-	vendorFields = `awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker gcePersistentDisk glusterfs iscsi nfs
-		photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`
+	vendorFields = `awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker
+		gcePersistentDisk glusterfs iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos
+		vsphereVolume`
 )
 
 // otherFields lists the fields that are not supported. A name without a type has the type of the name before it.
@@ -87,21 +123,27 @@ var otherFields = []struct {
 	fields string
 	fieldRule
 }{
-	{`PodSpec.affinity tolerations nodeSelector nodeName topologySpreadConstraints priorityClassName automountServiceAccountToken overhead
-		schedulingGroup Container.resizePolicy SecurityContext.windowsOptions PodSecurityContext.windowsOptions seLinuxChangePolicy
-		PersistentVolumeClaimSpec.volumeAttributesClassName PersistentVolumeSpec.volumeAttributesClassName nodeAffinity LocalVolumeSource.fsType
+	{`PodSpec.affinity tolerations nodeSelector nodeName topologySpreadConstraints priorityClassName
+		automountServiceAccountToken overhead schedulingGroup Container.resizePolicy SecurityContext.windowsOptions
+		PodSecurityContext.windowsOptions seLinuxChangePolicy PersistentVolumeClaimSpec.volumeAttributesClassName
+		PersistentVolumeSpec.volumeAttributesClassName nodeAffinity LocalVolumeSource.fsType
 		PersistentVolumeClaimTemplate.metadata ServiceSpec.trafficDistribution loadBalancerClass`,
 		fieldRule{level: ignored}},
 	{"PodSpec.serviceAccountName serviceAccount", fieldRule{level: ignored, accepted: []string{"default"}}},
 	{"PodSpec.schedulerName", fieldRule{level: ignored, accepted: []string{corev1.DefaultSchedulerName}}},
 	{"PodSpec.priority preemptionPolicy", fieldRule{level: ignored, accepted: []string{"0", "PreemptLowerPriority"}}},
 
-	{"PodSecurityContext.seLinuxOptions SecurityContext.seLinuxOptions", fieldRule{warned, "the container gets no SELinux label of its own", nil}},
-	{"AppArmorProfile.type localhostProfile", fieldRule{warned, "the container gets no AppArmor profile", []string{"Unconfined"}}},
-	{"VolumeProjection.serviceAccountToken", fieldRule{warned, "there is no cluster to give a token for, so the file will be missing", nil}},
-	{"PersistentVolumeSpec.persistentVolumeReclaimPolicy", fieldRule{warned, "berth never deletes or empties this folder", []string{"Retain"}}},
+	{"PodSecurityContext.seLinuxOptions SecurityContext.seLinuxOptions",
+		fieldRule{warned, "the container gets no SELinux label of its own", nil}},
+	{"AppArmorProfile.type localhostProfile",
+		fieldRule{warned, "the container gets no AppArmor profile", []string{"Unconfined"}}},
+	{"VolumeProjection.serviceAccountToken",
+		fieldRule{warned, "there is no cluster to give a token for, so the file will be missing", nil}},
+	{"PersistentVolumeSpec.persistentVolumeReclaimPolicy",
+		fieldRule{warned, "berth never deletes or empties this folder", []string{"Retain"}}},
 	{"PersistentVolumeSpec.mountOptions", fieldRule{warned, "the folder is used as the host has mounted it", nil}},
-	{"ServiceSpec.externalName", fieldRule{warned, "the Service's name will not resolve in pods; give them the outside name itself", nil}},
+	{"ServiceSpec.externalName",
+		fieldRule{warned, "the Service's name will not resolve in pods; give them the outside name itself", nil}},
 	{"ServiceSpec.loadBalancerIP", fieldRule{warned, "a LoadBalancer answers at the host's own addresses", nil}},
 	{"ServiceSpec.healthCheckNodePort", fieldRule{warned, "nothing will answer health checks on that port", nil}},
 
@@ -109,19 +151,25 @@ var otherFields = []struct {
 	{"PersistentVolumeSpec." + vendorFields, fieldRule{reason: needsStorage}},
 	{"PersistentVolumeClaimSpec.dataSource dataSourceRef", fieldRule{reason: "the claim would start out empty"}},
 	{"Container.volumeDevices PersistentVolumeClaimSpec.volumeMode PersistentVolumeSpec.volumeMode",
-		fieldRule{reason: "a claim is a folder; use a hostPath of the type BlockDevice", accepted: []string{"Filesystem"}}},
-	{"PodSpec.resourceClaims schedulingGates evictionResponders ResourceRequirements.claims VolumeProjection.clusterTrustBundle podCertificate",
+		fieldRule{refused, "a claim is a folder; use a hostPath of the type BlockDevice", []string{"Filesystem"}}},
+	{`PodSpec.resourceClaims schedulingGates evictionResponders ResourceRequirements.claims
+		VolumeProjection.clusterTrustBundle podCertificate`,
 		fieldRule{reason: needsCluster}},
 	{"Volume.gitRepo image", fieldRule{reason: "fill an emptyDir from an init container"}},
 	{"LifecycleHandler.tcpSocket", fieldRule{reason: "such a hook always fails, in Kubernetes too"}},
-	{"PodSpec.shareProcessNamespace", fieldRule{reason: "a pod has no pause container to hold that namespace; hostPID is supported"}},
-	{"PodSpec.hostUsers SecurityContext.procMount", fieldRule{reason: "pods have no user namespaces", accepted: []string{"true", "Default"}}},
+	{"PodSpec.shareProcessNamespace",
+		fieldRule{reason: "a pod has no pause container to hold that namespace; hostPID is supported"}},
+	{"PodSpec.hostUsers SecurityContext.procMount",
+		fieldRule{reason: "pods have no user namespaces", accepted: []string{"true", "Default"}}},
 	{"PodSpec.activeDeadlineSeconds", fieldRule{reason: "no pod is ended for its age; put a timeout in its command"}},
 	{"PodSpec.ephemeralContainers", fieldRule{reason: "a running pod cannot be given more containers; use exec"}},
-	{`PodSpec.resources hostnameOverride Container.restartPolicyRules EnvVarSource.fileKeyRef VolumeMount.bindMountOptions
-		EmptyDirVolumeSource.mode KeyToPath.user DownwardAPIVolumeFile.user
-		ConfigMapVolumeSource.defaultUser SecretVolumeSource.defaultUser DownwardAPIVolumeSource.defaultUser ProjectedVolumeSource.defaultUser`,
+	{`PodSpec.resources hostnameOverride Container.restartPolicyRules EnvVarSource.fileKeyRef
+		VolumeMount.bindMountOptions EmptyDirVolumeSource.mode KeyToPath.user DownwardAPIVolumeFile.user
+		ConfigMapVolumeSource.defaultUser SecretVolumeSource.defaultUser DownwardAPIVolumeSource.defaultUser
+		ProjectedVolumeSource.defaultUser`,
 		fieldRule{reason: notYetStable}},
-	{"HTTPGetAction.protocol GRPCAction.mode", fieldRule{reason: notYetStable, accepted: []string{"HTTP1", "Plaintext"}}},
-	{"VolumeMount.recursiveReadOnly", fieldRule{reason: "mounts below a read-only one stay writable", accepted: []string{"Disabled", "IfPossible"}}},
+	{"HTTPGetAction.protocol GRPCAction.mode",
+		fieldRule{reason: notYetStable, accepted: []string{"HTTP1", "Plaintext"}}},
+	{"VolumeMount.recursiveReadOnly",
+		fieldRule{reason: "mounts below a read-only one stay writable", accepted: []string{"Disabled", "IfPossible"}}},
 }

@@ -59,10 +59,13 @@ func (s section) syntaxError(err error) *Problem {
 	isSecret := bytes.Contains(s.text, []byte("Secret")) && secretKind.Match(s.text)
 	if !ok && isSecret {
 		return s.problem(1, "a key or a value of this Secret is not plain text; put it in quotes")
-	} else if !ok {
+	}
+	if !ok {
 		syntax = conversionError(err)
 	}
-	message, line, from := shorten(syntax.Message), max(syntax.Mark.Line, 1), syntax.ContextMark.Line
+	message := shorten(syntax.Message)
+	line := max(syntax.Mark.Line, 1)
+	from := syntax.ContextMark.Line
 	if strings.HasPrefix(message, "exceeded max depth") {
 		return s.tooLarge(errTooDeep)
 	}
@@ -77,7 +80,8 @@ func (s section) syntaxError(err error) *Problem {
 	case at == line:
 		message += " (" + cause + ")"
 	case at > 0:
-		line, message = at, "this is not valid YAML ("+cause+")"
+		line = at
+		message = "this is not valid YAML (" + cause + ")"
 	case bytes.Contains(s.text, []byte("{{")):
 		message += ` (if this is a Helm template, apply the output of "helm template")`
 	}

@@ -31,7 +31,8 @@ func ValidateMetadata(obj Object) field.ErrorList {
 		obj = Copy(obj)
 		delete(obj.GetAnnotations(), LastAppliedAnnotation)
 	}
-	return validation.ValidateObjectMetaAccessor(obj, !KindOf(obj).NodeWide, validation.NameIsDNSSubdomain, metadataPath)
+	namespaced := !KindOf(obj).NodeWide
+	return validation.ValidateObjectMetaAccessor(obj, namespaced, validation.NameIsDNSSubdomain, metadataPath)
 }
 
 // checks collects the errors of one object.

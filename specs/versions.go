@@ -32,9 +32,13 @@ func Convert(obj Object, version string) Object {
 
 // AsApplied returns an object in the version of the manifest that was last applied to it.
 func AsApplied(obj Object) Object {
-	var applied metav1.TypeMeta
 	kind := KindOf(obj)
-	if len(kind.olderVersions) == 0 || json.Unmarshal([]byte(obj.GetAnnotations()[LastAppliedAnnotation]), &applied) != nil || !kind.serves(applied.APIVersion) {
+	if len(kind.olderVersions) == 0 {
+		return obj
+	}
+	var applied metav1.TypeMeta
+	err := json.Unmarshal([]byte(obj.GetAnnotations()[LastAppliedAnnotation]), &applied)
+	if err != nil || !kind.serves(applied.APIVersion) {
 		return obj
 	}
 	return Convert(obj, applied.GroupVersionKind().Version)

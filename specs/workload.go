@@ -23,13 +23,16 @@ const workloadColumns = "Containers,Images,Selector"
 func workloadCells(template *corev1.PodTemplateSpec, selector *metav1.LabelSelector) []string {
 	var names, images []string
 	for _, c := range template.Spec.Containers {
-		names, images = append(names, c.Name), append(images, c.Image)
+		names = append(names, c.Name)
+		images = append(images, c.Image)
 	}
 	return []string{strings.Join(names, ","), strings.Join(images, ","), compileSelector(selector).String()}
 }
 
 // replicated checks a workload that keeps a number of pods running.
-func (c *checks) replicated(replicas, minReadySeconds int32, selector *metav1.LabelSelector, template *corev1.PodTemplateSpec) {
+func (c *checks) replicated(
+	replicas, minReadySeconds int32, selector *metav1.LabelSelector, template *corev1.PodTemplateSpec,
+) {
 	c.atLeast(specPath.Child("replicas"), int64(replicas), 0)
 	c.atLeast(specPath.Child("minReadySeconds"), int64(minReadySeconds), 0)
 	c.selector(selector, template.Labels)
@@ -93,5 +96,6 @@ func surges(maxSurge *intstr.IntOrString) bool {
 func SelectsOn(selector *metav1.LabelSelector, key string) bool {
 	selector = cmp.Or(selector, &metav1.LabelSelector{})
 	_, byValue := selector.MatchLabels[key]
-	return byValue || slices.ContainsFunc(selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool { return e.Key == key })
+	byExpression := func(e metav1.LabelSelectorRequirement) bool { return e.Key == key }
+	return byValue || slices.ContainsFunc(selector.MatchExpressions, byExpression)
 }

@@ -44,7 +44,8 @@ func (c *tokenCounter) isInsideScalar(lineStart int) bool {
 
 // next advances by a token or some white space, and returns the number of tokens to count.
 func (c *tokenCounter) next() int {
-	column, char := c.at-c.lineStart, c.text[c.at]
+	column := c.at - c.lineStart
+	char := c.text[c.at]
 	switch {
 	case c.isBlank(c.at):
 		c.advance()
@@ -83,7 +84,8 @@ func (c *tokenCounter) indicator(char byte, column int) (count int) {
 		count = 2 // it may stand for both a key and a value
 	}
 	if c.flowDepth == 0 {
-		c.parent, c.key = column, -1
+		c.parent = column
+		c.key = -1
 	}
 	return count
 }

@@ -27,20 +27,26 @@ func (s *CloneSet) Rolling() (Policy, *Pace) {
 func (s *CloneSet) In(version string) *CloneSet {
 	converted := s.DeepCopy()
 	policy, params := converted.Rolling()
-	strategy, scale := UpdateStrategy{Type: RollingUpdateType}, &converted.Spec.ScaleStrategy
+	strategy := UpdateStrategy{Type: RollingUpdateType}
+	scale := &converted.Spec.ScaleStrategy
 	if version == V1Alpha1 {
-		scale.EnablePVCReuse, scale.ExcludePreparingDelete = false, false
+		scale.EnablePVCReuse = false
+		scale.ExcludePreparingDelete = false
 		strategy.Type = string(policy)
 		if params != nil {
 			strategy.Pace = *params
 		}
-	} else if scale.DisablePVCReuse = false; params != nil {
-		strategy.RollingUpdate = &RollingUpdate{PodUpdatePolicy: policy, Pace: *params}
+	} else {
+		scale.DisablePVCReuse = false
+		if params != nil {
+			strategy.RollingUpdate = &RollingUpdate{PodUpdatePolicy: policy, Pace: *params}
+		}
 	}
 	if s.Spec.UpdateStrategy.Type == OnDeleteType {
 		strategy.Type = OnDeleteType
 	}
-	converted.APIVersion, converted.Spec.UpdateStrategy = Group+"/"+version, strategy
+	converted.APIVersion = Group + "/" + version
+	converted.Spec.UpdateStrategy = strategy
 	return converted
 }
 
