@@ -92,8 +92,8 @@ func (h *host) frontendsOn(port uint16) (frontends []string) {
 func TestAHostIPConcernsItsOwnPodAlone(t *testing.T) {
 	const notPublished = "the hostPort 81/TCP is not published"
 	for hostIPs, want := range map[string]struct {
-		frontends  []string
-		warning string
+		frontends []string
+		warning   string
 	}{
 		"::1":              {nil, notPublished},
 		"2001:db8::1":      {nil, notPublished},

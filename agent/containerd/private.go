@@ -83,7 +83,7 @@ func (p Private) start() (started bool, err error) {
 	}
 	defer func() { _ = log.Close() }()
 	if err := syscall.Flock(int(log.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		return false, nil //nolint:nilerr // a containerd that is starting holds the lock
+		return false, nil // a containerd that is starting holds the lock
 	}
 	configPath := filepath.Join(p.RunDir, "config.toml")
 	if err := os.WriteFile(configPath, p.config(), 0o600); err != nil {
