@@ -61,6 +61,8 @@ func TestForeignAddressesAndRoutesDisturbNothing(t *testing.T) {
 					if c.goes != "" {
 						eventually(h, "the foreign address or route to go", func() bool { return !strings.Contains(state(), c.goes) })
 					}
+					// A round that the script interrupted may have restored the route and not the address.
+					eventually(h, "the bridge's address", func() bool { return strings.Contains(state(), "10.87.0.1/16") })
 					wantText(h, state(), c.stays, "10.87.0.1/16")
 
 					h.self.eventuallyReaches("10.86.0.10:80", web)
