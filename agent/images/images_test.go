@@ -47,7 +47,7 @@ func TestProblemsLastAsLongAsTheirCause(t *testing.T) {
 		runtime, current := &failingRuntime{agenttest.NewRuntime(), errors.New("broken")}, problems{}
 		var warnings []string
 		collector := images.Collector{Store: objects, Runtime: runtime, Problems: current}
-		go collector.Keep(t.Context(), func(reason, _ string) {
+		go collector.Run(t.Context(), func(reason, _ string) {
 			warnings = append(warnings, reason)
 		})
 		after := func(change func(*agenttest.World), want ...string) {

@@ -36,7 +36,7 @@ type planReview struct {
 	tx      *store.Tx
 	quota   *quota
 	ratchet ratchet
-	last    checked
+	last    validPod
 }
 
 func (a Admitter) review(tx *store.Tx, owner specs.Object, steps []rollout.Step) ([]rollout.Step, *Refusal) {
@@ -80,15 +80,16 @@ func (r *planReview) admitCreate(planned specs.Object) (specs.Object, error) {
 	if _, taken := r.tx.Get(key); taken {
 		return nil, apierrors.NewAlreadyExists(key.Kind.GroupResource(), key.Name)
 	}
-	next, size, isReplica := r.last.replicate(planned)
-	if !isReplica {
-		var err error
-		next, err = r.validateNew(planned)
-		if err != nil {
-			return nil, err
-		}
-		size = specs.Size(next)
-		r.last = checked{planned, next, size}
+	if r.last.covers(planned) {
+		return planned, r.charge(planned, nil, r.last.size)
+	}
+	next, err := r.validateNew(planned)
+	if err != nil {
+		return nil, err
+	}
+	size := specs.Size(next)
+	if pod, isPod := planned.(*corev1.Pod); isPod && reflect.DeepEqual(planned, next) {
+		r.last = validPod{pod, size}
 	}
 	return next, r.charge(next, nil, size)
 }

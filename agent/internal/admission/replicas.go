@@ -9,30 +9,25 @@ import (
 	"berth/specs"
 )
 
-// checked is the last new object of a plan to have been validated. A plan may create hundreds of pods from one
-// template, and validating each in full would take several times as long as the rest of the pass.
-type checked struct {
-	planned, admitted specs.Object
-	size              int
+// validPod is the last pod of a plan that passed validation and lacked no default. A plan may create hundreds of pods
+// from one template, and validating each in full would take several times as long as the rest of the pass.
+type validPod struct {
+	pod  *corev1.Pod
+	size int
 }
 
-// replicate returns the object to store for a pod that differs from the checked one at most in its name and in the
-// values of its labels, if those are valid.
-func (c checked) replicate(planned specs.Object) (admitted specs.Object, size int, ok bool) {
-	first, firstIsPod := c.planned.(*corev1.Pod)
-	pod, isPod := planned.(*corev1.Pod)
-	if !firstIsPod || !isPod {
-		return nil, 0, false
+// covers reports whether an object is a valid replica of the pod: it may differ in its name and its labels' values.
+func (v validPod) covers(obj specs.Object) bool {
+	pod, isPod := obj.(*corev1.Pod)
+	if v.pod == nil || !isPod {
+		return false
 	}
 	rest := *pod
-	rest.Name, rest.Labels = first.Name, first.Labels
-	sameKeys := maps.EqualFunc(pod.Labels, first.Labels, func(_, _ string) bool { return true })
-	if !sameKeys || !reflect.DeepEqual(&rest, first) {
-		return nil, 0, false
+	rest.Name, rest.Labels = v.pod.Name, v.pod.Labels
+	sameKeys := maps.EqualFunc(pod.Labels, v.pod.Labels, func(_, _ string) bool { return true })
+	if !sameKeys || !reflect.DeepEqual(&rest, v.pod) {
+		return false
 	}
-	admitted = specs.Copy(c.admitted)
-	admitted.SetName(pod.Name)
-	admitted.SetLabels(pod.Labels)
-	identical := pod.Name == first.Name && maps.Equal(pod.Labels, first.Labels)
-	return admitted, c.size, identical || len(specs.ValidateMetadata(admitted)) == 0
+	identical := pod.Name == v.pod.Name && maps.Equal(pod.Labels, v.pod.Labels)
+	return identical || len(specs.ValidateMetadata(pod)) == 0
 }
