@@ -162,6 +162,9 @@ func PodSummary(pod *corev1.Pod) string {
 	if pod.DeletionTimestamp != nil && !IsTerminal(pod) {
 		return "Terminating"
 	}
+	if pod.Status.Reason != "" {
+		return pod.Status.Reason
+	}
 	if why := PodCondition(pod, kruise.InPlaceGate).Reason; why != "" && why != kruise.InPlaceReason {
 		return why // the old container still runs, so its state would not show a failed pull
 	}

@@ -64,6 +64,8 @@ type Marks struct {
 	Ready    time.Duration `json:"ready,omitempty"` // when a pod last turned ready
 	// Progressed is when a workload's Progressing condition was last updated, or a pod's update in place began.
 	Progressed time.Duration `json:"progressed,omitempty"`
+	// Termination, on a pod, is the request that it end in the phase Failed.
+	Termination *Termination `json:"termination,omitempty"`
 	// Admitted, on a claim, is the Sequence of the youngest pod that may mount it.
 	Admitted uint64 `json:"admitted,omitempty"`
 	// DataIn is where a claim has had data: a volume's folder, or OwnFolder. It is bound to nothing else unasked.

@@ -106,6 +106,7 @@ func (w *worker) restoreCheckpoint(c *container, checkpoint *Checkpoint) {
 		a.since = moment(checkpoint.Began)
 	}
 	if checkpoint.Stop != nil {
+		w.termination = w.termination.Merge(checkpoint.Stop.Termination)
 		a.stop = &stop{began: moment(checkpoint.Stop.Began)}
 		if checkpoint.Stop.Signalled {
 			a.stop.signalled = a.stop.began

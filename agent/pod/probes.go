@@ -34,7 +34,7 @@ func (w *worker) syncProbes(ctx context.Context, c *container) {
 	if !a.mayBeAlive() || c.inPostStart() {
 		return
 	}
-	staying := a.stop == nil && w.pod.DeletionTimestamp == nil
+	staying := a.stop == nil && !w.terminating()
 	started := c.started()
 	w.syncProbe(ctx, c, startup, c.spec.StartupProbe, !started && staying)
 	w.syncProbe(ctx, c, liveness, c.spec.LivenessProbe, started && staying && a.seemsToRun())

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/registry"
+	"berth/specs"
 )
 
 // Errors that a Runtime wraps, and that workers act on.
@@ -116,6 +117,8 @@ type Checkpoint struct {
 type StopCheckpoint struct {
 	Began     time.Duration `json:"began"` // the node's elapsed time
 	Signalled bool          `json:"signalled,omitempty"`
+	// Termination is the request of Manager.Terminate, if any, for an agent that has lost its store.
+	Termination *specs.Termination `json:"termination,omitempty"`
 }
 
 // Config is everything that a container is created from.

@@ -129,17 +129,22 @@ func (w *worker) awaitAdmission(ctx context.Context, place *ticket) bool {
 	for {
 		select {
 		case <-place.admitted:
-			return true
+			return w.mayStart()
 		case <-ctx.Done():
 			return false
 		case <-w.wake:
 			w.wakeAt(time.Now()) // the requested sync follows this one
-			record, exists := w.node.Get(w.key)
-			if !exists || record.Object.GetDeletionTimestamp() != nil || w.halting.Load() {
+			if !w.mayStart() {
 				return false
 			}
 		}
 	}
+}
+
+// mayStart reads the pod's latest record, which may have changed during a slow sync.
+func (w *worker) mayStart() bool {
+	record, exists := w.node.Get(w.key)
+	return exists && record.Object.GetDeletionTimestamp() == nil && record.Termination == nil && !w.halting.Load()
 }
 
 // launch creates and starts a container's next attempt.

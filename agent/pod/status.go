@@ -71,6 +71,9 @@ func (w *worker) status(now specs.Now, certain bool) corev1.PodStatus {
 		HostIP:             was.HostIP,
 		HostIPs:            was.HostIPs,
 	}
+	if w.termination != nil && status.Phase == corev1.PodFailed {
+		status.Reason, status.Message = w.termination.Reason, w.termination.Message
+	}
 	if status.StartTime == nil {
 		status.StartTime = new(now.Timestamp())
 	}
@@ -121,6 +124,10 @@ func (w *worker) conditions(now specs.Now, phase corev1.PodPhase, unready, incom
 			whyNot, detail = "ReadinessGatesNotReady", "the pod is being updated in place"
 		}
 	}
+	if ready && w.termination != nil { // it gets no traffic, and no deletionTimestamp tells its owner so
+		ready = false
+		whyNot, detail = w.termination.Reason, w.termination.Message
+	}
 	uninitialized := fmt.Sprintf("containers with incomplete status: %v", incomplete)
 	return append(all,
 		w.condition(now, corev1.PodReadyToStartContainers, w.sandbox != nil && !terminal, "", ""),
@@ -148,10 +155,11 @@ func (w *worker) phase(certain bool) corev1.PodPhase {
 	switch {
 	case w.anyContainer(func(c *container) bool { return c.attempt != nil && c.attempt.unknown }):
 		return corev1.PodUnknown
-	case certain && w.allExited() && (w.pod.DeletionTimestamp != nil || w.finished()):
-		if w.anyContainer(func(c *container) bool {
+	case certain && w.allExited() && (w.terminating() || w.finished()):
+		failed := func(c *container) bool {
 			return c.role == regular && (c.attempt == nil || c.attempt.exit.ExitCode != 0)
-		}) {
+		}
+		if w.termination != nil || w.anyContainer(failed) {
 			return corev1.PodFailed
 		}
 		return corev1.PodSucceeded
@@ -192,7 +200,7 @@ func (w *worker) containerStatus(c *container, passed bool) corev1.ContainerStat
 	switch {
 	case a.exit == nil:
 		status.State.Running = &corev1.ContainerStateRunning{StartedAt: a.startedAt}
-	case c.waiting == nil || w.pod.DeletionTimestamp != nil || w.done(c) || w.finished():
+	case c.waiting == nil || w.terminating() || w.done(c) || w.finished():
 		status.State.Terminated = a.exit
 	default:
 		status.State.Waiting, status.LastTerminationState.Terminated = c.waiting, a.exit

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+
 	"berth/specs"
 )
 
@@ -117,8 +119,12 @@ func (w *worker) warnKillFailed(ctx context.Context, a *attempt, err error) {
 // rather than kill a process that never got its stop signal.
 func (w *worker) checkpointStop(ctx context.Context, a *attempt) {
 	info, seen := w.observed[a.id]
+	if !seen || a.stop.killed {
+		return
+	}
 	signalled := !a.stop.signalled.IsZero()
-	if !seen || a.stop.killed || info.Note.Stop != nil && info.Note.Stop.Signalled == signalled {
+	saved := info.Note.Stop
+	if saved != nil && saved.Signalled == signalled && equality.Semantic.DeepEqual(saved.Termination, w.termination) {
 		return
 	}
 	if due := a.stop.began.Add(slowStop); time.Now().Before(due) {
@@ -128,6 +134,10 @@ func (w *worker) checkpointStop(ctx context.Context, a *attempt) {
 	w.updateCheckpoint(ctx, a, func(checkpoint *Checkpoint) {
 		checkpoint.Pod.DeletionTimestamp = w.pod.DeletionTimestamp
 		checkpoint.Pod.DeletionGracePeriodSeconds = w.pod.DeletionGracePeriodSeconds
-		checkpoint.Stop = &StopCheckpoint{Began: w.node.Now().Elapsed - time.Since(a.stop.began), Signalled: signalled}
+		checkpoint.Stop = &StopCheckpoint{
+			Began:       w.node.Now().Elapsed - time.Since(a.stop.began),
+			Signalled:   signalled,
+			Termination: w.termination,
+		}
 	})
 }

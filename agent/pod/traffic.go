@@ -40,7 +40,7 @@ func (w *worker) offer(ready bool) bool {
 		return false
 	}
 	e := Endpoint{Pod: w.pod, IP: w.sandbox.IP, Ready: ready || w.recovered && w.sandbox.Serving}
-	e.Leaving = w.pod.DeletionTimestamp != nil ||
+	e.Leaving = w.terminating() ||
 		slices.ContainsFunc(w.containers, func(c *container) bool { return c.attempt.mayBeAlive() && c.attempt.stop != nil })
 	w.traffic.Offer(e)
 	serving := e.Ready && !e.Leaving

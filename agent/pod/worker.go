@@ -40,6 +40,7 @@ type worker struct {
 
 	// The rest belongs to the worker's goroutine.
 	pod               *corev1.Pod
+	termination       *specs.Termination   // see Manager.Terminate
 	containers        []*container         // in the order in which they start
 	ids               sets.Set[string]     // the runtime's containers that may exist
 	observed          map[string]Container // the ones that have been inspected
@@ -140,6 +141,7 @@ func (w *worker) reload() bool {
 		return false
 	}
 	w.pod = record.Object.(*corev1.Pod)
+	w.termination = w.termination.Merge(record.Termination)
 	if w.containers == nil {
 		w.resume(record)
 	}
@@ -199,8 +201,8 @@ func (w *worker) sync(ctx context.Context) {
 	halting := w.halting.Load()
 	switch {
 	case specs.IsTerminal(w.pod):
-	case w.pod.DeletionTimestamp != nil:
-		w.try(stepStop, func() { w.stopAll(ctx, seconds(*w.pod.DeletionGracePeriodSeconds)) })
+	case w.terminating():
+		w.try(stepStop, func() { w.stopAll(ctx, w.terminationGrace()) })
 	case w.finished() || halting:
 		w.try(stepStop, func() { w.stopAll(ctx, w.gracePeriod()) })
 	default:
@@ -243,7 +245,7 @@ func (w *worker) workload() types.UID {
 
 // warnIfUnavailable warns once when a pod should start or stop, but the runtime is unavailable.
 func (w *worker) warnIfUnavailable() {
-	pending := w.pod.DeletionTimestamp != nil || w.last.Status.Phase != corev1.PodRunning
+	pending := w.terminating() || w.last.Status.Phase != corev1.PodRunning
 	stuck := w.unavailable.Load() && !specs.IsTerminal(w.pod) && pending
 	if stuck && !w.warnedUnavailable {
 		w.warn("RuntimeAway", "containerd is not answering; the pod's containers cannot start or stop until it does")
