@@ -80,7 +80,7 @@ func TestTheDoctorFindsProblemsAndChangesNothing(t *testing.T) {
 		wantProblem := func(want string, flags ...string) {
 			h.Helper()
 			output, err := try("", append([]string{berthPath(), "doctor"}, flags...)...)
-			h.contains(strings.Join(strings.Fields(output), " "), "FAULT "+want, "to mend it: ")
+			h.contains(strings.Join(strings.Fields(output), " "), "FAULT "+want, "to fix it: ")
 			h.contains(fmt.Sprint(err), "exit status 1", "faults found: 1")
 		}
 		snapshot := func() string {

@@ -42,7 +42,7 @@ func runDoctor(s *session) (err error) {
 	for _, finding := range doctor.Examine(s.ctx, o) {
 		s.println(fmt.Sprintf("%-8s %-11s %s", finding.Verdict, finding.Subject, finding.Text))
 		if finding.Remedy != "" {
-			s.println(fmt.Sprintf("%20s to mend it: %s", "", finding.Remedy))
+			s.println(fmt.Sprintf("%20s to fix it: %s", "", finding.Remedy))
 		}
 		if finding.Verdict == doctor.Fault {
 			faults++
