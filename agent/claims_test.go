@@ -348,6 +348,9 @@ func TestRetainedDataChangesHandsOnlyOnPurpose(t *testing.T) {
 		"its claimRef is removed": func(h *host, volume specs.Object) {
 			h.edit(volume, func(obj specs.Object) { obj.(*corev1.PersistentVolume).Spec.ClaimRef = nil })
 		},
+		"it is applied with a null claimRef": func(h *host, _ specs.Object) {
+			h.apply(strings.Replace(h.volumeOf("disk"), "spec: {", "spec: {claimRef: null, ", 1))
+		},
 		"it is created again": func(h *host, volume specs.Object) {
 			h.delete(volume)
 			h.apply(h.volumeOf("disk"))

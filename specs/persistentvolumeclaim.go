@@ -29,12 +29,12 @@ var Claims = define(Kind{
 	export:         exportClaim,
 })
 
-// AcceptFolderAnnotation lets a claim that lacks its data take its folder as it is, even missing or empty.
-// Its value is the token in the claim's condition, which counts once, or AcceptAlways, for a cache in a
-// folder that a reboot empties.
 const (
+	// AcceptFolderAnnotation lets a claim that lacks its data take its folder as it is, even missing or empty.
+	// Its value is AcceptAlways, or the token in the claim's condition, which counts once.
 	AcceptFolderAnnotation = "berth/accept-folder"
-	AcceptAlways           = "always"
+	// AcceptAlways is for a cache in a folder that a reboot empties.
+	AcceptAlways = "always"
 )
 
 // ClaimsFolderAnnotation, on the Node, is the folder in which each claim without a volume has NAMESPACE/NAME.

@@ -103,6 +103,6 @@ func (s Storage) whyPending(claim *corev1.PersistentVolumeClaim) string {
 		return missing
 	}
 	return fmt.Sprintf("pending: its volume %s belongs to the claim %s/%s. If that claim is gone, "+
-		"remove spec.claimRef with 'berth edit pv %[1]s' to hand its data over",
+		"apply the volume with 'claimRef: null' in its spec to hand its data over",
 		volume.Name, other.Namespace, other.Name)
 }
