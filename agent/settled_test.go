@@ -31,7 +31,7 @@ func withBackgroundTasks(t *testing.T) func(*agenttest.Node) {
 			defer tasks.Wait()
 			collector := images.Collector{Store: n.Store, Runtime: n.Runtime, Problems: n.Agent}
 			tasks.Go(func() { followFolder(ctx) })
-			tasks.Go(func() { collector.Keep(ctx, func(string, string) {}) })
+			tasks.Go(func() { collector.Run(ctx, func(string, string) {}) })
 			tasks.Go(func() { n.Store.MaintainCopy(ctx, wantNoError) })
 			for ctx.Err() == nil {
 				wantNoError(n.Store.FillReserve())

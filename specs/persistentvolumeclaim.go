@@ -37,7 +37,7 @@ const (
 	AcceptAlways = "always"
 )
 
-// ClaimsFolderAnnotation, on the Node, is the folder in which each claim without a volume has NAMESPACE/NAME.
+// ClaimsFolderAnnotation is on the Node. It names the folder where each claim without a volume has NAMESPACE/NAME.
 const ClaimsFolderAnnotation = "berth/claims-folder"
 
 // OwnFolder is the Marks.DataIn of a claim that has no volume.

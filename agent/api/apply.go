@@ -62,7 +62,7 @@ func (s *server) apply(c call) error {
 			}
 			result := Applied[specs.Object]{Outcome: w.outcome, Object: specs.AsApplied(w.object)}
 			for _, warning := range w.warnings {
-				result.Warnings = append(result.Warnings, manifest.Place.Says("", warning).String())
+				result.Warnings = append(result.Warnings, manifest.Place.WithMessage("", warning).String())
 			}
 			if specs.KindOf(w.object) == specs.Services {
 				servicePlaces[len(results)] = manifest.Place
@@ -125,7 +125,7 @@ func drain(manifests []specs.Manifest) iter.Seq[specs.Manifest] {
 func (p Parts) Apply(tx *store.Tx, manifest specs.Manifest) (warnings, problems specs.Problems) {
 	w, err := p.applyOne(tx, manifest)
 	for _, warning := range w.warnings {
-		warnings = append(warnings, manifest.Place.Says("", warning))
+		warnings = append(warnings, manifest.Place.WithMessage("", warning))
 	}
 	return warnings, problemsIn(manifest.Place, err)
 }
@@ -152,10 +152,10 @@ func (p Parts) applyOne(tx *store.Tx, manifest specs.Manifest) (written, error) 
 func problemsIn(place specs.Problem, err error) (problems specs.Problems) {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsInvalid(err) {
 		for _, cause := range status.Status().Details.Causes {
-			problems = append(problems, place.Says(cause.Field, cause.Message))
+			problems = append(problems, place.WithMessage(cause.Field, cause.Message))
 		}
 	} else if err != nil {
-		problems = append(problems, place.Says("", err.Error()))
+		problems = append(problems, place.WithMessage("", err.Error()))
 	}
 	return problems
 }

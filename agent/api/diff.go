@@ -25,7 +25,7 @@ func (s *server) diff(c call) error {
 	var reader specs.Reader
 	reader.Read("request", bytes.NewReader(data))
 	var differences []Difference[specs.Object]
-	err = s.Store.Rehearse(func(tx *store.Tx) error {
+	err = s.Store.DryRun(func(tx *store.Tx) error {
 		keys, before := affected(tx, reader.Manifests)
 		problems := reader.Problems
 		for manifest := range drain(reader.Manifests) {

@@ -50,5 +50,5 @@ func (s *server) transact(c call, dryRun []string, work func(*store.Tx) error) e
 	case slices.ContainsFunc(dryRun, func(value string) bool { return value != metav1.DryRunAll }):
 		return apierrors.NewBadRequest(`dryRun must be "All"`)
 	}
-	return s.Store.Rehearse(work)
+	return s.Store.DryRun(work)
 }

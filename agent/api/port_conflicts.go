@@ -27,7 +27,7 @@ func (s *server) warnOfPortConflicts(
 			continue
 		}
 		for _, why := range s.portConflicts(c, result.Object, before) {
-			results[i].Warnings = append(results[i].Warnings, place.Says("", why).String())
+			results[i].Warnings = append(results[i].Warnings, place.WithMessage("", why).String())
 		}
 		before = append(before, specs.Record{Object: result.Object})
 	}

@@ -69,19 +69,21 @@ func (f *Follower) applySources(tx *store.Tx, sources []source) (messages specs.
 			if record.FiledIn != "" && slices.ContainsFunc(sources[i:], hadIt) {
 				continue // that source may still have the last word
 			}
-			said, problems := f.applyManifest(tx, manifest, s.path)
+			applied, problems := f.applyManifest(tx, manifest, s.path)
 			if len(problems) > 0 {
 				sources[i].problems = problems
 				return nil, errRefused
 			}
-			messages = append(messages, said...)
+			messages = append(messages, applied...)
 		}
 	}
 	return messages, nil
 }
 
 // applyManifest applies a manifest if that is due, and returns what there is to log.
-func (f *Follower) applyManifest(tx *store.Tx, manifest specs.Manifest, path string) (said, problems specs.Problems) {
+func (f *Follower) applyManifest(
+	tx *store.Tx, manifest specs.Manifest, path string,
+) (messages, problems specs.Problems) {
 	key, digest := specs.KeyOf(manifest.Object), specs.Digest(string(manifest.JSON), 26)
 	record, exists := tx.Get(key)
 	switch {
@@ -90,8 +92,8 @@ func (f *Follower) applyManifest(tx *store.Tx, manifest specs.Manifest, path str
 		record.Object.SetDeletionTimestamp(nil)
 		record.Object.SetFinalizers(manifest.Object.GetFinalizers())
 		tx.Put(record)
-		said = append(said, manifest.Place.Says("", "no longer being deleted"))
-	case exists && record.Object.GetDeletionTimestamp() != nil, rollout.IsClosing(tx, key.Namespace):
+		messages = append(messages, manifest.Place.WithMessage("", "no longer being deleted"))
+	case exists && record.Object.GetDeletionTimestamp() != nil, rollout.IsNamespaceTerminating(tx, key.Namespace):
 		return nil, nil // it is created again once it has gone
 	}
 	// A workload that is held is applied again, but not the release that it was rolled back from.
@@ -101,7 +103,7 @@ func (f *Follower) applyManifest(tx *store.Tx, manifest specs.Manifest, path str
 		if len(problems) > 0 {
 			return nil, problems
 		}
-		said = append(append(said, manifest.Place.Says("", "applied")), warnings...)
+		messages = append(append(messages, manifest.Place.WithMessage("", "applied")), warnings...)
 		record, _ = tx.Get(key)
 	}
 	if due || record.Held || record.FiledIn != path {
@@ -109,7 +111,7 @@ func (f *Follower) applyManifest(tx *store.Tx, manifest specs.Manifest, path str
 		record.Followed, record.Held = record.Followed || due, false
 		tx.Put(record)
 	}
-	return said, nil
+	return messages, nil
 }
 
 func isBound(obj specs.Object) bool {

@@ -39,7 +39,7 @@ func withSet(t testing.TB, replicas int, test func(*fixture)) {
 		t.Fatal(err)
 	}
 	defer func() { _ = objects.Close() }()
-	_ = objects.Rehearse(func(tx *store.Tx) error {
+	_ = objects.DryRun(func(tx *store.Tx) error {
 		f := &fixture{TB: t, Admitter: admission.Admitter{Store: objects, MaxPods: specs.DefaultMaxPods}, tx: tx}
 		result, err := f.Write(tx, f.parse(setYAML, replicas))
 		if err != nil {

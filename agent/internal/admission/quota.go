@@ -36,7 +36,7 @@ func (a Admitter) newQuota(tx *store.Tx, w writer, maxWrites int) *quota {
 // charge counts a write that adds some bytes, or says why it is forbidden. old is nil for a new object.
 func (q *quota) charge(next, old specs.Object, growth int) error {
 	isNew := old == nil
-	if namespace := next.GetNamespace(); isNew && rollout.IsClosing(q.tx, namespace) {
+	if namespace := next.GetNamespace(); isNew && rollout.IsNamespaceTerminating(q.tx, namespace) {
 		return fmt.Errorf("unable to create new content in namespace %s because it is being terminated", namespace)
 	}
 	isNewPod := isNew && specs.KindOf(next) == specs.Pods
