@@ -43,10 +43,15 @@ func smallStore(n *agenttest.Node) { n.MaxStoreBytes = 1 << 20 }
 func TestPodsOverTheStoreQuotaAreRetriedWithABackoff(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.apply(coreYAML("ConfigMap", "ballast", "data: {a: "+strings.Repeat("x", 200_000)+"}"), deploymentYAML("small", "v1", 1))
-		h.apply(padded("big", "v2", 5))
+		err := h.tryApply(padded("big", "v2", 5))
+		equal(h, "a workload is refused for its pods", err != nil && strings.Contains(err.Error(), "more than 1 MiB"), true)
+		h.apply(padded("big", "v2", 3))
+		h.MaxStoreBytes = 550_000 // as after a restart with less memory: twice this has room for three of those pods
+		h.restart()
+		tamper(h, key(specs.Deployments, "big"), func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(5)) })
 		h.wantPods("v1 Running", "v2 Running", "v2 Running", "v2 Running")
 		equal(h, "ready replicas", h.deployment("big").Status.ReadyReplicas, 3)
-		equal(h, "the cause is named", strings.Contains(h.failedCreate(specs.ReplicaSets).Message, "more than 1 MiB"), true)
+		equal(h, "the cause is named", strings.Contains(h.failedCreate(specs.ReplicaSets).Message, "a third of the agent's memory"), true)
 
 		h.pass(time.Second)
 		before := h.storeFile()
@@ -62,25 +67,6 @@ func TestPodsOverTheStoreQuotaAreRetriedWithABackoff(t *testing.T) {
 		h.pass(time.Minute)
 		equal(h, "with room again", h.deployment("big").Status.ReadyReplicas, 5)
 	}, smallStore)
-}
-
-func TestARefusedReplicaSetLeavesTheOldPodsRunning(t *testing.T) {
-	onHost(t, func(h *host) {
-		h.apply(padded("web", "v1", 3))
-		h.MaxStoreBytes = 600_000 // the edit fits, and a second ReplicaSet does not
-		h.restart()
-		h.apply(padded("web", "v2", 3))
-		before := h.storeFile()
-		h.pass(time.Minute)
-		h.failedCreate(specs.Deployments)
-		h.wantPods("v1 Running", "v1 Running", "v1 Running")
-		equal(h, "the store was written", h.storeFile() != before, false)
-
-		h.MaxStoreBytes = 0
-		h.restart()
-		h.pass(time.Minute)
-		h.wantPods("v2 Running", "v2 Running", "v2 Running")
-	})
 }
 
 func TestAControllersInvalidPodIsRefused(t *testing.T) {
@@ -119,5 +105,29 @@ func TestAStoredWorkloadThatIsInvalidTodayStillGetsItsPods(t *testing.T) {
 		h.pass(time.Minute)
 		h.wantPods("v2 Running", "v2 Running")
 		equal(h, "ReplicaSets", len(all[*appsv1.ReplicaSet](h, specs.ReplicaSets)), 2)
+	})
+}
+
+func TestAFullStoreStillRollsOutAndReplacesPods(t *testing.T) {
+	for _, strategy := range []string{"", recreate} {
+		t.Run(strategy, func(t *testing.T) {
+			onHost(t, func(h *host) {
+				h.apply(coreYAML("ConfigMap", "ballast", "data: {a: "+strings.Repeat("x", 400_000)+"}"), deploymentYAML("web", "v1", 4, strategy))
+				h.MaxStoreBytes = 500_000
+				h.restart()
+				h.delete(h.pods()[0])
+				tamper(h, key(specs.Deployments, "web"), func(d *appsv1.Deployment) { d.Spec.Template.Spec.Containers[0].Image = "example.com/app:v2" })
+				h.pass(time.Second)
+				h.wantPods("v2 Running", "v2 Running", "v2 Running", "v2 Running")
+			})
+		})
+	}
+}
+
+func TestADeploymentWithTheMostAnnotationsGetsItsReplicaSet(t *testing.T) {
+	onHost(t, func(h *host) {
+		metadata := "{name: web, annotations: {a: " + strings.Repeat("x", 262_100) + "}}"
+		h.apply(strings.Replace(deploymentYAML("web", "v1", 1), "{name: web}", metadata, 1))
+		h.wantPods("v1 Running")
 	})
 }

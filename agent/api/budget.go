@@ -13,6 +13,8 @@ const (
 	smallBytes = 64 << 10
 	// contendedTimeout is how long a client may stall while others wait for the memory that it holds.
 	contendedTimeout = time.Second
+	// contendedRate is the bytes a second below which a client counts as stalling.
+	contendedRate = 1 << 20
 )
 
 // budget bounds the bytes that requests hold while they wait for their clients.
@@ -90,29 +92,39 @@ func (b *budget) disconnectStalled() {
 type progress struct {
 	mu    sync.Mutex
 	since time.Time
+	// behind is how far the client has fallen behind contendedRate, up to contendedTimeout.
+	behind time.Duration
 	// setDeadline is for the read or the write that is under way. It is nil if there is none.
 	setDeadline func(time.Time) error
 }
 
 // track runs one read or write, which fails if the client stalls.
-func (p *progress) track(setDeadline func(time.Time) error, transfer func() (int, error)) (int, error) {
+func (p *progress) track(setDeadline func(time.Time) error, transfer func() (int, error)) (n int, err error) {
 	_ = setDeadline(time.Now().Add(stallTimeout))
-	p.set(setDeadline)
-	defer p.set(nil)
+	p.begin(setDeadline)
+	defer func() { p.end(n) }()
 	return transfer()
 }
 
-func (p *progress) set(setDeadline func(time.Time) error) {
+func (p *progress) begin(setDeadline func(time.Time) error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.since = time.Now()
 	p.setDeadline = setDeadline
 }
 
+func (p *progress) end(bytes int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	allowed := time.Duration(bytes) * time.Second / contendedRate
+	p.behind = min(max(p.behind+time.Since(p.since)-allowed, 0), contendedTimeout)
+	p.setDeadline = nil
+}
+
 func (p *progress) disconnectIfStalled() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.setDeadline != nil && time.Since(p.since) >= contendedTimeout {
+	if p.setDeadline != nil && p.behind+time.Since(p.since) >= contendedTimeout {
 		_ = p.setDeadline(time.Now())
 	}
 }

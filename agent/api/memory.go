@@ -48,6 +48,10 @@ func (h *requestMemory) endDecoding() {
 	if h.releaseBody != nil {
 		h.releaseBody()
 	}
+	h.unlockDecoder()
+}
+
+func (h *requestMemory) unlockDecoder() {
 	if h.isDecoding {
 		h.isDecoding = false
 		<-h.decoder
@@ -104,6 +108,7 @@ func (c call) editLimit() int64 {
 // beginResponse waits until a response may hold some bytes, and sends its header. It reports
 // false if the client has gone.
 func (c call) beginResponse(code, bytes int) (release func(), ok bool) {
+	c.held.unlockDecoder() // the wait may be long, and the body's share stands for what was decoded
 	release, err := c.held.responses.acquire(c.Context(), &c.held.progress, bytes)
 	c.held.endDecoding()
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -120,5 +121,72 @@ func TestTheStoreHasAQuota(t *testing.T) {
 		want(403, "PUT", "/c", "c", 700)
 		s.want("DELETE", configMaps+"/a", "", "", 200)
 		want(201, "POST", "", "d", 800)
+	})
+}
+
+func configMapOfSize(name string, bytes int) string {
+	return fmt.Sprintf(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":%q},"data":{"a":%q}}`, name, strings.Repeat("x", bytes))
+}
+
+func TestASlowReaderHoldsUpNoOtherWrite(t *testing.T) {
+	withServer(t, func(s *server) {
+		s.want("POST", configMaps, plain, configMapOfSize("tiny", 1), 201)
+		var documents []string
+		for i := range 13 {
+			documents = append(documents, configMapOfSize(fmt.Sprint("c", i), 1_000_000))
+		}
+		body, _ := s.open("POST", api.DiffPath, plain, strings.Join(documents, "\n---\n"))
+		var clients sync.WaitGroup
+		clients.Go(func() {
+			for err := error(nil); err == nil; time.Sleep(500 * time.Millisecond) {
+				_, err = io.CopyN(io.Discard, body, 32<<10)
+			}
+		})
+		began := time.Now()
+		clients.Go(func() { s.want("POST", configMaps, plain, configMapOfSize("medium", 40_000), 201) })
+		synctest.Wait()
+		s.want("DELETE", configMaps+"/tiny", "", "", 200)
+		if waited := time.Since(began); waited > 0 {
+			t.Errorf("a deletion waited %v", waited)
+		}
+		clients.Wait()
+		if waited := time.Since(began); waited > 5*time.Second {
+			t.Errorf("the slow reader kept its memory for %v", waited)
+		}
+	})
+}
+
+// trickle yields two bytes a second, for ten minutes.
+type trickle struct{ sent int }
+
+func (r *trickle) Read(data []byte) (int, error) {
+	if r.sent == 1200 {
+		return 0, io.ErrUnexpectedEOF
+	}
+	time.Sleep(500 * time.Millisecond)
+	r.sent++
+	return copy(data, " "), nil
+}
+
+func TestASlowUploadGivesWayToOthers(t *testing.T) {
+	withServer(t, func(s *server) {
+		var slow sync.WaitGroup
+		defer slow.Wait()
+		slow.Go(func() {
+			if response, err := s.client.Post("http://berth"+api.ApplyPath, plain, &trickle{}); err == nil {
+				_ = response.Body.Close()
+			}
+		})
+		time.Sleep(time.Second)
+		var sources []string
+		for i := range 5 {
+			sources = append(sources, `{"name": "a", "manifest": `+configMapOfSize(fmt.Sprint("c", i), 1_000_000)+"}")
+		}
+		began := time.Now()
+		s.want("POST", api.ApplyPath, plain, "["+strings.Join(sources, ",")+"]", 200)
+		if waited := time.Since(began); waited > 5*time.Second {
+			t.Errorf("an apply waited %v", waited)
+		}
+		time.Sleep(time.Second) // for the last byte to be given up
 	})
 }

@@ -2,6 +2,7 @@ package containerd
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"syscall"
 	"time"
@@ -20,10 +21,12 @@ var errNoAnswer = errors.New("neither containerd nor the shim says whether it ru
 // It is Absent under a shim other than runc's, which may keep the processes elsewhere.
 func (r *Runtime) kernelState(record containers.Container) (state pod.State, pid int) {
 	pids, err := r.cgroups.processes(record.ID)
-	if err != nil || record.Runtime.Name != runtimeName {
+	if err != nil || record.Runtime.Name != runtimeName || !r.isInExpectedCgroup(record) {
 		return pod.Absent, 0
 	}
 	switch main, found := mainProcess(pids); {
+	case !found && len(pids) > 0: // they cannot be read, which proves nothing
+		return pod.Absent, 0
 	case !found:
 		return pod.Exited, 0
 	case main.Flags&forkedWithoutExec != 0:
@@ -31,6 +34,18 @@ func (r *Runtime) kernelState(record containers.Container) (state pod.State, pid
 	default:
 		return pod.Running, main.PID
 	}
+}
+
+// isInExpectedCgroup is false for a container from before --cgroup-parent was changed.
+// The cgroup that it would have now is empty, and that says nothing about it.
+func (r *Runtime) isInExpectedCgroup(record containers.Container) bool {
+	var spec struct {
+		Linux struct{ CgroupsPath string }
+	}
+	if record.Spec == nil || json.Unmarshal(record.Spec.GetValue(), &spec) != nil {
+		return false
+	}
+	return spec.Linux.CgroupsPath == r.cgroups.name(record.ID)
 }
 
 // signalDirectly does what the shim would have done, provided that containerd itself answers.

@@ -60,7 +60,7 @@ func (a Admitter) Write(tx *store.Tx, next specs.Object) (Result, error) {
 		rollout.Perform(tx, rollout.FollowConfig(tx, key))
 		return Result{Object: next, Warnings: warnings}, nil
 	}
-	growth := specs.Size(next) - specs.Size(old)
+	growth := int64(specs.Size(next)-specs.Size(old)) + podsSize(next) - podsSize(old)
 	if err := a.newQuota(tx, byUser, 1).charge(next, old, growth); err != nil {
 		return Result{}, apierrors.NewForbidden(key.Kind.GroupResource(), key.Name, err)
 	}

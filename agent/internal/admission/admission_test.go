@@ -172,7 +172,7 @@ func TestARefusedClaimLeavesOnlyTheStepsThatAreAlwaysAllowed(t *testing.T) {
 			step(rollout.Update, deleted),
 			step(rollout.Update, released),
 			step(rollout.Remove, pods[2].Object),
-		}, "spec.accessModes", "update ReplicaSet", "update Pod", "update Pod", "remove Pod")
+		}, "spec.accessModes", "update Pod", "update Pod", "remove Pod")
 	})
 }
 

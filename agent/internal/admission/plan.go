@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth/rollout"
 	"berth/specs"
@@ -126,7 +127,10 @@ func placeholderName(prefix string) string {
 func (r *planReview) admitUpdate(planned specs.Object) error {
 	stored, exists := r.tx.Get(specs.KeyOf(planned))
 	old := stored.Object
-	if !exists || !changesSpec(planned, old) || isAlwaysAllowed(planned, old) || bindsClaim(planned, old) {
+	if !exists || !changesSpec(planned, old) {
+		return nil
+	}
+	if isAlwaysAllowed(planned, old) || isScaleDown(planned, old) || bindsClaim(planned, old) {
 		return nil
 	}
 	if err := r.check(specs.Copy(planned), old); err != nil {
@@ -139,6 +143,11 @@ func (r *planReview) admitUpdate(planned specs.Object) error {
 func (r *planReview) check(next, old specs.Object) error {
 	_, errs := r.validate(r.tx, next, old)
 	errs = r.ratchet.newErrors(errs, next, old)
+	if r.isRevision(next) { // it has its owner's annotations, and a few more
+		errs = slices.DeleteFunc(errs, func(err *field.Error) bool {
+			return err.Type == field.ErrorTypeTooLong && err.Field == "metadata.annotations"
+		})
+	}
 	if len(errs) > 0 {
 		return apierrors.NewInvalid(specs.KindOf(next).GroupKind(), stableName(next), errs)
 	}
@@ -146,16 +155,25 @@ func (r *planReview) check(next, old specs.Object) error {
 }
 
 func (r *planReview) charge(next, old specs.Object, growth int) error {
-	if err := r.quota.charge(next, old, growth); err != nil {
+	if r.isRevision(next) { // the history limit bounds them, and Recreate stops the old pods before it makes one
+		growth = 0
+	}
+	if err := r.quota.charge(next, old, int64(growth)); err != nil {
 		return apierrors.NewForbidden(specs.KindOf(next).GroupResource(), stableName(next), err)
 	}
 	return nil
 }
 
+// isRevision reports whether an object is of the kind that keeps the owner's history.
+func (r *planReview) isRevision(obj specs.Object) bool {
+	return r.ratchet.owner != nil && specs.KindOf(obj) == rollout.HistoryKind(r.ratchet.owner)
+}
+
 // stableName leaves out the generated part of a name, so that each retry repeats one event and does not add another.
 func stableName(obj specs.Object) string { return cmp.Or(obj.GetGenerateName(), obj.GetName()) }
 
-// alwaysAllowed returns the steps that no refusal holds up.
+// alwaysAllowed returns the steps that no refusal holds up. A scale-down
+// is not among them, because it may make room for what was refused.
 func alwaysAllowed(tx *store.Tx, steps []rollout.Step) []rollout.Step {
 	return slices.DeleteFunc(slices.Clone(steps), func(step rollout.Step) bool {
 		if step.Verb != rollout.Update {
@@ -166,10 +184,10 @@ func alwaysAllowed(tx *store.Tx, steps []rollout.Step) []rollout.Step {
 	})
 }
 
-// isAlwaysAllowed reports whether an update is a deletion, a scale-down, an adoption or a release.
+// isAlwaysAllowed reports whether an update is a deletion, an adoption or a release.
 func isAlwaysAllowed(next, old specs.Object) bool {
 	changesOwner := !reflect.DeepEqual(next.GetOwnerReferences(), old.GetOwnerReferences())
-	return next.GetDeletionTimestamp() != nil || isScaleDown(next, old) || changesOwner && !changesSpec(next, old)
+	return next.GetDeletionTimestamp() != nil || changesOwner && !changesSpec(next, old)
 }
 
 // bindsClaim reports whether an update gives a claim its volume. Users may not do that to a claim that is bound to its

@@ -34,7 +34,7 @@ func (a Admitter) newQuota(tx *store.Tx, w writer, maxWrites int) *quota {
 }
 
 // charge counts a write that adds some bytes, or says why it is forbidden. old is nil for a new object.
-func (q *quota) charge(next, old specs.Object, growth int) error {
+func (q *quota) charge(next, old specs.Object, growth int64) error {
 	isNew := old == nil
 	if namespace := next.GetNamespace(); isNew && rollout.IsNamespaceTerminating(q.tx, namespace) {
 		return fmt.Errorf("unable to create new content in namespace %s because it is being terminated", namespace)
@@ -43,7 +43,7 @@ func (q *quota) charge(next, old specs.Object, growth int) error {
 	if isNewPod && q.pods == q.podRoom() {
 		return fmt.Errorf("this node runs at most %d pods (the agent's --max-pods)", q.MaxPods)
 	}
-	bytes := q.bytes + int64(growth)
+	bytes := q.bytes + growth
 	if q.MaxStoreBytes > 0 && growth > 0 && q.tx.Size()+bytes > q.byteLimit(isNew) {
 		return fmt.Errorf("the node's objects would take more than %d MiB, a third of the agent's memory; "+
 			"delete some, or give it more", q.MaxStoreBytes>>20)
@@ -55,15 +55,28 @@ func (q *quota) charge(next, old specs.Object, growth int) error {
 	return nil
 }
 
-// byteLimit leaves headroom above MaxStoreBytes, so that a full node can still be managed. Controllers may use
-// half of it to replace pods and to roll out. The other half is kept for edits.
+// byteLimit leaves headroom above MaxStoreBytes, so that a full node can still be managed.
+//
+// A user's write is charged for the pods that it asks for, because refusing it harms nothing. Refusing a controller's
+// pod may leave a workload without any. So the controllers' limit is only a last defence of the agent's memory.
 func (q *quota) byteLimit(isNew bool) int64 {
-	headroom := q.MaxStoreBytes / 8
 	switch {
-	case !isNew:
-		return q.MaxStoreBytes + headroom
 	case q.writer == byController:
-		return q.MaxStoreBytes + headroom/2
+		return 2 * q.MaxStoreBytes
+	case !isNew:
+		return q.MaxStoreBytes + q.MaxStoreBytes/8
 	}
 	return q.MaxStoreBytes
+}
+
+// podsSize estimates the size of the pods that a workload asks for. It is 0 for any other object, and for nil.
+func podsSize(obj specs.Object) int64 {
+	if obj == nil {
+		return 0
+	}
+	template, ok := specs.PodTemplateOf(obj)
+	if !ok {
+		return 0
+	}
+	return int64(specs.PodCountsOf(obj).Desired) * int64(specs.Size(template))
 }
