@@ -1,11 +1,8 @@
 package pod
 
-import "k8s.io/apimachinery/pkg/types"
-
-// Note is the former name of Checkpoint.
-//
-// Deprecated: use [Checkpoint].
-type Note = Checkpoint
+import (
+	"k8s.io/apimachinery/pkg/types"
+)
 
 // StopNote is the former name of StopCheckpoint.
 //

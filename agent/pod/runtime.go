@@ -90,7 +90,13 @@ type Container struct {
 
 // Checkpoint is what berth saves on each container: enough to rebuild its pod's record without the store. It is stored
 // as JSON, so its fields are a stored format.
-type Checkpoint struct {
+type Checkpoint = Note
+
+// Note is the former name of Checkpoint. The struct is still declared under it, because apidiff compares the signatures
+// of other packages by a type's declared name.
+//
+// Deprecated: use [Checkpoint].
+type Note struct {
 	// Pod has the labels that berth last wrote. Only a difference from those is an edit.
 	Pod        *corev1.Pod `json:"pod"`
 	Container  string      `json:"container"`
