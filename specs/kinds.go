@@ -58,7 +58,8 @@ type Kind struct {
 // Kinds is the table of kinds, in the order that "get all" prints them. Each is defined in a file of its name.
 func Kinds() []*Kind {
 	return []*Kind{
-		Pods, ReplicationControllers, Services, Deployments, ReplicaSets, CloneSets, ControllerRevisions,
+		Pods, ReplicationControllers, Services, DaemonSets, Deployments, ReplicaSets, StatefulSets, CloneSets,
+		CronJobs, Jobs, ControllerRevisions,
 		Namespaces, ConfigMaps, Secrets, Claims, Volumes, Endpoints, EndpointSlices, Events,
 	}
 }

@@ -59,12 +59,8 @@ var otherKinds = map[string]kindRule{
 	"AdvancedCronJob":                otherWorkload,
 	"BroadcastJob":                   otherWorkload,
 	"UnitedDeployment":               otherWorkload,
-	"CronJob":                        otherWorkload,
-	"DaemonSet":                      otherWorkload,
 	"DeploymentConfig":               otherWorkload,
-	"Job":                            otherWorkload,
 	"Rollout":                        otherWorkload,
-	"StatefulSet":                    otherWorkload,
 }
 
 var retiredVersions = []string{"extensions/v1beta1", "apps/v1beta1", "apps/v1beta2"}

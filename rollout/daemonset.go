@@ -1,0 +1,5 @@
+package rollout
+
+import "berth/specs"
+
+func daemonSetController() controller { return controller{kind: specs.DaemonSets} }

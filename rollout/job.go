@@ -1,0 +1,5 @@
+package rollout
+
+import "berth/specs"
+
+func jobController() controller { return controller{kind: specs.Jobs} }
