@@ -76,6 +76,8 @@ type rollouts struct {
 
 	// The rest are optional.
 
+	// revisionHashLabel is the label in which each of its ControllerRevisions has its hash.
+	revisionHashLabel string
 	// updatesEveryPod reports whether a change of the template reaches all pods by itself. The default is true.
 	updatesEveryPod func(workload specs.Object) bool
 	// describeUpdate is DescribeUpdate for this kind. The default is "replaced".

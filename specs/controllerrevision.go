@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -33,8 +34,8 @@ func revisionRow(r *appsv1.ControllerRevision, now time.Time) []string {
 type revisionData struct {
 	Spec struct {
 		Template struct {
-			corev1.PodTemplateSpec
-			Patch string `json:"$patch"`
+			corev1.PodTemplateSpec `json:",inline"`
+			Patch                  string `json:"$patch"`
 		} `json:"template"`
 	} `json:"spec"`
 }
@@ -45,7 +46,9 @@ func NewRevision(template *corev1.PodTemplateSpec) *appsv1.ControllerRevision {
 	data.Spec.Template.PodTemplateSpec = *template
 	data.Spec.Template.Patch = "replace"
 	revision := ControllerRevisions.New().(*appsv1.ControllerRevision)
-	revision.Data.Raw, _ = json.Marshal(data) // an API type cannot fail
+	// With sorted keys: kubectl compares these bytes with its own to tell that an undo would change nothing.
+	sorted, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(&data) // an API type cannot fail
+	revision.Data.Raw, _ = json.Marshal(sorted)
 	return revision
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -85,11 +86,15 @@ func newRevision(view View, workload specs.Object, collisions *int32) *appsv1.Co
 	revision := specs.NewRevision(template)
 	revision.ObjectMeta = metav1.ObjectMeta{
 		Namespace:       workload.GetNamespace(),
-		Labels:          maps.Clone(template.Labels),
+		Labels:          cloneForEdit(template.Labels),
 		OwnerReferences: controlledBy(workload),
 	}
 	for {
-		revision.Name = workload.GetName() + "-" + specs.TemplateHash(template, *collisions)
+		hash := specs.TemplateHash(template, *collisions)
+		revision.Name = workload.GetName() + "-" + hash
+		if label := controllerFor(workload).revisionHashLabel; label != "" {
+			revision.Labels[label] = hash
+		}
 		if _, taken := view.Get(specs.KeyOf(revision)); !taken {
 			return revision
 		}
@@ -97,7 +102,10 @@ func newRevision(view View, workload specs.Object, collisions *int32) *appsv1.Co
 	}
 }
 
-// trimRevisions keeps the revisions that are in use, and the newest of the rest up to the limit.
+// revisionHash returns the hash that ends a revision's name.
+func revisionHash(name string) string { return name[strings.LastIndexByte(name, '-')+1:] }
+
+// trimRevisions keeps the revisions that are in use, by name, and the newest of the rest up to the limit.
 func (p *Plan) trimRevisions(history revisionHistory, inUse map[string]bool, limit int32) {
 	for _, record := range history {
 		if inUse[record.Object.GetName()] {
