@@ -31,7 +31,7 @@ TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}
 # All other tests outside e2e run with the race detector.
 CONCURRENT = $(filter-out $(shell go list $(PURE) ./e2e/...),$(TESTED))
 # These seeded tests would take the race detector minutes, on code that it sees in shorter tests.
-LONG := ^TestTraces$$/^random|^TestNoClaimGets|^TestDamageTo
+LONG := ^TestTraces$$/^(random|(statefulset|daemonset|job)-[0-9])|^TestNoClaimGets|^TestDamageTo
 LONG_PACKAGES := ./agent ./store
 # The race detector needs cgo. Without atexit_sleep_ms, each process waits a second before it exits.
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(TEST) -race -skip '$(LONG)'

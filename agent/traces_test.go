@@ -21,9 +21,13 @@ import (
 // replayers has, for each kind, the function that replays one recording on an empty host.
 var replayers = map[string]func(*host, recording){
 	"CloneSet":              replayCloneSet,
+	"CronJob":               replayCronJob,
+	"DaemonSet":             replayDaemonSet,
 	"Deployment":            replayDeployment,
+	"Job":                   replayJob,
 	"ReplicaSet":            replayDeployment,
 	"ReplicationController": replayDeployment,
+	"StatefulSet":           replayStatefulSet,
 }
 
 var (
@@ -47,11 +51,12 @@ func TestTraces(t *testing.T) {
 		replayFile(t, *tracesFile)
 		return
 	}
-	if n := replayFile(t, "testdata/named.jsonl.gz") + replayFile(t, "testdata/random.jsonl.gz"); n != 254 {
-		t.Errorf("read %d recordings of Kubernetes, want 254", n)
-	}
-	if n := replayFile(t, "testdata/cloneset.jsonl.gz"); n != 70 {
-		t.Errorf("read %d recordings of OpenKruise, want 70", n)
+	for file, want := range map[string]int{
+		"named": 86, "random": 168, "cloneset": 70, "statefulset": 65, "daemonset": 29, "job": 64, "cronjob": 13,
+	} {
+		if n := replayFile(t, "testdata/"+file+".jsonl.gz"); n != want {
+			t.Errorf("read %d recordings from %s, want %d", n, file, want)
+		}
 	}
 }
 
