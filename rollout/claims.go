@@ -18,9 +18,13 @@ func claimController() controller {
 	return controller{kind: specs.Claims, pass: nextForClaim, wakes: wokenByClaim, finalizer: claimFinalizer}
 }
 
-func wokenByClaim(_ View, before, after specs.Object) []specs.Key {
+func wokenByClaim(view View, before, after specs.Object) []specs.Key {
 	claim := cmp.Or(after, before).(*corev1.PersistentVolumeClaim)
-	return []specs.Key{specs.Volumes.Key("", claim.Spec.VolumeName)}
+	keys := []specs.Key{specs.Volumes.Key("", claim.Spec.VolumeName)}
+	if before == nil || after == nil {
+		keys = append(keys, statefulSetsOfClaim(view, claim)...)
+	}
+	return keys
 }
 
 // IsDisposable reports whether a claim has been deleted and its last pod has gone.

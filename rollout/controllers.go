@@ -57,6 +57,8 @@ type controller struct {
 	checkUpdate func(view View, next, old specs.Object) field.ErrorList
 	// showHold records in an object's status that it is held. See IsHeld.
 	showHold func(specs.Object)
+	// markRestored marks a workload whose record is from an earlier state of the store. See HoldAll.
+	markRestored func(*specs.Marks)
 	// readRevision is for a kind that keeps other workloads' history.
 	readRevision func(specs.Object) (revision int64, template corev1.PodTemplateSpec)
 

@@ -70,13 +70,20 @@ func terminate(pod Pod, graceSeconds *int64, now specs.Now) []Step {
 	return []Step{{Verb: Update, Record: specs.Record{Object: deleted, Marks: pod.Marks}}}
 }
 
+func hasLostOwner(view View, obj specs.Object) bool {
+	key, uid, owned := specs.OwnerOf(obj)
+	if !owned {
+		return false
+	}
+	owner, exists := view.Get(key)
+	return !exists || owner.Object.GetUID() != uid
+}
+
 // collectGarbage deletes an object whose owner is gone, and continues a foreground deletion.
 func collectGarbage(view View, record specs.Record, now specs.Now) Plan {
 	obj := record.Object
-	if key, uid, owned := specs.OwnerOf(obj); owned && obj.GetDeletionTimestamp() == nil {
-		if owner, ok := view.Get(key); !ok || owner.Object.GetUID() != uid {
-			return Plan{Steps: Delete(view, record, Deletion{}, now)}
-		}
+	if obj.GetDeletionTimestamp() == nil && hasLostOwner(view, obj) {
+		return Plan{Steps: Delete(view, record, Deletion{}, now)}
 	}
 	var plan Plan
 	if obj.GetDeletionTimestamp() == nil || specs.KindOf(obj) == specs.Pods || controllerFor(obj).finalizer != "" {

@@ -20,6 +20,9 @@ func wokenByPod(view View, before, after specs.Object) (keys []specs.Key) {
 	if before == nil || after == nil || specs.IsTerminal(pod) {
 		keys = specs.ClaimsOf(pod)
 	}
+	if after == nil || before == nil { // whoever owns it, it has the ordinal
+		keys = append(keys, statefulSetsAwaiting(view, pod.Namespace, identityOf(pod))...)
+	}
 	for _, key := range ownersOf(before, after) {
 		owner, _ := view.Get(key)
 		for _, workload := range ownersOf(owner.Object) {

@@ -35,10 +35,19 @@ func setHeld(record specs.Record, held bool) Step {
 	return Step{Verb: Update, Record: record}
 }
 
-// HoldAll plans a hold on every workload.
+// HoldAll plans a hold on every workload. It also takes back what retention policies had decided: those were
+// requests about the data of that time.
 func HoldAll(view View) (steps []Step) {
 	for _, record := range topWorkloads(view) {
+		if mark := controllerFor(record.Object).markRestored; mark != nil {
+			mark(&record.Marks)
+		}
 		steps = append(steps, setHeld(record, true))
+	}
+	for _, claim := range view.List(specs.Claims, "") {
+		if _, owner, owned := specs.OwnerOf(claim.Object); owned {
+			steps = append(steps, Step{Verb: Update, Record: withoutOwner(claim, owner)})
+		}
 	}
 	return steps
 }

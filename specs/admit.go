@@ -17,12 +17,13 @@ const DefaultMaxPods = 1000
 // status and the server-set metadata from old, the stored object that next replaces. old is nil for a new
 // object. next keeps its API version.
 func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []string) {
+	dropped := KindOf(next).rules.dropDisabled(next)
 	Default(next)
 	inherit(next, old)
 	errs, warnings = Validate(next)
 	errs = slices.Concat(FirstErrors(errs), CheckSize(next, old, maxPods), checkStoredSize(next, old))
 	if old == nil {
-		return errs, warnings
+		return errs, append(warnings, dropped...)
 	}
 	old = Convert(old, VersionOf(next))
 	errs = append(errs, KindOf(next).rules.validateUpdate(next, old)...)
@@ -36,7 +37,7 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 	if !specChanged && !optInsDiffer(next, old) || KindOf(next) == Pods {
 		warnings = nil
 	}
-	return errs, warnings
+	return errs, append(warnings, dropped...)
 }
 
 // CheckSize refuses a workload that asks for more pods than the node may run or store. A workload that is already over

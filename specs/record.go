@@ -96,6 +96,10 @@ type Marks struct {
 	// Recovered marks a pod that was rebuilt from its containers, and Held a workload that waits to be applied again.
 	Recovered bool `json:"recovered,omitempty"`
 	Held      bool `json:"held,omitempty"`
+	// RetainsClaims marks a StatefulSet whose surplus pods may be so only because the store was lost or restored.
+	// Their claims are kept. AwaitsFolder says that the manifest folder has not yet compared it with its file.
+	RetainsClaims bool `json:"retainsClaims,omitempty"`
+	AwaitsFolder  bool `json:"awaitsFolder,omitempty"`
 }
 
 // Record is an object with its marks.

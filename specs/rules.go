@@ -17,6 +17,8 @@ type rules[T Object] struct {
 	validate       func(T) field.ErrorList
 	validateUpdate func(next, old T) field.ErrorList
 	warnings       func(T) []string
+	// dropDisabled removes the fields that Kubernetes drops while their feature gate is off, and warns of them.
+	dropDisabled func(T) []string
 	// initStatus gives a new object its first status.
 	initStatus func(T)
 	// inherit carries over what the agent has chosen, such as an address, to an update that does not repeat it.
@@ -75,6 +77,7 @@ func define[T Object](kind Kind, typed rules[T]) *Kind {
 		export:         erasePair(typed.export),
 		validate:       erase(typed.validate),
 		warnings:       erase(typed.warnings),
+		dropDisabled:   erase(typed.dropDisabled),
 		ambiguousLists: erase(typed.ambiguousLists),
 		selectable:     erase(typed.selectable),
 		milestone:      erase(typed.milestone),

@@ -106,7 +106,8 @@ func (f *Follower) applyManifest(
 		messages = append(append(messages, manifest.Place.WithMessage("", "applied")), warnings...)
 		record, _ = tx.Get(key)
 	}
-	if due || record.Held || record.FiledIn != path {
+	if due || record.Held || record.AwaitsFolder || record.FiledIn != path {
+		record.AwaitsFolder = false
 		record.Object, record.Filed, record.FiledIn = specs.Copy(record.Object), digest, path
 		record.Followed, record.Held = record.Followed || due, false
 		tx.Put(record)

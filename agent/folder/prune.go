@@ -66,6 +66,7 @@ func (f *Follower) prune() {
 			case !isPrunable(record):
 				delete(f.missing, key)
 			case !config[key] && !isInUse(tx, record.Object):
+				rollout.Perform(tx, rollout.ReleaseClaims(tx, record.Object))
 				rollout.Perform(tx, rollout.Delete(tx, record, rollout.Deletion{}, tx.Now))
 				removed = append(removed, record)
 			}

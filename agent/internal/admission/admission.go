@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -55,7 +56,7 @@ func (a Admitter) Write(tx *store.Tx, next specs.Object) (Result, error) {
 		return Result{}, apierrors.NewInvalid(key.Kind.GroupKind(), key.Name, errs)
 	}
 	next = specs.Convert(next, key.Kind.Version)
-	warnings = slices.Concat(warnings, dropMissingOwners(tx, next), a.unknownRuntimeClass(next))
+	warnings = slices.Concat(warnings, admitOwners(tx, next, old), a.unknownRuntimeClass(next))
 	if exists && specs.Equal(next, old) {
 		rollout.Perform(tx, rollout.FollowConfig(tx, key))
 		return Result{Object: next, Warnings: warnings}, nil
@@ -139,18 +140,31 @@ func CheckPreconditions(stored specs.Object, uid, version string) error {
 	return apierrors.NewConflict(specs.KindOf(stored).GroupResource(), stored.GetName(), cause)
 }
 
-// dropMissingOwners removes the references to owners that this node does not have, as in a manifest taken from a
-// cluster. Kubernetes would accept such an object and delete it at once. Claims and node-wide objects keep no owner.
-func dropMissingOwners(tx *store.Tx, obj specs.Object) (warnings []string) {
-	const (
-		notAllowed = "the reference to its owner, %s %q, is dropped: it goes only when it is deleted itself"
-		missing    = "its owner, %s %q with UID %s, is not on this node; the reference is dropped"
-	)
-	kept := slices.DeleteFunc(obj.GetOwnerReferences(), func(ref metav1.OwnerReference) bool {
-		if own := specs.KindOf(obj); own == specs.Claims || own.NodeWide {
-			warnings = append(warnings, fmt.Sprintf(notAllowed, ref.Kind, ref.Name))
-			return true
+// admitOwners removes the owner references that a user may not write. Node-wide objects have no owner. A claim has
+// only the one that its StatefulSet gave it, so that no manifest can tie its data to another object's life.
+// old is nil for a new object.
+func admitOwners(tx *store.Tx, next, old specs.Object) (warnings []string) {
+	const notAllowed = "the reference to its owner, %s %q, is dropped: it goes only when it is deleted itself"
+	if kind := specs.KindOf(next); kind != specs.Claims && !kind.NodeWide {
+		return dropMissingOwners(tx, next)
+	}
+	kept := slices.DeleteFunc(next.GetOwnerReferences(), func(ref metav1.OwnerReference) bool {
+		isSame := func(stored metav1.OwnerReference) bool { return reflect.DeepEqual(stored, ref) }
+		if old != nil && slices.ContainsFunc(old.GetOwnerReferences(), isSame) {
+			return false
 		}
+		warnings = append(warnings, fmt.Sprintf(notAllowed, ref.Kind, ref.Name))
+		return true
+	})
+	next.SetOwnerReferences(kept)
+	return warnings
+}
+
+// dropMissingOwners removes the references to owners that this node does not have, as in a manifest taken from a
+// cluster. Kubernetes would accept such an object and delete it at once.
+func dropMissingOwners(tx *store.Tx, obj specs.Object) (warnings []string) {
+	const missing = "its owner, %s %q with UID %s, is not on this node; the reference is dropped"
+	kept := slices.DeleteFunc(obj.GetOwnerReferences(), func(ref metav1.OwnerReference) bool {
 		kind, _ := specs.KindFor(ref.APIVersion, ref.Kind)
 		owner, ok := tx.Get(specs.Key{Kind: kind, Namespace: obj.GetNamespace(), Name: ref.Name})
 		if ok && owner.Object.GetUID() == ref.UID && ref.UID != obj.GetUID() {
