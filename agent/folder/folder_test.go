@@ -7,11 +7,11 @@ import (
 
 func TestSkipUnsupported(t *testing.T) {
 	onNode(t, func(n *node) {
-		const job = "---\n{apiVersion: batch/v1, kind: Job, metadata: {name: j}}"
+		const job = "---\n{apiVersion: apps.kruise.io/v1alpha1, kind: BroadcastJob, metadata: {name: j}}"
 		n.write("etc/manifests/a.yaml", configMap("a", "1")+job)
 		n.start()
 		n.want()
-		n.wantProblems(`BadManifest: etc/manifests/a.yaml: Job "j": .* --skip-unsupported .*`)
+		n.wantProblems(`BadManifest: etc/manifests/a.yaml: BroadcastJob "j": .* --skip-unsupported .*`)
 		n.configure = func(f *Follower) { f.SkipUnsupported = true }
 		n.start()
 		n.want("default/a=1")
