@@ -69,6 +69,7 @@ func newLoop(parts Parts, n *node.Node, subscribers ...changefeed.Subscriber) *l
 			MaxPods:       parts.MaxPods,
 			MaxStoreBytes: parts.MaxStoreBytes,
 			ServiceRange:  parts.ServiceRange,
+			Node:          specs.LocalNode(parts.Host.Name),
 		},
 	}
 	l.feed = changefeed.New(parts.Store, l.guard, subscribers...)
@@ -258,7 +259,7 @@ func (l *loop) pass(tx *store.Tx, key specs.Key) (recorded []events.Event) {
 	if subject.Object != nil && rollout.IsHeld(tx, subject) && !slices.Contains(l.held, key) {
 		l.held = append(l.held, key)
 	}
-	plan := rollout.Next(tx, key, l.MaxPods, tx.Now)
+	plan := rollout.Next(rollout.OnNode(tx, l.admitter.Node), key, l.MaxPods, tx.Now)
 	delete(l.rechecks, key)
 	if plan.Recheck != 0 {
 		l.rechecks[key] = plan.Recheck

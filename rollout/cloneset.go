@@ -47,6 +47,8 @@ type clonePass struct {
 	history revisionHistory
 	update  *appsv1.ControllerRevision // the revision of its template
 	current *appsv1.ControllerRevision // the last revision that all its pods had
+
+	unattended *revisionRollout
 }
 
 func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now) Plan {
@@ -57,6 +59,8 @@ func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now)
 	p := &clonePass{view: view, now: now, set: stored.DeepCopy(), marks: record.Marks}
 	p.pods = podsIn(p.claim(view, p.set, specs.Pods, isActive))
 	p.resolveRevisions()
+	p.unattended = p.newRevisionRollout(p.set, &p.marks, p.history, p.pods, p.isNew, now)
+	p.unattended.awaitImages()
 	// A pass scales or updates, never both. Its changes wake the next pass, which counts them in the status.
 	var failure cloneFailure
 	if !p.continueInPlace() {
@@ -121,7 +125,7 @@ type cloneBudget struct {
 // unavailable. The new pod is that one, so no old pod goes until it is available.
 func (p *clonePass) budget() cloneBudget {
 	replicas := int(*p.set.Spec.Replicas)
-	kept := int(keptOld(p.set))
+	kept := int(p.unattended.partition(keptOld(p.set)))
 	maxSurge := 0
 	maxUnavailable := replicas / 5
 	if _, params := p.set.Rolling(); params != nil {
@@ -168,7 +172,8 @@ func (p *clonePass) resolveRevisions() {
 
 // trimHistory applies the revisionHistoryLimit to the revisions that no pod or status refers to.
 func (p *clonePass) trimHistory() {
-	inUse := map[string]bool{p.update.Name: true, p.current.Name: true}
+	inUse := p.unattended.revisionsNeeded()
+	inUse[p.current.Name] = true
 	for _, pod := range p.pods {
 		inUse[pod.Labels[kruise.RevisionLabel]] = true
 		inUse[pod.Annotations[kruise.GraceAnnotation]] = true

@@ -1,22 +1,14 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/specs"
 	"berth/specs/kruise"
-)
-
-// The values of a CloneSet's Progressing condition, beside progressTimedOut.
-var (
-	cloneAvailable   = conditionState{corev1.ConditionTrue, "CloneSetAvailable"}
-	clonePaused      = conditionState{corev1.ConditionTrue, "CloneSetPaused"}
-	cloneAtPartition = conditionState{corev1.ConditionTrue, "ProgressPartitionAvailable"}
-	cloneUpdating    = conditionState{corev1.ConditionTrue, "CloneSetUpdated"}
 )
 
 // writeStatus counts the pods that the pass found. It returns a warning event for a new failure or timeout.
@@ -37,6 +29,7 @@ func (p *clonePass) writeStatus(failure cloneFailure) (event Event) {
 		ExpectedUpdatedReplicas:  replicas - keptOld(p.set),
 		UpdateRevision:           p.update.Name,
 		CurrentRevision:          p.current.Name,
+		Conditions:               was.Conditions,
 	}
 	if s := &p.set.Status; s.UpdatedReplicas == replicas && s.Replicas == replicas {
 		s.CurrentRevision = s.UpdateRevision
@@ -44,62 +37,26 @@ func (p *clonePass) writeStatus(failure cloneFailure) (event Event) {
 	for _, pod := range p.filter(Pod.runningAndReady, p.isUnavailable) {
 		p.recheckAt(pod.availableAt(p.set.Spec.MinReadySeconds) + 1)
 	}
-	if deadline := p.set.Spec.ProgressDeadlineSeconds; deadline != nil && *deadline != math.MaxInt32 {
-		v, message := p.progressCondition(was, *deadline)
-		changed := p.setCondition(was, kruise.Progressing, v, message)
-		if changed && v == progressTimedOut {
-			event = Event{Warning: true, Reason: v.reason, Message: message}
+	event = p.unattended.syncProgress(rolloutGoal{
+		isAvailable:   p.isAvailable,
+		partition:     keptOld(p.set),
+		fixedDeadline: p.set.Spec.ProgressDeadlineSeconds != nil && !specs.RollsBack(p.set), // as in OpenKruise
+	})
+	return cmp.Or(event, p.reportFailure(failure))
+}
+
+// reportFailure keeps a condition for as long as a step fails, and returns an event if it is news.
+func (p *clonePass) reportFailure(failure cloneFailure) Event {
+	for _, kind := range []string{kruise.FailedScale, kruise.FailedUpdate} {
+		if kind != failure.kind {
+			specs.RemoveCondition(p.set, kind)
 		}
 	}
-	failed := conditionState{status: corev1.ConditionTrue}
-	if failure.kind != "" && p.setCondition(was, failure.kind, failed, failure.message) {
-		event = Event{Warning: true, Reason: failure.kind, Message: failure.message}
+	failing := conditionState{status: corev1.ConditionTrue}
+	if failure.kind == "" || !setCondition(p.set, failure.kind, failing, failure.message, p.now) {
+		return Event{}
 	}
-	return event
-}
-
-// progressCondition starts the deadline when an update begins or resumes, and again for each new revision. Unlike in a
-// Deployment, pods that turn ready do not extend it.
-func (p *clonePass) progressCondition(was kruise.Status, deadline int32) (conditionState, string) {
-	s := p.set.Status
-	replicas := *p.set.Spec.Replicas
-	switch _, params := p.set.Rolling(); {
-	case s.CurrentRevision == s.UpdateRevision && s.Replicas == replicas && s.UpdatedAvailableReplicas == replicas:
-		return cloneAvailable, "All pods are updated and available."
-	case params != nil && params.Paused:
-		return clonePaused, "The update is paused."
-	case s.ExpectedUpdatedReplicas < replicas && s.UpdatedAvailableReplicas >= s.ExpectedUpdatedReplicas:
-		return cloneAtPartition, "The pods that the partition lets through are updated and available."
-	}
-	reason := was.Condition(kruise.Progressing).Reason
-	if was.UpdateRevision != s.UpdateRevision || reason != cloneUpdating.reason && reason != progressTimedOut.reason {
-		p.marks.Progressed = p.now.Elapsed
-		reason = cloneUpdating.reason
-	}
-	if end := p.marks.Progressed + seconds(deadline); reason == cloneUpdating.reason && p.now.Elapsed <= end {
-		p.recheckAt(end + 1)
-		return cloneUpdating, "Pods are being updated to revision " + s.UpdateRevision + "."
-	}
-	return progressTimedOut, "The update to revision " + s.UpdateRevision + " has missed its progress deadline."
-}
-
-// setCondition adds a condition, and keeps the stored condition's timestamps where they still apply. It reports whether
-// the condition has changed.
-func (p *clonePass) setCondition(was kruise.Status, kind string, v conditionState, message string) bool {
-	c := was.Condition(kind)
-	changed := c.Status != v.status || c.Reason != v.reason || c.Message != message
-	if c.Status != v.status {
-		c.LastTransitionTime = p.now.Timestamp()
-	}
-	if changed {
-		c.LastUpdateTime = p.now.Timestamp()
-	}
-	c.Type = kind
-	c.Status = v.status
-	c.Reason = v.reason
-	c.Message = message
-	p.set.Status.Conditions = append(p.set.Status.Conditions, c)
-	return changed
+	return Event{Warning: true, Reason: failure.kind, Message: failure.message}
 }
 
 func cloneSetProgress(obj specs.Object, _ int64) (message string, done bool, err error) {
@@ -112,11 +69,14 @@ func cloneSetProgress(obj specs.Object, _ int64) (message string, done bool, err
 	}
 	onDelete := set.Spec.UpdateStrategy.Type == kruise.OnDeleteType
 	held := s.Replicas - s.UpdatedReplicas
+	message, err = unattendedProgress(set, fmt.Sprintf("cloneset %q", set.Name))
 	switch {
 	case s.ObservedGeneration < set.Generation:
 		return "Waiting for cloneset spec update to be observed...", false, nil
 	case s.Condition(kruise.FailedUpdate).Message != "":
 		return "", false, fmt.Errorf("cloneset %q cannot go on: %s", set.Name, s.Condition(kruise.FailedUpdate).Message)
+	case message != "" || err != nil:
+		return message, false, err
 	case s.UpdatedReplicas < s.ExpectedUpdatedReplicas && !onDelete:
 		message = fmt.Sprintf("%d out of %d new replicas have been updated...",
 			s.UpdatedReplicas, s.ExpectedUpdatedReplicas)

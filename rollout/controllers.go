@@ -64,7 +64,6 @@ type controller struct {
 
 	rollouts
 	partition
-	pullFirst
 }
 
 // rollouts is for the kinds that have specs.Kind.HasRollouts.
@@ -86,6 +85,8 @@ type rollouts struct {
 	describeUpdate func(workload specs.Object, old *corev1.PodTemplateSpec) string
 	// updateRevision is UpdateRevision, for a kind whose progress cannot check a revision's number.
 	updateRevision func(workload specs.Object) (name string, known bool)
+	// restartDeadline counts a finished pull as progress. The default is for the kinds that use revisionRollout.
+	restartDeadline func(unattended)
 }
 
 // partition is for the kinds that can hold pods back from a rollout.
@@ -94,12 +95,6 @@ type partition struct {
 	// and how many are updated.
 	heldBack func(workload specs.Object) (kept, old, updated int32)
 	promote  func(workload specs.Object, to intstr.IntOrString) (specs.Object, error)
-}
-
-// pullFirst is for the kinds that support specs.PullFirstAnnotation.
-type pullFirst struct {
-	awaitedImages func(specs.Record) (revision specs.Key, waiting bool)
-	recordPull    func(record specs.Record, revision specs.Key, failure error, now specs.Now) []Step
 }
 
 // controllerOf returns a kind's row, or an empty one.
@@ -137,20 +132,4 @@ func Progress(obj specs.Object, revision int64) (message string, done bool, err 
 		return progress(obj, revision)
 	}
 	return "", true, nil
-}
-
-// AwaitedImages returns the revision whose images a workload waits for before it rolls, if there is one.
-func AwaitedImages(record specs.Record) (revision specs.Key, waiting bool) {
-	if awaited := controllerFor(record.Object).awaitedImages; awaited != nil {
-		return awaited(record)
-	}
-	return specs.Key{}, false
-}
-
-// RecordPull plans to record the result of pulling a revision's images. Only a success counts as progress.
-func RecordPull(record specs.Record, revision specs.Key, failure error, now specs.Now) []Step {
-	if awaited, waiting := AwaitedImages(record); !waiting || awaited != revision {
-		return nil
-	}
-	return controllerFor(record.Object).recordPull(record, revision, failure, now)
 }

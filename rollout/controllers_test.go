@@ -19,7 +19,6 @@ func TestEachControllerHasWhatItsKindPromises(t *testing.T) {
 		require(kind.HasPodTemplate(), c.progress != nil, "progress")
 		require(kind.HasRollouts(), controllerOf(c.history).readRevision != nil, "a history whose kind has readRevision")
 		require(kind.HasRollouts(), c.releaseOf != nil && c.isUpdated != nil, "releaseOf and isUpdated")
-		require(kind.Supports(specs.PullFirstAnnotation), c.awaitedImages != nil && c.recordPull != nil, "pullFirst")
 		require(c.promote != nil, c.heldBack != nil, "heldBack")
 	}
 }

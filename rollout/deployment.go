@@ -21,14 +21,14 @@ func deploymentController() controller {
 		watchesPod: mayUnblockRecreate,
 		runsLast:   true,
 		progress:   deploymentProgress,
-		showHold:   showDeploymentHold,
+		showHold:   showHeldCondition,
 		rollouts: rollouts{
-			history:        specs.ReplicaSets,
-			releaseOf:      deploymentReleaseOf,
-			isUpdated:      hasCurrentHash,
-			describeUpdate: describeDeploymentUpdate,
+			history:         specs.ReplicaSets,
+			releaseOf:       deploymentReleaseOf,
+			isUpdated:       hasCurrentHash,
+			describeUpdate:  describeDeploymentUpdate,
+			restartDeadline: restartDeploymentDeadline,
 		},
-		pullFirst: pullFirst{awaitedImages: deploymentAwaitedImages, recordPull: recordDeploymentPull},
 	}
 }
 
@@ -70,9 +70,7 @@ func nextForDeployment(view View, record specs.Record, _ int, now specs.Now) Pla
 		return p.Plan
 	}
 	p.removeCondition(HeldReason)
-	if p.marks.RolledBack != p.d.Generation {
-		p.removeCondition(RolledBack)
-	}
+	p.unattended().forgetRollback()
 	p.claimSets()
 	event := p.sync()
 	p.writeSets()

@@ -12,17 +12,6 @@ import (
 	"berth/specs"
 )
 
-func showDeploymentHold(obj specs.Object) {
-	if d := obj.(*appsv1.Deployment); findCondition(d, HeldReason) == nil {
-		d.Status.Conditions = append(d.Status.Conditions, appsv1.DeploymentCondition{
-			Type:    HeldReason,
-			Status:  corev1.ConditionTrue,
-			Reason:  "StoreBehind",
-			Message: heldMessage,
-		})
-	}
-}
-
 func hasCurrentHash(pod *corev1.Pod, workload specs.Object) bool {
 	return pod.Labels[hashLabel] == currentHash(workload.(*appsv1.Deployment))
 }

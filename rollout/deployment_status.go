@@ -97,12 +97,12 @@ func (p *deploymentPass) syncProgress() (event Event) {
 		p.setProgress(progressComplete, subject+" has successfully progressed.")
 	case oldReplicas(is) < oldReplicas(was) || is.UpdatedReplicas > was.UpdatedReplicas || gained:
 		p.setProgress(progressUpdated, subject+" is progressing.")
-	case p.deadlineRuns() && p.deadline() < p.now.Elapsed:
+	case p.deadlineRuns() && p.unattended().deadline() < p.now.Elapsed:
 		event = Event{Warning: true, Reason: progressTimedOut.reason, Message: subject + " has timed out progressing."}
 		p.setProgress(progressTimedOut, event.Message)
 	}
 	if p.deadlineRuns() {
-		p.recheckAt(p.deadline() + 1)
+		p.recheckAt(p.unattended().deadline() + 1)
 	}
 	p.copyReplicaFailure()
 	return event
@@ -186,24 +186,22 @@ func (p *deploymentPass) removeCondition(kind appsv1.DeploymentConditionType) {
 
 func deploymentProgress(obj specs.Object, revision int64) (message string, done bool, err error) {
 	d := obj.(*appsv1.Deployment)
-	waiting := fmt.Sprintf("Waiting for deployment %q rollout to finish: ", d.Name)
-	progress := findCondition(d, appsv1.DeploymentProgressing)
-	pull := findCondition(d, ImagesPulled)
-	switch s := d.Status; {
-	case findCondition(d, HeldReason) != nil && s.ObservedGeneration == d.Generation:
-		return "", false, fmt.Errorf("deployment %q is held. %s", d.Name, heldMessage)
-	case revision > 0 && revision != Revision(d):
-		return "", false, fmt.Errorf("desired revision (%d) is different from the running revision (%d)",
-			revision, Revision(d))
-	case s.ObservedGeneration < d.Generation:
+	s := d.Status
+	if err := heldError(d, s.ObservedGeneration); err != nil {
+		return "", false, err
+	}
+	if revision > 0 && revision != Revision(d) {
+		const other = "desired revision (%d) is different from the running revision (%d)"
+		return "", false, fmt.Errorf(other, revision, Revision(d))
+	}
+	if s.ObservedGeneration < d.Generation {
 		return "Waiting for deployment spec update to be observed...", false, nil
-	case findCondition(d, RolledBack) != nil:
-		cause, _ := SplitLog(findCondition(d, RolledBack).Message)
-		return "", false, fmt.Errorf("deployment %q exceeded its progress deadline. %s", d.Name, cause)
-	case progress != nil && progress.Reason == progressTimedOut.reason:
-		return "", false, fmt.Errorf("deployment %q exceeded its progress deadline", d.Name)
-	case pull != nil && pull.Status == corev1.ConditionFalse:
-		return waiting + "the old pods stay until the new images are on disk. " + pull.Message, false, nil
+	}
+	if message, err := unattendedProgress(d, fmt.Sprintf("deployment %q", d.Name)); message != "" || err != nil {
+		return message, false, err
+	}
+	waiting := fmt.Sprintf("Waiting for deployment %q rollout to finish: ", d.Name)
+	switch {
 	case s.UpdatedReplicas < *d.Spec.Replicas:
 		return waiting + fmt.Sprintf("%d out of %d new replicas have been updated...",
 			s.UpdatedReplicas, *d.Spec.Replicas), false, nil

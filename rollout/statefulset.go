@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -54,6 +55,8 @@ type statefulPass struct {
 	update  *appsv1.ControllerRevision // that of its template
 	current *appsv1.ControllerRevision // the one that all its pods last had
 
+	unattended *revisionRollout
+
 	// obstacle is the first reason for which a pod could not be created.
 	obstacle string
 }
@@ -72,14 +75,17 @@ func nextForStatefulSet(view View, record specs.Record, maxPods int, now specs.N
 	p.findRecoveredPods()
 	p.room = RoomFor(view, int(*p.set.Spec.Replicas)-len(p.pods)+len(p.surplus), maxPods)
 	p.resolveRevisions()
+	p.unattended = p.newRevisionRollout(p.set, &p.marks, p.history, slices.Collect(maps.Values(p.pods)), p.isUpdated, now)
+	p.unattended.awaitImages()
 	p.createMissingClaims()
-	if p.fill() && p.shrink() {
+	if p.removeStuckPods() && p.fill() && p.shrink() {
 		p.updatePods()
 	}
 	p.trimHistory()
 	p.writeStatus()
+	event := p.unattended.syncProgress(rolloutGoal{isAvailable: p.isAvailable, partition: partitionOf(p.set)})
 	if p.marks != record.Marks || !equality.Semantic.DeepEqual(p.set.Status, stored.Status) {
-		p.add(Update, specs.Record{Object: p.set, Marks: p.marks}, p.obstacleEvent())
+		p.add(Update, specs.Record{Object: p.set, Marks: p.marks}, cmp.Or(event, p.obstacleEvent()))
 	}
 	return p.Plan
 }
@@ -97,6 +103,25 @@ func (p *statefulPass) isAvailable(pod Pod) bool {
 // isHealthy reports whether the set may go on past a pod.
 func (p *statefulPass) isHealthy(pod Pod) bool {
 	return pod.DeletionTimestamp == nil && p.isAvailable(pod)
+}
+
+func (p *statefulPass) isUpdated(pod Pod) bool { return revisionOfPod(pod.Pod) == p.update.Name }
+
+// removeStuckPods deletes the pods of a failed release that would hold up the set for ever, if it has opted in to
+// automatic rollback. It reports whether the pass may go on.
+func (p *statefulPass) removeStuckPods() (goOn bool) {
+	before := len(p.Steps)
+	for _, n := range slices.Sorted(maps.Keys(p.pods)) {
+		if pod := p.pods[n]; p.unattended.isStuck(pod, revisionOfPod(pod.Pod)) && n >= p.firstToUpdate() {
+			p.removePod(pod)
+		}
+	}
+	return len(p.Steps) == before
+}
+
+// firstToUpdate is the lowest ordinal that is not held back.
+func (p *statefulPass) firstToUpdate() int64 {
+	return p.first + int64(p.unattended.partition(partitionOf(p.set)))
 }
 
 // fill sees to it that each wanted ordinal has a pod, from the lowest up. It reports whether the pass may go on.
@@ -148,7 +173,7 @@ func (p *statefulPass) updatePods() {
 	if !rollsByItself(p.set) {
 		return
 	}
-	for n := p.end - 1; n >= p.first+int64(partitionOf(p.set)); n-- {
+	for n := p.end - 1; n >= p.firstToUpdate(); n-- {
 		pod := p.pods[n]
 		if revisionOfPod(pod.Pod) != p.update.Name {
 			p.removePod(pod)
@@ -172,10 +197,11 @@ func (p *statefulPass) resolveRevisions() {
 // revisionFor returns the revision that a new pod is made from.
 func (p *statefulPass) revisionFor(ordinal int64) *appsv1.ControllerRevision {
 	heldBack := partitionOf(p.set)
-	if rollsByItself(p.set) && p.set.Spec.UpdateStrategy.RollingUpdate == nil {
+	// With automatic rollback this would bring back a stuck pod as it was.
+	if rollsByItself(p.set) && p.set.Spec.UpdateStrategy.RollingUpdate == nil && !p.unattended.rollsBack() {
 		heldBack = p.set.Status.CurrentReplicas
 	}
-	if ordinal < p.first+int64(heldBack) {
+	if ordinal < p.first+int64(p.unattended.partition(heldBack)) {
 		return p.current
 	}
 	return p.update
@@ -187,7 +213,8 @@ func (p *statefulPass) trimHistory() {
 	if limit < 0 { // keeps all
 		return
 	}
-	inUse := map[string]bool{p.update.Name: true, p.current.Name: true}
+	inUse := p.unattended.revisionsNeeded()
+	inUse[p.current.Name] = true
 	for _, pod := range p.pods {
 		inUse[revisionOfPod(pod.Pod)] = true
 	}

@@ -14,6 +14,7 @@ func (p *statefulPass) writeStatus() {
 	status := appsv1.StatefulSetStatus{
 		ObservedGeneration: p.set.Generation,
 		CollisionCount:     p.set.Status.CollisionCount,
+		Conditions:         p.set.Status.Conditions,
 		CurrentRevision:    p.current.Name,
 		UpdateRevision:     p.update.Name,
 		Replicas:           int32(len(p.pods)),
@@ -50,9 +51,12 @@ func statefulSetProgress(obj specs.Object, _ int64) (message string, done bool, 
 	set := obj.(*appsv1.StatefulSet)
 	s, replicas := set.Status, *set.Spec.Replicas
 	hasPartition, toUpdate := set.Spec.UpdateStrategy.RollingUpdate != nil, replicas-partitionOf(set)
+	message, err = unattendedProgress(set, fmt.Sprintf("statefulset %q", set.Name))
 	switch {
 	case s.ObservedGeneration < set.Generation:
 		return "Waiting for statefulset spec update to be observed...", false, nil
+	case message != "" || err != nil:
+		return message, false, err
 	case s.ReadyReplicas < replicas:
 		return fmt.Sprintf("Waiting for %d pods to be ready...", replicas-s.ReadyReplicas), false, nil
 	case !rollsByItself(set):

@@ -2,7 +2,6 @@ package specs
 
 import (
 	"cmp"
-	"reflect"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -35,7 +34,7 @@ func (k *Kind) HasRollouts() bool { return k.abilities.rollouts }
 // Supports reports whether an annotation that opts in to something, such as PullFirstAnnotation,
 // has an effect on the kind.
 func (k *Kind) Supports(annotation string) bool {
-	return slices.Contains(k.optIns, annotation) || annotation == RollOnConfigAnnotation && k.HasRollouts()
+	return k.HasRollouts() && slices.Contains(optIns, annotation)
 }
 
 // KindsWith lists the kinds that have an ability, as in KindsWith((*Kind).HasRollouts).
@@ -102,6 +101,8 @@ type strategy struct {
 	// Each is nil if the workload has no such field.
 	paused   *bool
 	deadline *int32
+	// onDelete says that a pod is updated only when somebody deletes it.
+	onDelete bool
 	// surgeRemedy says how to keep a rollout from running extra pods, if it does.
 	surgeRemedy string
 	// overlapRemedy says how to keep old and new pods from running at once, if they may.
@@ -121,21 +122,5 @@ func IsPaused(obj Object) bool {
 	return ok && *paused
 }
 
-// ConditionsOf returns the conditions in an object's status, without their times. Each kind has a
-// type of its own for them.
-func ConditionsOf(obj Object) (conditions []metav1.Condition) {
-	status := structField(obj, "Status")
-	if !status.IsValid() || !status.FieldByName("Conditions").IsValid() {
-		return nil
-	}
-	for _, c := range status.FieldByName("Conditions").Seq2() {
-		text := func(name string) string { return reflect.Indirect(c).FieldByName(name).String() }
-		conditions = append(conditions, metav1.Condition{
-			Type:    text("Type"),
-			Status:  metav1.ConditionStatus(text("Status")),
-			Reason:  text("Reason"),
-			Message: text("Message"),
-		})
-	}
-	return conditions
-}
+// UpdatesOnDelete reports whether a workload leaves its old pods until somebody deletes them.
+func UpdatesOnDelete(obj Object) bool { return KindOf(obj).rules.strategy(obj).onDelete }

@@ -30,7 +30,9 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 	spec, oldSpec := structField(next, "Spec"), structField(old, "Spec")
 	specChanged := spec.IsValid() && !equality.Semantic.DeepEqual(spec.Interface(), oldSpec.Interface())
 	annotated := !maps.Equal(next.GetAnnotations(), old.GetAnnotations())
-	if old.GetGeneration() > 0 && specChanged || KindOf(next).annotationsAreSpec && annotated {
+	// Applying the manifest that a workload was rolled back to may change only the record of what was applied.
+	rolledBack := ConditionOf(old, RolledBackCondition).Type != ""
+	if old.GetGeneration() > 0 && specChanged || annotated && (KindOf(next).annotationsAreSpec || rolledBack) {
 		next.SetGeneration(old.GetGeneration() + 1)
 	}
 	// Warnings about an unchanged spec have been shown already. The mutable fields of a pod cause none.

@@ -2,12 +2,10 @@ package specs
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 )
 
 // Annotations that a workload sets to "true" to opt in to a feature. See Kind.Supports.
@@ -18,9 +16,17 @@ const (
 	PullFirstAnnotation = "berth/pull-first"
 )
 
-// optInsDiffer reports whether two objects differ in the annotations that opt in to what Kubernetes lacks.
+// ProgressDeadlineAnnotation gives a progress deadline, in seconds, to a workload whose spec has none.
+const ProgressDeadlineAnnotation = "berth/progress-deadline-seconds"
+
+// defaultProgressDeadline is a Deployment's, and that of any workload with AutoRollbackAnnotation.
+const defaultProgressDeadline int32 = 600
+
+// optIns are the annotations that opt in to what Kubernetes lacks.
+var optIns = []string{RollOnConfigAnnotation, AutoRollbackAnnotation, PullFirstAnnotation, ProgressDeadlineAnnotation}
+
+// optInsDiffer reports whether two objects differ in any of those.
 func optInsDiffer(a, b Object) bool {
-	optIns := []string{RollOnConfigAnnotation, AutoRollbackAnnotation, PullFirstAnnotation}
 	return slices.ContainsFunc(optIns, func(name string) bool {
 		return a.GetAnnotations()[name] != b.GetAnnotations()[name]
 	})
@@ -52,7 +58,8 @@ func RollsOnConfig(obj Object) bool {
 func optInWarnings(obj Object) (warnings []string) {
 	kind := KindOf(obj)
 	template, isWorkload := PodTemplateOf(obj)
-	for _, name := range []string{AutoRollbackAnnotation, PullFirstAnnotation} {
+	for _, name := range []string{AutoRollbackAnnotation, PullFirstAnnotation, ProgressDeadlineAnnotation} {
+		isSwitch := name != ProgressDeadlineAnnotation
 		switch value, given := obj.GetAnnotations()[name]; {
 		case !given && isWorkload && template.Annotations[name] != "":
 			remedy := "it is for " + kindsThatSupport(name)
@@ -60,24 +67,26 @@ func optInWarnings(obj Object) (warnings []string) {
 				remedy = "move it to the " + kind.Kind + "'s own metadata"
 			}
 			warnings = append(warnings, "the annotation "+name+" has no effect in the template; "+remedy)
-		case !given || value == "false":
-		case value != "true":
+		case !given || isSwitch && value == "false":
+		case isSwitch && value != "true":
 			warnings = append(warnings, notTrueWarning(name, value))
 		case !kind.Supports(name):
 			warnings = append(warnings, "the annotation "+name+" has no effect: it is for "+kindsThatSupport(name))
+		case !isSwitch && kind.rules.strategy(obj).deadline != nil:
+			warnings = append(warnings, "the annotation "+name+" has no effect: spec.progressDeadlineSeconds applies")
+		case name != PullFirstAnnotation && UpdatesOnDelete(obj):
+			warnings = append(warnings, "the annotation "+name+" has no effect with the update strategy OnDelete")
 		}
 	}
-	if !kind.Supports(AutoRollbackAnnotation) || obj.GetAnnotations()[AutoRollbackAnnotation] != "true" {
+	if !RollsBack(obj) {
 		return warnings
 	}
-	if ptr.Deref(kind.rules.strategy(obj).deadline, math.MaxInt32) == math.MaxInt32 {
-		warnings = append(warnings,
-			"the annotation "+AutoRollbackAnnotation+" has no effect without a progress deadline")
+	if _, hasDeadline := ProgressDeadlineOf(obj); !hasDeadline {
+		warnings = append(warnings, "the annotation "+AutoRollbackAnnotation+" has no effect without a progress deadline")
 	}
 	if LacksReadinessCheck(obj) {
-		warnings = append(warnings,
-			"with neither a readiness probe nor minReadySeconds, a release that crashes counts as completed, and "+
-				AutoRollbackAnnotation+" will not undo it")
+		warnings = append(warnings, "with neither a readiness probe nor minReadySeconds, a release that crashes "+
+			"counts as completed, and "+AutoRollbackAnnotation+" will not undo it")
 	}
 	return warnings
 }

@@ -39,6 +39,7 @@ var CloneSets = define(Kind{
 	warnings:       cloneSetWarnings,
 	convert:        (*kruise.CloneSet).In,
 	row:            cloneSetRow,
+	milestone:      progressMilestone[*kruise.CloneSet],
 	metrics:        cloneSetMetrics,
 	export:         exportCloneSet,
 	template:       func(s *kruise.CloneSet) *corev1.PodTemplateSpec { return &s.Spec.Template },
@@ -271,7 +272,7 @@ func cloneSetPods(set *kruise.CloneSet) PodCounts {
 }
 
 func cloneSetStrategy(set *kruise.CloneSet) strategy {
-	s := strategy{deadline: set.Spec.ProgressDeadlineSeconds}
+	s := strategy{deadline: set.Spec.ProgressDeadlineSeconds, onDelete: set.Spec.UpdateStrategy.Type == kruise.OnDeleteType}
 	policy, rolling := set.Rolling()
 	if policy != kruise.InPlaceOnly {
 		s.overlapRemedy = "use the policy InPlaceOnly, or a claim of the mode ReadWriteOncePod"
@@ -287,7 +288,7 @@ func cloneSetStrategy(set *kruise.CloneSet) strategy {
 }
 
 func cloneSetMetrics(set *kruise.CloneSet) Metrics {
-	return Metrics{Prefix: "kruise_cloneset_", Gauges: map[string]int64{
+	return Metrics{Prefix: "kruise_cloneset_", Conditions: true, Gauges: map[string]int64{
 		"spec_replicas":             int64(*set.Spec.Replicas),
 		"status_replicas":           int64(set.Status.Replicas),
 		"status_replicas_available": int64(set.Status.AvailableReplicas),

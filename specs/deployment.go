@@ -2,7 +2,6 @@ package specs
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -22,7 +21,6 @@ var Deployments = define(Kind{
 	ShortName:         "deploy",
 	InAll:             true,
 	Columns:           columns("Name,Ready,Up-to-date,Available,Age", workloadColumns),
-	optIns:            []string{AutoRollbackAnnotation, PullFirstAnnotation},
 	serverAnnotations: []string{RevisionAnnotation},
 	// It copies its annotations to its ReplicaSets.
 	annotationsAreSpec: true,
@@ -31,7 +29,7 @@ var Deployments = define(Kind{
 	validate:       validateDeployment,
 	validateUpdate: validateDeploymentUpdate,
 	row:            deploymentRow,
-	milestone:      deploymentMilestone,
+	milestone:      progressMilestone[*appsv1.Deployment],
 	metrics:        deploymentMetrics,
 	template:       func(d *appsv1.Deployment) *corev1.PodTemplateSpec { return &d.Spec.Template },
 	selector:       func(d *appsv1.Deployment) *metav1.LabelSelector { return d.Spec.Selector },
@@ -44,7 +42,7 @@ func defaultDeployment(d *appsv1.Deployment) {
 	spec := &d.Spec
 	spec.Replicas = cmp.Or(spec.Replicas, new(int32(1)))
 	spec.RevisionHistoryLimit = cmp.Or(spec.RevisionHistoryLimit, new(int32(10)))
-	spec.ProgressDeadlineSeconds = cmp.Or(spec.ProgressDeadlineSeconds, new(int32(600)))
+	spec.ProgressDeadlineSeconds = cmp.Or(spec.ProgressDeadlineSeconds, new(defaultProgressDeadline))
 	spec.Strategy.Type = cmp.Or(spec.Strategy.Type, appsv1.RollingUpdateDeploymentStrategyType)
 	if spec.Strategy.Type == appsv1.RollingUpdateDeploymentStrategyType {
 		rolling := cmp.Or(spec.Strategy.RollingUpdate, &appsv1.RollingUpdateDeployment{})
@@ -73,10 +71,7 @@ func (c *checks) deploymentStrategy(path *field.Path, strategy appsv1.Deployment
 	case strategy.Type == appsv1.RollingUpdateDeploymentStrategyType:
 		limit := *strategy.RollingUpdate.MaxUnavailable
 		surge := c.countOrPercent(path.Child("maxSurge"), *strategy.RollingUpdate.MaxSurge)
-		unavailable := c.countOrPercent(path.Child("maxUnavailable"), limit)
-		if limit.Type == intstr.String && unavailable > 100 {
-			c.add(field.Invalid(path.Child("maxUnavailable"), limit.StrVal, "must be 100% or less"))
-		}
+		unavailable := c.countOrShare(path.Child("maxUnavailable"), limit)
 		if surge == 0 && unavailable == 0 {
 			c.add(field.Invalid(path.Child("maxUnavailable"), limit, noPodCouldBeReplaced))
 		}
@@ -114,15 +109,6 @@ func deploymentStrategy(d *appsv1.Deployment) strategy {
 	return s
 }
 
-func deploymentMilestone(d *appsv1.Deployment) string {
-	for _, c := range d.Status.Conditions {
-		if c.Type == appsv1.DeploymentProgressing {
-			return c.Reason
-		}
-	}
-	return ""
-}
-
 func deploymentMetrics(d *appsv1.Deployment) Metrics {
 	paused := int64(0)
 	if d.Spec.Paused {
@@ -140,17 +126,4 @@ func deploymentMetrics(d *appsv1.Deployment) Metrics {
 		"status_replicas_unavailable": int64(d.Status.UnavailableReplicas),
 		"status_replicas_updated":     int64(d.Status.UpdatedReplicas),
 	}}
-}
-
-// CountTemplateAsApplied copies a Deployment's template into its last-applied annotation, after a rollback. The next
-// apply then removes the fields that the rollback brought back, unless the new manifest has them.
-func CountTemplateAsApplied(d *appsv1.Deployment) {
-	applied := d.Annotations[LastAppliedAnnotation]
-	template := d.Spec.Template.DeepCopy()
-	delete(template.Annotations, RestartedAtAnnotation) // it never comes from a manifest
-	encoded, err := json.Marshal(template)
-	if err == nil && json.Valid([]byte(applied)) {
-		edited := editAt([]byte(applied), []string{"spec"}, func(spec members) { spec["template"] = encoded })
-		d.Annotations[LastAppliedAnnotation] = string(edited) + "\n"
-	}
 }

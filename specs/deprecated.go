@@ -1,6 +1,7 @@
 package specs
 
 import (
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -58,3 +59,8 @@ func (p Problem) Says(field, message string) Problem { return p.WithMessage(fiel
 //
 // Deprecated: use [LacksReadinessCheck].
 func CountsAtOnce(obj Object) bool { return LacksReadinessCheck(obj) }
+
+// CountTemplateAsApplied is RecordTemplateAsApplied for a Deployment.
+//
+// Deprecated: Use RecordTemplateAsApplied.
+func CountTemplateAsApplied(d *appsv1.Deployment) { RecordTemplateAsApplied(d) }

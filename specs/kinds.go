@@ -44,8 +44,8 @@ type Kind struct {
 	serverAnnotations []string
 	// templatePath is where a workload has its pod template, if that is not spec.template.
 	templatePath *field.Path
-	// optIns are the annotations of berth's own that the kind acts on. See Supports.
-	optIns []string
+	// selectsNodes says that a workload runs a pod on each node that its template selects. See Node.Mismatch.
+	selectsNodes bool
 	// annotationsAreSpec makes a change of the annotations raise the generation.
 	annotationsAreSpec bool
 

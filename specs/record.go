@@ -77,15 +77,18 @@ type Marks struct {
 	// Uninspected marks a claim or a volume that is not bound until the agent has looked on disk for its data.
 	Uninspected bool `json:"uninspected,omitempty"`
 
-	// Completed is the last of a Deployment's sets to have completed, and Pulling the one whose
+	// Completed is the last of a workload's revisions to have completed, and Pulling the one whose
 	// images it last asked for.
 	Completed string `json:"completed,omitempty"`
 	Pulling   string `json:"pulling,omitempty"`
-	// Peak is the most ready and available pods, added up, that the revision PeakOf has had.
+	// Peak measures the furthest that a rollout has come. PeakOf is the revision or the generation that it is for.
 	Peak   int32 `json:"peak,omitempty"`
 	PeakOf int64 `json:"peakOf,omitempty"`
-	// RolledBack is the generation of a Deployment that an automatic rollback made.
+	// RolledBack is the generation of a workload that an automatic rollback made.
 	RolledBack int64 `json:"rolledBack,omitempty"`
+	// PodFailed is when a DaemonSet last deleted a failed pod, and PodBackoff how long it then waits to delete another.
+	PodFailed  time.Duration `json:"podFailed,omitempty"`
+	PodBackoff time.Duration `json:"podBackoff,omitempty"`
 
 	// Filed is a digest of the manifest that the manifest folder last had for the object.
 	Filed   string `json:"filed,omitempty"`

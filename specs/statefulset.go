@@ -26,7 +26,7 @@ var StatefulSets = define(Kind{
 	validateUpdate: validateStatefulSetUpdate,
 	warnings:       statefulSetWarnings,
 	row:            statefulSetRow,
-	milestone:      func(s *appsv1.StatefulSet) string { return s.Status.CurrentRevision },
+	milestone:      func(s *appsv1.StatefulSet) string { return s.Status.CurrentRevision + progressMilestone(s) },
 	metrics:        statefulSetMetrics,
 	export:         exportStatefulSet,
 	template:       func(s *appsv1.StatefulSet) *corev1.PodTemplateSpec { return &s.Spec.Template },
@@ -34,7 +34,9 @@ var StatefulSets = define(Kind{
 	replicas:       func(s *appsv1.StatefulSet) *int32 { return s.Spec.Replicas },
 	pods:           statefulSetPods,
 	// A pod has gone before its replacement is made, so there is no surge or overlap to warn of.
-	strategy: func(*appsv1.StatefulSet) strategy { return strategy{} },
+	strategy: func(s *appsv1.StatefulSet) strategy {
+		return strategy{onDelete: s.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType}
+	},
 })
 
 // maxStatefulSetName leaves room in a label for a dash and a hash, or a dash and the longest ordinal.
@@ -168,7 +170,7 @@ func statefulSetMetrics(set *appsv1.StatefulSet) Metrics {
 	if set.Spec.Ordinals != nil {
 		gauges["ordinals_start"] = int64(set.Spec.Ordinals.Start)
 	}
-	return Metrics{Prefix: "kube_statefulset_", Gauges: gauges}
+	return Metrics{Prefix: "kube_statefulset_", Conditions: true, Gauges: gauges}
 }
 
 // HasOrdinal reports whether a pod was made by a StatefulSet under its present name.

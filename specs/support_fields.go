@@ -35,6 +35,9 @@ func checkSupport(obj Object) (field.ErrorList, []string) {
 	if spec, path, ok := PodSpecOf(obj); ok {
 		spec = spec.DeepCopy()
 		spec.DeprecatedServiceAccount = "" // a copy of serviceAccountName
+		if KindOf(obj).selectsNodes {
+			s.ignored = removeNodeSelection(spec)
+		}
 		var tokens []string
 		for i, volume := range spec.Volumes {
 			if IsTokenVolume(volume) {

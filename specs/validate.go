@@ -19,7 +19,7 @@ var (
 // Validate checks a defaulted object. It returns an error for everything that is invalid or that berth cannot run, and
 // a warning for everything that berth ignores.
 func Validate(obj Object) (errs field.ErrorList, warnings []string) {
-	errs = append(ValidateMetadata(obj), KindOf(obj).rules.validate(obj)...)
+	errs = slices.Concat(ValidateMetadata(obj), KindOf(obj).rules.validate(obj), validateProgressDeadline(obj))
 	refused, warnings := checkSupport(obj)
 	return append(errs, refused...), slices.Concat(warnings, KindOf(obj).rules.warnings(obj), singleHostWarnings(obj))
 }

@@ -87,6 +87,15 @@ func (c *checks) countOrPercent(path *field.Path, value intstr.IntOrString) int6
 	return int64(percent)
 }
 
+// countOrShare is countOrPercent for a part of a whole.
+func (c *checks) countOrShare(path *field.Path, value intstr.IntOrString) int64 {
+	number := c.countOrPercent(path, value)
+	if value.Type == intstr.String && number > 100 {
+		c.add(field.Invalid(path, value.StrVal, "must be 100% or less"))
+	}
+	return number
+}
+
 // surges reports whether a maxSurge allows any extra pod.
 func surges(maxSurge *intstr.IntOrString) bool {
 	return strings.TrimLeft(maxSurge.String(), "0%") != ""

@@ -32,6 +32,7 @@ func (p Parts) admit(tx *store.Tx, next specs.Object) (written, error) {
 		MaxStoreBytes:  p.MaxStoreBytes,
 		ServiceRange:   p.ServiceRange,
 		RuntimeClasses: p.RuntimeClasses,
+		Node:           specs.LocalNode(p.NodeName),
 	}
 	result, err := admitter.Write(tx, next)
 	if err != nil {

@@ -60,11 +60,7 @@ func (s *server) node(c call) (*corev1.Node, error) {
 		Name: s.NodeName, UID: types.UID(s.NodeName),
 		CreationTimestamp: specs.Timestamp(time.Now().Add(-time.Duration(system.Uptime) * time.Second)),
 		Annotations:       map[string]string{specs.ClaimsFolderAnnotation: s.ClaimsFolder},
-		Labels: map[string]string{
-			corev1.LabelHostname:   s.NodeName,
-			corev1.LabelOSStable:   runtime.GOOS,
-			corev1.LabelArchStable: runtime.GOARCH,
-		},
+		Labels:            specs.LocalNode(s.NodeName).Labels,
 	}}
 	capacity := corev1.ResourceList{
 		corev1.ResourceCPU:    *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),

@@ -30,6 +30,7 @@ type Admitter struct {
 	ServiceRange  netip.Prefix
 	// RuntimeClasses are the names that a pod's runtimeClassName may have without a warning.
 	RuntimeClasses []string
+	Node           specs.Node
 }
 
 // Result is what Write did.
@@ -56,7 +57,7 @@ func (a Admitter) Write(tx *store.Tx, next specs.Object) (Result, error) {
 		return Result{}, apierrors.NewInvalid(key.Kind.GroupKind(), key.Name, errs)
 	}
 	next = specs.Convert(next, key.Kind.Version)
-	warnings = slices.Concat(warnings, admitOwners(tx, next, old), a.unknownRuntimeClass(next))
+	warnings = slices.Concat(warnings, admitOwners(tx, next, old), a.unknownRuntimeClass(next), a.unselectedNode(next))
 	if exists && specs.Equal(next, old) {
 		rollout.Perform(tx, rollout.FollowConfig(tx, key))
 		return Result{Object: next, Warnings: warnings}, nil
@@ -123,6 +124,13 @@ func (a Admitter) unknownRuntimeClass(obj specs.Object) []string {
 		return nil
 	}
 	return []string{fmt.Sprintf("its pods will wait until the agent is started with --runtime-class %s=RUNTIME", class)}
+}
+
+func (a Admitter) unselectedNode(obj specs.Object) []string {
+	if mismatch := a.Node.Mismatch(obj); mismatch != "" {
+		return []string{"it runs no pod, because " + mismatch}
+	}
+	return nil
 }
 
 // CheckPreconditions fails if a UID or a resourceVersion is given and is not the stored object's.
