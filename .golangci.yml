@@ -34,7 +34,7 @@ linters:
         pure:
           files: ["**/rollout/*.go", "!$test"]
           list-mode: strict
-          allow: [berth/specs, k8s.io/api, k8s.io/utils/ptr, cmp, crypto/sha256, encoding/binary, errors, fmt, maps, math$, math/bits, net/netip, slices, strconv, strings, time]
+          allow: [berth/specs, berth/internal/intervals, berth/internal/schedule, k8s.io/api, k8s.io/utils/ptr, cmp, crypto/sha256, encoding/binary, errors, fmt, maps, math$, math/bits, net/netip, slices, strconv, strings, time]
     forbidigo:
       forbid:
         - pattern: ^time\.(Now|Since|Until|Sleep|After)$

@@ -49,6 +49,8 @@ type controller struct {
 	runsLast bool
 	// batchesReadiness delays its pass after a pod's readiness changes. See BatchesReadiness.
 	batchesReadiness bool
+	// countsPods keeps the record of a deleted pod until the pass has seen its end. See AwaitsCount.
+	countsPods bool
 	// finalizer keeps a deleted object until its own pass removes it.
 	finalizer string
 	// progress is Progress for this kind.

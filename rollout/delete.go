@@ -64,6 +64,9 @@ func terminate(pod Pod, graceSeconds *int64, now specs.Now) []Step {
 	if given := pod.DeletionGracePeriodSeconds; given != nil && *given <= grace {
 		return nil
 	}
+	if pod.DeletionTimestamp == nil && pod.ready() {
+		pod.Unready = now.Elapsed
+	}
 	deleted := pod.DeepCopy()
 	deleted.DeletionGracePeriodSeconds = &grace
 	deleted.DeletionTimestamp = new(specs.Timestamp(now.Wall.Add(time.Duration(grace) * time.Second)))

@@ -58,6 +58,8 @@ type Step struct {
 	Record specs.Record
 	// Event, if it has a reason, is recorded on the object whose pass this is.
 	Event Event
+	// Expired marks the removal of an object that has done its work, and is not to be created again unasked.
+	Expired bool
 }
 
 // Writer is where steps take effect. It takes over the records that it is given.
@@ -99,7 +101,7 @@ type FailedContainer struct {
 }
 
 func (p *Plan) add(verb Verb, record specs.Record, event Event) {
-	p.Steps = append(p.Steps, Step{verb, record, event})
+	p.Steps = append(p.Steps, Step{Verb: verb, Record: record, Event: event})
 }
 
 func (p *Plan) recheckAt(at time.Duration) {

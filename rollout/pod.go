@@ -11,7 +11,7 @@ import (
 )
 
 func podController() controller {
-	return controller{kind: specs.Pods, wakes: wokenByPod, progress: podProgress}
+	return controller{kind: specs.Pods, pass: nextForPod, wakes: wokenByPod, progress: podProgress}
 }
 
 // wokenByPod lists the claims that a pod has started or stopped using, and its owner's owner if that has watchesPod.
@@ -23,6 +23,7 @@ func wokenByPod(view View, before, after specs.Object) (keys []specs.Key) {
 	if after == nil || before == nil { // whoever owns it, it has the ordinal
 		keys = append(keys, statefulSetsAwaiting(view, pod.Namespace, identityOf(pod))...)
 	}
+	keys = append(keys, wokenByJobPod(pod)...)
 	for _, key := range ownersOf(before, after) {
 		owner, _ := view.Get(key)
 		for _, workload := range ownersOf(owner.Object) {

@@ -74,7 +74,7 @@ func (w *world) Count(kind *specs.Kind) int { return len(w.List(kind, "")) }
 func (w *world) Create(record specs.Record) {
 	w.sequence++
 	record.Sequence, record.Created = w.sequence, w.now.Elapsed
-	record.Object.SetUID(types.UID(fmt.Sprintf("%04d", w.sequence)))
+	record.Object.SetUID(cmp.Or(record.Object.GetUID(), types.UID(fmt.Sprintf("%04d", w.sequence))))
 	record.Object.SetName(cmp.Or(record.Object.GetName(), fmt.Sprint(record.Object.GetGenerateName(), w.sequence)))
 	if pod, ok := record.Object.(*corev1.Pod); ok {
 		pod.Status.Phase, pod.Spec.NodeName = corev1.PodRunning, "node"

@@ -93,6 +93,9 @@ func inherit(next, old Object) {
 	next.SetDeletionTimestamp(old.GetDeletionTimestamp())
 	next.SetDeletionGracePeriodSeconds(old.GetDeletionGracePeriodSeconds())
 	next.SetManagedFields(nil)
+	if isNew {
+		kind.rules.generate(next)
+	}
 }
 
 // Equal reports whether two objects are semantically equal.

@@ -3,6 +3,7 @@
 package specs
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -48,6 +49,10 @@ type Kind struct {
 	selectsNodes bool
 	// annotationsAreSpec makes a change of the annotations raise the generation.
 	annotationsAreSpec bool
+	// metricLabel is MetricLabel, if that is not the singular.
+	metricLabel string
+	// runsOnce says that an object is one run of something, so that another run takes a new object.
+	runsOnce bool
 
 	// The rest is filled in by define.
 	goType    reflect.Type
@@ -118,6 +123,9 @@ func (k *Kind) APIVersion() string { return k.GroupVersion().String() }
 
 // Singular is the kind's name in lower case.
 func (k *Kind) Singular() string { return strings.ToLower(k.Kind) }
+
+// MetricLabel is the Prometheus label that has an object's name.
+func (k *Kind) MetricLabel() string { return cmp.Or(k.metricLabel, k.Singular()) }
 
 // GroupResource names the kind in API errors.
 func (k *Kind) GroupResource() schema.GroupResource {

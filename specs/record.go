@@ -62,6 +62,11 @@ type Marks struct {
 	Sequence uint64        `json:"sequence"` // lower means created earlier
 	Created  time.Duration `json:"created"`
 	Ready    time.Duration `json:"ready,omitempty"` // when a pod last turned ready
+	// Unready is when a pod last stopped being ready, was deleted while it was ready, or ended.
+	Unready time.Duration `json:"unready,omitempty"`
+	// CountedBy is the Job that has counted a pod's outcome, or has decided not to.
+	CountedBy types.UID `json:"countedBy,omitempty"`
+	Job       JobMarks  `json:"job,omitzero"`
 	// Progressed is when a workload's Progressing condition was last updated, or a pod's update in place began.
 	Progressed time.Duration `json:"progressed,omitempty"`
 	// Termination, on a pod, is the request that it end in the phase Failed.
@@ -103,6 +108,18 @@ type Marks struct {
 	// Their claims are kept. AwaitsFolder says that the manifest folder has not yet compared it with its file.
 	RetainsClaims bool `json:"retainsClaims,omitempty"`
 	AwaitsFolder  bool `json:"awaitsFolder,omitempty"`
+}
+
+// JobMarks are the marks of a Job.
+type JobMarks struct {
+	// Started is when it started or was last resumed.
+	Started  time.Duration `json:"started,omitempty"`
+	Finished time.Duration `json:"finished,omitempty"`
+	// Failures is how many pods have failed since the last success. The back-off counts from LastFailure.
+	Failures    int64         `json:"failures,omitempty"`
+	LastFailure time.Duration `json:"lastFailure,omitempty"`
+	// NodeFull says that it lacks pods for want of room, and has said so.
+	NodeFull bool `json:"nodeFull,omitempty"`
 }
 
 // Record is an object with its marks.

@@ -21,6 +21,8 @@ type rules[T Object] struct {
 	dropDisabled func(T) []string
 	// initStatus gives a new object its first status.
 	initStatus func(T)
+	// generate fills in what is made of a new object's identity, such as a Job's selector.
+	generate func(T)
 	// inherit carries over what the agent has chosen, such as an address, to an update that does not repeat it.
 	inherit func(next, old T)
 	// convert is required of a kind with olderVersions.
@@ -60,6 +62,7 @@ func define[T Object](kind Kind, typed rules[T]) *Kind {
 	kind.rules = rules[Object]{
 		setDefaults: eraseSetter(typed.setDefaults),
 		initStatus:  eraseSetter(typed.initStatus),
+		generate:    eraseSetter(typed.generate),
 		inherit: func(next, old Object) {
 			if typed.inherit != nil {
 				typed.inherit(next.(T), old.(T))
@@ -134,6 +137,15 @@ type Metrics struct {
 	Gauges map[string]int64
 	// Owner and Conditions ask for the series "owner" and "status_condition".
 	Owner, Conditions bool
+	// Samples are those that have labels of their own.
+	Samples []Sample
+}
+
+// Sample is one value of a metric.
+type Sample struct {
+	Name   string
+	Labels map[string]string
+	Value  int64
 }
 
 // MetricsOf returns a workload's metrics. Other kinds have none here.

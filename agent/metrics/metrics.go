@@ -61,7 +61,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		records, _ := c.Store.List(kind, "")
 		for _, record := range records {
 			obj := record.Object
-			top.with("namespace", obj.GetNamespace()).with(kind.Singular(), obj.GetName()).object(record)
+			top.with("namespace", obj.GetNamespace()).with(kind.MetricLabel(), obj.GetName()).object(record)
 		}
 	}
 }

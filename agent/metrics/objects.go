@@ -2,6 +2,8 @@ package metrics
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +32,13 @@ func (s series) workload(obj specs.Object) {
 	metrics := specs.MetricsOf(obj)
 	for name, value := range metrics.Gauges {
 		s.send(metrics.Prefix+name, float64(value))
+	}
+	for _, sample := range metrics.Samples {
+		labelled := s
+		for _, name := range slices.Sorted(maps.Keys(sample.Labels)) {
+			labelled = labelled.with(name, sample.Labels[name])
+		}
+		labelled.send(metrics.Prefix+sample.Name, float64(sample.Value))
 	}
 	if metrics.Owner {
 		s.owner(metrics.Prefix+"owner", obj)

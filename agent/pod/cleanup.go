@@ -15,9 +15,10 @@ import (
 // pod's record waits for it.
 func (w *worker) cleanUp(ctx context.Context) {
 	deleted := w.pod.DeletionTimestamp != nil
-	// Unless the pod is deleted, its containers stay until the store has its terminal phase: they are the
-	// only proof that it has run.
-	finished := specs.IsTerminal(w.pod) || deleted && w.allExited()
+	// A pod's containers stay until the store has its terminal phase: they are the only proof of how it has ended.
+	// That is of no interest in a deleted pod that was meant to run for ever.
+	runsForEver := w.pod.Spec.RestartPolicy == corev1.RestartPolicyAlways
+	finished := specs.IsTerminal(w.pod) || deleted && runsForEver && w.allExited()
 	if !w.cleanup.due() {
 		w.wakeAt(w.cleanup.until)
 		return

@@ -107,11 +107,11 @@ func (r *planReview) validateNew(planned specs.Object) (specs.Object, error) {
 	}
 	next.SetName(planned.GetName())
 	dropMissingOwners(r.tx, next)
-	// A template stays as it was planned. If it gained a default that its owner's stored template lacks,
+	// A template's spec stays as it was planned. If it gained a default that its owner's stored template lacks,
 	// the owner would not recognize the object, and would create another.
 	if template, ok := specs.PodTemplateOf(planned); ok {
 		defaulted, _ := specs.PodTemplateOf(next)
-		*defaulted = *template
+		defaulted.Spec = template.Spec
 	}
 	return next, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"berth/agent/internal/changefeed"
 	"berth/agent/pod"
+	"berth/rollout"
 	"berth/specs"
 	"berth/store"
 )
@@ -57,15 +58,19 @@ func RecordStatus(tx *store.Tx, report pod.Report, nodeName string) {
 	if !ok || record.Object.GetUID() != report.UID {
 		return
 	}
-	updated := *record.Object.(*corev1.Pod)
+	stored := record.Object.(*corev1.Pod)
 	switch {
-	case report.Gone:
+	case report.Gone && !rollout.AwaitsCount(tx, record): // or else the worker reports it again after the count
 		tx.Remove(report.Key)
-	case !specs.IsTerminal(&updated): // a terminal phase is final
+	case !specs.IsTerminal(stored): // a terminal phase is final
+		updated := *stored
 		updated.Spec.NodeName = cmp.Or(updated.Spec.NodeName, nodeName)
 		updated.Status = report.Status
 		record.Object = &updated
 		record.Ready = report.ReadySince
+		if specs.IsTerminal(&updated) || specs.IsReady(stored) && !specs.IsReady(&updated) {
+			record.Unready = tx.Now.Elapsed
+		}
 		tx.Put(record)
 	}
 }
