@@ -162,11 +162,11 @@ func (r *Router) setMembership(s *service, m *member, selected, wasServing bool)
 		r.next.removed.Insert(m)
 	}
 	r.enqueueService(s)
-	if serving != wasServing || serving {
+	if serving || wasServing {
 		m.batch = r.next
-		if s.headless() {
-			r.invalidateNames()
-		}
+	}
+	if s.headless() && (serving || wasServing || s.Spec.PublishNotReadyAddresses) {
+		r.invalidateNames()
 	}
 }
 

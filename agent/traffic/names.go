@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth/agent/inputs"
+	"berth/agent/pod"
 	"berth/specs"
 )
 
@@ -94,7 +95,7 @@ func (r *Router) linesFor(namespace string) []string {
 			continue
 		}
 		for _, m := range s.sortedMembers() {
-			if !s.serves(m.Endpoint) {
+			if !s.resolves(m.Endpoint) {
 				continue
 			}
 			add(m.IP, s.Name)
@@ -105,6 +106,12 @@ func (r *Router) linesFor(namespace string) []string {
 	}
 	r.names.lines[namespace] = lines
 	return lines
+}
+
+// resolves reports whether a headless Service's names lead to a pod. With publishNotReadyAddresses they do until the
+// pod has gone, so that its peers can reach it while it hands over.
+func (s *service) resolves(e pod.Endpoint) bool {
+	return s.serves(e) || e.IP != "" && s.Spec.PublishNotReadyAddresses
 }
 
 // Variables implements pod.Traffic. They are those of Docker's links, as Kubernetes gives them.
