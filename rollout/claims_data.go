@@ -81,7 +81,6 @@ func CancelDeletion(view View, claim specs.Record) (steps []Step) {
 		record.Object = specs.Copy(record.Object)
 		record.Object.SetDeletionTimestamp(nil)
 		record.Object.SetFinalizers(nil)
-		record.Object.SetOwnerReferences(nil) // a claim would be deleted again for its owner's absence
 		if namespace, ok := record.Object.(*corev1.Namespace); ok {
 			namespace.Status.Phase = corev1.NamespaceActive
 		}

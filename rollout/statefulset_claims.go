@@ -105,6 +105,20 @@ func statefulSetsOfClaim(view View, claim specs.Object) (keys []specs.Key) {
 	return keys
 }
 
+// RetainClaim plans to keep a claim whose record is older than its data from a retention policy that is under way.
+func RetainClaim(view View, claim specs.Record) (steps []Step) {
+	if _, owner, owned := specs.OwnerOf(claim.Object); owned {
+		steps = append(steps, Step{Verb: Update, Record: withoutOwner(claim, owner)})
+	}
+	for _, key := range statefulSetsOfClaim(view, claim.Object) {
+		set, _ := view.Get(key)
+		set.Object = specs.Copy(set.Object)
+		retainClaims(&set.Marks)
+		steps = append(steps, Step{Verb: Update, Record: set})
+	}
+	return steps
+}
+
 // ReleaseClaims plans to keep the claims that would be deleted with an object, or with what it owns.
 func ReleaseClaims(view View, owner specs.Object) (steps []Step) {
 	seen := map[specs.Key]bool{} // users' owner references may form a cycle

@@ -79,6 +79,8 @@ type Manager struct {
 	mu      sync.Mutex
 	workers map[types.UID]*worker
 	found   map[types.UID][]string // container IDs from the last relist
+	// unrecovered has the pods that the last relist found without a record, and could not give one.
+	unrecovered map[specs.Key]bool
 	// See untilImagesChange.
 	images        context.Context
 	imagesChanged context.CancelFunc

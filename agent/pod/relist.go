@@ -11,6 +11,8 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"berth/specs"
 )
 
 const (
@@ -109,6 +111,7 @@ func (m *Manager) relist(ctx context.Context) error {
 		generations[record.Object.GetUID()] = record.Object.GetGeneration()
 	}
 	errs := []error{sandboxErr, logsErr, diskErr, memoryErr}
+	unrecovered := map[specs.Key]bool{}
 	for _, info := range containers {
 		uid := podOfID(info.ID)
 		generation, recorded := generations[uid]
@@ -122,11 +125,15 @@ func (m *Manager) relist(ctx context.Context) error {
 				return err
 			}
 			errs = append(errs, err)
+			if err != nil && !recorded {
+				unrecovered[specs.KeyOf(info.Note.Pod)] = true
+			}
 			if recovered {
 				generations[uid] = info.Note.Pod.Generation
 			}
 		}
 	}
+	m.setUnrecovered(unrecovered)
 	if !m.hasSynced() {
 		if err := m.node.Accounted(func(uid types.UID) bool { return len(found[uid]) > 0 }); err != nil {
 			return err

@@ -56,6 +56,9 @@ func (w *worker) admitted() bool {
 			return false
 		}
 		if err == nil {
+			err = w.checkOrdinal()
+		}
+		if err == nil {
 			err = w.traffic.Reserve(w.pod)
 		}
 		if err != nil {

@@ -18,9 +18,14 @@ func (c *Controller) Resume() error {
 		tx.UseReserve()
 		for _, record := range tx.List(specs.Claims, "") {
 			claim := record.Object.(*corev1.PersistentVolumeClaim)
-			if claim.DeletionTimestamp != nil && c.mayHaveNewerData(claim, earlier) {
+			deleted := claim.DeletionTimestamp != nil
+			if (deleted || len(claim.OwnerReferences) > 0) && c.mayHaveNewerData(claim, earlier) {
+				rollout.Perform(tx, rollout.RetainClaim(tx, record))
+				record, _ = tx.Get(specs.KeyOf(claim))
 				rollout.Perform(tx, rollout.CancelDeletion(tx, record))
-				kept = append(kept, record.Object)
+				if deleted {
+					kept = append(kept, claim)
+				}
 			}
 		}
 		if earlier {
@@ -38,7 +43,7 @@ func (c *Controller) Resume() error {
 	return nil
 }
 
-// mayHaveNewerData reports whether there is data under a deleted claim's name that a later claim may have written.
+// mayHaveNewerData reports whether there is data under a claim's name that a later claim may have written.
 func (c *Controller) mayHaveNewerData(claim *corev1.PersistentVolumeClaim, earlier bool) bool {
 	recorded, _ := c.owners.get(specs.KeyOf(claim))
 	if recorded.isLive() {

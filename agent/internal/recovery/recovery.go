@@ -31,13 +31,25 @@ func StorePod(objects *store.Store, found *corev1.Pod) error {
 			tx.Put(record)
 			return nil
 		}
-		if taken { // by a pod that was applied while containerd was unavailable
+		switch {
+		case taken && yieldsTo(found, record, tx.Now):
+			rollout.Perform(tx, rollout.ReleaseClaims(tx, record.Object))
+			tx.Remove(specs.KeyOf(found))
+		case taken: // by a pod that was applied while containerd was unavailable
 			found.Name = tx.FreeName(specs.KeyOf(found), found.Name+"-recovered-")
 		}
 		rollout.Perform(tx, rollout.EnsureNamespace(tx, found.Namespace))
 		tx.Create(specs.Record{Object: found, Marks: specs.Marks{Recovered: true}})
 		return nil
 	})
+}
+
+// yieldsTo reports whether a stored pod is to give its name to one that was found running. That is so if both stand for
+// one ordinal of a StatefulSet: the stored one is then from an earlier state of the store, or was made while containerd
+// was unavailable, and has no containers. Renaming the one that was found would have both run.
+func yieldsTo(found *corev1.Pod, stored specs.Record, now specs.Now) bool {
+	foundByThisAgent := stored.Recovered && stored.Created > now.Awake
+	return specs.HasOrdinal(found) && specs.HasOrdinal(stored.Object) && !foundByThisAgent
 }
 
 // Verify compares a restored store with what is running, and releases the workloads that match.
