@@ -161,7 +161,13 @@ func (p *jobPass) deadline() (at time.Duration, ok bool) {
 	if limit == nil || *p.job.Spec.Suspend {
 		return 0, false
 	}
-	return p.marks.Started + seconds(int32(min(*limit, math.MaxInt32))), true // 68 years, which a Duration can hold
+	at = p.marks.Started + seconds(int32(min(*limit, math.MaxInt32))) // 68 years, which a Duration can hold
+	if at < p.now.Awake && len(p.active) > 0 {
+		// It passed while the agent was down. Pods that have succeeded since must be heard, or they count as failed.
+		const firstReports = 5 * time.Second
+		at = p.now.Awake + firstReports
+	}
+	return at, true
 }
 
 // finish stops the pods of a Job that is ending, and adds its last condition once they have stopped.

@@ -2,6 +2,9 @@ package rollout
 
 import (
 	"maps"
+	"strconv"
+	"strings"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -55,5 +58,37 @@ func wokenByJobPod(pod *corev1.Pod) []specs.Key {
 	if name == "" || len(pod.OwnerReferences) > 0 {
 		return nil
 	}
-	return []specs.Key{specs.Jobs.Key(pod.Namespace, name)}
+	keys := []specs.Key{specs.Jobs.Key(pod.Namespace, name)}
+	if cronJob, _, ok := splitJobName(name); ok {
+		keys = append(keys, specs.CronJobs.Key(pod.Namespace, cronJob))
+	}
+	return keys
+}
+
+// splitJobName reads the name of a Job that a CronJob has made.
+func splitJobName(name string) (cronJob string, due time.Time, ok bool) {
+	dash := strings.LastIndexByte(name, '-')
+	minutes, err := strconv.ParseUint(name[dash+1:], 10, 32)
+	return name[:max(dash, 0)], time.Unix(int64(minutes)*60, 0), dash > 0 && err == nil
+}
+
+// rebuildJobs makes the Jobs that the store has lost and whose pods were recovered. Their times are then not run again,
+// and the concurrency policy and the history limits take them into account.
+func (p *cronPass) rebuildJobs() {
+	rebuilt := map[string]bool{}
+	for _, pod := range recoveredJobPods(p.view, p.cron.Namespace) {
+		name := pod.Labels[batchv1.JobNameLabel]
+		cronJob, due, ok := splitJobName(name)
+		_, exists := p.view.Get(specs.Jobs.Key(pod.Namespace, name))
+		if !ok || cronJob != p.cron.Name || exists || rebuilt[name] {
+			continue
+		}
+		if !p.handled().Has(due.Unix()) {
+			p.recordRun(due)
+		}
+		if job := p.newJob(name, due); couldHaveMade(job, pod) {
+			p.createJob(job, Event{Reason: "Recovered", Message: "Rebuilt from its pods: job ", Named: true})
+			rebuilt[name] = true
+		}
+	}
 }

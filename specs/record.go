@@ -65,8 +65,9 @@ type Marks struct {
 	// Unready is when a pod last stopped being ready, was deleted while it was ready, or ended.
 	Unready time.Duration `json:"unready,omitempty"`
 	// CountedBy is the Job that has counted a pod's outcome, or has decided not to.
-	CountedBy types.UID `json:"countedBy,omitempty"`
-	Job       JobMarks  `json:"job,omitzero"`
+	CountedBy types.UID    `json:"countedBy,omitempty"`
+	Job       JobMarks     `json:"job,omitzero"`
+	CronJob   CronJobMarks `json:"cronJob,omitzero"`
 	// Progressed is when a workload's Progressing condition was last updated, or a pod's update in place began.
 	Progressed time.Duration `json:"progressed,omitempty"`
 	// Termination, on a pod, is the request that it end in the phase Failed.
@@ -120,6 +121,22 @@ type JobMarks struct {
 	LastFailure time.Duration `json:"lastFailure,omitempty"`
 	// NodeFull says that it lacks pods for want of room, and has said so.
 	NodeFull bool `json:"nodeFull,omitempty"`
+}
+
+// CronJobMarks are the marks of a CronJob. Those of the type int64 are wall times, in seconds since 1970.
+type CronJobMarks struct {
+	// Handled lists the periods of wall time in which nothing is left to run. Updated is when that last changed.
+	Handled string        `json:"handled,omitempty"`
+	Updated time.Duration `json:"updated,omitempty"`
+	// Schedule is the time zone and the schedule that the last pass saw. They changed at Rescheduled, and nothing up to
+	// then is run while the CronJob and its Jobs still have the digest RescheduledState.
+	Schedule         string `json:"schedule,omitempty"`
+	Rescheduled      int64  `json:"rescheduled,omitempty"`
+	RescheduledState string `json:"rescheduledState,omitempty"`
+	// Skipped is the last time of which an event has said why it is not run.
+	Skipped int64 `json:"skipped,omitempty"`
+	// LastSuccess is when the Job of status.lastSuccessfulTime finished.
+	LastSuccess time.Duration `json:"lastSuccess,omitempty"`
 }
 
 // Record is an object with its marks.
