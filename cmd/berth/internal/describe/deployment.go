@@ -7,8 +7,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"berth/cmd/berth/internal/diagnose"
-	"berth/cmd/berth/internal/workload"
 	"berth/rollout"
 	"berth/specs"
 )
@@ -24,14 +22,6 @@ func (w writer) deployment(d *appsv1.Deployment, sets []specs.Object) {
 	}
 	w.template(&d.Spec.Template)
 	w.conditions(d, "Type", "Status", "Reason")
-
-	if c := workload.Condition(d, rollout.RolledBack); c != nil {
-		cause, log := rollout.SplitLog(c.Message)
-		w.field("Rollback", cause)
-		if log != "" {
-			w.list("Last Log Lines", diagnose.LogLines(log))
-		}
-	}
 
 	var old []string
 	current := ""

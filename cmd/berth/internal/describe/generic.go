@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth/cmd/berth/internal/diagnose"
 	"berth/cmd/berth/internal/human"
 	"berth/rollout"
 	"berth/specs"
@@ -68,10 +69,21 @@ func (w writer) columns(obj specs.Object, skip ...string) {
 func (w writer) conditions(obj specs.Object, header ...string) {
 	var rows [][]string
 	for _, c := range specs.ConditionsOf(obj) {
-		row := []string{c.Type, string(c.Status), c.Reason, c.Message}
+		message, _ := rollout.SplitLog(c.Message)
+		row := []string{c.Type, string(c.Status), c.Reason, message}
 		rows = append(rows, row[:len(header)])
 	}
 	w.table("Conditions", header, rows)
+	w.rollback(obj)
+}
+
+// rollback says why a workload was rolled back, if it was.
+func (w writer) rollback(obj specs.Object) {
+	cause, log := rollout.SplitLog(specs.ConditionOf(obj, specs.RolledBackCondition).Message)
+	w.optional("Rollback", cause)
+	if log != "" {
+		w.list("Last Log Lines", diagnose.LogLines(log))
+	}
 }
 
 func (w writer) podCounts(pods []specs.Object) {
