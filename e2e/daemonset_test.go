@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 )
 
@@ -23,8 +24,8 @@ func TestADaemonSetRollsOutAndBack(t *testing.T) {
 		good := h.pods()[0]
 
 		h.berth("annotate", "ds/web", "berth/auto-rollback=true", "berth/progress-deadline-seconds=2")
-		h.berth("patch", "ds/web", "-p",
-			`{"spec": {"template": {"spec": {"containers": [{"name": "app", "env": [{"name": "BROKEN", "value": "1"}]}]}}}}`)
+		broken := strings.Replace(daemonSet("v2", ""), "name: app,", `name: app, env: [{name: BROKEN, value: "1"}],`, 1)
+		h.apply(broken)
 		h.contains(h.refused("rollout", "status", "ds/web"), "Rolled back to revision 3")
 		h.contains(h.berth("describe", "ds/web"), "Rollback:", "is not ready")
 		h.awaitPods("v1 Ready")

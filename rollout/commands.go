@@ -124,7 +124,7 @@ func SetPaused(workload specs.Object, paused bool) (specs.Object, error) {
 	workload = specs.Copy(workload)
 	field, ok := specs.PausedOf(workload)
 	if !ok {
-		return nil, fmt.Errorf("%s cannot be paused or resumed with its update strategy", specs.Ref(workload))
+		return nil, fmt.Errorf("%s has nothing to pause or resume: its update strategy has no such switch", specs.Ref(workload))
 	}
 	if *field == paused {
 		state := "not paused"
