@@ -43,7 +43,8 @@ func (h *host) warningsOf(manifest string) (warnings string) {
 
 func TestADaemonSetRunsOnlyOnANodeThatItSelects(t *testing.T) {
 	terms := func(list string) string {
-		return "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [" + list + "]}}}"
+		return "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [" +
+			list + "]}}}"
 	}
 	label := func(requirement string) string { return "{matchExpressions: [{key: " + requirement + "}]}" }
 	name := func(operator string) string {

@@ -184,7 +184,8 @@ func (r *patchReplay[Status]) specPatch(s patchStep) []byte {
 
 func (r *patchReplay[Status]) create(s patchStep) {
 	kind := r.workload.Kind
-	header := fmt.Appendf(nil, `{"apiVersion": %q, "kind": %q, "metadata": {"name": "w"}}`, kind.APIVersion(), kind.Kind)
+	header := fmt.Appendf(nil, `{"apiVersion": %q, "kind": %q, "metadata": {"name": "w"}}`,
+		kind.APIVersion(), kind.Kind)
 	manifest, err := jsonpatch.MergePatch(header, r.specPatch(s))
 	r.must(err)
 	r.apply(string(manifest))

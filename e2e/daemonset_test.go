@@ -9,7 +9,8 @@ import (
 func daemonSet(version, podSpec string) string {
 	return fmt.Sprintf(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: web}, spec: {
 		selector: {matchLabels: {app: web}}, updateStrategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}},
-		template: {metadata: {labels: {app: web}}, spec: {containers: [{name: app, image: "localhost/demo:%s", %s}], %s}}}}`,
+		template: {metadata: {labels: {app: web}},
+		spec: {containers: [{name: app, image: "localhost/demo:%s", %s}], %s}}}}`,
 		version, httpProbe, podSpec)
 }
 

@@ -124,7 +124,8 @@ func SetPaused(workload specs.Object, paused bool) (specs.Object, error) {
 	workload = specs.Copy(workload)
 	field, ok := specs.PausedOf(workload)
 	if !ok {
-		return nil, fmt.Errorf("%s has nothing to pause or resume: its update strategy has no such switch", specs.Ref(workload))
+		const format = "%s has nothing to pause or resume: its update strategy has no such field"
+		return nil, fmt.Errorf(format, specs.Ref(workload))
 	}
 	if *field == paused {
 		state := "not paused"

@@ -29,8 +29,12 @@ func conditionOf[Type ~string](workload specs.Object, kind Type) (v conditionSta
 }
 
 // setCondition reports whether it has changed anything.
-func setCondition[Type ~string](workload specs.Object, kind Type, v conditionState, message string, now specs.Now) bool {
-	c := metav1.Condition{Type: string(kind), Status: metav1.ConditionStatus(v.status), Reason: v.reason, Message: message}
+func setCondition[Type ~string](
+	workload specs.Object, kind Type, v conditionState, message string, now specs.Now,
+) bool {
+	c := metav1.Condition{
+		Type: string(kind), Status: metav1.ConditionStatus(v.status), Reason: v.reason, Message: message,
+	}
 	return specs.SetCondition(workload, c, now.Timestamp())
 }
 

@@ -185,7 +185,8 @@ func (p *daemonPass) deleteEndedPods() {
 			}
 			p.marks.PodFailed = p.now.Elapsed
 			p.marks.PodBackoff = min(max(2*p.marks.PodBackoff, firstFailureBackoff), maxFailureBackoff)
-			p.deleteEnded(pod, Event{Warning: true, Reason: "FailedDaemonPod", Message: "Deleted failed pod: ", Named: true})
+			failed := Event{Warning: true, Reason: "FailedDaemonPod", Message: "Deleted failed pod: ", Named: true}
+			p.deleteEnded(pod, failed)
 		}
 	}
 }
@@ -213,7 +214,8 @@ func (p *daemonPass) trimHistory() {
 	limit := *p.set.Spec.RevisionHistoryLimit
 	for _, record := range p.history[1:] {
 		name := record.Object.GetName()
-		if slices.ContainsFunc(p.pods, func(pod Pod) bool { return pod.Labels[daemonHashLabel] == revisionHash(name) }) {
+		hasIt := func(pod Pod) bool { return pod.Labels[daemonHashLabel] == revisionHash(name) }
+		if slices.ContainsFunc(p.pods, hasIt) {
 			inUse[name] = true
 			limit--
 		}

@@ -57,7 +57,8 @@ func daemonSetProgress(obj specs.Object, _ int64) (message string, done bool, er
 	case outdated && s.CurrentNumberScheduled > 0 && specs.UpdatesOnDelete(ds):
 		return subject + " keeps its old pod until that is deleted", true, nil
 	case outdated:
-		message = fmt.Sprintf("%d out of %d new pods have been updated...", s.UpdatedNumberScheduled, s.DesiredNumberScheduled)
+		message = fmt.Sprintf("%d out of %d new pods have been updated...",
+			s.UpdatedNumberScheduled, s.DesiredNumberScheduled)
 	case s.NumberAvailable < s.DesiredNumberScheduled:
 		message = fmt.Sprintf("%d of %d updated pods are available...", s.NumberAvailable, s.DesiredNumberScheduled)
 	default:

@@ -76,6 +76,18 @@ func TestTheDefaultDeadlineOfAnAutomaticRollback(t *testing.T) {
 	equal(w, "the template under OnDelete", versionOf(w.daemonSet().Spec.Template.Spec), "v3")
 }
 
+func TestUnderOnDeleteImagesAreOnlyFetchedAhead(t *testing.T) {
+	w := newWorld(t)
+	for _, version := range []string{"v1", "v2"} {
+		w.applyDaemonSet(version, `annotations: {berth/pull-first: "true"}`, daemonOnDelete)
+		w.finish()
+	}
+	_, waiting := rollout.AwaitedImages(w.records[specs.KeyOf(w.daemonSet())])
+	equal(w, "whether the images are asked for", waiting, true)
+	w.endPod(corev1.PodFailed)
+	equal(w, "the next pod", versionOf(w.livePods()[0].Spec), "v2")
+}
+
 func TestADaemonSetWithoutSurgeNeverRunsTwoPods(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
@@ -86,7 +98,8 @@ func TestADaemonSetWithoutSurgeNeverRunsTwoPods(t *testing.T) {
 		}
 		actions := externalEvents(w)
 		actions["release"] = func(t *rapid.T) {
-			w.applyDaemonSet(versions.Draw(t, "version"), "", rapid.SampledFrom([]string{"", daemonOnDelete}).Draw(t, "strategy"))
+			strategy := rapid.SampledFrom([]string{"", daemonOnDelete}).Draw(t, "strategy")
+			w.applyDaemonSet(versions.Draw(t, "version"), "", strategy)
 		}
 		actions["release"](t)
 		t.Repeat(actions)
@@ -142,7 +155,8 @@ func TestADaemonSetSettlesOnOnePodOfItsTemplate(t *testing.T) {
 		actions["release"](t)
 		t.Repeat(actions)
 
-		for slices.ContainsFunc(w.pods(), func(p *corev1.Pod) bool { return specs.IsTerminal(p) && p.DeletionTimestamp == nil }) {
+		inBackoff := func(p *corev1.Pod) bool { return specs.IsTerminal(p) && p.DeletionTimestamp == nil }
+		for slices.ContainsFunc(w.pods(), inBackoff) {
 			w.wait(15 * time.Minute)
 		}
 		w.finish()

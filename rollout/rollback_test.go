@@ -11,7 +11,7 @@ import (
 	"berth/specs"
 )
 
-// settleWithout ends the terminating pods, and turns ready all that are not of a bad version, until nothing is left to do.
+// settleWithout ends the terminating pods, and turns ready all that are not of a bad version, until none is left.
 func (w *world) settleWithout(bad ...string) {
 	for range 1000 {
 		pods := w.pods()
@@ -45,7 +45,8 @@ func TestAnyHistoryOfBadReleasesEndsOnTheGoodOne(t *testing.T) {
 	for kind, choices := range strategies {
 		t.Run(kind.Kind, rapid.MakeCheck(func(t *rapid.T) {
 			w := newWorld(t)
-			replicas, strategy := rapid.IntRange(2, 4).Draw(t, "replicas"), rapid.SampledFrom(choices).Draw(t, "strategy")
+			replicas := rapid.IntRange(2, 4).Draw(t, "replicas")
+			strategy := rapid.SampledFrom(choices).Draw(t, "strategy")
 			bad := []string{"v2", "v3"}
 			release := func(version string) {
 				w.apply(kind, "web", version, replicas, "minReadySeconds: 5, revisionHistoryLimit: 0", strategy)
@@ -63,8 +64,10 @@ func TestAnyHistoryOfBadReleasesEndsOnTheGoodOne(t *testing.T) {
 			})
 			t.Repeat(map[string]func(*rapid.T){
 				"release": func(t *rapid.T) { release(rapid.SampledFrom(bad).Draw(t, "version")) },
-				"run":     func(t *rapid.T) { run(1, time.Duration(rapid.IntRange(1, 700).Draw(t, "seconds"))*time.Second) },
-				"delete":  externalEvents(w)["delete"],
+				"run": func(t *rapid.T) {
+					run(1, time.Duration(rapid.IntRange(1, 700).Draw(t, "seconds"))*time.Second)
+				},
+				"delete": externalEvents(w)["delete"],
 				"flap": func(*rapid.T) {
 					unready := slices.DeleteFunc(w.pods(), specs.IsReady)
 					w.setReady(true, unready...)

@@ -75,7 +75,8 @@ func nextForStatefulSet(view View, record specs.Record, maxPods int, now specs.N
 	p.findRecoveredPods()
 	p.room = RoomFor(view, int(*p.set.Spec.Replicas)-len(p.pods)+len(p.surplus), maxPods)
 	p.resolveRevisions()
-	p.unattended = p.newRevisionRollout(p.set, &p.marks, p.history, slices.Collect(maps.Values(p.pods)), p.isUpdated, now)
+	pods := slices.Collect(maps.Values(p.pods))
+	p.unattended = p.newRevisionRollout(p.set, &p.marks, p.history, pods, p.isUpdated, now)
 	p.unattended.awaitImages()
 	p.createMissingClaims()
 	if p.removeStuckPods() && p.fill() && p.shrink() {

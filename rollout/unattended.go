@@ -42,7 +42,8 @@ func unattendedProgress(workload specs.Object, subject string) (message string, 
 		return "", fmt.Errorf("%s exceeded its progress deadline. %s", subject, cause)
 	}
 	// Under OnDelete, a deadline that has passed says only that nobody has deleted the old pods.
-	if progress, _ := conditionOf(workload, progressing); progress == progressTimedOut && !specs.UpdatesOnDelete(workload) {
+	progress, _ := conditionOf(workload, progressing)
+	if progress == progressTimedOut && !specs.UpdatesOnDelete(workload) {
 		return "", fmt.Errorf("%s exceeded its progress deadline", subject)
 	}
 	if pull, message := conditionOf(workload, ImagesPulled); pull.status == corev1.ConditionFalse {

@@ -22,12 +22,13 @@ type revisionRollout struct {
 
 	// pulling says that no pod may be updated yet, and that new ones are of an old revision.
 	pulling bool
-	// returning says that no release has been made since a rollback. No partition then holds back the failed one's pods.
+	// returning says that no release has been made since a rollback. No partition then holds a pod back.
 	returning bool
 }
 
 func (p *Plan) newRevisionRollout(
-	workload specs.Object, marks *specs.Marks, history revisionHistory, pods []Pod, isUpdated func(Pod) bool, now specs.Now,
+	workload specs.Object, marks *specs.Marks, history revisionHistory,
+	pods []Pod, isUpdated func(Pod) bool, now specs.Now,
 ) *revisionRollout {
 	r := &revisionRollout{unattended: unattended{workload, marks, now}, plan: p, history: history}
 	oldestFirst := func(a, b Pod) int { return cmp.Compare(a.Sequence, b.Sequence) }
@@ -170,7 +171,8 @@ func (r *revisionRollout) atRest(goal rolloutGoal) (conditionState, string) {
 	}
 	was, _ := conditionOf(r.workload, progressing)
 	// Scaling or losing pods after a finished rollout starts no deadline.
-	staysComplete := was == r.progressState("Available") && r.marks.Completed == r.history.newest().Name && len(r.old) == 0
+	staysComplete := was == r.progressState("Available") && len(r.old) == 0 &&
+		r.marks.Completed == r.history.newest().Name
 	switch desired := specs.PodCountsOf(r.workload).Desired; {
 	case r.isComplete(goal):
 		return r.progressState("Available"), "All pods are updated and available."

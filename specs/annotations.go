@@ -82,7 +82,8 @@ func optInWarnings(obj Object) (warnings []string) {
 		return warnings
 	}
 	if _, hasDeadline := ProgressDeadlineOf(obj); !hasDeadline {
-		warnings = append(warnings, "the annotation "+AutoRollbackAnnotation+" has no effect without a progress deadline")
+		warnings = append(warnings,
+			"the annotation "+AutoRollbackAnnotation+" has no effect without a progress deadline")
 	}
 	if LacksReadinessCheck(obj) {
 		warnings = append(warnings, "with neither a readiness probe nor minReadySeconds, a release that crashes "+

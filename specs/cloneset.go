@@ -272,7 +272,10 @@ func cloneSetPods(set *kruise.CloneSet) PodCounts {
 }
 
 func cloneSetStrategy(set *kruise.CloneSet) strategy {
-	s := strategy{deadline: set.Spec.ProgressDeadlineSeconds, onDelete: set.Spec.UpdateStrategy.Type == kruise.OnDeleteType}
+	s := strategy{
+		deadline: set.Spec.ProgressDeadlineSeconds,
+		onDelete: set.Spec.UpdateStrategy.Type == kruise.OnDeleteType,
+	}
 	policy, rolling := set.Rolling()
 	if policy != kruise.InPlaceOnly {
 		s.overlapRemedy = "use the policy InPlaceOnly, or a claim of the mode ReadWriteOncePod"

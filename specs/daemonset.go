@@ -61,7 +61,7 @@ func validateDaemonSet(ds *appsv1.DaemonSet) field.ErrorList {
 	c.daemonSetStrategy(spec.UpdateStrategy)
 	if len(ds.Name) > maxDaemonSetName {
 		c.add(field.Invalid(metadataPath.Child("name"), ds.Name,
-			fmt.Sprintf("must be at most %d characters, so that its revisions can be named after it", maxDaemonSetName)))
+			fmt.Sprintf("must be at most %d characters, so that its revisions' names are valid", maxDaemonSetName)))
 	}
 	if label := appsv1.DefaultDaemonSetUniqueLabelKey; SelectsOn(spec.Selector, label) {
 		c.add(field.Forbidden(specPath.Child("selector"),

@@ -46,7 +46,8 @@ func (n Node) Mismatch(workload Object) string {
 	}
 	for _, key := range slices.Sorted(maps.Keys(spec.NodeSelector)) {
 		if value, has := n.Labels[key]; !has || value != spec.NodeSelector[key] {
-			return fmt.Sprintf("its nodeSelector asks for %s=%s, and %s", key, spec.NodeSelector[key], n.describeLabel(key))
+			wanted := key + "=" + spec.NodeSelector[key]
+			return fmt.Sprintf("its nodeSelector asks for %s, and %s", wanted, n.describeLabel(key))
 		}
 	}
 	required := requiredNodeAffinity(spec)
