@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"berth/agent/agenttest"
 	"berth/specs"
 )
 
@@ -35,6 +36,8 @@ type claimHistory struct {
 	live     map[string]*dataset // by claim
 	checked  map[string]bool     // containers
 	backups  [][]byte
+	// ordinals has the data of the StatefulSet db that nobody has asked to delete, by its pod's name.
+	ordinals map[string]*dataset
 }
 
 var (
@@ -51,11 +54,14 @@ func TestNoClaimGetsAnothersDataOrLosesItsOwn(t *testing.T) {
 				c := &claimHistory{
 					host: h, Rand: rand.New(rand.NewPCG(seed, 0)),
 					datasets: map[string]*dataset{}, live: map[string]*dataset{}, checked: map[string]bool{},
+					ordinals: map[string]*dataset{},
 				}
 				h.must(os.MkdirAll(h.filePath(""), 0o700))
+				h.watchOrdinals(func(*agenttest.World) {})
 				for range 40 {
 					c.step()
 					c.check()
+					c.stepStatefulSet()
 				}
 				c.recoverEverything()
 			}, withFolder)
@@ -102,6 +108,56 @@ func (c *claimHistory) step() {
 	choice := slices.Sorted(maps.Keys(steps))[c.IntN(len(steps))]
 	c.t.Logf("%s (%s, %s)", choice, name, volume)
 	steps[choice]()
+}
+
+// historySet has both retention policies of Delete, and a class that none of the volumes has.
+var historySet = strings.Replace(databaseSet("v1", 2, deletesClaims),
+	"accessModes:", "storageClassName: own, accessModes:", 1)
+
+func (c *claimHistory) stepStatefulSet() {
+	_, exists := c.Store.Get(key(specs.StatefulSets, "db"))
+	switch choice := c.IntN(16); {
+	case choice < 2:
+		c.t.Log("apply the set")
+		c.apply(historySet)
+	case choice == 2:
+		c.t.Log("add the set's file")
+		c.file("db.yaml", historySet)
+	case choice == 3:
+		c.t.Log("remove the set's file")
+		c.removeFile("db")
+	case choice == 4 && exists:
+		c.t.Log("scale the set down")
+		delete(c.ordinals, "db-1")
+		c.scaleDatabase(1)
+	case choice == 5 && exists:
+		c.t.Log("delete the set")
+		clear(c.ordinals)
+		c.delete(c.database())
+	default:
+		return
+	}
+	c.check()
+}
+
+func (c *claimHistory) checkOrdinals() {
+	c.t.Helper()
+	for name, data := range c.ordinals {
+		equal(c.host, "the data of "+name, idIn(data.folder), data.id)
+	}
+	for name, folder := range c.mountedData() {
+		found, own := idIn(folder), c.ordinals[name]
+		switch {
+		case own != nil:
+			equal(c.host, "the folder of "+name, folder, own.folder)
+		case found != "" && !strings.HasPrefix(found, name):
+			c.t.Fatalf("%s was given the data %s", name, found)
+		default:
+			data := &dataset{id: fmt.Sprint(name, " at ", time.Now().Unix()), folder: folder}
+			c.must(os.WriteFile(filepath.Join(folder, "owner"), []byte(data.id), 0o600))
+			c.ordinals[name] = data
+		}
+	}
 }
 
 func (c *claimHistory) removeFile(name string) {
@@ -172,6 +228,7 @@ func (c *claimHistory) check() {
 	}
 	c.checkDataOnDisk()
 	c.checkNewContainers()
+	c.checkOrdinals()
 }
 
 func (c *claimHistory) checkDataOnDisk() {
@@ -233,6 +290,7 @@ func (c *claimHistory) recoverEverything() {
 			}
 		}
 	})
+	c.apply(historySet)
 	for _, i := range c.Perm(len(historyClaims)) {
 		c.apply(claimOf(historyClaims[i]), databaseOf(historyClaims[i]), c.volumeOf(historyVolumes[i%len(historyVolumes)]))
 		c.check()
@@ -240,4 +298,5 @@ func (c *claimHistory) recoverEverything() {
 	for name, data := range c.live {
 		equal(c.host, "the data of "+name, c.sees(name), data.id)
 	}
+	equal(c.host, "the set's running pods", len(c.mountedData()), 2)
 }
