@@ -143,15 +143,20 @@ func (tx *Tx) Version() uint64 { return tx.version }
 
 // netChanges returns what the transaction looks like from outside: one change
 // for each object. Where an object gave way to another of its name, that is two.
+// So it is for one that was changed and then removed: a watcher must see how a Job with a TTL of 0 has ended.
 func (tx *Tx) netChanges() []Change {
 	var net []Change
 	replaced := map[specs.Key]bool{}
+	lastBeforeRemoval := tx.lastBeforeRemoval()
 	for i, change := range tx.changes {
 		before := tx.base.records[change.Key].Object
 		switch {
 		case change.After == nil && before != nil && !replaced[change.Key]:
 			replaced[change.Key] = true
-			net = append(net, Change{Key: change.Key, Version: change.Version, Before: before})
+			net = append(net, change)
+		case before != nil && !replaced[change.Key] && lastBeforeRemoval[change.Key] == change.Version:
+			change.Before = before
+			net = append(net, change)
 		case change.After != nil && tx.touched[change.Key] == i:
 			change.Before = before
 			if replaced[change.Key] {
@@ -161,6 +166,18 @@ func (tx *Tx) netChanges() []Change {
 		}
 	}
 	return net
+}
+
+// lastBeforeRemoval returns, for each key that is removed, the version of its last change ahead of that, or 0.
+func (tx *Tx) lastBeforeRemoval() map[specs.Key]uint64 {
+	latest, last := map[specs.Key]uint64{}, map[specs.Key]uint64{}
+	for _, change := range tx.changes {
+		if _, removed := last[change.Key]; !removed && change.After == nil {
+			last[change.Key] = latest[change.Key]
+		}
+		latest[change.Key] = change.Version
+	}
+	return last
 }
 
 // SetSetting stores a value about the node, for Store.Setting to return.
