@@ -206,7 +206,8 @@ func (h *host) label(obj specs.Object, name, value string) {
 
 func (h *host) delete(obj specs.Object) {
 	h.t.Helper()
-	h.must(h.api.Delete(h.t.Context(), specs.KeyOf(obj), metav1.DeleteOptions{}))
+	options := metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)} // as kubectl sends it
+	h.must(h.api.Delete(h.t.Context(), specs.KeyOf(obj), options))
 }
 
 func idOf(p *corev1.Pod) string { return pod.IDOf(p.Status.ContainerStatuses[0].ContainerID) }

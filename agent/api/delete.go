@@ -36,6 +36,12 @@ func (c call) deleteOptions() (metav1.DeleteOptions, error) {
 	if err != nil {
 		return options, apierrors.NewBadRequest(fmt.Sprintf("these are not valid DeleteOptions: %v", err))
 	}
+	// Kubernetes has another default for Jobs. kubectl and berth always name a policy.
+	unset := options.PropagationPolicy == nil && options.OrphanDependents == nil //nolint:staticcheck // as in remove
+	if unset && c.key.Kind == specs.Jobs {
+		options.PropagationPolicy = new(metav1.DeletePropagationOrphan)
+		c.warn("the pods of a deleted Job are kept by default; set propagationPolicy=Background to delete them")
+	}
 	return options, nil
 }
 
