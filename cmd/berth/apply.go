@@ -8,6 +8,9 @@ import (
 
 	"berth/agent/api"
 	"berth/cmd/berth/internal/printer"
+	"berth/cmd/berth/internal/progress"
+	"berth/cmd/berth/internal/target"
+	"berth/cmd/berth/internal/workload"
 	"berth/specs"
 )
 
@@ -22,7 +25,7 @@ berth apply -k overlays/site
 helm template chart | berth apply --skip-unsupported -f -`,
 		Flags: objectFlags(
 			filenameFlag(), recursiveFlag(), kustomizeFlag(), dryRunFlag(), objectOutputFlag(),
-			boolFlag("wait", "wait until the workloads have rolled out"), timeoutFlag(),
+			boolFlag("wait", "wait until the workloads have rolled out and the Jobs have ended"), timeoutFlag(),
 			skipUnsupportedFlag(),
 			maxPodsFlag("with --dry-run=client, check against a node that runs at most `N` pods"),
 		),
@@ -39,6 +42,12 @@ func apply(s *session) error {
 	if err != nil || len(reader.Manifests) == 0 {
 		return err
 	}
+	waiter := s.waiter()
+	waits := s.Bool("wait") && s.dryRun == ""
+	if waits {
+		waiter.Jobs = progress.RecordJobs(s.ctx, s.agent, target.InManifests(reader.Manifests).Keys)
+		defer waiter.Jobs.Stop()
+	}
 	results, err := s.submit(reader)
 	if err != nil {
 		return err
@@ -54,7 +63,6 @@ func apply(s *session) error {
 			s.printDone(specs.Ref(result.Object) + " " + string(result.Outcome))
 		}
 	}
-	waiter := s.waiter()
 	if !format.IsTable() {
 		waiter.Step = s.notice // standard output has the objects
 		waiter.Screen = nil
@@ -62,10 +70,10 @@ func apply(s *session) error {
 			return err
 		}
 	}
-	if !s.Bool("wait") || s.dryRun != "" {
+	if !waits {
 		return nil
 	}
-	objects = slices.DeleteFunc(objects, func(obj specs.Object) bool { return !specs.KindOf(obj).HasPodSpec() })
+	objects = slices.DeleteFunc(objects, func(obj specs.Object) bool { return !workload.IsAwaited(obj) })
 	return waiter.Wait(s.ctx, objects)
 }
 

@@ -30,9 +30,9 @@ func createCommand() *cli.Command {
 		fill:    func(*session, *corev1.Namespace) error { return nil },
 	}
 	return &cli.Command{
-		Name: "create", Usage: "Create a ConfigMap, a Secret or a Namespace",
+		Name: "create", Usage: "Create a ConfigMap, a Secret, a Namespace or a Job",
 		Description: "berth create configmap web --from-file=conf/",
-		Subcommands: []*cli.Command{configMap.command(), namespace.command(), createSecretCommand()},
+		Subcommands: []*cli.Command{configMap.command(), namespace.command(), createSecretCommand(), createJobCommand()},
 	}
 }
 

@@ -55,6 +55,7 @@ func TestEveryKind(t *testing.T) {
 		{"reading", always, (*sample).checkReading},
 		{"completion", always, (*sample).checkCompletion},
 		{"export", always, (*sample).checkExport},
+		{"wait", always, (*sample).checkWait},
 		{"scale", always, (*sample).checkScale},
 		{"rollout", always, (*sample).checkRollout},
 		{"containers", writable, (*sample).checkContainers},
@@ -90,7 +91,7 @@ func (s *sample) checkTables() {
 	equal(s, "whether a controller makes something for it", rollout.OwnedKind(obj) != nil, s.kind.HasPodTemplate())
 	message, _, err := rollout.Progress(obj, 0)
 	must(s.t, err)
-	equal(s, "whether it reports progress", message != "", s.kind.HasPodSpec())
+	equal(s, "whether it reports progress", message != "", workload.IsAwaited(obj))
 	equal(s, "whether it has pods", len(s.pods()) > 0, s.kind.HasPodSpec())
 	equal(s, "the number of cells", len(specs.Row(obj, time.Now())), len(s.kind.Columns))
 	equal(s, "whether it has a selector", specs.SelectorOf(obj).String() != "", s.kind.HasSelector())
@@ -166,7 +167,7 @@ func (s *sample) checkReading() {
 	s.contains(description, "Events:")
 	if s.kind.HasPodSpec() {
 		s.contains(description, "Image: "+oldImage)
-		s.contains(description, "Conditions:")
+		equal(s, "whether it has conditions", strings.Contains(description, "Conditions:"), s.kind != specs.CronJobs)
 	}
 	if s.kind.HasSelector() {
 		s.contains(description, "Selector: "+specs.SelectorOf(obj).String())
@@ -195,8 +196,22 @@ func (s *sample) checkExport() {
 	var reader specs.Reader
 	reader.Read("export", strings.NewReader(exported))
 	must(s.t, reader.Err())
-	equal(s, "what is exported", fmt.Sprint(target.InManifests(reader.Manifests).Keys), fmt.Sprint([]specs.Key{s.key}))
+	var want []specs.Key
+	for _, pod := range s.pods() { // the claims that were made for its pods outlive it, so they are exported too
+		want = append(want, specs.ClaimsOf(pod)...)
+	}
+	equal(s, "what is exported", fmt.Sprint(target.InManifests(reader.Manifests).Keys), fmt.Sprint(append(want, s.key)))
 	equal(s, "the diff with its export", s.berth("diff", "-f", s.file(exported)), "")
+}
+
+func (s *sample) checkWait() {
+	met := specs.Ref(s.get()) + " condition met\n"
+	s.prints(met, "wait", s.ref, "--for=create")
+	s.prints(met, "wait", s.ref, "--for=jsonpath={.metadata.name}="+s.key.Name)
+	for _, c := range specs.ConditionsOf(s.get()) {
+		s.prints(met, "wait", s.ref, "--for=condition="+c.Type+"="+string(c.Status))
+	}
+	s.refuses("timed out waiting for the condition on "+s.kind.Resource+"/", "wait", s.ref, "--for=condition=Unheard")
 }
 
 func (s *sample) checkScale() {
@@ -253,7 +268,7 @@ func (s *sample) checkRollout() {
 	equal(s, "the containers that a restart has started", s.starts()-starts, len(s.pods()))
 
 	if _, canPause := specs.PausedOf(s.get()); !canPause {
-		s.refuses("nothing to pause or resume", "rollout", "pause", s.ref)
+		s.refuses("cannot be paused or resumed", "rollout", "pause", s.ref)
 		return
 	}
 	s.berth("rollout", "pause", s.ref)
@@ -321,7 +336,8 @@ func (s *sample) checkStatus() {
 	s.prints(s.pods()[0].Name, "top")
 
 	s.node.Runtime.Do(func(w *agenttest.World) { w.Images[oldImage] = pod.Image{Name: oldImage, Digest: "sha256:0123"} })
-	s.prints("  "+s.ref+": runs an older build of "+oldImage, "status")
+	reported := strings.Contains(s.berth("status"), "  "+s.ref+": runs an older build of "+oldImage)
+	equal(s, "whether status reports an older build", reported, !workload.BelongsToJob(s.pods()[0]))
 }
 
 func (s *sample) checkMetrics() {
@@ -332,12 +348,16 @@ func (s *sample) checkMetrics() {
 	handler.ServeHTTP(response, httptest.NewRequest("GET", "/metrics", nil))
 	equal(s, "the answer to a scrape", response.Code, http.StatusOK)
 	series := response.Body.String()
-	s.contains(series, s.kind.Singular()+`="sample"`)
+	label := s.kind.Singular()
+	if s.kind == specs.Jobs { // Prometheus has a label "job" of its own
+		label = "job_name"
+	}
+	s.contains(series, label+`="sample"`)
 
 	declared := specs.MetricsOf(s.get())
 	equal(s, "whether it declares gauges", len(declared.Gauges) > 0, s.kind.HasPodTemplate())
 	for name, value := range declared.Gauges {
-		pattern := fmt.Sprintf(`(?m)^%s%s\{.*%s="sample".*\} %s$`, declared.Prefix, name, s.kind.Singular(), regexp.QuoteMeta(fmt.Sprint(float64(value))))
+		pattern := fmt.Sprintf(`(?m)^%s%s\{.*%s="sample".*\} %s$`, declared.Prefix, name, label, regexp.QuoteMeta(fmt.Sprint(float64(value))))
 		equal(s, "whether a series matches "+pattern, regexp.MustCompile(pattern).MatchString(series), true)
 	}
 }

@@ -59,7 +59,7 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			applyCommand(), diffCommand(), statusCommand(), topCommand(), exportCommand(),
 			createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
-			scaleCommand(), setCommand(), labelCommand(), annotateCommand(), rolloutCommand(),
+			scaleCommand(), setCommand(), labelCommand(), annotateCommand(), rolloutCommand(), waitCommand(),
 			logsCommand(), execCommand(), imageCommand(), backupCommand(), restoreCommand(),
 			kubeconfigCommand(), agentCommand(), versionCommand(), doctorCommand(), resetCommand(), completionCommand(),
 		},

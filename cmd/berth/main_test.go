@@ -99,6 +99,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 //	warning REASON TEXT  the agent warns about the node
 //	problem REASON TEXT  the node has a problem, or without TEXT no longer has it
 //	crashes IMAGE        a pod's container of that image exits twice, which is a crash loop
+//	exits IMAGE CODE     a container of that image exits
 func happen(ts *testscript.TestScript, _ bool, args []string) {
 	node := ts.Value("node").(*agenttest.Node)
 	switch args[0] {
@@ -108,8 +109,15 @@ func happen(ts *testscript.TestScript, _ bool, args []string) {
 		node.Agent.Warn(nil, args[1], args[2])
 	case "problem":
 		node.Agent.SetProblem(args[1], args[2:]...)
-	case "crashes":
-		for left, deadline := 2, time.Now().Add(time.Minute); left > 0; time.Sleep(10 * time.Millisecond) {
+	case "crashes", "exits":
+		left, code := 2, 3
+		if args[0] == "exits" {
+			var err error
+			left = 1
+			code, err = strconv.Atoi(args[2])
+			ts.Check(err)
+		}
+		for deadline := time.Now().Add(time.Minute); left > 0; time.Sleep(10 * time.Millisecond) {
 			var id string
 			node.Runtime.Do(func(w *agenttest.World) {
 				for _, c := range w.Containers {
@@ -119,7 +127,7 @@ func happen(ts *testscript.TestScript, _ bool, args []string) {
 				}
 			})
 			if id != "" {
-				node.Runtime.Change(id, func(c *agenttest.Container) { c.Exit(3) })
+				node.Runtime.Change(id, func(c *agenttest.Container) { c.Exit(int32(code)) })
 				left--
 			} else if time.Now().After(deadline) {
 				ts.Fatalf("no container of %s runs", args[1])

@@ -87,15 +87,22 @@ func (s *session) forEach(words []string, do func(specs.Object) error) error {
 	return s.visit(t, objects, err, do)
 }
 
-// changeEach is forEach for a command that changes objects. It takes a whole kind only with --all or a selector.
-func (s *session) changeEach(words []string, do func(specs.Object) error) error {
+// explicitTargets is targets, but takes a whole kind only with --all or a selector.
+func (s *session) explicitTargets(words []string) (target.Set, error) {
 	t, err := s.targets(words)
+	selected := s.Bool("all") || s.String("selector") != "" || s.String("field-selector") != ""
+	if err == nil && len(t.Queries) > 0 && !selected {
+		err = usageError(s.Context,
+			"resource(s) were provided, but no name was specified: give one, a selector or --all")
+	}
+	return t, err
+}
+
+// changeEach is forEach for a command that changes objects, and so takes only explicitTargets.
+func (s *session) changeEach(words []string, do func(specs.Object) error) error {
+	t, err := s.explicitTargets(words)
 	if err != nil {
 		return err
-	}
-	if len(t.Queries) > 0 && !s.Bool("all") && s.String("selector") == "" && s.String("field-selector") == "" {
-		return usageError(s.Context,
-			"resource(s) were provided, but no name was specified: give one, a selector or --all")
 	}
 	objects, err := s.fetch(t)
 	return s.visit(t, target.NamespacesLast(objects), err, do)

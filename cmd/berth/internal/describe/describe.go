@@ -13,6 +13,7 @@ import (
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -73,6 +74,14 @@ func (w writer) body(obj specs.Object, r related) {
 		w.replicaSet(obj, r.dependents)
 	case *kruise.CloneSet:
 		w.cloneSet(obj, r.dependents)
+	case *appsv1.StatefulSet:
+		w.statefulSet(obj, r.dependents)
+	case *appsv1.DaemonSet:
+		w.daemonSet(obj, r.dependents)
+	case *batchv1.Job:
+		w.job(obj)
+	case *batchv1.CronJob:
+		w.cronJob(obj)
 	case *appsv1.ControllerRevision:
 		w.field("Revision", fmt.Sprint(obj.Revision))
 		w.template(specs.TemplateOf(obj))

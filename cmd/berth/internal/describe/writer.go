@@ -2,6 +2,7 @@ package describe
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -102,4 +103,11 @@ func (w writer) heading(name string) {
 	w.row()
 	w.row(name)
 	w.row("====")
+}
+
+// optionalValue writes a field only if it is set.
+func optionalValue[T ~int32 | ~bool | ~string](w writer, name string, value *T) {
+	if value != nil {
+		w.field(name, fmt.Sprint(*value))
+	}
 }

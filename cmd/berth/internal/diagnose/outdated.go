@@ -63,7 +63,7 @@ func FindOutdated(images []pod.Image, trees []*workload.Tree) (found []Outdated)
 }
 
 func oldImages(p *corev1.Pod, digests map[string]string) (old []string) {
-	if p.DeletionTimestamp != nil || specs.IsTerminal(p) {
+	if p.DeletionTimestamp != nil || specs.IsTerminal(p) || workload.BelongsToJob(p) { // a Job's pod ends by itself
 		return nil
 	}
 	for _, status := range specs.AllStatuses(p) {

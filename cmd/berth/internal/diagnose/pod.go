@@ -26,10 +26,12 @@ import (
 // SlowStart is how long a pod may be unready for no severe reason before that is reported.
 const SlowStart = 30 * time.Second
 
+// LogLinesShown is how much of a log a report has.
+const LogLinesShown = 10
+
 const (
-	logLinesShown = 10
-	logLineWidth  = 300
-	maxLogBytes   = 1 << 20
+	logLineWidth = 300
+	maxLogBytes  = 1 << 20
 )
 
 // Problem is why a pod or a workload is not as it should be.
@@ -123,6 +125,19 @@ func containerProblem(status corev1.ContainerStatus) *Problem {
 	return &Problem{reason: notReady, detail: "container " + status.Name + " runs, and is not ready"}
 }
 
+// Exit is the problem of a container that has failed, with the end of its log. exit is nil for one that was stopped.
+func Exit(
+	pod *corev1.Pod, status corev1.ContainerStatus, exit *corev1.ContainerStateTerminated, log []string,
+) *Problem {
+	p := &Problem{Object: pod, Severe: true, container: status.Name, log: LogLines(strings.Join(log, "\n"))}
+	if exit == nil {
+		p.reason, p.detail = "Stopped", "container "+status.Name+" was still running"
+	} else {
+		p.reason, p.detail = exit.Reason, exitOf(status, exit)
+	}
+	return p
+}
+
 func exitOf(status corev1.ContainerStatus, exit *corev1.ContainerStateTerminated) string {
 	text := fmt.Sprintf("container %s exited with code %d (%s)", status.Name, exit.ExitCode, exit.Reason)
 	if status.RestartCount > 0 {
@@ -191,7 +206,7 @@ func (p *Problem) AddProbeFailure(events []specs.Object) {
 
 // lastLines returns the end of a container's log. One that never started has none.
 func lastLines(ctx context.Context, agent *client.Client, p *Problem) []string {
-	options := client.LogOptions{Container: p.container, Tail: logLinesShown}
+	options := client.LogOptions{Container: p.container, Tail: LogLinesShown}
 	log, err := agent.Logs(ctx, specs.KeyOf(p.Object), options)
 	if err != nil {
 		return nil

@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -34,6 +36,8 @@ type tracker struct {
 	since   time.Time
 	// explained has the IDs of the problems that the user has been shown.
 	explained []string
+	// reported is the last report.
+	reported []string
 }
 
 // watchEvent is one step of client.Follow.
@@ -76,7 +80,7 @@ func (t *tracker) wait(ctx context.Context, queued []*tracker) error {
 				return t.giveUp(ctx, e.err)
 			}
 			if len(e.changes) == 0 || e.changes[0].Type == watch.Deleted {
-				return errDeleted(t.obj)
+				return t.gone(ctx)
 			}
 			t.obj = e.changes[0].Object
 			next, done, err := workload.Progress(ctx, t.Agent, t.obj, t.Revision)
@@ -122,7 +126,10 @@ func (t *tracker) checkAfterTimeout(expired context.Context) error {
 	defer cancel()
 	obj, err := t.Agent.Get(ctx, specs.KeyOf(t.obj))
 	if apierrors.IsNotFound(err) {
-		return lateError{errDeleted(t.obj)}
+		if err := t.gone(ctx); err != nil {
+			return lateError{err}
+		}
+		return nil
 	}
 	if err != nil {
 		return t.explainFailure(ctx, context.Cause(expired))
@@ -131,7 +138,7 @@ func (t *tracker) checkAfterTimeout(expired context.Context) error {
 	message, done, err := workload.Progress(ctx, t.Agent, obj, t.Revision)
 	switch {
 	case err != nil:
-		return t.explainFailure(ctx, lateError{err})
+		return lateError{t.explainFailure(ctx, err)}
 	case !done:
 		return t.explainFailure(ctx, context.Cause(expired))
 	}
@@ -144,7 +151,24 @@ type lateError struct{ error }
 
 func (lateError) Is(other error) bool { return other == ErrTimedOut }
 
-func errDeleted(obj specs.Object) error { return fmt.Errorf("%s has been deleted", specs.Ref(obj)) }
+func (t *tracker) isJob() bool { return specs.KindOf(t.obj) == specs.Jobs }
+
+// gone is the outcome for an object that no longer exists. A Job may have finished first.
+func (t *tracker) gone(ctx context.Context) error {
+	if t.isJob() {
+		t.obj = cmp.Or(t.Jobs.lastState(t.obj), t.obj)
+		message, done, err := rollout.Progress(t.obj, 0)
+		if err != nil {
+			return t.explainFailure(ctx, err)
+		}
+		if done {
+			t.Screen.Draw(nil)
+			t.Step(message)
+			return nil
+		}
+	}
+	return fmt.Errorf("%s has been deleted", specs.Ref(t.obj))
+}
 
 // withName makes an error say which object it is about.
 func (t *tracker) withName(err error) error {
@@ -166,7 +190,23 @@ func (t *tracker) giveUp(ctx context.Context, err error) error {
 	return t.explainFailure(ctx, err)
 }
 
+// failedJob returns what went wrong in the pods of a Job that has failed, and otherwise nil.
+func (t *tracker) failedJob() *diagnose.Problem {
+	job, ok := t.obj.(*batchv1.Job)
+	if !ok {
+		return nil
+	}
+	if _, failed := specs.JobCondition(job, batchv1.JobFailed); !failed {
+		return nil
+	}
+	return t.Jobs.failure(job)
+}
+
 func (t *tracker) explainFailure(ctx context.Context, err error) error {
+	if p := t.failedJob(); p != nil {
+		t.report(p)
+		return fmt.Errorf("%w; %s", err, p.Summary())
+	}
 	t.poll(ctx)
 	t.explain(true)
 	t.draw("")
@@ -204,12 +244,22 @@ func (t *tracker) explain(last bool) {
 		return
 	}
 	t.explained = append(t.explained, p.ID())
-	t.Screen.Draw(nil)
-	for _, line := range p.Report() {
-		t.Explain(line)
-	}
+	t.report(p)
 	if command := t.undoCommand(); command != "" {
 		t.Explain("  To go back: " + command)
+	}
+}
+
+// report shows a problem in full, unless just that was the last thing shown.
+func (t *tracker) report(p *diagnose.Problem) {
+	lines := p.Report()
+	if slices.Equal(lines, t.reported) {
+		return
+	}
+	t.reported = lines
+	t.Screen.Draw(nil)
+	for _, line := range lines {
+		t.Explain(line)
 	}
 }
 

@@ -39,6 +39,8 @@ type Waiter struct {
 	Step   func(message string)
 	// Explain is called with each line about a problem.
 	Explain func(line string)
+	// Jobs must be recording any Job that is waited for.
+	Jobs *JobRecorder
 	// BareErrors leaves errors in kubectl's words, without the name of their object.
 	BareErrors bool
 }
@@ -56,7 +58,7 @@ func (w Waiter) Wait(ctx context.Context, objects []specs.Object) error {
 			err = t.checkAfterTimeout(ctx)
 		}
 		errs.Add(t.withName(err))
-		if err == nil && specs.LacksReadinessCheck(t.obj) {
+		if err == nil && !t.isJob() && specs.LacksReadinessCheck(t.obj) {
 			unprobed = append(unprobed, t)
 		}
 		w.Screen.Keep()

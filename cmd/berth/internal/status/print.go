@@ -51,10 +51,14 @@ func (s *Snapshot) Print(out io.Writer, screen *terminal.Screen) []Problem {
 }
 
 func (s *Snapshot) nodeLines() []string {
-	ready := 0
-	for _, pod := range s.pods {
-		if specs.IsReady(pod.(*corev1.Pod)) {
+	ready, unfinished := 0, 0
+	for _, obj := range s.pods {
+		pod := obj.(*corev1.Pod)
+		if specs.IsReady(pod) {
 			ready++
+		}
+		if !workload.IsFinished(pod) {
+			unfinished++
 		}
 	}
 	var memory int64
@@ -64,7 +68,7 @@ func (s *Snapshot) nodeLines() []string {
 	uptime := specs.Age(s.node.CreationTimestamp, time.Now())
 	capacity := human.Mebibytes(s.node.Status.Capacity.Memory().Value())
 	node := fmt.Sprintf("Node %s: %s, up %s, berth %s", s.node.Name, diagnose.NodeState(s.node), uptime, s.versions.Agent)
-	pods := fmt.Sprintf("Pods: %d of %d ready, using %s of %s", ready, len(s.pods), human.Mebibytes(memory), capacity)
+	pods := fmt.Sprintf("Pods: %d of %d ready, using %s of %s", ready, unfinished, human.Mebibytes(memory), capacity)
 	if s.versions.Containerd != "" {
 		node += ", containerd " + s.versions.Containerd
 		pods += fmt.Sprintf("; the disk is %.0f%% full", 100*s.usage.Disk)
@@ -78,10 +82,7 @@ func (s *Snapshot) workloadRows() [][]string {
 	for _, tree := range s.trees {
 		obj := tree.Root
 		kind := specs.KindOf(obj)
-		desired := int32(1)
-		if kind.HasPodTemplate() {
-			desired = specs.PodCountsOf(obj).Desired
-		}
+		desired, state := stateOf(tree)
 		var restarts, memory int64
 		for _, pod := range tree.Pods {
 			for _, c := range specs.AllStatuses(pod) {
@@ -95,13 +96,25 @@ func (s *Snapshot) workloadRows() [][]string {
 		rows = append(rows, []string{
 			obj.GetNamespace(),
 			cmp.Or(kind.ShortName, kind.Singular()) + "/" + obj.GetName(),
-			fmt.Sprintf("%d/%d", workload.CountPods(tree.Pods).Ready, desired) + activity(obj),
+			fmt.Sprintf("%d/%d", workload.CountPods(tree.Pods).Ready, desired) + state,
 			fmt.Sprint(restarts),
 			human.Mebibytes(memory),
 			human.ShortImages(spec),
 		})
 	}
 	return rows
+}
+
+// stateOf returns how many pods a tree should have ready, and what it is doing unless it simply runs.
+func stateOf(tree *workload.Tree) (desired int32, state string) {
+	obj := tree.Root
+	if desired, state, isBatch := batchState(tree); isBatch && obj.GetDeletionTimestamp() == nil {
+		return desired, state
+	}
+	if !specs.KindOf(obj).HasPodTemplate() {
+		return 1, activity(obj)
+	}
+	return specs.PodCountsOf(obj).Desired, activity(obj)
 }
 
 // activity says what a workload is doing, unless it simply runs.

@@ -30,6 +30,7 @@ func (s *Snapshot) Problems() []Problem {
 	}
 	for _, tree := range s.trees {
 		add(tree.Root, rolloutProblems(tree.Root)...)
+		add(tree.Root, jobProblems(tree)...)
 		add(tree.Root, s.podProblems(tree)...)
 	}
 	for _, service := range s.services {
@@ -100,7 +101,8 @@ func (s *Snapshot) serviceProblems(service *corev1.Service) (texts []string) {
 }
 
 func rolloutProblems(obj specs.Object) (texts []string) {
-	if _, _, err := rollout.Progress(obj, 0); err != nil && specs.KindOf(obj).HasPodTemplate() {
+	kind := specs.KindOf(obj)
+	if _, _, err := rollout.Progress(obj, 0); err != nil && kind.HasPodTemplate() && kind != specs.Jobs {
 		texts = append(texts, err.Error())
 	}
 	if problem := diagnose.Blocked(obj); problem != nil {
@@ -113,6 +115,9 @@ func rolloutProblems(obj specs.Object) (texts []string) {
 func (s *Snapshot) podProblems(tree *workload.Tree) []string {
 	var problems []*diagnose.Problem
 	for _, pod := range tree.Pods {
+		if workload.IsFinished(pod) {
+			continue
+		}
 		p := diagnose.Pod(pod)
 		if p != nil && (p.Severe || !within(diagnose.SlowStart, pod.CreationTimestamp)) {
 			problems = append(problems, p)

@@ -29,11 +29,17 @@ func Pod(ctx context.Context, agent *client.Client, obj specs.Object) (best *cor
 	if err != nil || len(pods) == 0 {
 		return nil, 0, cmp.Or(err, fmt.Errorf("%s has no pods", specs.Ref(obj)))
 	}
-	best = slices.MaxFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(score(a), score(b)) })
+	best = slices.MaxFunc(pods, func(a, b *corev1.Pod) int {
+		if specs.IsTerminal(a) && specs.IsTerminal(b) {
+			return cmp.Or(cmp.Compare(score(a), score(b)), workload.ByAge(a, b))
+		}
+		return cmp.Compare(score(a), score(b))
+	})
 	return best, len(pods), nil
 }
 
-// score prefers a pod that runs, then one that is not being deleted, then one that is ready.
+// score prefers a pod that runs, then one that is not being deleted, then one that is ready or has ended.
+// Of those that have ended, Pod takes the latest.
 func score(pod *corev1.Pod) (n int) {
 	if pod.Status.Phase == corev1.PodRunning {
 		n += 4
@@ -41,7 +47,7 @@ func score(pod *corev1.Pod) (n int) {
 	if pod.DeletionTimestamp == nil {
 		n += 2
 	}
-	if specs.IsReady(pod) {
+	if specs.IsReady(pod) || specs.IsTerminal(pod) {
 		n++
 	}
 	return n

@@ -14,6 +14,8 @@ import (
 type Tree struct {
 	Root specs.Object
 	Pods []*corev1.Pod
+	// Workloads is all in the tree but its pods.
+	Workloads []specs.Object
 }
 
 // List returns all workloads and pods of the node, in the order of Kinds.
@@ -42,9 +44,11 @@ func Trees(objects []specs.Object) (trees []*Tree) {
 		}
 	}
 	for _, obj := range objects {
+		tree := byRoot[rootOf(obj, byKey)]
 		if pod, ok := obj.(*corev1.Pod); ok {
-			tree := byRoot[rootOf(pod, byKey)]
 			tree.Pods = append(tree.Pods, pod)
+		} else {
+			tree.Workloads = append(tree.Workloads, obj)
 		}
 	}
 	return trees
