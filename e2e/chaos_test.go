@@ -1,14 +1,19 @@
 package e2e
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"berth/specs"
 )
@@ -28,16 +33,26 @@ type chaos struct {
 	*host
 	*rand.Rand
 	desired map[string]desiredState
+	// data is what each pod of the StatefulSet was last seen to have in its claim.
+	data map[string]string
 }
+
+// The workloads other than these are Deployments.
+const chaosStatefulSet, chaosDaemonSet = "db", "node"
+
+const chaosCompletions = 3
 
 func pick[T any](c chaos, from []T) T { return from[c.IntN(len(from))] }
 
 func (c chaos) change() {
-	name := pick(c, []string{"a", "b"})
+	name := pick(c, slices.Sorted(maps.Keys(c.desired)))
 	w := c.desired[name]
 	pods := c.pods("-l", "app="+name)
 	switch roll := c.IntN(4); {
-	case roll == 0:
+	case roll == 0 && name == chaosStatefulSet:
+		w.replicas = c.IntN(3)
+		c.berth("scale", "statefulset/"+name, "--replicas", fmt.Sprint(w.replicas))
+	case roll == 0 && name != chaosDaemonSet:
 		w.replicas = 1 + c.IntN(3)
 		c.berth("scale", "deployment/"+name, "--replicas", fmt.Sprint(w.replicas))
 	case roll == 1 && len(pods) > 0: // it may have gone by now
@@ -50,6 +65,17 @@ func (c chaos) change() {
 }
 
 func (c chaos) manifest(name string, w desiredState) string {
+	const head = `{apiVersion: apps/v1, kind: %[1]s, metadata: {name: %[2]s}, spec: {selector: {matchLabels: {app: %[2]s}},
+		template: {metadata: {labels: {app: %[2]s}}, spec: {containers: [{name: app, image: "localhost/demo:%[3]s", %[4]s,`
+	switch name {
+	case chaosDaemonSet:
+		return fmt.Sprintf(head+"}]}}}}", "DaemonSet", name, w.version, httpProbe)
+	case chaosStatefulSet:
+		return fmt.Sprintf(head+` args: [own, /data/owners], volumeMounts: [{name: data, mountPath: /data}]}]}},
+			replicas: %[5]d, serviceName: %[2]s, volumeClaimTemplates: [{metadata: {name: data},
+				spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}]}}`,
+			"StatefulSet", name, w.version, httpProbe, w.replicas)
+	}
 	return deployment(name, w.version, w.replicas, map[string]string{"b": "strategy: {type: Recreate}"}[name])
 }
 
@@ -70,6 +96,43 @@ func (c chaos) fault() {
 		if pid > 1 {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
+	}
+}
+
+func (c chaos) startJob() {
+	c.apply(fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: task}, spec: {completions: %d, parallelism: 2,
+		template: {metadata: {labels: {app: task}}, spec: {restartPolicy: Never,
+			containers: [{name: app, image: "localhost/demo:v1", args: [exit, "0"]}]}}}}`, chaosCompletions))
+}
+
+// finishJob checks that each of the Job's pods was counted once, and deletes it.
+func (c chaos) finishJob() {
+	c.berth("wait", "job/task", "--for=condition=Complete", "--timeout", waitTimeout.String())
+	var job batchv1.Job
+	c.must(json.Unmarshal([]byte(c.berth("get", "job/task", "-o", "json")), &job))
+	phases := map[corev1.PodPhase]int32{}
+	for _, p := range c.pods("-l", "app=task") {
+		phases[p.Status.Phase]++
+	}
+	equal(c.host, "the Job's succeeded pods", phases[corev1.PodSucceeded], chaosCompletions)
+	equal(c.host, "the Job's count of succeeded pods", job.Status.Succeeded, chaosCompletions)
+	equal(c.host, "the Job's count of failed pods", job.Status.Failed, phases[corev1.PodFailed])
+	c.berth("delete", "job/task")
+}
+
+// checkClaims reads the file that each process of the StatefulSet locks, and then signs with its host name.
+func (c chaos) checkClaims() {
+	for _, p := range c.pods("-l", "app="+chaosStatefulSet) {
+		data := c.getFrom(p, "/read?/data/owners")
+		if !strings.HasPrefix(data, c.data[p.Name]) {
+			c.Fatalf("%s has lost data: it had %q, and has %q", p.Name, c.data[p.Name], data)
+		}
+		for line := range strings.Lines(data) {
+			if !strings.HasPrefix(line, p.Name+" ") {
+				c.Fatalf("the claim of %s was used by another pod, or by two at once: %q", p.Name, data)
+			}
+		}
+		c.data[p.Name] = data
 	}
 }
 
@@ -94,19 +157,32 @@ func (c chaos) converge() {
 	c.awaitNoLeaks(len(want))
 	eventually(c.host, "programs", func() int { return processes("app") }, len(want))
 	c.awaitPods(want...)
+	c.checkClaims()
 }
 
 func TestChaos(t *testing.T) {
 	onHost(t, func(h *host) {
-		c := chaos{h, rand.New(rand.NewPCG(*seed, 0)), map[string]desiredState{"a": {"v1", 2}, "b": {"v1", 2}}}
-		h.deploy(c.manifest("a", c.desired["a"]), c.manifest("b", c.desired["b"]))
+		desired := map[string]desiredState{
+			"a": {"v1", 2}, "b": {"v1", 1}, chaosStatefulSet: {"v1", 2}, chaosDaemonSet: {"v1", 1},
+		}
+		c := chaos{h, rand.New(rand.NewPCG(*seed, 0)), desired, map[string]string{}}
+		var manifests []string
+		for name, w := range desired {
+			manifests = append(manifests, c.manifest(name, w))
+		}
+		h.deploy(manifests...)
+		c.checkClaims()
 		for caused := 0; caused < *faults; c.converge() {
-			for range min(1+c.IntN(3), *faults-caused) {
+			for i := range min(1+c.IntN(3), *faults-caused) {
 				c.change()
+				if i == 0 {
+					c.startJob()
+				}
 				time.Sleep(time.Duration(c.IntN(300)) * time.Millisecond)
 				c.fault()
 				caused++
 			}
+			c.finishJob()
 			h.Logf("seed %d: %d faults so far", *seed, caused)
 		}
 	})

@@ -5,6 +5,7 @@
 //	app exit CODE       print a line and exit
 //	app sleep           ignore every signal, but print it
 //	app write PATH TEXT append a line to a file
+//	app own PATH        lock a file, append the host name and the time, and serve; append "shared" if it is locked
 //	app cat             copy the input to the output
 //	app size            print the terminal's size for each line of input
 //	app count N         print the numbers up to N, and sleep
@@ -48,6 +49,8 @@ func main() {
 		sleep()
 	case "write":
 		err = appendLine(args[1], args[2])
+	case "own":
+		err = serveLocked(args[1])
 	case "cat":
 		_, err = io.Copy(os.Stdout, os.Stdin)
 	case "size":
@@ -92,6 +95,22 @@ func appendLine(path, line string) error {
 	}
 	_, err = fmt.Fprintln(file, line)
 	return errors.Join(err, file.Close())
+}
+
+func serveLocked(path string) error {
+	host, _ := os.Hostname()
+	lock, err := unix.Open(path, unix.O_CREAT|unix.O_RDONLY, 0o644) // held until the process ends
+	if err != nil {
+		return err
+	}
+	if unix.Flock(lock, unix.LOCK_EX|unix.LOCK_NB) != nil {
+		host = "shared"
+	}
+	if err := appendLine(path, fmt.Sprint(host, " ", time.Now().UnixNano())); err != nil {
+		return err
+	}
+	serve()
+	return nil
 }
 
 func printSizes() error {
