@@ -1,4 +1,4 @@
-// Berth runs Kubernetes Deployments on one containerd host, without Kubernetes.
+// Berth runs Kubernetes applications on one containerd host, without Kubernetes.
 //
 // This package has a file for each command: its flags, then a call into a package under internal.
 // The rules are in specs and rollout.
@@ -52,7 +52,7 @@ func commandIn(app *cli.App, line []string) string {
 
 func newApp() *cli.App {
 	app := &cli.App{
-		Name: "berth", Usage: "run Kubernetes Deployments on one containerd host, without Kubernetes",
+		Name: "berth", Usage: "run Kubernetes applications on one containerd host, without Kubernetes",
 		HideVersion: true, DisableSliceFlagSeparator: true,
 		Writer: os.Stdout, ErrWriter: os.Stderr, Reader: os.Stdin,
 		ExitErrHandler: func(*cli.Context, error) {}, // main prints errors

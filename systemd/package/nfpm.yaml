@@ -6,7 +6,7 @@ version_schema: none
 section: admin
 maintainer: The berth maintainers
 description: |-
-  Kubernetes Deployments on one containerd host, without Kubernetes
+  Kubernetes applications on one containerd host, without Kubernetes
   berth takes Kubernetes manifests, rolls them out by Kubernetes' rules
   and reports Kubernetes' status, with one daemon beside containerd.
 umask: 0o022
