@@ -83,7 +83,7 @@ func (p *cronPass) rebuildJobs() {
 		if !ok || cronJob != p.cron.Name || exists || rebuilt[name] {
 			continue
 		}
-		if !p.handled().Has(due.Unix()) {
+		if last := p.cron.Status.LastScheduleTime; last == nil || due.After(last.Time) {
 			p.recordRun(due)
 		}
 		if job := p.newJob(name, due); couldHaveMade(job, pod) {

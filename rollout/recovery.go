@@ -90,6 +90,7 @@ func (p *Plan) verifyPods(view View, workload specs.Object, exists func(pod type
 			pods := p.verifyPods(view, obj, exists)
 			p.scaleTo(owned, pods+len(recoveredFor(view, obj)))
 			active += pods
+		case controllerFor(workload).countsPods && specs.IsTerminal(obj.(*corev1.Pod)): // it is kept without containers
 		case !exists(obj.GetUID()):
 			p.add(Remove, specs.Record{Object: obj}, Event{})
 		case isActive(obj):

@@ -31,6 +31,9 @@ func (k *Kind) IsScalable() bool { return k.abilities.replicas }
 // HasRollouts reports whether objects of the kind keep revisions, and replace their pods when their template changes.
 func (k *Kind) HasRollouts() bool { return k.abilities.rollouts }
 
+// RunsOnce reports whether an object of the kind is one run of something, so that another run takes a new object.
+func (k *Kind) RunsOnce() bool { return k.runsOnce }
+
 // Supports reports whether an annotation that opts in to something, such as PullFirstAnnotation,
 // has an effect on the kind.
 func (k *Kind) Supports(annotation string) bool {

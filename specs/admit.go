@@ -42,6 +42,20 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 	return errs, append(warnings, dropped...)
 }
 
+// MustBeReplaced reports whether a manifest changes what cannot change in an object that runs once, and so describes
+// another run.
+func MustBeReplaced(current Object, manifest Manifest) bool {
+	if !KindOf(current).RunsOnce() {
+		return false
+	}
+	next, err := Merge(current, manifest)
+	if err != nil {
+		return false
+	}
+	Default(next)
+	return len(KindOf(next).rules.validateUpdate(next, current)) > 0
+}
+
 // CheckSize refuses a workload that asks for more pods than the node may run or store. A workload that is already over
 // a lowered limit may still be changed and scaled down.
 func CheckSize(next, old Object, maxPods int) field.ErrorList {

@@ -51,7 +51,7 @@ type Kind struct {
 	annotationsAreSpec bool
 	// metricLabel is MetricLabel, if that is not the singular.
 	metricLabel string
-	// runsOnce says that an object is one run of something, so that another run takes a new object.
+	// runsOnce is RunsOnce.
 	runsOnce bool
 
 	// The rest is filled in by define.

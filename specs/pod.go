@@ -3,6 +3,7 @@ package specs
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -69,6 +70,11 @@ func validatePodUpdate(next, old *corev1.Pod) field.ErrorList {
 	defaultPod(old) // it may have been stored by a release with fewer defaults
 	allowed := &old.Spec
 	allowed.Tolerations = next.Spec.Tolerations
+	deadline := next.Spec.ActiveDeadlineSeconds
+	if ptr.Deref(deadline, math.MaxInt64) > ptr.Deref(allowed.ActiveDeadlineSeconds, math.MaxInt64) {
+		return field.ErrorList{field.Forbidden(specPath.Child("activeDeadlineSeconds"), "can only be set or lowered")}
+	}
+	allowed.ActiveDeadlineSeconds = deadline
 	for i := range min(len(allowed.InitContainers), len(next.Spec.InitContainers)) {
 		allowed.InitContainers[i].Image = next.Spec.InitContainers[i].Image
 	}

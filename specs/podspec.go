@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -28,6 +29,9 @@ func (c *checks) noNUL(path *field.Path, text string) {
 
 func (c *checks) podSpec(path *field.Path, spec *corev1.PodSpec) {
 	c.atLeast(path.Child("terminationGracePeriodSeconds"), *spec.TerminationGracePeriodSeconds, 0)
+	if deadline := spec.ActiveDeadlineSeconds; deadline != nil && (*deadline < 1 || *deadline > math.MaxInt32) {
+		c.add(field.Invalid(path.Child("activeDeadlineSeconds"), *deadline, validation.InclusiveRangeError(1, math.MaxInt32)))
+	}
 	if spec.OS != nil {
 		oneOf(c, path.Child("os", "name"), spec.OS.Name, corev1.Linux)
 	}

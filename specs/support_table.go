@@ -30,7 +30,7 @@ func init() {
 var supportedFields = map[string]string{
 	"PodSpec": `containers initContainers volumes restartPolicy terminationGracePeriodSeconds securityContext
 		imagePullSecrets os hostNetwork hostPID hostIPC hostname subdomain setHostnameAsFQDN hostAliases dnsPolicy
-		dnsConfig readinessGates runtimeClassName enableServiceLinks`,
+		dnsConfig readinessGates runtimeClassName enableServiceLinks activeDeadlineSeconds`,
 	"PodOS":                "name",
 	"PodReadinessGate":     "conditionType",
 	"LocalObjectReference": "name",
@@ -161,7 +161,6 @@ var otherFields = []struct {
 		fieldRule{reason: "a pod has no pause container to hold that namespace; hostPID is supported"}},
 	{"PodSpec.hostUsers SecurityContext.procMount",
 		fieldRule{reason: "pods have no user namespaces", accepted: []string{"true", "Default"}}},
-	{"PodSpec.activeDeadlineSeconds", fieldRule{reason: "no pod is ended for its age; put a timeout in its command"}},
 	{"PodSpec.ephemeralContainers", fieldRule{reason: "a running pod cannot be given more containers; use exec"}},
 	{`PodSpec.resources hostnameOverride Container.restartPolicyRules EnvVarSource.fileKeyRef
 		VolumeMount.bindMountOptions EmptyDirVolumeSource.mode KeyToPath.user DownwardAPIVolumeFile.user

@@ -60,6 +60,9 @@ func (c *checks) podTemplate(path *field.Path, template *corev1.PodTemplateSpec,
 	c.podMetadata(metadata, template.Labels, template.Annotations)
 	c.podSpec(path.Child("spec"), &template.Spec)
 	oneOf(c, path.Child("spec", "restartPolicy"), template.Spec.RestartPolicy, policies...)
+	if template.Spec.ActiveDeadlineSeconds != nil && slices.Contains(policies, corev1.RestartPolicyAlways) {
+		c.add(field.Forbidden(path.Child("spec", "activeDeadlineSeconds"), "is for a Job's pods and for single pods"))
+	}
 }
 
 // history checks the fields that every workload with rollouts has.

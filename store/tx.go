@@ -180,6 +180,9 @@ func (tx *Tx) lastBeforeRemoval() map[specs.Key]uint64 {
 	return last
 }
 
+// Setting returns a value that the agent stored about the node, or "".
+func (tx *Tx) Setting(name string) string { return tx.settings[name] }
+
 // SetSetting stores a value about the node, for Store.Setting to return.
 func (tx *Tx) SetSetting(name, value string) {
 	if tx.settings[name] == value {

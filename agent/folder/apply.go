@@ -5,7 +5,9 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth/agent/internal/expired"
 	"berth/internal/kustomize"
 	"berth/rollout"
 	"berth/specs"
@@ -56,7 +58,7 @@ func (f *Follower) applySources(tx *store.Tx, sources []source) (messages specs.
 			}
 		}
 	}
-	f.wanted = map[specs.Key]bool{}
+	f.wanted, f.expired = map[specs.Key]bool{}, map[specs.Key]bool{}
 	for i, s := range sources {
 		for j, manifest := range s.manifests {
 			key := specs.KeyOf(manifest.Object)
@@ -77,6 +79,7 @@ func (f *Follower) applySources(tx *store.Tx, sources []source) (messages specs.
 			messages = append(messages, applied...)
 		}
 	}
+	expired.Trim(tx, f.wanted)
 	return messages, nil
 }
 
@@ -95,6 +98,17 @@ func (f *Follower) applyManifest(
 		messages = append(messages, manifest.Place.WithMessage("", "no longer being deleted"))
 	case exists && record.Object.GetDeletionTimestamp() != nil, rollout.IsNamespaceTerminating(tx, key.Namespace):
 		return nil, nil // it is created again once it has gone
+	case !exists && key.Kind.RunsOnce() && expired.Has(tx, key, digest):
+		f.expired[key] = true
+		return nil, nil
+	case record.Filed != "" && record.Filed != digest && specs.MustBeReplaced(record.Object, manifest):
+		// In the foreground, so that the new run begins only when the old one's pods are gone.
+		how := rollout.Deletion{Propagation: metav1.DeletePropagationForeground}
+		rollout.Perform(tx, rollout.Delete(tx, record, how, tx.Now))
+		return specs.Problems{manifest.Place.WithMessage("", "deleted, to be run again from its changed manifest")}, nil
+	}
+	if record.Filed != digest && key.Kind.RunsOnce() {
+		expired.Forget(tx, key)
 	}
 	// A workload that is held is applied again, but not the release that it was rolled back from.
 	due := record.Filed != digest || record.Held && record.RolledBack != record.Object.GetGeneration()

@@ -53,6 +53,7 @@ type Follower struct {
 	polled, read string // the folder's fingerprint at the last poll, and when it was last read
 	trees        map[string]*tree
 	wanted       map[specs.Key]bool
+	expired      map[specs.Key]bool // those that are wanted, and have run and been removed
 	missing      map[specs.Key]time.Time
 	unreferenced map[string]time.Time // the former bases that are not applied yet, and since when
 	warned       map[specs.Problem]bool
@@ -93,7 +94,7 @@ func (f *Follower) poll(ctx context.Context) {
 
 func (f *Follower) lacksAny() bool {
 	for key := range f.wanted {
-		if record, ok := f.Store.Get(key); !ok || isDeletedWhileBound(record.Object) {
+		if record, ok := f.Store.Get(key); !ok && !f.expired[key] || isDeletedWhileBound(record.Object) {
 			return true
 		}
 	}

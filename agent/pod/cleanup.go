@@ -23,6 +23,9 @@ func (w *worker) cleanUp(ctx context.Context) {
 		w.wakeAt(w.cleanup.until)
 		return
 	}
+	if finished && !deleted && len(w.observed) > 0 {
+		w.saveOutcome()
+	}
 	var errs []error
 	for id := range w.ids {
 		if _, seen := w.observed[id]; finished || seen && !w.isNeeded(id) {

@@ -106,6 +106,11 @@ func (m *Manager) relist(ctx context.Context) error {
 	}
 	m.distribute(found)
 
+	if !m.hasSynced() {
+		if err := m.recoverOutcomes(ctx, logs); err != nil {
+			return err
+		}
+	}
 	generations := map[types.UID]int64{} // of the pods that have a record
 	for _, record := range m.node.Pods() {
 		generations[record.Object.GetUID()] = record.Object.GetGeneration()

@@ -128,6 +128,12 @@ func (w *worker) conditions(now specs.Now, phase corev1.PodPhase, unready, incom
 		ready = false
 		whyNot, detail = w.termination.Reason, w.termination.Message
 	}
+	if phase == corev1.PodFailed && w.halting.Load() { // a Job's failure policy can ask for this condition
+		disrupted := w.condition(now, corev1.DisruptionTarget, true, "", "")
+		disrupted.Reason = corev1.PodReasonTerminationByKubelet
+		disrupted.Message = "The pod was stopped because the host is shutting down"
+		all = append(all, disrupted)
+	}
 	uninitialized := fmt.Sprintf("containers with incomplete status: %v", incomplete)
 	return append(all,
 		w.condition(now, corev1.PodReadyToStartContainers, w.sandbox != nil && !terminal, "", ""),

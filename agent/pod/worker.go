@@ -41,6 +41,7 @@ type worker struct {
 	// The rest belongs to the worker's goroutine.
 	pod               *corev1.Pod
 	termination       *specs.Termination   // see Manager.Terminate
+	created           time.Duration        // the elapsed time of the pod's creation
 	containers        []*container         // in the order in which they start
 	ids               sets.Set[string]     // the runtime's containers that may exist
 	observed          map[string]Container // the ones that have been inspected
@@ -53,6 +54,7 @@ type worker struct {
 	last              Report
 	next              time.Time // when to wake by itself; zero for never
 	cleanup           backoff
+	outcomeSaved      bool
 	cleanedUp         bool
 	panics            map[step]backoff
 }
@@ -141,6 +143,7 @@ func (w *worker) reload() bool {
 		return false
 	}
 	w.pod = record.Object.(*corev1.Pod)
+	w.created = record.Created
 	w.termination = w.termination.Merge(record.Termination)
 	if w.containers == nil {
 		w.resume(record)
@@ -198,6 +201,7 @@ func (w *worker) sync(ctx context.Context) {
 	if !upToDate {
 		return
 	}
+	w.try(stepStop, w.enforceDeadline)
 	halting := w.halting.Load()
 	switch {
 	case specs.IsTerminal(w.pod):

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"berth/agent/internal/expired"
 	"berth/rollout"
 	"berth/specs"
 	"berth/store"
@@ -103,6 +104,9 @@ func perform(tx *store.Tx, step rollout.Step) {
 		step.Record.Uninspected = key.Kind == specs.Claims || key.Kind == specs.Volumes
 	}
 	rollout.Perform(tx, []rollout.Step{step})
+	if step.Expired {
+		expired.Add(tx, step.Record)
+	}
 	if step.Verb != rollout.Remove {
 		rollout.Perform(tx, rollout.FollowConfig(tx, key))
 	}

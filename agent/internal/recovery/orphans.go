@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth/agent/internal/changefeed"
@@ -55,5 +56,6 @@ func isOrphan(record specs.Record) bool {
 	pod := record.Object
 	madeByWorkload := pod.GetGenerateName() != ""
 	ownerless := metav1.GetControllerOfNoCopy(pod) == nil
-	return record.Recovered && madeByWorkload && ownerless && pod.GetDeletionTimestamp() == nil
+	running := pod.GetDeletionTimestamp() == nil && !specs.IsTerminal(pod.(*corev1.Pod))
+	return record.Recovered && madeByWorkload && ownerless && running
 }

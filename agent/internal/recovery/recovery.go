@@ -25,7 +25,9 @@ func StorePod(objects *store.Store, found *corev1.Pod) error {
 	return objects.Update(func(tx *store.Tx) error {
 		record, taken := tx.Get(specs.KeyOf(found))
 		if taken && record.Object.GetUID() == found.UID { // an earlier state of the same pod
-			found.Status = record.Object.(*corev1.Pod).Status
+			if !specs.IsTerminal(found) {
+				found.Status = record.Object.(*corev1.Pod).Status
+			}
 			record.Object = found
 			record.Recovered = true
 			tx.Put(record)
