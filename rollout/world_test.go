@@ -72,6 +72,10 @@ func (w *world) Ownerless(kind *specs.Kind, _ string) []specs.Record {
 func (w *world) Count(kind *specs.Kind) int { return len(w.List(kind, "")) }
 
 func (w *world) Create(record specs.Record) {
+	if obj := record.Object; specs.KindOf(obj) == specs.Jobs && obj.GetGeneration() == 0 { // a CronJob's needs its defaults
+		errs, _ := specs.Admit(obj, nil, w.maxPods)
+		equal(w, "errors", len(errs), 0)
+	}
 	w.sequence++
 	record.Sequence, record.Created = w.sequence, w.now.Elapsed
 	record.Object.SetUID(cmp.Or(record.Object.GetUID(), types.UID(fmt.Sprintf("%04d", w.sequence))))

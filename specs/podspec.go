@@ -30,7 +30,8 @@ func (c *checks) noNUL(path *field.Path, text string) {
 func (c *checks) podSpec(path *field.Path, spec *corev1.PodSpec) {
 	c.atLeast(path.Child("terminationGracePeriodSeconds"), *spec.TerminationGracePeriodSeconds, 0)
 	if deadline := spec.ActiveDeadlineSeconds; deadline != nil && (*deadline < 1 || *deadline > math.MaxInt32) {
-		c.add(field.Invalid(path.Child("activeDeadlineSeconds"), *deadline, validation.InclusiveRangeError(1, math.MaxInt32)))
+		message := validation.InclusiveRangeError(1, math.MaxInt32)
+		c.add(field.Invalid(path.Child("activeDeadlineSeconds"), *deadline, message))
 	}
 	if spec.OS != nil {
 		oneOf(c, path.Child("os", "name"), spec.OS.Name, corev1.Linux)
