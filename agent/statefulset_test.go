@@ -385,7 +385,8 @@ func TestAnOrdinalsNameResolves(t *testing.T) {
 	for publish, want := range map[bool][]bool{false: {false, true, false, false}, true: {true, true, true, false}} {
 		t.Run(fmt.Sprint("publishNotReadyAddresses ", publish), func(t *testing.T) {
 			onDatabase(t, func(h *host) {
-				spec := fmt.Sprintf("spec: {clusterIP: None, selector: {app: db}, publishNotReadyAddresses: %t}", publish)
+				const format = "spec: {clusterIP: None, selector: {app: db}, publishNotReadyAddresses: %t}"
+				spec := fmt.Sprintf(format, publish)
 				h.apply(coreYAML("Service", "db", spec), databaseSet("v1", 1, probed), podYAML("client", v1))
 				line := h.pod("db-0").Status.PodIP + "\tdb-0.db.default.svc.cluster.local " +
 					"db-0.db.default.svc.cluster.local. db-0.db.default.svc db-0.db.default db-0.db"

@@ -13,7 +13,8 @@ import (
 )
 
 // As in Kubernetes, a retention policy of Delete gives a claim an owner, and the claim is deleted when that has gone.
-// It answers a request to scale or to delete the set, and nothing else: see ReleaseClaims and specs.Marks.RetainsClaims.
+// It answers a request to scale or to delete the set, and nothing else: see retainClaims, RetainClaim and
+// ReleaseClaims.
 
 // retainClaims suspends whenScaled until the set has no surplus pod. If the manifest folder has the set, that is asked
 // only once the folder has seen it, because its file may have fewer replicas.

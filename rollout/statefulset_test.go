@@ -42,7 +42,8 @@ func (w *world) ordinals() (pods []string) {
 func TestAStatefulSetsPodHasAnIdentityAndItsClaims(t *testing.T) {
 	w := newWorld(t)
 	logs := "{metadata: {name: logs}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}"
-	w.database("v1", 1, "serviceName: peers", "ordinals: {start: 7}", "volumeClaimTemplates: ["+dataTemplate+", "+logs+"]")
+	w.database("v1", 1, "serviceName: peers", "ordinals: {start: 7}",
+		"volumeClaimTemplates: ["+dataTemplate+", "+logs+"]")
 
 	pod := w.pods()[0]
 	equal(w, "names", []string{pod.Name, pod.Spec.Hostname, pod.Spec.Subdomain}, []string{"db-7", "db-7", "peers"})
@@ -125,7 +126,8 @@ func TestStatefulSetProperties(t *testing.T) {
 			apply := func() {
 				w.database(pick("v1", "v2", "v3"), random.IntN(5), management, retention, withData,
 					"ordinals: {start: "+pick("0", "0", "2")+"}", "revisionHistoryLimit: "+pick("0", "10"),
-					"updateStrategy: "+pick("{}", "{type: RollingUpdate}", "{type: OnDelete}", "{rollingUpdate: {partition: 2}}"))
+					"updateStrategy: "+pick("{}", "{type: RollingUpdate}",
+						"{type: OnDelete}", "{rollingUpdate: {partition: 2}}"))
 			}
 			w.afterPass = func(_ specs.Key, plan rollout.Plan) { checkStatefulPass(w, plan) }
 			apply()
@@ -153,7 +155,8 @@ func TestStatefulSetProperties(t *testing.T) {
 				w.finish()
 			}
 			equal(w, "pods at the end", w.ordinals(), []string{"db-0=v4", "db-1=v4", "db-2=v4"})
-			equal(w, "a settled set's plan", len(rollout.Next(w, specs.KeyOf(w.statefulSet()), w.maxPods, w.now).Steps), 0)
+			plan := rollout.Next(w, specs.KeyOf(w.statefulSet()), w.maxPods, w.now)
+			equal(w, "a settled set's steps", len(plan.Steps), 0)
 		})
 	}
 }
@@ -181,7 +184,7 @@ func checkStatefulPass(w *world, plan rollout.Plan) {
 				w.t.Fatalf("%s is deleted, although it is to be retained", obj.Name)
 			}
 		case *appsv1.ControllerRevision:
-			usesIt := func(pod *corev1.Pod) bool { return pod.Labels[appsv1.ControllerRevisionHashLabelKey] == obj.Name }
+			usesIt := func(pod *corev1.Pod) bool { return pod.Labels["controller-revision-hash"] == obj.Name }
 			if step.Verb == rollout.Remove && slices.ContainsFunc(w.pods(), usesIt) {
 				w.t.Fatalf("%s is removed while a pod is of it", obj.Name)
 			}

@@ -74,7 +74,8 @@ func templateWithClaimVolumes(set *appsv1.StatefulSet) *corev1.PodTemplateSpec {
 
 func defaultClaimTemplates(spec *appsv1.StatefulSetSpec) {
 	const retain = appsv1.RetainPersistentVolumeClaimRetentionPolicyType
-	policy := cmp.Or(spec.PersistentVolumeClaimRetentionPolicy, &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{})
+	unset := &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{}
+	policy := cmp.Or(spec.PersistentVolumeClaimRetentionPolicy, unset)
 	policy.WhenDeleted = cmp.Or(policy.WhenDeleted, retain)
 	policy.WhenScaled = cmp.Or(policy.WhenScaled, retain)
 	spec.PersistentVolumeClaimRetentionPolicy = policy
@@ -91,7 +92,8 @@ func (c *checks) claimTemplates(set *appsv1.StatefulSet) {
 		retain = appsv1.RetainPersistentVolumeClaimRetentionPolicyType
 		remove = appsv1.DeletePersistentVolumeClaimRetentionPolicyType
 	)
-	policy, path := set.Spec.PersistentVolumeClaimRetentionPolicy, specPath.Child("persistentVolumeClaimRetentionPolicy")
+	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
+	path := specPath.Child("persistentVolumeClaimRetentionPolicy")
 	oneOf(c, path.Child("whenDeleted"), policy.WhenDeleted, retain, remove)
 	oneOf(c, path.Child("whenScaled"), policy.WhenScaled, retain, remove)
 
@@ -126,7 +128,8 @@ func validateClaimTemplate(set *appsv1.StatefulSet, i int) (field.ErrorList, []s
 	var support supportChecker
 	support.walk(path.Child("spec"), reflect.ValueOf(template.Spec))
 	for _, name := range support.ignored {
-		support.warnings = append(support.warnings, "ignored, as meaningless on one host: "+path.Child("spec", name).String())
+		warning := "ignored, as meaningless on one host: " + path.Child("spec", name).String()
+		support.warnings = append(support.warnings, warning)
 	}
 	return append(errs, support.errs...), support.warnings
 }

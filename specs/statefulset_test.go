@@ -27,7 +27,8 @@ func statefulSet(t *testing.T, name, more string) *appsv1.StatefulSet {
 	set := specs.StatefulSets.New().(*appsv1.StatefulSet)
 	text := fmt.Sprintf(`{metadata: {name: %s, namespace: default}, spec: {selector: {matchLabels: {app: db}},
 		template: {metadata: {labels: {app: db}}, spec: {volumes: %s,
-		containers: [{name: db, image: db, volumeMounts: [{name: data, mountPath: /data}]}]}}, %s}}`, name, volumes, more)
+		containers: [{name: db, image: db, volumeMounts: [{name: data, mountPath: /data}]}]}}, %s}}`,
+		name, volumes, more)
 	if err := yaml.UnmarshalStrict([]byte(text), set); err != nil {
 		t.Fatal(err)
 	}
