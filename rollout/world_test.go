@@ -118,7 +118,7 @@ func (w *world) settle() {
 }
 
 func (w *world) wait(d time.Duration) {
-	w.now = specs.Now{Wall: w.now.Wall.Add(d), Elapsed: w.now.Elapsed + d}
+	w.now.Wall, w.now.Elapsed = w.now.Wall.Add(d), w.now.Elapsed+d
 	for _, key := range slices.SortedFunc(maps.Keys(w.rechecks), specs.Key.Compare) {
 		if w.rechecks[key] <= w.now.Elapsed {
 			w.queue.Add(key)
