@@ -20,7 +20,15 @@ import (
 const clockCheckPeriod = 30 * time.Second
 
 func cronJobController() controller {
-	return controller{kind: specs.CronJobs, pass: nextForCronJob, owns: specs.Jobs}
+	return controller{kind: specs.CronJobs, pass: nextForCronJob, owns: specs.Jobs, progress: cronJobProgress}
+}
+
+// cronJobProgress has nothing to wait for: the first run may be months away.
+func cronJobProgress(obj specs.Object, _ int64) (message string, done bool, err error) {
+	if ptr.Deref(obj.(*batchv1.CronJob).Spec.Suspend, false) {
+		return fmt.Sprintf("cronjob %q is suspended", obj.GetName()), true, nil
+	}
+	return fmt.Sprintf("cronjob %q is scheduled", obj.GetName()), true, nil
 }
 
 // cronPass is one pass over a CronJob.
