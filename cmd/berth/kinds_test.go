@@ -91,7 +91,7 @@ func (s *sample) checkTables() {
 	equal(s, "whether a controller makes something for it", rollout.OwnedKind(obj) != nil, s.kind.HasPodTemplate())
 	message, _, err := rollout.Progress(obj, 0)
 	must(s.t, err)
-	equal(s, "whether it reports progress", message != "", workload.IsAwaited(obj))
+	equal(s, "whether it reports progress", message != "", s.kind.HasPodSpec())
 	equal(s, "whether it has pods", len(s.pods()) > 0, s.kind.HasPodSpec())
 	equal(s, "the number of cells", len(specs.Row(obj, time.Now())), len(s.kind.Columns))
 	equal(s, "whether it has a selector", specs.SelectorOf(obj).String() != "", s.kind.HasSelector())
