@@ -30,9 +30,11 @@ PURE := ./specs/... ./rollout/...
 TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
 # All other tests outside e2e run with the race detector.
 CONCURRENT = $(filter-out $(shell go list $(PURE) ./e2e/...),$(TESTED))
-# These seeded tests would take the race detector minutes, on code that it sees in shorter tests.
+# These long tests would take the race detector minutes, on code that it sees in shorter tests.
 LONG := ^TestTraces$$/^(random|(statefulset|daemonset|job)-[0-9])|^TestNoClaimGets|^TestDamageTo
-LONG_PACKAGES := ./agent ./store
+LONG := $(LONG)|^TestEveryKind|^TestNoOrdinalRunsTwice|^TestAJobCountsEachPodOnce|^TestATerminationSurvivesAKill
+LONG := $(LONG)|^TestAnObjectThatWasAccepted|^TestTheStoreHasAQuota|^TestASlowReader|^TestASlowUpload
+LONG_PACKAGES := ./agent ./agent/api ./cmd/berth ./store
 # The race detector needs cgo. Without atexit_sleep_ms, each process waits a second before it exits.
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(TEST) -race -skip '$(LONG)'
 

@@ -169,7 +169,7 @@ func TestBadRequestsGetAStatus(t *testing.T) {
 		s.want("POST", pods+"?dryRun=true", plain, bare, 400)
 		s.want("PATCH", pods+"/p", merge, `{"spec": {"hostname": "h"}}`, 422, "only the images")
 		s.want("POST", "/api/v1/namespaces/default/events", plain, `{}`, 405)
-		s.want("GET", "/apis/batch/v1/jobs", "", "", 404)
+		s.want("GET", "/apis/policy/v1/evictions", "", "", 404)
 		s.want("GET", pods+"?labelSelector=a+in", "", "", 400)
 		s.want("GET", pods+"?fieldSelector=spec.color=red", "", "", 400, "spec.color")
 		s.want("GET", pods+"?watch=1&resourceVersion=x", "", "", 400)
