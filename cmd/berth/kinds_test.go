@@ -268,7 +268,7 @@ func (s *sample) checkRollout() {
 	equal(s, "the containers that a restart has started", s.starts()-starts, len(s.pods()))
 
 	if _, canPause := specs.PausedOf(s.get()); !canPause {
-		s.refuses("cannot be paused or resumed", "rollout", "pause", s.ref)
+		s.refuses("nothing to pause or resume", "rollout", "pause", s.ref)
 		return
 	}
 	s.berth("rollout", "pause", s.ref)
