@@ -237,6 +237,45 @@ func TestNothingButARequestDeletesDataByTheRetentionPolicy(t *testing.T) {
 	}
 }
 
+func TestAChangeToRetainHoldsForEveryClaim(t *testing.T) {
+	for name, replicas := range map[string]int{"of an unready pod": 1, "without a pod": 0} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(h *host) {
+				const policy = "persistentVolumeClaimRetentionPolicy: {whenDeleted: %s}"
+				h.apply(databaseSet("v1", 1, probed, fmt.Sprintf(policy, "Delete")))
+				h.pass(5 * time.Second)
+				h.writeData()
+				h.apply(databaseSet("v1", replicas, probed, fmt.Sprintf(policy, "Retain")))
+				h.pass(time.Minute)
+				h.delete(h.database())
+				h.pass(time.Minute)
+				h.apply(databaseSet("v1", 1))
+				h.wantData("db-0=db-0")
+			})
+		})
+	}
+}
+
+func TestAWithdrawnScaleDownDeletesNoDataOfAPodThatStayed(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(databaseSet("v1", 3, probed, deletesClaims))
+		for _, name := range []string{"db-0", "db-1", "db-2"} {
+			h.setReady(true, h.pod(name))
+			h.pass(2 * time.Second)
+		}
+		h.writeData()
+		h.touch(h.pod("db-2"), func(c *agenttest.Container) { c.Stubborn = true })
+		h.scaleDatabase(1)
+		h.setReady(false, h.pod("db-1"))
+		h.pass(2 * time.Second)
+		h.scaleDatabase(3)
+		h.pass(time.Minute)
+		h.delete(h.pod("db-1"))
+		h.pass(time.Minute)
+		h.wantData("db-0=db-0", "db-1=db-1")
+	})
+}
+
 func TestAManifestCannotGiveAClaimToAStatefulSet(t *testing.T) {
 	onDatabase(t, func(h *host) {
 		h.apply(databaseSet("v1", 1), claimOf("other"))

@@ -82,6 +82,7 @@ func nextForStatefulSet(view View, record specs.Record, maxPods int, now specs.N
 	if p.removeStuckPods() && p.fill() && p.shrink() {
 		p.updatePods()
 	}
+	p.releaseRetainedClaims()
 	p.trimHistory()
 	p.writeStatus()
 	event := p.unattended.syncProgress(rolloutGoal{isAvailable: p.isAvailable, partition: partitionOf(p.set)})

@@ -62,6 +62,32 @@ func (p *statefulPass) setClaimOwners(ordinal int64) {
 	}
 }
 
+// releaseRetainedClaims takes back the owner references of a request that has been withdrawn: a scale-down, or a policy
+// of Delete. Kubernetes does so only when it gets to an ordinal, which a pod that is not ready can put off for ever.
+func (p *statefulPass) releaseRetainedClaims() {
+	updated := map[specs.Key]bool{}
+	for _, step := range p.Steps {
+		updated[specs.KeyOf(step.Record.Object)] = true
+	}
+	release := func(owner specs.Object) {
+		for _, claim := range p.view.Owned(owner.GetUID()) {
+			if key := specs.KeyOf(claim.Object); key.Kind == specs.Claims && !updated[key] && isClaimOf(p.set, claim.Object) {
+				p.add(Update, withoutOwner(claim, owner.GetUID()), Event{})
+			}
+		}
+	}
+	const retain = appsv1.RetainPersistentVolumeClaimRetentionPolicyType
+	policy := p.set.Spec.PersistentVolumeClaimRetentionPolicy
+	if policy.WhenDeleted == retain {
+		release(p.set)
+	}
+	for _, n := range slices.Sorted(maps.Keys(p.pods)) {
+		if pod := p.pods[n]; policy.WhenScaled == retain || p.isWanted(n) && pod.DeletionTimestamp == nil {
+			release(pod.Pod)
+		}
+	}
+}
+
 // createClaim creates an ordinal's claim from one of the templates, unless it exists.
 func (p *statefulPass) createClaim(template int, ordinal int64) {
 	podName := p.podName(ordinal)
@@ -92,14 +118,16 @@ func (p *statefulPass) createMissingClaims() {
 	}
 }
 
-// statefulSetsOfClaim lists the StatefulSets that have a template for a claim's name.
-func statefulSetsOfClaim(view View, claim specs.Object) (keys []specs.Key) {
+// isClaimOf reports whether a claim is named as one from a StatefulSet's templates is.
+func isClaimOf(set, claim specs.Object) bool {
 	prefix, _, ok := splitOrdinal(claim.GetName())
-	if !ok {
-		return nil
-	}
+	return ok && strings.HasSuffix(prefix, "-"+set.GetName())
+}
+
+// statefulSetsOfClaim lists the StatefulSets that a claim may be from.
+func statefulSetsOfClaim(view View, claim specs.Object) (keys []specs.Key) {
 	for _, record := range view.List(specs.StatefulSets, claim.GetNamespace()) {
-		if strings.HasSuffix(prefix, "-"+record.Object.GetName()) {
+		if isClaimOf(record.Object, claim) {
 			keys = append(keys, specs.KeyOf(record.Object))
 		}
 	}
