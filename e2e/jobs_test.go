@@ -17,7 +17,9 @@ func TestJobsAndCronJobs(t *testing.T) {
 		}
 		h.apply("{apiVersion: batch/v1, kind: Job, metadata: {name: task}, spec: " +
 			jobSpec(httpProbe, "completionMode: Indexed, completions: 2, parallelism: 2") + "}")
-		eventually(h, "ready pods", func() string { return strings.TrimSpace(h.berth("get", "job", "task", "-o", "jsonpath={.status.ready}")) }, "2")
+		eventually(h, "ready pods", func() string {
+			return strings.TrimSpace(h.berth("get", "job", "task", "-o", "jsonpath={.status.ready}"))
+		}, "2")
 
 		// The pods end while the agent is down.
 		pods := h.pods()
