@@ -191,6 +191,24 @@ func TestTheFolderRunsEachManifestOfAJobOnce(t *testing.T) {
 	}, withFolder, stubborn)
 }
 
+func TestARefusedEditInTheFolderLeavesAJobAlone(t *testing.T) {
+	for name, edited := range map[string]string{
+		"invalid":   strings.Replace(jobYAML("v1"), "Never", "never", 1),
+		"too large": jobYAML("v1", "completions: 5000, parallelism: 5000"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(h *host) {
+				h.file("job.yaml", jobYAML("v1"))
+				h.file("job.yaml", edited)
+				h.pass(time.Minute)
+				h.wantJob("Running 0 0", 1)
+				h.file("job.yaml", jobYAML("v1"))
+				h.wantJob("Running 0 0", 1)
+			}, withFolder)
+		})
+	}
+}
+
 func TestAShutdownCanBeIgnoredByAFailurePolicy(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.apply(jobYAML("v1", "backoffLimit: 0, podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]}"))

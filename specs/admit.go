@@ -43,9 +43,12 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 }
 
 // MustBeReplaced reports whether a manifest changes what cannot change in an object that runs once, and so describes
-// another run.
-func MustBeReplaced(current Object, manifest Manifest) bool {
+// another run. One that would be refused as a new object replaces nothing.
+func MustBeReplaced(current Object, manifest Manifest, maxPods int) bool {
 	if !KindOf(current).RunsOnce() {
+		return false
+	}
+	if errs, _ := Admit(Copy(manifest.Object), nil, maxPods); len(errs) > 0 {
 		return false
 	}
 	next, err := Merge(current, manifest)

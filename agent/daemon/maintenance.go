@@ -103,7 +103,7 @@ func supervise(
 func (m maintenance) followFolder(ctx context.Context) {
 	follower := &folder.Follower{
 		Path: m.ManifestDir, SkipUnsupported: m.SkipUnsupported, Store: m.api.Store, Apply: m.api.Apply,
-		Warn: m.warn, Event: m.node.Event, SetProblem: m.node.SetProblem, Log: m.log,
+		MaxPods: m.api.MaxPods, Warn: m.warn, Event: m.node.Event, SetProblem: m.node.SetProblem, Log: m.log,
 	}
 	follower.Run(ctx)
 }

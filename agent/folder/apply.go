@@ -1,6 +1,7 @@
 package folder
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -101,7 +102,7 @@ func (f *Follower) applyManifest(
 	case !exists && key.Kind.RunsOnce() && expired.Has(tx, key, digest):
 		f.expired[key] = true
 		return nil, nil
-	case record.Filed != "" && record.Filed != digest && specs.MustBeReplaced(record.Object, manifest):
+	case record.Filed != "" && record.Filed != digest && specs.MustBeReplaced(record.Object, manifest, f.maxPods()):
 		// In the foreground, so that the new run begins only when the old one's pods are gone.
 		how := rollout.Deletion{Propagation: metav1.DeletePropagationForeground}
 		rollout.Perform(tx, rollout.Delete(tx, record, how, tx.Now))
@@ -128,6 +129,8 @@ func (f *Follower) applyManifest(
 	}
 	return messages, nil
 }
+
+func (f *Follower) maxPods() int { return cmp.Or(f.MaxPods, specs.DefaultMaxPods) }
 
 func isBound(obj specs.Object) bool {
 	volume, ok := obj.(*corev1.PersistentVolume)

@@ -44,6 +44,8 @@ type Follower struct {
 	Event func(about specs.Object, eventType, reason, message string)
 	// SetProblem says all that is wrong with the node for one reason.
 	SetProblem func(reason string, messages ...string)
+	// MaxPods is the agent's --max-pods. Zero is its default.
+	MaxPods int
 	// SkipUnsupported skips the kinds that berth does not run.
 	SkipUnsupported bool
 	Log             *zap.Logger
