@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -35,6 +36,8 @@ type sample struct {
 	key  specs.Key
 	// ref is TYPE/NAME.
 	ref string
+
+	delayed sync.WaitGroup // see after
 }
 
 func samplePath(kind *specs.Kind) string {

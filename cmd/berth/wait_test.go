@@ -16,17 +16,19 @@ import (
 // onSample runs a test on a fake node that has a kind's sample.
 func onSample(t *testing.T, kind *specs.Kind, test func(*sample)) {
 	t.Setenv("TERM", "dumb")
-	clitest.OnNode(t, func(t *testing.T, node clitest.Node) { test(newSample(t, node, kind)) })
+	clitest.OnNode(t, func(t *testing.T, node clitest.Node) {
+		s := newSample(t, node, kind)
+		defer s.delayed.Wait() // not in a Cleanup, which runs after the commands' context is cancelled
+		test(s)
+	})
 }
 
 // after does something once time has passed. The test does not end before that.
 func (s *sample) after(delay time.Duration, do func()) {
-	done := make(chan struct{})
-	time.AfterFunc(delay, func() {
-		defer close(done)
+	s.delayed.Go(func() {
+		time.Sleep(delay)
 		do()
 	})
-	s.t.Cleanup(func() { <-done })
 }
 
 func (s *sample) takes(want time.Duration, do func()) {
