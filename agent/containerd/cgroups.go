@@ -8,9 +8,9 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
-	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/internal/cgroupfs"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -22,6 +22,8 @@ type cgroups struct {
 	systemd     bool
 	unified     bool // cgroup v2
 	swapCounted bool
+	// A kernel may lack these controllers, or have them turned off, as a Raspberry Pi's does with memory.
+	noCPU, noMemory bool
 }
 
 func exists(path string) bool {
@@ -30,10 +32,13 @@ func exists(path string) bool {
 }
 
 func findCgroups(parent string) cgroups {
+	mounted := cgroupfs.Controllers(os.DirFS(cgroupRoot))
 	c := cgroups{
-		parent:  path.Join("/", parent),
-		systemd: exists("/run/systemd/system"),
-		unified: exists(cgroupRoot + "/cgroup.controllers"),
+		parent:   path.Join("/", parent),
+		systemd:  exists("/run/systemd/system"),
+		unified:  mounted.Unified,
+		noCPU:    !mounted.Has("cpu"),
+		noMemory: !mounted.Has("memory"),
 	}
 	c.swapCounted = c.unified || exists(cgroupRoot+"/memory/memory.memsw.limit_in_bytes")
 	return c
@@ -89,25 +94,4 @@ func kernelLog() []byte {
 	log := make([]byte, max(size, 0))
 	n, _ := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, log)
 	return log[:max(n, 0)]
-}
-
-// limit puts requests and limits in the kernel's terms, as the kubelet does:
-// a core is 1,024 shares, or 100 ms in every 100 ms, and a memory limit cannot be dodged by swapping.
-func (c cgroups) limit(to *specs.LinuxResources, wanted corev1.ResourceRequirements) {
-	const period, maxCores = 100_000, 1 << 20
-	shares := min(max(min(wanted.Requests.Cpu().MilliValue(), maxCores*1000)*1024/1000, 2), 1<<18)
-	to.CPU = &specs.LinuxCPU{Shares: new(uint64(shares))}
-	if millis := min(wanted.Limits.Cpu().MilliValue(), maxCores*1000); millis > 0 {
-		to.CPU.Quota = new(max(millis*period/1000, 1000))
-		to.CPU.Period = new(uint64(period))
-	}
-	if bytes := wanted.Limits.Memory().Value(); bytes > 0 {
-		to.Memory = &specs.LinuxMemory{Limit: &bytes}
-		if c.swapCounted {
-			to.Memory.Swap = &bytes
-		}
-	}
-	if c.unified {
-		to.Unified = map[string]string{"memory.oom.group": "1"} // an OOM kill takes all of a container's processes
-	}
 }

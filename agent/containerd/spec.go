@@ -51,7 +51,9 @@ func (r *Runtime) spec(
 	spec.Process.OOMScoreAdj = &config.OOMScore // unset, it would inherit containerd's protection
 	spec.Mounts = append(writable, spec.Mounts...)
 	spec.Linux.Sysctl = config.Sysctls
-	r.cgroups.limit(spec.Linux.Resources, config.Resources)
+	if err := r.cgroups.limit(spec.Linux.Resources, config.Resources); err != nil {
+		return nil, err
+	}
 	return typeurl.MarshalAny(spec)
 }
 

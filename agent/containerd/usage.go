@@ -26,9 +26,14 @@ func (c cgroups) usage(root fs.FS, id string) (cpu time.Duration, memory int64, 
 	}
 	if c.unified {
 		cpu = time.Duration(read("", "cpu.stat", "usage_usec ")) * time.Microsecond
-		memory = read("", "memory.current", "") - read("", "memory.stat", "inactive_file ")
 	} else {
 		cpu = time.Duration(read("cpuacct", "cpuacct.usage", ""))
+	}
+	switch {
+	case c.noMemory: // nothing counts it
+	case c.unified:
+		memory = read("", "memory.current", "") - read("", "memory.stat", "inactive_file ")
+	default:
 		memory = read("memory", "memory.usage_in_bytes", "") - read("memory", "memory.stat", "total_inactive_file ")
 	}
 	return cpu, max(memory, 0), err

@@ -8,6 +8,14 @@ import (
 	"time"
 )
 
+func TestUsageHasNoMemoryWithoutThatController(t *testing.T) {
+	root := fstest.MapFS{"berth/a/cpu.stat": {Data: []byte("usage_usec 1500000\n")}}
+	c := cgroups{parent: "/berth", unified: true, noMemory: true}
+	if cpu, memory, err := c.usage(root, "a"); cpu != 1500*time.Millisecond || memory != 0 || err != nil {
+		t.Errorf("got %v, %d and %v", cpu, memory, err)
+	}
+}
+
 func TestUsageIsReadFromEitherKindOfCgroup(t *testing.T) {
 	root := fstest.MapFS{
 		"cpuacct/berth/a/cpuacct.usage":        {Data: []byte("1500000000\n")},

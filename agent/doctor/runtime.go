@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"berth/agent/containerd"
+	"berth/agent/internal/cgroupfs"
 	"berth/agent/layout"
 )
 
@@ -75,28 +76,27 @@ func checkRunc(ctx context.Context) Finding {
 }
 
 // checkCgroups looks at what is mounted at /sys/fs/cgroup.
-func checkCgroups(mounted fs.FS) Finding {
-	version, missing := "v2", []string{"cpu", "memory"}
-	if listed, err := fs.ReadFile(mounted, "cgroup.controllers"); err == nil {
-		controllers := strings.Fields(string(listed))
-		missing = slices.DeleteFunc(missing, func(name string) bool { return slices.Contains(controllers, name) })
-	} else {
-		version = "v1"
-		missing = slices.DeleteFunc(append(missing, "devices"), func(name string) bool {
-			_, err := fs.Stat(mounted, name+"/cgroup.procs")
-			return err == nil
-		})
+func checkCgroups(root fs.FS) Finding {
+	mounted := cgroupfs.Controllers(root)
+	version, needed := "v1", []string{"cpu", "memory", "devices"}
+	if mounted.Unified {
+		version, needed = "v2", []string{"cpu", "memory"}
 	}
+	missing := slices.DeleteFunc(needed, mounted.Has)
+	const otherKernel = "boot a kernel that has them, with no cgroup_disable on its command line; " +
+		"in a container, have them delegated"
+	lacks := version + " lacks the controllers " + strings.Join(missing, ", ")
 	switch {
 	case len(missing) == 0:
 		return healthy(version + ", with the controllers for limits")
 	case len(missing) == 3:
 		return fault("none are mounted", "run 'mount -t cgroup2 none /sys/fs/cgroup'")
+	case slices.Contains(missing, "devices"):
+		return fault(lacks, otherKernel)
 	case slices.Equal(missing, []string{"memory"}):
-		return fault(version+" lacks the memory controller",
+		return warning(version+" lacks the memory controller, so a container with a memory limit cannot start",
 			"add cgroup_enable=memory to the kernel's command line "+
 				"(on a Raspberry Pi, in /boot/firmware/cmdline.txt) and reboot")
 	}
-	return fault(version+" lacks the controllers "+strings.Join(missing, ", "),
-		"boot a kernel that has them, with no cgroup_disable on its command line; in a container, have them delegated")
+	return warning(lacks+", so a container with such a limit cannot start", otherKernel)
 }
