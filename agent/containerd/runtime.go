@@ -56,6 +56,7 @@ type Options struct {
 type Runtime struct {
 	client  *client.Client
 	options Options
+	daemon  daemon
 	cgroups cgroups
 	leases  idSet // those whose work is under way
 	ooms    idSet // the containers that have had an OOM kill
@@ -73,9 +74,8 @@ func New(options Options) (*Runtime, error) {
 		client.WithDialOpts([]grpc.DialOption{
 			grpc.WithTransportCredentials(insecure.NewCredentials()),
 			grpc.WithChainUnaryInterceptor(r.syncBeforeCommit),
-			// containerd's own dialer waits for a missing socket. This one fails at once, and so do calls.
 			grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-				return (&net.Dialer{}).DialContext(ctx, "unix", options.Address)
+				return r.daemon.dial(ctx, options.Address)
 			}),
 			grpc.WithConnectParams(grpc.ConnectParams{
 				Backoff: backoff.Config{

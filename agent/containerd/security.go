@@ -21,7 +21,7 @@ import (
 
 func isSet(flag *bool) bool { return ptr.Deref(flag, false) }
 
-func (r *Runtime) security(image contents, config pod.Config) []oci.SpecOpts {
+func (r *Runtime) security(image contents, config pod.Config, most privileges) []oci.SpecOpts {
 	s := config.Security
 	options := []oci.SpecOpts{image.withUser(image.accountOf(config)), withGroups(config.Groups), oci.WithNewPrivileges}
 	if !ptr.Deref(s.AllowPrivilegeEscalation, true) {
@@ -31,9 +31,10 @@ func (r *Runtime) security(image contents, config pod.Config) []oci.SpecOpts {
 		options = append(options, oci.WithRootFSReadonly())
 	}
 	if isSet(s.Privileged) {
-		return append(options, oci.WithPrivileged, oci.WithAllDevicesAllowed, oci.WithHostDevices)
+		return append(options,
+			oci.WithPrivileged, oci.WithCapabilities(most.capabilities), oci.WithAllDevicesAllowed, oci.WithHostDevices)
 	}
-	options = append(options, capabilities(ptr.Deref(s.Capabilities, corev1.Capabilities{}))...)
+	options = append(options, capabilities(ptr.Deref(s.Capabilities, corev1.Capabilities{}), most)...)
 	// The seccomp profile comes last, because the default one depends on the capabilities.
 	switch profile := ptr.Deref(s.SeccompProfile, corev1.SeccompProfile{}); profile.Type {
 	case corev1.SeccompProfileTypeRuntimeDefault:
@@ -74,7 +75,7 @@ func withGroups(groups []int64) oci.SpecOpts {
 
 // capabilities applies ALL first, so that "drop: [ALL]" and "add: [X]" leaves X. An unknown name
 // is skipped, as runc does.
-func capabilities(wanted corev1.Capabilities) (options []oci.SpecOpts) {
+func capabilities(wanted corev1.Capabilities, most privileges) (options []oci.SpecOpts) {
 	names := func(given []corev1.Capability) (known []string, all bool) {
 		for _, name := range given {
 			full := "CAP_" + strings.TrimPrefix(strings.ToUpper(string(name)), "CAP_")
@@ -90,7 +91,7 @@ func capabilities(wanted corev1.Capabilities) (options []oci.SpecOpts) {
 	if dropAll {
 		options = append(options, oci.WithCapabilities([]string{}))
 	} else if addAll {
-		options = append(options, oci.WithAllCurrentCapabilities)
+		options = append(options, oci.WithCapabilities(most.capabilities))
 	}
 	return append(options, oci.WithAddedCapabilities(add), oci.WithDroppedCapabilities(drop))
 }

@@ -37,8 +37,12 @@ func (r *Runtime) spec(
 			return nil, fmt.Errorf("preparing the image's volumes: %w", err)
 		}
 	}
+	most, err := r.daemon.privileges()
+	if err != nil {
+		return nil, fmt.Errorf("reading containerd's privileges: %w", err)
+	}
 	options := slices.Concat(
-		process(image.config, config), r.isolation(config), mounts(config.Mounts), r.security(image, config))
+		process(image.config, config), r.isolation(config), mounts(config.Mounts), r.security(image, config, most))
 	spec, err := oci.GenerateSpec(namespaces.WithNamespace(ctx, namespace), r.client, record, options...)
 	if err != nil {
 		return nil, err
@@ -47,8 +51,9 @@ func (r *Runtime) spec(
 		return nil, errors.New("no command specified: the image has none, and the container gives none")
 	}
 	spec.Version = ociVersion
-	spec.Process.Rlimits = nil                  // the default allows just 1,024 open files
-	spec.Process.OOMScoreAdj = &config.OOMScore // unset, it would inherit containerd's protection
+	spec.Process.Rlimits = nil // the default allows just 1,024 open files
+	// Unset, the score would be containerd's, which protects it.
+	spec.Process.OOMScoreAdj = new(max(config.OOMScore, most.minOOMScore))
 	spec.Mounts = append(writable, spec.Mounts...)
 	spec.Linux.Sysctl = config.Sysctls
 	if err := r.cgroups.limit(spec.Linux.Resources, config.Resources); err != nil {
