@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"regexp"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -24,10 +23,14 @@ func (n *Network) Attach(namespace string) (netip.Addr, error) {
 		return netip.Addr{}, err
 	}
 	defer func() { _ = ns.Close() }()
+	mtu, err := uplinkMTU()
+	if err != nil {
+		return netip.Addr{}, err
+	}
 
 	n.links.RLock()
 	defer n.links.RUnlock()
-	ip, hostEnd, err := n.addVeth(ns)
+	ip, hostEnd, err := n.addVeth(ns, mtu)
 	if err != nil {
 		return netip.Addr{}, err
 	}
@@ -40,25 +43,8 @@ func (n *Network) Attach(namespace string) (netip.Addr, error) {
 	return ip, nil
 }
 
-// addToBridge makes a pod's link a port of the bridge. Hairpin mode lets a pod reach itself through a Service.
-func (n *Network) addToBridge(hostEnd netlink.Link) error {
-	_, err := enforce(withoutIPv6(hostEnd.Attrs().Name)) // for any time that it has no bridge
-	return errors.Join(
-		err,
-		netlink.LinkSetMasterByIndex(hostEnd, n.bridge),
-		netlink.LinkSetHairpin(hostEnd, true),
-		netlink.LinkSetUp(hostEnd),
-	)
-}
-
-var podLinkName = regexp.MustCompile(`^berth[0-9a-f]{8}$`)
-
-func isPodLink(link netlink.Link) bool {
-	return link.Type() == "veth" && podLinkName.MatchString(link.Attrs().Name)
-}
-
 // addVeth takes the next free address. It goes round robin through the range, to delay the reuse of an address.
-func (n *Network) addVeth(ns netns.NsHandle) (netip.Addr, netlink.Link, error) {
+func (n *Network) addVeth(ns netns.NsHandle, mtu int) (netip.Addr, netlink.Link, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for range 1 << (32 - n.pods.Bits()) {
@@ -66,11 +52,12 @@ func (n *Network) addVeth(ns netns.NsHandle) (netip.Addr, netlink.Link, error) {
 		if !n.pods.Contains(n.last.Next()) { // the last one is for broadcast
 			n.last = n.gateway.Next()
 		}
-		name := fmt.Sprintf("berth%x", n.last.AsSlice())
+		name := podLinkFor(n.last)
 		if _, err := netlink.LinkByName(name); err == nil {
 			continue
 		}
 		veth := netlink.NewVeth(linkAttrs(name, nil))
+		veth.MTU = mtu // of both ends; the bridge takes the smallest of its ports
 		veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = podInterface, macFor(n.last), netlink.NsFd(ns)
 		if err := netlink.LinkAdd(veth); err != nil {
 			return netip.Addr{}, nil, fmt.Errorf("adding the veth pair %s: %w", name, err)
@@ -80,6 +67,8 @@ func (n *Network) addVeth(ns netns.NsHandle) (netip.Addr, netlink.Link, error) {
 	return netip.Addr{}, nil, fmt.Errorf("every address in %s is taken; give the agent a larger --pod-cidr", n.pods)
 }
 
+// configureInside routes even the pod range by the gateway. So a pod has one ARP entry, however many it talks to: all
+// namespaces share a table that holds 1,024 by default.
 func (n *Network) configureInside(ns netns.NsHandle, ip netip.Addr) error {
 	inside, err := netlink.NewHandleAt(ns, unix.NETLINK_ROUTE)
 	if err != nil {
@@ -91,10 +80,18 @@ func (n *Network) configureInside(ns netns.NsHandle, ip netip.Addr) error {
 	if err := errors.Join(loopbackErr, err); err != nil {
 		return err
 	}
+	address := n.withMask(ip)
+	address.Flags = unix.IFA_F_NOPREFIXROUTE
 	return errors.Join(
 		inside.LinkSetUp(loopback),
-		inside.AddrAdd(link, n.withMask(ip)),
+		inside.AddrAdd(link, address),
 		inside.LinkSetUp(link),
+		inside.RouteAdd(n.routeToGateway(link)),
 		inside.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: n.gateway.AsSlice()}),
 	)
+}
+
+func (n *Network) routeToGateway(podEnd netlink.Link) *netlink.Route {
+	gateway := ipNet(netip.PrefixFrom(n.gateway, 32))
+	return &netlink.Route{LinkIndex: podEnd.Attrs().Index, Dst: gateway, Scope: netlink.SCOPE_LINK}
 }

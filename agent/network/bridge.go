@@ -9,8 +9,6 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -41,40 +39,11 @@ func (n *Network) repairBridge() (links []netlink.Link, repaired []string, err e
 	if err != nil {
 		return nil, repaired, err
 	}
-	hairpins, err := retryDump(hairpinPorts)
-	if err != nil {
-		return nil, repaired, err
-	}
-	reattached := 0
-	for _, link := range links {
-		attached := link.Attrs().MasterIndex == n.bridge && isUp(link) && slices.Contains(hairpins, link.Attrs().Index)
-		if !isPodLink(link) || attached {
-			continue
-		}
-		if failure := n.addToBridge(link); failure == nil {
-			reattached++
-		} else if !errors.Is(failure, unix.ENODEV) { // or its pod has just gone
-			err = errors.Join(err, fmt.Errorf("adding the port %s: %w", link.Attrs().Name, failure))
-		}
-	}
-	if reattached > 0 {
+	reattached, err := n.repairPorts(links)
+	if reattached {
 		repaired = append(repaired, "the pods' links to "+bridgeName)
 	}
 	return links, repaired, err
-}
-
-// hairpinPorts lists the links in hairpin mode. The library would list all ports once for each.
-func hairpinPorts() (indexes []int, err error) {
-	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_DUMP)
-	request.AddData(nl.NewIfInfomsg(unix.AF_BRIDGE))
-	answers, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
-	for _, answer := range answers {
-		port, err := netlink.LinkDeserialize(&unix.NlMsghdr{Type: unix.RTM_NEWLINK}, answer)
-		if err == nil && port.Attrs().Protinfo != nil && port.Attrs().Protinfo.Hairpin {
-			indexes = append(indexes, port.Attrs().Index)
-		}
-	}
-	return indexes, err
 }
 
 func isUp(link netlink.Link) bool { return link.Attrs().Flags&net.FlagUp != 0 }

@@ -20,7 +20,7 @@ const repairPeriod = time.Second
 // An idle round reads a few settings and a counter, and writes nothing.
 func (n *Network) Maintain(ctx context.Context, repaired func(what string)) {
 	events, subscribeErr := nl.Subscribe(unix.NETLINK_ROUTE,
-		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE)
+		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_TC)
 	if subscribeErr == nil {
 		defer events.Close()
 	}

@@ -36,13 +36,22 @@ type conflict struct {
 	fatal bool
 }
 
-func conflicts(o Options) ([]conflict, error) {
-	routes, err := retryDump(func() ([]netlink.Route, error) { // of every table: the local one has the host's addresses
+// routesOfEveryTable includes the local table, which has the host's addresses.
+func routesOfEveryTable() ([]netlink.Route, error) {
+	routes, err := retryDump(func() ([]netlink.Route, error) {
 		everyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
 		return netlink.RouteListFiltered(netlink.FAMILY_V4, everyTable, netlink.RT_FILTER_TABLE)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("listing the host's routes: %w", err)
+	}
+	return routes, nil
+}
+
+func conflicts(o Options) ([]conflict, error) {
+	routes, err := routesOfEveryTable()
+	if err != nil {
+		return nil, err
 	}
 	bridge := -1
 	if link, err := netlink.LinkByName(bridgeName); err == nil {
@@ -59,8 +68,7 @@ func conflicts(o Options) ([]conflict, error) {
 		var worst *conflict
 		for _, route := range routes {
 			to := prefixOf(route.Dst)
-			isDefault := to.Bits() < 8 // as a VPN's 0.0.0.0/1 is, in effect
-			if route.LinkIndex == bridge || isDefault || !to.Overlaps(r.prefix) {
+			if route.LinkIndex == bridge || isDefault(to) || !to.Overlaps(r.prefix) {
 				continue
 			}
 			if isOwnLink(route.LinkIndex) { // if it is in the way, Maintain removes it

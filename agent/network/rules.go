@@ -65,7 +65,7 @@ func chains(o Options, guarded bool) []*chain {
 	all := []*chain{guard(o)}
 	all = append(all, destinationNAT(o)...)
 	all = append(all, sourceNAT(o)...)
-	return append(all, forward(guarded)...)
+	return append(all, forward(o, guarded)...)
 }
 
 // guard sees packets as they arrive, before any NAT is done or undone.
@@ -139,21 +139,28 @@ func sourceNAT(o Options) []*chain {
 	c.add(outLink.named(is, "lo"), accept)
 	toPod := outLink.named(is, bridgeName)
 	c.add(sourceAddr.within(o.Pods), outLink.named(isNot, bridgeName), masquerade)
-	// The answer must come back through the host. It would not from one pod to another, or to 127.0.0.1.
-	c.add(wasDNATed, toPod, sourceAddr.within(o.Pods), masquerade)
+	// The answer must come back through the host. It would not from a pod to itself or to 127.0.0.1, nor from an
+	// endpoint on another machine.
+	c.add(wasDNATed, toPod, key{sourceAddr, destAddr}.in(hairpinsSet), masquerade)
 	c.add(wasDNATed, toPod, sourceAddr.within(loopback), masquerade)
+	c.add(wasDNATed, outLink.named(isNot, bridgeName), key{destAddr, destAddr}.in(hairpinsSet), masquerade)
 	return []*chain{input, c}
 }
 
 // forward's accept only means that this table does not drop the packet. Another table still can.
-func forward(guarded bool) []*chain {
+func forward(o Options, guarded bool) []*chain {
 	c := baseChain("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, *nftables.ChainPriorityFilter)
+	inbound := slices.Concat(inLink.named(isNot, bridgeName), outLink.named(is, bridgeName))
+	outbound := slices.Concat(inLink.named(is, bridgeName), outLink.named(isNot, bridgeName))
+	c.add(inbound, sourceAddr.within(o.Pods), drop) // it would pass for a pod
+	c.add(inbound, clampMSS())
+	c.add(outbound, clampMSS())
 	c.add(hasBits(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), accept)
 	c.add(wasDNATed, accept)
-	c.add(inLink.named(isNot, bridgeName), outLink.named(is, bridgeName), drop)
+	c.add(inbound, drop)
 	// NAT skips a packet that fits no connection. It would leave with the pod's address, and might cause a reset.
 	invalid := hasBits(expr.CtKeySTATE, expr.CtStateBitINVALID)
-	c.add(inLink.named(is, bridgeName), outLink.named(isNot, bridgeName), invalid, drop)
+	c.add(outbound, invalid, drop)
 	if guarded {
 		c.add(jump(transitChain))
 	}

@@ -22,6 +22,7 @@ const (
 	stickySet     = "sticky"      // frontend . endpoint, if the frontend has affinity
 	timeoutsSet   = "timeouts"    // frontend . seconds of affinity
 	clientsMap    = "clients"     // frontend . client : endpoint, written by the kernel
+	hairpinsSet   = "hairpins"    // an endpoint's address, twice: a rule cannot compare two fields
 	routedSet     = "routed"      // link name; it has the bridge's if berth turned forwarding on
 	uplinksSet    = "uplinks"     // link name
 	uplinkMACsSet = "uplink-macs" // MAC
@@ -29,7 +30,8 @@ const (
 
 // writtenSets are all but clientsMap.
 var writtenSets = []string{
-	frontendsSet, endpointsMap, restrictedSet, sourcesSet, stickySet, timeoutsSet, routedSet, uplinksSet, uplinkMACsSet,
+	frontendsSet, endpointsMap, restrictedSet, sourcesSet, stickySet, timeoutsSet, hairpinsSet,
+	routedSet, uplinksSet, uplinkMACsSet,
 }
 
 // Each part of a key is padded to 4 bytes.
@@ -58,6 +60,8 @@ func set(name string) *nftables.Set {
 		s.KeyType = afterFrontend(address)
 		s.IsMap, s.DataType = true, nftables.MustConcatSetType(address, port)
 		s.Dynamic, s.HasTimeout = true, true
+	case hairpinsSet:
+		s.KeyType = nftables.MustConcatSetType(address, address)
 	case routedSet, uplinksSet:
 		s.KeyType, s.KeyByteOrder = nftables.TypeIFName, native
 	case uplinkMACsSet:
@@ -102,6 +106,10 @@ func (e elements) addFrontend(fk frontendKey, t target) {
 		last := binary.BigEndian.Uint32([]byte(first)) | ^uint32(0)>>source.Bits()
 		e[element{set: sourcesSet, key: key + first + string(binary.BigEndian.AppendUint32(nil, last))}] = true
 	}
+}
+
+func (e elements) addHairpin(endpoint netip.Addr) {
+	e[element{set: hairpinsSet, key: packAddr(endpoint) + packAddr(endpoint)}] = true
 }
 
 func (e elements) addTransit(t transit) {

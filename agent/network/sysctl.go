@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -13,16 +14,21 @@ type setting struct{ name, value string }
 
 var (
 	forwarding = setting{"ipv4/ip_forward", "1"}
-	onBridge   = append(withoutIPv6(bridgeName),
-		setting{"ipv4/conf/" + bridgeName + "/forwarding", "1"},
+	onBridge   = slices.Concat(withoutIPv6(bridgeName), []setting{
+		{"ipv4/conf/" + bridgeName + "/forwarding", "1"},
 		// For the host's connections to 127.0.0.1. It is set only once the rules that keep pods from using it stand.
-		setting{"ipv4/conf/" + bridgeName + "/route_localnet", "1"},
-		// A pod's packet to a Service goes back out by the bridge. The resulting ICMP redirect uses up the pod's rate
+		{"ipv4/conf/" + bridgeName + "/route_localnet", "1"},
+		// A pod that has given itself a link route to the pod range asks for others' MACs, and gets the bridge's.
+		{"ipv4/conf/" + bridgeName + "/proxy_arp_pvlan", "1"},
+		{"ipv4/neigh/" + bridgeName + "/proxy_delay", "0"},
+		// A source route would hide a packet's real destination from the forward hook.
+		{"ipv4/conf/" + bridgeName + "/accept_source_route", "0"},
+		// A pod's packet to another goes back out by the bridge. The resulting ICMP redirect uses up the pod's rate
 		// limit for ICMP errors, and UDP is then not refused. A link sends redirects if its own setting or "all" says
 		// so, so other links are unaffected.
-		setting{"ipv4/conf/" + bridgeName + "/send_redirects", "0"},
-		setting{"ipv4/conf/all/send_redirects", "0"},
-	)
+		{"ipv4/conf/" + bridgeName + "/send_redirects", "0"},
+		{"ipv4/conf/all/send_redirects", "0"},
+	})
 )
 
 // withoutIPv6 makes the host ignore a pod's router advertisements, even if IPv6 is turned on for all links later.

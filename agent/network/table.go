@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -18,6 +19,7 @@ type table struct {
 	claims     claims
 	targets    map[frontendKey]target // those of the claims, and until the first Replace those of an earlier run
 	affinities map[uint32]int         // how many frontends have each timeout
+	addresses  map[netip.Addr]int     // how many of the frontends' endpoints have each address
 	transit    transit
 
 	conn  *netfilter // nil after an error, which may leave answers unread
@@ -32,13 +34,14 @@ type table struct {
 func readTable(o Options) (*table, error) {
 	t := &table{
 		ranges: o, claims: claims{map[string]map[frontendKey]target{}, map[frontendKey][]string{}},
-		affinities: map[uint32]int{}, dirty: true, staleFlows: map[frontendKey]bool{},
+		affinities: map[uint32]int{}, addresses: map[netip.Addr]int{},
+		dirty: true, staleFlows: map[frontendKey]bool{},
 	}
 	return t, t.connected(func(nf *netfilter) error {
 		_, found, err := nf.contents()
 		t.targets, t.transit = found.decode()
 		for _, to := range t.targets {
-			t.countAffinity(to, 1)
+			t.count(to, 1)
 		}
 		return err
 	})
@@ -60,7 +63,14 @@ func (t *table) connected(work func(*netfilter) error) error {
 	return err
 }
 
-func (t *table) countAffinity(to target, by int) {
+// count adds a target to the counts of what frontends share, or takes it away.
+func (t *table) count(to target, by int) {
+	for _, endpoint := range to.endpoints {
+		t.addresses[endpoint.Addr()] += by
+		if t.addresses[endpoint.Addr()] == 0 {
+			delete(t.addresses, endpoint.Addr())
+		}
+	}
 	t.affinities[to.affinity] += by
 	if to.affinity == 0 || t.affinities[to.affinity] == 0 {
 		delete(t.affinities, to.affinity)
@@ -75,26 +85,44 @@ func (t *table) elements() elements {
 	for fk, to := range t.targets {
 		all.addFrontend(fk, to)
 	}
+	for address := range t.addresses {
+		all.addHairpin(address)
+	}
 	return all
 }
 
 // retarget brings some frontends in line with the claims.
 func (t *table) retarget(touched map[frontendKey]bool) error {
 	before, after, timeouts := elements{}, elements{}, t.timeouts()
+	wasEndpoint := map[netip.Addr]bool{}
+	for fk := range touched {
+		to, _ := t.claims.target(fk)
+		for _, endpoint := range slices.Concat(t.targets[fk].endpoints, to.endpoints) {
+			wasEndpoint[endpoint.Addr()] = t.addresses[endpoint.Addr()] > 0
+		}
+	}
 	for fk := range touched {
 		old, had := t.targets[fk]
 		if had {
 			before.addFrontend(fk, old)
-			t.countAffinity(old, -1)
+			t.count(old, -1)
 			delete(t.targets, fk)
 		}
 		to, has := t.claims.target(fk)
 		if has {
 			after.addFrontend(fk, to)
-			t.countAffinity(to, 1)
+			t.count(to, 1)
 			t.targets[fk] = to
 		}
 		t.markStale(fk, old, to, had != has)
+	}
+	for address, was := range wasEndpoint {
+		if was {
+			before.addHairpin(address)
+		}
+		if t.addresses[address] > 0 {
+			after.addHairpin(address)
+		}
 	}
 	gone, added := before.without(after), after.without(before)
 	newTimeouts := !slices.Equal(timeouts, t.timeouts())

@@ -65,12 +65,12 @@ func (t transit) observe(links []netlink.Link) (transit, error) {
 
 // isUplink reports whether a bridge has a default route or a network card.
 func isUplink(bridge int, links []netlink.Link, routes []netlink.Route) bool {
-	isDefault := func(r netlink.Route) bool { return r.LinkIndex == bridge && prefixOf(r.Dst).Bits() == 0 }
+	leadsOut := func(r netlink.Route) bool { return r.LinkIndex == bridge && prefixOf(r.Dst).Bits() == 0 }
 	isNIC := func(l netlink.Link) bool {
 		nicTypes := []string{"device", "bond", "team", "vlan", "dsa"}
 		return l.Attrs().MasterIndex == bridge && slices.Contains(nicTypes, l.Type())
 	}
-	return slices.ContainsFunc(routes, isDefault) || slices.ContainsFunc(links, isNIC)
+	return slices.ContainsFunc(routes, leadsOut) || slices.ContainsFunc(links, isNIC)
 }
 
 func (t transit) equal(other transit) bool {

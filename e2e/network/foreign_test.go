@@ -67,7 +67,8 @@ func TestForeignAddressesAndRoutesDisturbNothing(t *testing.T) {
 
 					h.self.eventuallyReaches("10.86.0.10:80", web)
 					lan.reaches("192.0.2.1:80", web)
-					if client := h.pod("late").reaches("10.86.0.10:80", web); client != "10.87.0.1" {
+					h.pod("late").reaches("10.86.0.10:80", web)
+					if client := web.reaches("10.86.0.10:80", web); client != "10.87.0.1" {
 						h.Errorf("the pod saw %s, want the bridge's own address", client)
 					}
 					wantNoProblems(h, h.Problems())

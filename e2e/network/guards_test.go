@@ -34,7 +34,8 @@ func TestWhatIsNotPublishedIsOutOfReach(t *testing.T) {
 			from.cannotReach("127.0.0.1:82", web)
 		}
 		web.reaches("10.87.0.1:9000", h.self)
-		web.sh("ip addr add 127.0.0.9/32 dev eth0 && ip route add 10.87.0.1 dev eth0 src 127.0.0.9")
+		h.sh("tc qdisc del dev " + firstVeth + " ingress") // the rules stop this one too
+		web.sh("ip addr add 127.0.0.9/32 dev eth0 && ip route replace 10.87.0.1 dev eth0 src 127.0.0.9")
 		web.cannotReach("10.87.0.1:9000", h.self) // it would pass for a local client
 
 		// It was the rules that stopped them.
@@ -42,7 +43,7 @@ func TestWhatIsNotPublishedIsOutOfReach(t *testing.T) {
 		if !web.delivers("10.87.0.1:9000", h.self, waitTimeout) {
 			h.Error("without rules, a packet from a loopback address did not arrive either")
 		}
-		web.sh("ip route del 10.87.0.1 && ip addr del 127.0.0.9/32 dev eth0")
+		web.sh("ip route replace 10.87.0.1 dev eth0 && ip addr del 127.0.0.9/32 dev eth0")
 		if !web.delivers("127.0.0.1:9000", h.self, waitTimeout) || !lan.delivers(web.ip+":8080", web, waitTimeout) {
 			h.Error("without rules, the packets did not arrive either")
 		}
@@ -137,6 +138,7 @@ func TestAPodCannotAdvertiseItselfAsARouter(t *testing.T) {
 		web, other, lan := h.pod("web"), h.pod("other"), h.lan()
 		h.self.set("ipv6/conf/all/disable_ipv6", "0")
 		hasRoute := func(m *machine, prefix string) bool { return strings.Contains(m.sh("ip -6 route"), prefix) }
+		h.asReleased(web, other) // or it would not even reach the bridge
 		other.set("ipv6/conf/all/forwarding", "0")
 		other.set("ipv6/conf/eth0/accept_ra", "1")
 		eventually(h, "the advertisement to cross the bridge", func() bool {

@@ -20,6 +20,8 @@ func TestMaintainRepairs(t *testing.T) {
 		"dormant":    {"nft 'add table ip berth { flags dormant; }'", table},
 		"impostor":   {"nft 'flush ruleset; add table ip berth; add set ip berth frontends { type mark; }'", table},
 		"bridge":     {"ip link del berth0", "the pods' links to berth0"},
+		"filter":     {"tc qdisc del dev " + firstVeth + " ingress", "the pods' links to berth0"},
+		"flooding":   {"ip link set " + firstVeth + " type bridge_slave flood on", "the pods' links to berth0"},
 		"down":       {"ip link set berth0 down", "the bridge berth0"},
 		"address":    {"ip addr flush dev berth0", "the bridge berth0"},
 		"routes":     {"ip route flush dev berth0", "the route to 10.86.0.0/16"},
