@@ -1,0 +1,143 @@
+package proxy
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"berth/agent/internal/ingress/route"
+)
+
+func TestRequestsPastALimitAreRefused(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, echoPod(t, "a"))
+	f.setRule(route.HTTP, route.Limits{BodyBytes: 4})
+	const get, chunked = "GET / HTTP/1.1\nHost: web\n", "POST / HTTP/1.1\nHost: web\nTransfer-Encoding: chunked\n\n"
+	for _, c := range []struct{ request, want string }{
+		{get + "Cookie: " + strings.Repeat("x", maxHeaderBytes-100) + "\n\n", "200"},
+		{get + "Cookie: " + strings.Repeat("x", maxHeaderBytes) + "\n\n", "431"},
+		{get + strings.Repeat("A: b\n", maxHeaderFields+1) + "\n", "431"},
+		{chunked + "4\nfour\n0\n\n", "200 a four"},
+		{chunked + "5\nseven\n0\n\n", "413"},
+		{chunked + "nonsense\n", "400"},
+		{"CONNECT web:80 HTTP/1.1\nHost: web\n\n", "405"},
+	} {
+		wantPrefix(t, f.raw(c.request), c.want)
+	}
+}
+
+func TestConnectionsPastTheLimitAreRefused(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, echoPod(t, "a"))
+	f.update(func(s *State) { s.Settings.MaxConnections = 2 })
+	first, _ := f.dial("")
+	f.dial("")
+	wantPrefix(t, f.raw(""), "503")
+	_ = first.Close()
+	eventually(t, "there is room again", func() bool { return f.get("/") == "200 a " })
+}
+
+func TestStreamsPastTheLimitAreRefused(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.setBackend(Backend{Replacing: true})
+	f.update(func(s *State) { s.Settings.MaxConnections = 1 })
+	var protocols http.Protocols
+	protocols.SetUnencryptedHTTP2(true)
+	f.client.Transport = &http.Transport{Protocols: &protocols}
+	waiting := f.start(func() string { return f.get("/") })
+	eventually(t, "the request waits", func() bool { return f.proxy.requests.Load() == 1 })
+	wantPrefix(t, f.get("/"), "503 503 too many requests")
+	f.setBackend(Backend{Endpoints: []Endpoint{echoPod(t, "a")}})
+	wantPrefix(t, <-waiting, "200 a")
+}
+
+func TestARoutesTimeouts(t *testing.T) {
+	t.Parallel()
+	const short = 10 * time.Millisecond
+	for _, c := range []struct {
+		limits route.Limits
+		body   io.Reader
+	}{
+		{route.Limits{Request: short}, nil},
+		{route.Limits{BackendRequest: short}, nil},
+		{route.Limits{Read: short}, nil},
+		{route.Limits{Read: short}, io.LimitReader(zeros{}, 10)},
+		{route.Limits{Send: short}, io.LimitReader(zeros{}, 1<<30)},
+	} {
+		f := newFixture(t, endpointAt("never accepts", listen(t)))
+		f.setRule(route.HTTP, c.limits)
+		f.update(func(s *State) { s.Settings.AccessLog = true })
+		f.send(http.MethodPost, "/", c.body) // a client that is still sending may see a reset instead
+		eventually(t, "the request is logged", func() bool { return f.log.String() != "" })
+		if !strings.Contains(f.log.String(), `"status":504`) {
+			t.Errorf("with %+v: %s", c.limits, f.log.String())
+		}
+	}
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}
+
+// pipeListener has one connection, in memory, so that a fake clock can run.
+type pipeListener struct {
+	net.Listener
+	conn net.Conn
+}
+
+func (l *pipeListener) Accept() (conn net.Conn, err error) {
+	conn, l.conn = l.conn, nil
+	if conn == nil {
+		return nil, net.ErrClosed
+	}
+	return conn, nil
+}
+
+func (l *pipeListener) Close() error { return nil }
+
+func TestSlowClientsAreCutOff(t *testing.T) {
+	const get = "GET / HTTP/1.1\r\nHost: web\r\n\r\n"
+	for name, c := range map[string]struct {
+		secure, deaf bool
+		sends, gets  string
+		after        time.Duration
+	}{
+		"silent":           {after: headerTimeout},
+		"no handshake":     {secure: true, after: headerTimeout},
+		"half a header":    {sends: "GET / HTTP/1.1\r\nHost: web\r\n", after: headerTimeout},
+		"idle":             {sends: get, gets: "HTTP/1.1 503", after: idleTimeout},
+		"takes no answer":  {sends: get, deaf: true, after: writeTimeout},
+		"idle with HTTP/2": {sends: "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00", after: idleTimeout},
+		"half a body": {
+			sends: "PUT / HTTP/1.1\r\nHost: web\r\nContent-Length: 9\r\n\r\nhalf", gets: "HTTP/1.1 408", after: bodyTimeout,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				p := New(stateOf(), io.Discard)
+				client, server := net.Pipe()
+				_ = p.Serve(&pipeListener{conn: server}, c.secure)
+				var received lockedBuffer
+				if !c.deaf {
+					go func() { _, _ = io.Copy(&received, client) }()
+				}
+				go func() { _, _ = io.WriteString(client, c.sends) }()
+				time.Sleep(c.after - time.Second)
+				early := p.Metrics().Connections
+				time.Sleep(lingerTimeout + 2*time.Second)
+				if late := p.Metrics().Connections; early != 1 || late != 0 {
+					t.Errorf("%d connections just before %v, and %d just after", early, c.after, late)
+				}
+				wantPrefix(t, received.String(), c.gets)
+			})
+		})
+	}
+}

@@ -1,0 +1,115 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+const (
+	// headerSlack is what net/http reads beyond its MaxHeaderBytes.
+	headerSlack = 4096
+
+	overloadResponse = "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+)
+
+// Serve answers the clients of a listener until that is closed. Their connections outlast it.
+func (p *Proxy) Serve(listener net.Listener, secure bool) error {
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	protocols.SetHTTP2(secure)
+	protocols.SetUnencryptedHTTP2(!secure) // for gRPC without TLS
+	server := &http.Server{
+		Handler:                      p,
+		Protocols:                    &protocols,
+		ErrorLog:                     discardLog,
+		MaxHeaderBytes:               maxHeaderBytes - headerSlack,
+		ReadHeaderTimeout:            headerTimeout,
+		IdleTimeout:                  idleTimeout,
+		DisableGeneralOptionsHandler: true,
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams:          maxStreams,
+			MaxReadFrameSize:              maxFrameBytes,
+			MaxReceiveBufferPerConnection: receiveWindow,
+			MaxReceiveBufferPerStream:     receiveWindow,
+		},
+	}
+	limited := limitedListener{listener, p, secure}
+	if !secure {
+		return server.Serve(limited)
+	}
+	server.TLSConfig = &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		return p.config.Load().certificates.find(hello.ServerName)
+	}}
+	return server.ServeTLS(limited, "", "")
+}
+
+// Retire makes each response the last of its connection, and returns when no connection is left or ctx has ended.
+// It closes none, since a request may be on its way. The listeners must have been closed.
+func (p *Proxy) Retire(ctx context.Context) {
+	const pollPeriod = 100 * time.Millisecond
+	p.retiring.Store(true)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pollPeriod):
+		}
+		if p.metrics.connections.Load() == 0 {
+			return
+		}
+	}
+}
+
+// limitedListener turns clients away at once while there are too many. Left in the kernel's queue, they would hang.
+type limitedListener struct {
+	net.Listener
+	proxy  *Proxy
+	secure bool
+}
+
+func (l limitedListener) Accept() (net.Conn, error) {
+	counts := &l.proxy.metrics
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if counts.connections.Add(1) <= int64(l.proxy.config.Load().Settings.MaxConnections) {
+			return &clientConn{Conn: conn, closed: sync.OnceFunc(func() { counts.connections.Add(-1) })}, nil
+		}
+		counts.connections.Add(-1)
+		counts.refusedConnections.Add(1)
+		if !l.secure {
+			_, _ = io.WriteString(conn, overloadResponse) // a new socket has room for it
+		}
+		_ = conn.Close()
+	}
+}
+
+// clientConn is a client's connection. It is given up if the client stops reading.
+type clientConn struct {
+	net.Conn
+	closed func()
+}
+
+func (c *clientConn) Write(p []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(writeTimeout))
+	return c.Conn.Write(p)
+}
+
+func (c *clientConn) CloseWrite() error {
+	if conn, ok := c.Conn.(halfCloser); ok {
+		return conn.CloseWrite()
+	}
+	return c.Close()
+}
+
+func (c *clientConn) Close() error {
+	c.closed()
+	return c.Conn.Close()
+}
