@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"berth/agent/internal/relay"
 	"berth/agent/pod"
 )
 
@@ -50,6 +51,8 @@ type Options struct {
 	DockerConfig, HostsDir string
 	// PullTimeout is how long a registry may send nothing.
 	PullTimeout time.Duration
+	// Relay takes containers' output.
+	Relay *relay.Process
 }
 
 // Runtime is a connection to containerd, which is made and remade as needed.

@@ -18,6 +18,11 @@ import (
 
 // createTask has the shim write the log straight to a file, so that no line depends on the agent.
 func (r *Runtime) createTask(ctx context.Context, config pod.Config, rootfs []mount.Mount) error {
+	if r.options.Relay != nil {
+		if err := r.options.Relay.Start(ctx); err != nil {
+			return err
+		}
+	}
 	// The two streams reach the file by different names. Given the same name, the shim opens the file once and closes
 	// it when the first stream ends, which loses the final error message of a program that crashes. The shim also
 	// parses the first name as a URL.

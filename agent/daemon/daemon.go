@@ -22,6 +22,8 @@ import (
 	"berth/agent/api"
 	"berth/agent/containerd"
 	"berth/agent/inputs"
+	"berth/agent/internal/relay"
+	"berth/agent/internal/subprocess"
 	"berth/agent/layout"
 	"berth/agent/network"
 	"berth/agent/pod"
@@ -99,7 +101,8 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	if err != nil {
 		return err
 	}
-	runtime, err := containerd.New(o.forRuntime(address))
+	relayProcess := subprocess.New[relay.State](o.folders().Subprocesses(), relay.Name)
+	runtime, err := containerd.New(o.forRuntime(address, relayProcess))
 	if err != nil {
 		return err
 	}
@@ -153,7 +156,15 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		running.Go(func() { private.Supervise(ctx, log) })
 	}
 	running.Go(func() { node.Run(ctx) })
-	tasks := maintenance{o, node, apiParts, podNetwork, sandboxes, log}
+	tasks := maintenance{
+		Options:   o,
+		node:      node,
+		api:       apiParts,
+		network:   podNetwork,
+		sandboxes: sandboxes,
+		relay:     relayProcess,
+		log:       log,
+	}
 	running.Go(func() { tasks.run(ctx) })
 	running.Go(func() { rememberChoice(ctx, objects, node.Synced(), choice, o.RunDir, log) })
 
@@ -172,11 +183,12 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 
 func (o *Options) folders() layout.Folders { return layout.Folders{State: o.StateDir, Run: o.RunDir} }
 
-func (o *Options) forRuntime(address string) containerd.Options {
+func (o *Options) forRuntime(address string, relayProcess *relay.Process) containerd.Options {
 	return containerd.Options{
 		Address: address, Snapshotter: o.Snapshotter, CgroupParent: o.CgroupParent, RuntimeClasses: o.RuntimeClasses,
 		ScratchDir: o.folders().Pipes(), SeccompDir: filepath.Join(o.StateDir, "seccomp"),
 		DockerConfig: o.DockerConfig, HostsDir: o.HostsDir, PullTimeout: o.PullTimeout,
+		Relay: relayProcess,
 	}
 }
 

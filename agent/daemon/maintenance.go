@@ -17,6 +17,7 @@ import (
 	"berth/agent/folder"
 	"berth/agent/images"
 	"berth/agent/internal/panics"
+	"berth/agent/internal/relay"
 	"berth/agent/logfile"
 	"berth/agent/network"
 	"berth/agent/sandbox"
@@ -37,6 +38,7 @@ type maintenance struct {
 	api       api.Parts
 	network   *network.Network
 	sandboxes *sandbox.Sandboxes
+	relay     *relay.Process
 	log       *zap.Logger
 }
 
@@ -58,6 +60,7 @@ func (m maintenance) run(ctx context.Context) {
 	start := func(doing string, task func(context.Context)) {
 		running.Go(func() { supervise(ctx, doing, m.warn, m.log, task) })
 	}
+	start("supervising the relay", m.superviseRelay)
 	start("capping logs", m.capLogs)
 	start("tuning the heap", m.tuneHeap)
 	start("following the host's address", m.followHost)
@@ -75,6 +78,7 @@ func (m maintenance) run(ctx context.Context) {
 		return
 	case <-m.node.Synced():
 	}
+	start("stopping the idle relay", m.stopIdleRelay)
 	start("collecting images", func(ctx context.Context) {
 		images.Collector{Store: m.api.Store, Runtime: m.api.Runtime, Problems: m.node}.Run(ctx, m.warn)
 	})

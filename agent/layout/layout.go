@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth/agent/containerd"
+	"berth/agent/internal/subprocess"
 	"berth/agent/pod"
 	"berth/agent/volume"
 	"berth/store"
@@ -60,6 +61,12 @@ func (f Folders) Containerd() containerd.Private {
 		StateDir: filepath.Join(f.State, "containerd"),
 		RunDir:   filepath.Join(f.Run, "containerd"),
 	}
+}
+
+// Subprocesses is how the relay and the ingress run. Like containers, they are systemd's units wherever that runs.
+func (f Folders) Subprocesses() subprocess.Host {
+	_, err := os.Stat("/run/systemd/system")
+	return subprocess.Host{RunDir: f.Run, LogDir: f.State, Systemd: err == nil}
 }
 
 // HasPods reports whether any pod has its namespaces here.

@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/containerd"
+	"berth/agent/internal/subprocess"
 	"berth/agent/layout"
 	"berth/agent/network"
 	"berth/agent/pod"
@@ -86,6 +87,9 @@ func (n *Node) Reset(ctx context.Context, report func(string)) error {
 		return err
 	}
 	report(fmt.Sprint("containers removed: ", removed))
+	if err := subprocess.RemoveAll(ctx, n.folders.Subprocesses()); err != nil {
+		return err
+	}
 	if err := n.removePodFiles(); err != nil {
 		return err
 	}

@@ -64,6 +64,7 @@ func newApp() *cli.App {
 			kubeconfigCommand(), agentCommand(), versionCommand(), doctorCommand(), resetCommand(), completionCommand(),
 		},
 	}
+	app.Commands = append(app.Commands, subprocessCommands()...)
 	explainUsageErrors(app.Commands)
 	return app
 }

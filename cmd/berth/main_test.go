@@ -201,7 +201,7 @@ func TestTheManualHasEveryCommandAndFlag(t *testing.T) {
 	check = func(path string, commands []*cli.Command) {
 		for _, command := range commands {
 			check(path+command.Name+" ", command.Subcommands)
-			if !strings.Contains(manual, path+command.Name) {
+			if !command.Hidden && !strings.Contains(manual, path+command.Name) {
 				t.Errorf("the manual lacks the command %s%s", path, command.Name)
 			}
 			for _, flag := range command.Flags {
