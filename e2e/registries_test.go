@@ -10,9 +10,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/random"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
 const password = "pa:ss wörd"
@@ -69,6 +74,9 @@ func TestAPrivateRegistry(t *testing.T) {
 		authority := h.write("ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: r.Certificate().Raw})))
 		h.write("hosts/registry.test/hosts.toml", mirror+fmt.Sprintf("ca = %q\n", authority))
 		h.berth("image", "pull", "registry.test/app:mirrored")
+
+		h.write("hosts/registry.test/hosts.toml", mirror+"capabilities = [\"pul\"]\n")
+		h.contains(h.refused("image", "pull", "registry.test/app:mirrored"), "registry.test/hosts.toml: unknown capability pul")
 		h.awaitNoLeaks(1)
 	})
 }
@@ -109,5 +117,66 @@ func TestAStalledPullTimesOutAndTheNextResumes(t *testing.T) {
 		h.deploy(barePod("p", fmt.Sprintf("image: %q", r.name("v1"))))
 		equal(h, "the byte at which the pull went on", resumedAt.Load(), sentFirst)
 		h.awaitNoLeaks(1)
+	})
+}
+
+func TestARateLimitFallsBackToTheImageOnDisk(t *testing.T) {
+	onBareHost(t, func(h *host) {
+		r := h.newRegistry()
+		open := r.Config.Handler
+		var limited atomic.Bool
+		r.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+			if limited.Load() {
+				w.WriteHeader(http.StatusTooManyRequests)
+				return
+			}
+			open.ServeHTTP(w, request)
+		})
+		r.Start()
+		r.push("latest", "v1")
+		h.startContainerd()
+		h.startAgent("--docker-config", h.write("docker.json", ""))
+		h.deploy(barePod("pulled", fmt.Sprintf("image: %q", r.name("latest"))))
+		limited.Store(true)
+		h.deploy(barePod("limited", fmt.Sprintf("image: %q", r.name("latest"))))
+		h.contains(h.berth("get", "events"), "UsingLocalImage", "429 Too Many Requests")
+	})
+}
+
+func TestAPullFetchesFewLayersAtOnce(t *testing.T) {
+	onBareHost(t, func(h *host) {
+		r := h.newRegistry()
+		open := r.Config.Handler
+		var mu sync.Mutex
+		var now, most int
+		r.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+			if request.Method == http.MethodGet && strings.Contains(request.URL.Path, "/blobs/") {
+				mu.Lock()
+				now++
+				most = max(most, now)
+				mu.Unlock()
+				time.Sleep(200 * time.Millisecond)
+				mu.Lock()
+				now--
+				mu.Unlock()
+			}
+			open.ServeHTTP(w, request)
+		})
+		r.Start()
+		for range 8 {
+			layer, err := random.Layer(100, types.DockerLayer)
+			h.must(err)
+			r.base, err = mutate.AppendLayers(r.base, layer)
+			h.must(err)
+		}
+		r.push("v1", "v1")
+		h.startContainerd()
+		h.startAgent()
+		h.deploy(barePod("p", fmt.Sprintf("image: %q", r.name("v1"))))
+		mu.Lock()
+		defer mu.Unlock()
+		if most > 3 {
+			h.Errorf("%d layers were fetched at once, want at most 3", most)
+		}
 	})
 }

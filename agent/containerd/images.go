@@ -3,18 +3,16 @@ package containerd
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
-	"github.com/containerd/platforms"
-	"github.com/distribution/reference"
+	"github.com/containerd/errdefs"
 
 	"berth/agent/pod"
+	"berth/agent/registry"
 )
 
 // importedLabel marks an image that no registry is asked about, until it is pulled on purpose.
@@ -38,6 +36,9 @@ func (r *Runtime) Image(ctx context.Context, name string) (pod.Image, error) {
 	ctx, cancel := context.WithTimeout(ctx, shortTimeout)
 	defer cancel()
 	image, err := r.client.GetImage(ctx, name)
+	if errdefs.IsNotFound(err) {
+		image, err = r.nameByDigest(ctx, name, err)
+	}
 	if err != nil {
 		return pod.Image{}, convertError(err)
 	}
@@ -45,6 +46,30 @@ func (r *Runtime) Image(ctx context.Context, name string) (pod.Image, error) {
 	summary := summarize(image)
 	summary.StopSignal, summary.User = found.config.StopSignal, found.config.User
 	return summary, err
+}
+
+// nameByDigest finds REPOSITORY@DIGEST among the tags of that repository, or else returns notFound. It gives the image
+// that name too, so that it stays when its tag is moved.
+func (r *Runtime) nameByDigest(ctx context.Context, name string, notFound error) (client.Image, error) {
+	_, wanted, hasDigest := strings.Cut(name, "@")
+	if !hasDigest {
+		return nil, notFound
+	}
+	records, err := r.client.ImageService().List(ctx, "target.digest=="+strconv.Quote(wanted))
+	if err != nil {
+		return nil, err
+	}
+	for _, record := range records {
+		if registry.NameByDigest(record.Name, wanted) != name {
+			continue
+		}
+		record.Name = name
+		if _, err := r.client.ImageService().Create(ctx, record); err != nil && !errdefs.IsAlreadyExists(err) {
+			return nil, err
+		}
+		return client.NewImage(r.client, record), nil
+	}
+	return nil, notFound
 }
 
 // Images lists the node's images by name.
@@ -69,40 +94,4 @@ func (r *Runtime) RemoveImage(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
 	return convertError(r.client.ImageService().Delete(ctx, name, images.SynchronousDelete()))
-}
-
-// Import reads a Docker or OCI archive, compressed or not, and unpacks its images.
-func (r *Runtime) Import(ctx context.Context, archive io.Reader) (imported []pod.Image, err error) {
-	err = r.withLease(ctx, func(ctx context.Context) error {
-		plain, err := compression.DecompressStream(archive)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = plain.Close() }()
-		records, err := r.client.Import(ctx, plain, client.WithImageLabels(map[string]string{importedLabel: "true"}),
-			client.WithImageRefTranslator(fullName))
-		if err != nil {
-			return fmt.Errorf("reading the archive, which should come from 'docker save' or be an OCI layout: %w", err)
-		}
-		if len(records) == 0 {
-			return errors.New("the archive names no image; save the image by name and tag, not by ID")
-		}
-		for _, record := range records {
-			image := client.NewImage(r.client, record)
-			if err := image.Unpack(ctx, r.options.Snapshotter); err != nil {
-				return fmt.Errorf("unpacking %s for %s: %w", record.Name, platforms.DefaultString(), err)
-			}
-			imported = append(imported, summarize(image))
-		}
-		return nil
-	})
-	return imported, convertError(err)
-}
-
-// fullName expands the name in an OCI archive as a pod's image is expanded. A bare tag names nothing.
-func fullName(name string) string {
-	if named, err := reference.ParseNormalizedNamed(name); err == nil && !reference.IsNameOnly(named) {
-		return named.String()
-	}
-	return ""
 }

@@ -9,7 +9,8 @@ import (
 	"time"
 )
 
-// meter counts what the registries send for one pull, and aborts the pull when one of them stalls.
+// meter counts what the registries send for one pull, and aborts the pull when they all stall. One quiet request is
+// no stall: on a slow link, the others may be taking all of it.
 type meter struct {
 	stallTimeout time.Duration
 	abort        context.CancelCauseFunc
@@ -17,15 +18,33 @@ type meter struct {
 	mu          sync.Mutex
 	done, total int64
 	report      func(done, total int64)
+	waiting     int         // the calls that wait for a registry
+	stall       *time.Timer // runs while there are any, so that a slow disk is no stall
 }
 
 type stallError time.Duration
 
 func (e stallError) Error() string { return fmt.Sprint("it has sent nothing for ", time.Duration(e)) }
 
-// watch starts the stall timer. It runs only while the pull waits for the registry, so that a slow disk is no stall.
-func (m *meter) watch() *time.Timer {
-	return time.AfterFunc(m.stallTimeout, func() { m.abort(stallError(m.stallTimeout)) })
+// beginWait and endWait go around each wait for a registry.
+func (m *meter) beginWait() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.waiting++
+	if m.waiting == 1 {
+		m.stall = time.AfterFunc(m.stallTimeout, func() { m.abort(stallError(m.stallTimeout)) })
+	}
+}
+
+func (m *meter) endWait() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.waiting--
+	if m.waiting == 0 {
+		m.stall.Stop()
+	} else {
+		m.stall.Reset(m.stallTimeout)
+	}
 }
 
 func (m *meter) add(done, total int64) {
@@ -57,7 +76,8 @@ type meteredTransport struct {
 }
 
 func (t meteredTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	defer t.meter.watch().Stop()
+	t.meter.beginWait()
+	defer t.meter.endWait()
 	response, err := t.next.RoundTrip(request)
 	if err == nil {
 		counts := request.Method == http.MethodGet && response.StatusCode/100 == 2
@@ -76,9 +96,9 @@ type meteredBody struct {
 }
 
 func (b meteredBody) Read(p []byte) (int, error) {
-	watch := b.meter.watch()
+	b.meter.beginWait()
 	n, err := b.ReadCloser.Read(p)
-	watch.Stop()
+	b.meter.endWait()
 	if b.counts {
 		b.meter.add(int64(n), 0)
 	}

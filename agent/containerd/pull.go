@@ -1,22 +1,21 @@
 package containerd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
+	"io"
+	"math"
 	"net"
 	"net/http"
-	"os"
 	"slices"
 	"sync"
 
 	"github.com/containerd/containerd/v2/client"
-	"github.com/containerd/containerd/v2/core/remotes"
-	"github.com/containerd/containerd/v2/core/remotes/docker"
-	"github.com/containerd/containerd/v2/core/remotes/docker/config"
 	remoteerrors "github.com/containerd/containerd/v2/core/remotes/errors"
 	"github.com/distribution/reference"
+	"golang.org/x/sync/semaphore"
 
 	"berth/agent/pod"
 	"berth/agent/registry"
@@ -33,11 +32,15 @@ func (r *Runtime) Pull(
 	if err != nil {
 		return err
 	}
-	own, err := r.nodeKeyring()
-	if err != nil {
-		return err
+	own, err := readKeyring(r.options.DockerConfig)
+	if err == nil {
+		err = checkHosts(r.options.HostsDir, reference.Domain(named))
+	}
+	if err != nil { // the registry cannot be asked, so an image on disk may serve
+		return fmt.Errorf("%w: %w", pod.ErrRegistryUnreachable, err)
 	}
 	keyring = slices.Concat(keyring, own)
+	downloads := semaphore.NewWeighted(int64(cmp.Or(r.options.MaxConcurrentDownloads, math.MaxInt32)))
 	meter := &meter{report: progress, stallTimeout: r.options.PullTimeout}
 	release, err := r.pulling.acquire(ctx, name, meter)
 	if err != nil {
@@ -55,7 +58,8 @@ func (r *Runtime) Pull(
 				return c
 			})
 			_, err = r.client.Pull(ctx, name, client.WithResolver(resolver), client.WithPullLabel(pulledLabel, "true"),
-				client.WithPullUnpack, client.WithPullSnapshotter(r.options.Snapshotter))
+				client.WithPullUnpack, client.WithPullSnapshotter(r.options.Snapshotter),
+				client.WithDownloadLimiter(downloads))
 			err = markUnreachable(ctx, err)
 			if err == nil || ctx.Err() != nil || errors.Is(err, pod.ErrRegistryUnreachable) {
 				break
@@ -73,38 +77,6 @@ func (r *Runtime) Pulls(report func(name string, done, total int64)) {
 	}
 }
 
-func (r *Runtime) nodeKeyring() (registry.Keyring, error) {
-	text, err := os.ReadFile(r.options.DockerConfig)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	keyring, err := registry.Parse(text)
-	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", r.options.DockerConfig, err)
-	}
-	return keyring, nil
-}
-
-func (r *Runtime) resolver(
-	ctx context.Context, meter *meter, login func(host string) registry.Credential,
-) remotes.Resolver {
-	return docker.NewResolver(docker.ResolverOptions{Hosts: config.ConfigureHosts(ctx, config.HostOptions{
-		HostDir: config.HostDirFromRoot(r.options.HostsDir),
-		Credentials: func(host string) (string, string, error) {
-			c := login(host)
-			return c.Username, c.Secret, nil
-		},
-		UpdateClient: func(c *http.Client) error {
-			if _, metered := c.Transport.(meteredTransport); !metered {
-				c.Transport = meteredTransport{c.Transport, meter}
-			}
-			return nil
-		},
-	})})
-}
-
 // markUnreachable wraps ErrRegistryUnreachable around failures that say nothing about the image. It keeps only their
 // text, so that a registry's timeout is not mistaken for containerd's.
 func markUnreachable(ctx context.Context, err error) error {
@@ -114,10 +86,16 @@ func markUnreachable(ctx context.Context, err error) error {
 	}
 	_, noAnswer := errors.AsType[net.Error](err)
 	answer, answered := errors.AsType[remoteerrors.ErrUnexpectedStatus](err)
-	if err != nil && stalled || noAnswer || answered && answer.StatusCode >= http.StatusInternalServerError {
+	cutOff := err != nil && stalled || errors.Is(err, io.ErrUnexpectedEOF)
+	if cutOff || noAnswer || answered && isTemporary(answer.StatusCode) {
 		return fmt.Errorf("%w: %s", pod.ErrRegistryUnreachable, err.Error())
 	}
 	return err
+}
+
+func isTemporary(status int) bool {
+	return status == http.StatusRequestTimeout || status == http.StatusTooManyRequests ||
+		status >= http.StatusInternalServerError
 }
 
 // pullLocks is a lock for each image name. The zero value is ready for use.

@@ -53,6 +53,8 @@ type Options struct {
 	PullTimeout time.Duration
 	// Relay takes containers' output.
 	Relay *relay.Process
+	// MaxConcurrentDownloads is how many layers one pull fetches at once. 0 sets no limit.
+	MaxConcurrentDownloads int
 }
 
 // Runtime is a connection to containerd, which is made and remade as needed.

@@ -51,6 +51,7 @@ type Options struct {
 	RuntimeClasses         map[string]string
 	DockerConfig, HostsDir string
 	PullTimeout            time.Duration
+	MaxConcurrentDownloads int
 	LogSize                int64
 	PodCIDR, ServiceCIDR   netip.Prefix
 	Drain                  time.Duration
@@ -188,7 +189,8 @@ func (o *Options) forRuntime(address string, relayProcess *relay.Process) contai
 		Address: address, Snapshotter: o.Snapshotter, CgroupParent: o.CgroupParent, RuntimeClasses: o.RuntimeClasses,
 		ScratchDir: o.folders().Pipes(), SeccompDir: filepath.Join(o.StateDir, "seccomp"),
 		DockerConfig: o.DockerConfig, HostsDir: o.HostsDir, PullTimeout: o.PullTimeout,
-		Relay: relayProcess,
+		Relay:                  relayProcess,
+		MaxConcurrentDownloads: o.MaxConcurrentDownloads,
 	}
 }
 

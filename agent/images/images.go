@@ -2,6 +2,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/pod"
+	"berth/agent/registry"
 	"berth/specs"
 	"berth/store"
 )
@@ -84,15 +86,20 @@ func imagesOf(obj specs.Object) (images []string) {
 
 // Remove removes an image by its full name, unless something needs it.
 func (c Collector) Remove(ctx context.Context, name string) error {
-	err := c.remove(ctx, name)
-	if err == nil && c.DryRun {
-		return c.find(ctx, name)
+	all, err := c.Runtime.Images(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	i := slices.IndexFunc(all, func(image pod.Image) bool { return image.Name == name })
+	if i < 0 {
+		return pod.ErrNotFound
+	}
+	return c.remove(ctx, all[i])
 }
 
-func (c Collector) remove(ctx context.Context, name string) error {
-	if user := c.users()[name]; user != "" {
+func (c Collector) remove(ctx context.Context, image pod.Image) error {
+	name, users := image.Name, c.users()
+	if user := cmp.Or(users[name], users[registry.NameByDigest(name, image.Digest)]); user != "" {
 		return fmt.Errorf("%w by %s", ErrInUse, user)
 	}
 	if c.DryRun {
@@ -101,14 +108,6 @@ func (c Collector) remove(ctx context.Context, name string) error {
 	err := c.Runtime.RemoveImage(ctx, name)
 	for isDiskFull(err) && c.Store.SpendReserve() { // containerd must write to delete
 		err = c.Runtime.RemoveImage(ctx, name)
-	}
-	return err
-}
-
-func (c Collector) find(ctx context.Context, name string) error {
-	all, err := c.Runtime.Images(ctx)
-	if err == nil && !slices.ContainsFunc(all, func(image pod.Image) bool { return image.Name == name }) {
-		return pod.ErrNotFound
 	}
 	return err
 }
@@ -132,7 +131,7 @@ func (c Collector) prune(ctx context.Context, imported bool, enough func() bool)
 		if enough() {
 			break
 		}
-		if err := c.remove(ctx, image.Name); err == nil {
+		if err := c.remove(ctx, image); err == nil {
 			removed = append(removed, image)
 		} else if !errors.Is(err, ErrInUse) && !errors.Is(err, pod.ErrNotFound) {
 			return removed, fmt.Errorf("removing %s: %w", image.Name, err)

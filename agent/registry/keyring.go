@@ -1,4 +1,4 @@
-// Package registry knows which credentials are for which registry.
+// Package registry knows images' names, and which credentials are for which registry.
 package registry
 
 import (
@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -37,8 +39,12 @@ type entry struct {
 // errFormat stands in for the JSON library's errors, which quote what they cannot read.
 var errFormat = errors.New("it is not in the format of Docker's config.json")
 
-// Parse reads Docker's config.json.
+// Parse reads Docker's config.json. An empty one has no credentials.
 func Parse(config []byte) (Keyring, error) {
+	config, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), config)
+	if err != nil || len(bytes.TrimSpace(config)) == 0 {
+		return nil, err
+	}
 	var file struct {
 		Auths map[string]entry `json:"auths"`
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/registry"
@@ -31,6 +32,16 @@ func TestTheFormsOfAnEntry(t *testing.T) {
 			if got := fmt.Sprint(registry.InSecret(&corev1.Secret{Data: map[string][]byte{key: []byte(config)}})); got != want {
 				t.Errorf("%s: got %s, want %s", config, got, want)
 			}
+		}
+	}
+}
+
+func TestAConfigAsPeopleSaveIt(t *testing.T) {
+	const config = "{\r\n" + `"auths": {"r.org": {"username": "me", "password": "p"}}` + "\r\n}\r\n"
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(config)
+	for text, want := range map[string]int{"": 0, " \r\n": 0, "\uFEFF": 0, "{}": 0, config: 1, "\uFEFF" + config: 1, utf16: 1} {
+		if keyring, err := registry.Parse([]byte(text)); len(keyring) != want || err != nil {
+			t.Errorf("%q: got %v and %v, want %d credentials", text, keyring, err, want)
 		}
 	}
 }

@@ -42,7 +42,7 @@ func agentCommand() *cli.Command {
 				Usage: "in the manifest folder, skip the kinds that berth does not run",
 			},
 			setting("listen", "", "serve kubectl over mutual TLS at `ADDRESS`, such as :6443"),
-			setting("metrics-address", "", "serve Prometheus metrics, to anybody, at `ADDRESS`, such as 127.0.0.1:9100"),
+			setting("metrics-address", "", "serve Prometheus metrics, to anybody, at `ADDRESS`, such as 127.0.0.1:10255"),
 			setting("containerd-address", "", "use the containerd at `SOCKET` (default: "+
 				containerd.DefaultAddress+", or a private one if nothing answers there)"),
 			&cli.BoolFlag{
@@ -63,6 +63,10 @@ func agentCommand() *cli.Command {
 			setting("hosts-dir", "/etc/containerd/certs.d",
 				"take mirrors and CAs from the hosts.toml files in `DIR`"),
 			period("pull-timeout", time.Minute, "give up a pull when the registry sends nothing for `TIME`"),
+			&cli.IntFlag{
+				Name: "max-concurrent-downloads", EnvVars: envVars("max-concurrent-downloads"), Value: 3,
+				Usage: "fetch at most `N` layers of an image at once",
+			},
 			setting("log-size", "10Mi", "keep `SIZE` bytes of each container's log"),
 			maxPodsFlag("run at most `N` pods"),
 			setting("log-level", "info", "log at `LEVEL` and above: debug, info, warn or error"),
@@ -108,6 +112,7 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 		MaxPods:           c.Int("max-pods"),
 		LogSize:           logSize.Value(),
 	}
+	o.MaxConcurrentDownloads = c.Int("max-concurrent-downloads")
 	switch {
 	case c.NArg() > 0:
 		return o, usageError(c, "the agent takes no arguments")
@@ -115,6 +120,8 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 		return o, usageError(c, "--max-pods must be 1 or more")
 	case o.Drain < 0:
 		return o, usageError(c, "--drain must be 0 or more")
+	case o.MaxConcurrentDownloads < 1:
+		return o, usageError(c, "--max-concurrent-downloads must be 1 or more")
 	case o.PullTimeout <= 0:
 		return o, usageError(c, "--pull-timeout must be more than 0")
 	case sizeErr != nil || o.LogSize < 64<<10:
