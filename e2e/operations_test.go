@@ -87,7 +87,7 @@ func TestTheDoctorFindsProblemsAndChangesNothing(t *testing.T) {
 			return h.run("ip", "link") + h.run("nft", "list", "ruleset") + h.run("find", "/run", h.folder) + h.run("cat", "/proc/sys/net/ipv4/ip_forward")
 		}
 		before := snapshot()
-		h.contains(h.berth("doctor"), "none is running", "the agent will start a private one", "veth pairs and NAT")
+		h.contains(h.berth("doctor"), "none is running", "the agent will start a private one", "passed a trial", "veth pairs and NAT")
 		equal(h, "the host", snapshot(), before)
 
 		wantProblem("containerd nothing answers at /run/none", "--settings", h.write("settings", "BERTH_CONTAINERD_ADDRESS=/run/none\n"))
@@ -95,6 +95,17 @@ func TestTheDoctorFindsProblemsAndChangesNothing(t *testing.T) {
 		h.run("mount", "-t", "tmpfs", "-o", "size=1m", "small", small)
 		wantProblem("disk "+small+"/berth has 1MiB free", "--state-dir", small+"/berth")
 		h.run("umount", small)
+
+		layers := h.TempDir()
+		h.run("mount", "-t", "tmpfs", "-o", "size=256m", "layers", layers)
+		h.run("sh", "-c", `cd "$0" && mkdir low up work all && mount -t overlay -o lowerdir=low,upperdir=up,workdir=work overlay all`, layers)
+		wantProblem("containerd none is running, so the agent will start a private one, but a container's root cannot be mounted",
+			"--state-dir", layers+"/all/berth")
+		h.contains(h.berth("doctor", "--state-dir", layers+"/all/berth", "--snapshotter", "native"), "passed a trial")
+		h.run("umount", "--recursive", layers)
+
+		broken := h.write("hosts/registry.test/hosts.toml", "server = https://registry.test\n")
+		wantProblem("registries reading "+broken, "--hosts-dir", h.folder+"/hosts")
 
 		h.run("nft", "add table inet wall; add chain inet wall forward { type filter hook forward priority 0; policy drop; }")
 		output, err := try("", berthPath(), "doctor")
@@ -105,6 +116,9 @@ func TestTheDoctorFindsProblemsAndChangesNothing(t *testing.T) {
 		h.startContainerd()
 		h.startAgent()
 		h.contains(h.berth("doctor"), "is running", "answers at "+h.address)
+		if namespaces := h.ctr("namespaces", "list"); strings.Contains(namespaces, "doctor") {
+			h.Errorf("the trial has left something in containerd:\n%s", namespaces)
+		}
 		wantProblem("containerd the snapshotter none cannot be used", "--snapshotter", "none")
 		h.kill(h.containerd)
 		wantProblem("containerd the one that the agent uses does not answer")

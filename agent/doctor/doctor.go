@@ -1,4 +1,5 @@
-// Package doctor checks that a host has what the agent needs, and says how to fix what it lacks. It changes nothing.
+// Package doctor checks that a host has what the agent needs, and says how to fix what it lacks.
+// It removes whatever it makes for a trial.
 package doctor
 
 import (
@@ -42,6 +43,7 @@ func fault(text, remedy string) Finding { return Finding{Verdict: Fault, Text: t
 type Options struct {
 	StateDir, RunDir               string
 	ContainerdAddress, Snapshotter string
+	DockerConfig, HostsDir         string
 	Network                        network.Options
 	Agent                          *client.Client
 	// Version is this program's.
@@ -63,6 +65,7 @@ func Examine(ctx context.Context, o Options) (all []Finding) {
 		runtime = fault("the one that the agent uses does not answer", "start it; 'berth status' has the agent's error")
 	}
 	add("containerd", runtime)
+	add("registries", o.checkRegistries()...)
 	add("runc", checkRunc(ctx))
 	add("cgroups", checkCgroups(os.DirFS("/sys/fs/cgroup")))
 	add("nftables", checkKernelNetwork())

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -34,12 +35,8 @@ func checkDisks(folders ...string) (findings []Finding) {
 		}
 		var file unix.Stat_t
 		var found unix.Statfs_t
-		existing := folder
-		// The agent will create a missing folder under its nearest existing parent.
-		for errors.Is(unix.Stat(existing, &file), fs.ErrNotExist) && existing != filepath.Dir(existing) {
-			existing = filepath.Dir(existing)
-		}
-		if err := unix.Statfs(existing+"/.", &found); err != nil {
+		existing := nearestExisting(folder) + "/."
+		if err := cmp.Or(unix.Stat(existing, &file), unix.Statfs(existing, &found)); err != nil {
 			findings = append(findings, fault(folder+": "+err.Error(), "make it a folder on a disk that works"))
 		} else if !seen[file.Dev] {
 			seen[file.Dev] = true
@@ -54,6 +51,14 @@ func checkDisks(folders ...string) (findings []Finding) {
 		}
 	}
 	return findings
+}
+
+// nearestExisting returns a folder, or if it is missing, the parent under which the agent will create it.
+func nearestExisting(folder string) string {
+	for errors.Is(unix.Access(folder, unix.F_OK), fs.ErrNotExist) && folder != filepath.Dir(folder) {
+		folder = filepath.Dir(folder)
+	}
+	return folder
 }
 
 func assessDisk(folder string, d disk) Finding {

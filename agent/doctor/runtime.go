@@ -20,7 +20,7 @@ const installRuntime = "run 'apt-get install containerd runc', or install Docker
 // checkContainerd also returns the folder that images are unpacked in, if it is known.
 func (o *Options) checkContainerd(ctx context.Context) (Finding, string) {
 	address := cmp.Or(o.ContainerdAddress, containerd.DefaultAddress)
-	private := layout.Folders{Run: o.RunDir}.Containerd()
+	private := layout.Folders{State: o.StateDir, Run: o.RunDir}.Containerd()
 	if o.ContainerdAddress == "" && containerd.Reachable(private.Address()) {
 		address = private.Address()
 	}
@@ -32,7 +32,7 @@ func (o *Options) checkContainerd(ctx context.Context) (Finding, string) {
 		case missing != nil:
 			return fault("it is not installed", installRuntime), ""
 		case noSystemd != nil:
-			return healthy("none is running, so the agent will start a private one"), ""
+			return o.checkPrivate(ctx, private), ""
 		}
 		const remedy = "run 'systemctl start containerd'; 'journalctl -u containerd' says why it stopped"
 		return fault("nothing answers at "+address, remedy), ""
@@ -45,6 +45,21 @@ func (o *Options) checkContainerd(ctx context.Context) (Finding, string) {
 	return assessContainerd(found, address, o.Snapshotter), found.SnapshotDir
 }
 
+// checkPrivate tries the containerd that the agent would start, on the file system where it would be.
+func (o *Options) checkPrivate(ctx context.Context, private containerd.Private) Finding {
+	const plan = "none is running, so the agent will start a private one"
+	found, err := containerd.ExaminePrivate(ctx, nearestExisting(private.StateDir), o.Snapshotter)
+	if err != nil {
+		return fault(plan+", and a trial of that failed: "+err.Error(), "check the state folder's disk, or "+installRuntime)
+	}
+	finding := assessContainerd(found, "", o.Snapshotter)
+	if finding.Verdict == OK {
+		return healthy(plan + "; version " + found.Version + " passed a trial")
+	}
+	finding.Text = plan + ", but " + finding.Text
+	return finding
+}
+
 func assessContainerd(found containerd.Findings, address, snapshotter string) Finding {
 	var major, minor int
 	_, err := fmt.Sscanf(strings.TrimPrefix(found.Version, "v"), "%d.%d", &major, &minor)
@@ -55,8 +70,26 @@ func assessContainerd(found containerd.Findings, address, snapshotter string) Fi
 		return fault(fmt.Sprintf("the snapshotter %s cannot be used: %s", snapshotter, found.SnapshotterFault),
 			"for overlayfs, run 'modprobe overlay' and restart containerd; "+
 				"or set BERTH_SNAPSHOTTER=native, which takes more disk")
+	case strings.Contains(found.ContainerFault, "mount") && strings.Contains(found.ContainerFault, "overlay"):
+		return fault("a container's root cannot be mounted: "+found.ContainerFault,
+			"put containerd's folder on a file system such as ext4 or XFS, not on an overlay or NFS "+
+				"(in a container, mount a volume there); or set BERTH_SNAPSHOTTER=native, which takes more disk")
+	case found.ContainerFault != "":
+		return fault("a trial container cannot be made: "+found.ContainerFault,
+			"mend any other fault first; in a container, run it privileged")
 	}
 	return healthy(fmt.Sprintf("version %s answers at %s, with the snapshotter %s", found.Version, address, snapshotter))
+}
+
+// checkRegistries reads the files that each pull reads.
+func (o *Options) checkRegistries() (findings []Finding) {
+	for _, err := range containerd.CheckRegistries(o.DockerConfig, o.HostsDir) {
+		findings = append(findings, fault(err.Error(), "correct or remove that file, since the pulls that need it fail"))
+	}
+	if len(findings) == 0 {
+		return []Finding{healthy("no broken hosts.toml or config.json was found")}
+	}
+	return findings
 }
 
 func checkRunc(ctx context.Context) Finding {

@@ -15,9 +15,9 @@ func doctorCommand() *cli.Command {
 	return &cli.Command{
 		Name: "doctor", Usage: "Check this host, and say how to fix each fault",
 		UsageText:   "berth doctor [options]",
-		Description: "It changes nothing, and needs no agent.\n\nsudo berth doctor",
+		Description: "It tries a container, leaves nothing behind, and needs no agent.\n\nsudo berth doctor",
 		Flags: agentSettings("state-dir", "run-dir", "socket",
-			"containerd-address", "snapshotter", "pod-cidr", "service-cidr"),
+			"containerd-address", "snapshotter", "docker-config", "hosts-dir", "pod-cidr", "service-cidr"),
 		Action: withAgentSettings(runDoctor),
 	}
 }
@@ -26,6 +26,7 @@ func runDoctor(s *session) (err error) {
 	o := doctor.Options{
 		StateDir: s.String("state-dir"), RunDir: s.String("run-dir"), Agent: s.agent, Version: version,
 		ContainerdAddress: s.String("containerd-address"), Snapshotter: s.String("snapshotter"),
+		DockerConfig: s.String("docker-config"), HostsDir: s.String("hosts-dir"),
 	}
 	ranges := map[string]*netip.Prefix{"pod-cidr": &o.Network.Pods, "service-cidr": &o.Network.Services}
 	for name, prefix := range ranges {
