@@ -17,6 +17,8 @@ type Rules struct {
 	Forwards map[string]network.Forward
 	// Listeners names the host's processes by their ports.
 	Listeners map[uint16]string
+	// LoopbackListeners has the addresses of those that listen on loopback alone, by their ports.
+	LoopbackListeners map[uint16][]netip.Addr
 	// Refusal, if set, is the result of every change.
 	Refusal error
 	// Changed is called after each change.
@@ -194,6 +196,14 @@ func (k *Kernel) QuickCensus() network.Holder {
 			}
 		})
 		return who, held
+	}
+}
+
+// LoopbackCensus reports Rules.LoopbackListeners.
+func (k *Kernel) LoopbackCensus() network.LoopbackListeners {
+	return func(_ network.Protocol, port uint16) (addresses []netip.Addr) {
+		k.Do(func(r *Rules) { addresses = r.LoopbackListeners[port] })
+		return addresses
 	}
 }
 

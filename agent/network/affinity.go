@@ -23,8 +23,12 @@ func affinityRules(timeouts []uint32) *chain {
 				Operation: unix.NFT_DYNSET_OP_UPDATE, SetName: clientsMap,
 				SrcRegKey: firstRegister, SrcRegData: valueRegister, Timeout: time.Duration(seconds) * time.Second,
 			}
-			c.add(original.and(constant(seconds)).in(timeoutsSet), original.and(endpoint...).in(stickySet),
-				original.and(sourceAddr).load(firstRegister), endpoint.load(valueRegister), clause{update})
+			for _, number := range []byte{unix.IPPROTO_TCP, unix.IPPROTO_UDP} {
+				// nft lists this as "tcp dport != 0", and needs it to load the original port that follows.
+				hasPort := slices.Concat(protocol.compare(is, []byte{number}), destPort.compare(isNot, []byte{0, 0}))
+				c.add(hasPort, original.and(constant(seconds)).in(timeoutsSet), original.and(endpoint...).in(stickySet),
+					original.and(sourceAddr).load(firstRegister), endpoint.load(valueRegister), clause{update})
+			}
 		}
 	}
 	return c

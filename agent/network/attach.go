@@ -67,8 +67,8 @@ func (n *Network) addVeth(ns netns.NsHandle, mtu int) (netip.Addr, netlink.Link,
 	return netip.Addr{}, nil, fmt.Errorf("every address in %s is taken; give the agent a larger --pod-cidr", n.pods)
 }
 
-// configureInside routes even the pod range by the gateway. So a pod has one ARP entry, however many it talks to: all
-// namespaces share a table that holds 1,024 by default.
+// configureInside routes even the pod range by the gateway. So a pod has one ARP entry, however many it talks to, and
+// as a permanent one it does not count against the 1,024 that all namespaces share by default.
 func (n *Network) configureInside(ns netns.NsHandle, ip netip.Addr) error {
 	inside, err := netlink.NewHandleAt(ns, unix.NETLINK_ROUTE)
 	if err != nil {
@@ -82,10 +82,17 @@ func (n *Network) configureInside(ns netns.NsHandle, ip netip.Addr) error {
 	}
 	address := n.withMask(ip)
 	address.Flags = unix.IFA_F_NOPREFIXROUTE
+	gateway := &netlink.Neigh{
+		LinkIndex:    link.Attrs().Index,
+		State:        netlink.NUD_PERMANENT,
+		IP:           n.gateway.AsSlice(),
+		HardwareAddr: macFor(n.gateway),
+	}
 	return errors.Join(
 		inside.LinkSetUp(loopback),
 		inside.AddrAdd(link, address),
 		inside.LinkSetUp(link),
+		inside.NeighSet(gateway),
 		inside.RouteAdd(n.routeToGateway(link)),
 		inside.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: n.gateway.AsSlice()}),
 	)

@@ -36,6 +36,7 @@ var (
 	protocol   = meta(expr.MetaKeyL4PROTO)
 	inLink     = meta(expr.MetaKeyIIFNAME)
 	outLink    = meta(expr.MetaKeyOIFNAME)
+	slotField  = meta(expr.MetaKeyPRIORITY)
 	inKind     = meta(26) // NFT_META_IIFKIND
 	outKind    = meta(27) // NFT_META_OIFKIND
 
@@ -61,17 +62,21 @@ func tracked(key expr.CtKey) field {
 	return func(r uint32) clause { return clause{&expr.Ct{Key: key, Register: r}} }
 }
 
-func randomBelow(limit uint32) field {
-	return func(r uint32) clause {
-		return clause{&expr.Numgen{Register: r, Type: unix.NFT_NG_RANDOM, Modulus: limit}}
+// drawSlot puts a random number below a limit in slotField.
+//
+// The number cannot go straight into a key. It has no type that a map could declare, so nft would list the rule but
+// refuse to load it, and with it the whole of a saved ruleset. The packet's priority has a type, and can be spared:
+// only a connection's first packet comes here, and forwarding sets the priority anew.
+func drawSlot(limit uint32) clause {
+	return clause{
+		&expr.Numgen{Register: firstRegister, Type: unix.NFT_NG_RANDOM, Modulus: limit},
+		&expr.Meta{Key: expr.MetaKeyPRIORITY, SourceRegister: true, Register: firstRegister},
 	}
 }
 
-// constant is a number in a key. nft can print it in this form, and not as an immediate value.
+// constant is a number in a key. nft can list and load it in this form, and not as an immediate value.
 func constant(n uint32) field {
-	return func(r uint32) clause {
-		return clause{&expr.Numgen{Register: r, Type: unix.NFT_NG_INCREMENTAL, Modulus: 1, Offset: n}}
-	}
+	return meta(expr.MetaKeyMARK).masked(make([]byte, 4), native.PutUint32(n))
 }
 
 func (f field) masked(and, xor []byte) field {
@@ -93,6 +98,8 @@ func (f field) compare(op expr.CmpOp, value []byte) clause {
 }
 
 func (f field) named(op expr.CmpOp, name string) clause { return f.compare(op, []byte(packName(name))) }
+
+func (f field) startsWith(prefix string) clause { return f.compare(is, []byte(prefix)) }
 
 func (f field) within(p netip.Prefix) clause {
 	return f.first(p.Bits()).compare(is, p.Addr().AsSlice())

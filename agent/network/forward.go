@@ -29,6 +29,8 @@ type Frontend struct {
 	Address netip.Addr
 	Port    uint16
 	Sources []netip.Prefix // if set, only these clients get an answer
+	// Except lists addresses of the host that a frontend on all of them leaves to the host's own processes.
+	Except []netip.Addr
 }
 
 // Forward is one port of one Service, or one hostPort.
@@ -36,6 +38,7 @@ type Forward struct {
 	Protocol  Protocol
 	Fronts    []Frontend       // its frontends
 	Endpoints []netip.AddrPort // with none, clients are refused at once
+	Draining  []netip.AddrPort // former endpoints, which keep the UDP flows that they have
 	Affinity  time.Duration    // how long an idle client stays with its endpoint; 0 for no affinity
 }
 
@@ -65,14 +68,20 @@ func orEveryAddress(address netip.Addr) netip.Addr {
 // target is the endpoints and policy behind a frontend.
 type target struct {
 	endpoints  []netip.AddrPort // sorted
-	affinity   uint32           // in seconds
-	restricted bool             // to sources, of which there may be none
+	draining   []netip.AddrPort
+	except     []netip.Addr
+	affinity   uint32 // in seconds
+	restricted bool   // to sources, of which there may be none
 	sources    []netip.Prefix
 }
 
 func (t target) has(endpoint netip.AddrPort) bool {
 	_, found := slices.BinarySearchFunc(t.endpoints, endpoint, netip.AddrPort.Compare)
 	return found
+}
+
+func (t target) keepsFlowsOf(endpoint netip.AddrPort) bool {
+	return t.has(endpoint) || slices.Contains(t.draining, endpoint)
 }
 
 func (t target) admits(client netip.Addr) bool {
@@ -95,6 +104,7 @@ func (f *Forward) targets() (map[frontendKey]target, error) {
 		return nil, fmt.Errorf("the affinity %s is out of range", f.Affinity)
 	}
 	shared := target{affinity: uint32((f.Affinity + time.Second - 1) / time.Second)}
+	shared.draining = slices.Clone(f.Draining)
 	for _, endpoint := range f.Endpoints {
 		// An endpoint on loopback would open it to every client.
 		address := endpoint.Addr().Unmap()
@@ -116,6 +126,7 @@ func (f *Forward) targets() (map[frontendKey]target, error) {
 			return nil, fmt.Errorf("the frontend %s needs a port and an IPv4 address", at)
 		}
 		t := shared
+		t.except = slices.DeleteFunc(slices.Clone(frontend.Except), func(a netip.Addr) bool { return !a.Is4() })
 		t.restricted = len(frontend.Sources) > 0
 		for _, source := range frontend.Sources {
 			switch {

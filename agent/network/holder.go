@@ -13,7 +13,7 @@ import (
 )
 
 // Holder names a process of the host, such as "sshd (pid 812)", whose clients a frontend there would take.
-// The zero address means any of the host's.
+// The zero address means any of the host's but those of loopback, which a frontend can leave out.
 type Holder func(p Protocol, address netip.Addr, port uint16) (who string, held bool)
 
 // Census returns a Holder backed by a snapshot of the host's listening sockets, taken at its first call. It disturbs no
@@ -23,8 +23,29 @@ func (n *Network) Census() Holder { return snapshotListeners(n.owners.find) }
 // QuickCensus is Census without the search: it gives no name for a process that Census has not found before.
 func (n *Network) QuickCensus() Holder { return snapshotListeners(n.owners.known) }
 
-func snapshotListeners(name func(Protocol, listener) string) Holder {
-	addresses := sync.OnceValues(hostAddresses)
+// LoopbackListeners returns the loopback addresses, in order, at which processes of the host listen on a port.
+type LoopbackListeners func(p Protocol, port uint16) []netip.Addr
+
+// LoopbackCensus takes a snapshot as Census does. Its results are for Frontend.Except.
+func (n *Network) LoopbackCensus() LoopbackListeners {
+	sockets := lazyListeners()
+	return func(p Protocol, port uint16) (addresses []netip.Addr) {
+		if sockets[p] == nil {
+			return nil
+		}
+		found, _ := sockets[p]() // Census then says that the port is held
+		for _, l := range found {
+			if l.at.Port() == port && l.at.Addr().IsLoopback() {
+				addresses = append(addresses, l.at.Addr())
+			}
+		}
+		slices.SortFunc(addresses, netip.Addr.Compare)
+		return slices.Compact(addresses)
+	}
+}
+
+// lazyListeners lists each protocol's sockets when they are first asked for.
+func lazyListeners() map[Protocol]func() ([]listener, error) {
 	sockets := map[Protocol]func() ([]listener, error){}
 	for p, number := range protocolNumbers {
 		sockets[p] = sync.OnceValues(func() ([]listener, error) {
@@ -33,6 +54,12 @@ func snapshotListeners(name func(Protocol, listener) string) Holder {
 			return append(v4, v6...), errors.Join(v4Err, v6Err)
 		})
 	}
+	return sockets
+}
+
+func snapshotListeners(name func(Protocol, listener) string) Holder {
+	addresses := sync.OnceValues(hostAddresses)
+	sockets := lazyListeners()
 	return func(p Protocol, address netip.Addr, port uint16) (who string, held bool) {
 		address = orEveryAddress(address)
 		if sockets[p] == nil {
@@ -48,7 +75,9 @@ func snapshotListeners(name func(Protocol, listener) string) Holder {
 			return fmt.Sprintf("perhaps a process (listing the host's %s sockets: %v)", p, err), true
 		}
 		for _, l := range found {
-			if l.at.Port() == port && (address == everyAddress || l.at.Addr() == everyAddress || l.at.Addr() == address) {
+			at := l.at.Addr()
+			overlaps := at == address || at == everyAddress || address == everyAddress && !at.IsLoopback()
+			if l.at.Port() == port && overlaps {
 				return name(p, l), true
 			}
 		}

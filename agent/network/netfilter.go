@@ -172,6 +172,10 @@ func (nf *netfilter) rewrite(all []*chain, wanted elements, recreate bool) error
 		nf.DelTable(ownTable)
 		nf.AddTable(ownTable)
 	}
+	// Made anew, because earlier releases gave it another type. Its elements would go in any case.
+	if _, err := nf.GetSetByName(ownTable, endpointsMap); err == nil && !recreate {
+		nf.DelSet(set(endpointsMap))
+	}
 	nf.AddChain(&newChain(affinityChain).Chain)
 	err = nf.AddSet(set(clientsMap), nil)
 	for _, name := range writtenSets {

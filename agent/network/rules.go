@@ -95,7 +95,8 @@ func destinationNAT(o Options) []*chain {
 
 	services := newChain(servicesChain)
 	services.add(byAddress.frontendKey().in(frontendsSet), jump(byAddress.name))
-	services.add(byHost.frontendKey().in(frontendsSet), toHost(is), jump(byHost.name))
+	notExcepted := byHost.frontendKey().and(destAddr).notIn(exceptedSet)
+	services.add(byHost.frontendKey().in(frontendsSet), toHost(is), notExcepted, jump(byHost.name))
 	if o.Services.IsValid() {
 		services.add(destAddr.within(o.Services), toHost(isNot), jump(refuseChain))
 	}
@@ -123,7 +124,7 @@ func (v matchMode) pick() []*chain {
 	// N. With 5 endpoints, 1 connection in 1,000 misses all those draws, and goes to one of the first 4.
 	for limit := uint32(maxEndpoints); limit > 0; limit /= 2 {
 		for range 4 {
-			c.add(v.frontendKey().and(randomBelow(limit)).dnatBy(endpointsMap))
+			c.add(drawSlot(limit), v.frontendKey().and(slotField).dnatBy(endpointsMap))
 		}
 	}
 	return []*chain{sources, c.add(jump(refuseChain))}
@@ -165,11 +166,21 @@ func forward(o Options, guarded bool) []*chain {
 		c.add(jump(transitChain))
 	}
 
+	// Docker sets its forward policy to drop only if it turns forwarding on itself, and before version 28 nothing else
+	// closes its containers' unpublished ports. Published ones are DNATed, and so have been accepted.
+	docker := newChain("docker")
+	docker.add(inKind.named(is, "bridge"), key{inLink}.notIn(uplinksSet), returnVerdict)
+	docker.add(drop)
+
 	others := newChain(transitChain)
+	toGuest := slices.Concat(outKind.named(is, "bridge"), key{outLink}.notIn(uplinksSet))
+	for _, prefix := range []string{"docker", "br-"} {
+		others.add(outLink.startsWith(prefix), toGuest, jump(docker.Name))
+	}
 	others.add(key{inLink}.in(routedSet), accept)
-	others.add(outKind.named(is, "bridge"), key{outLink}.notIn(uplinksSet), accept)
+	others.add(toGuest, accept)
 	// With bridge-nf-call-iptables, frames that merely cross a bridge come by here. They are not addressed to its MAC.
 	ethernet := meta(expr.MetaKeyIIFTYPE).compare(is, native.PutUint16(unix.ARPHRD_ETHER))
 	others.add(inKind.named(is, "bridge"), ethernet, key{destMAC}.notIn(uplinkMACsSet), accept)
-	return []*chain{c, others.add(drop)}
+	return []*chain{c, docker, others.add(drop)}
 }

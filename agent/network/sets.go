@@ -19,6 +19,7 @@ const (
 	endpointsMap  = "endpoints"   // frontend . slot : endpoint
 	restrictedSet = "restricted"  // frontend
 	sourcesSet    = "sources"     // frontend . first address . last address
+	exceptedSet   = "excepted"    // frontend . address of the host
 	stickySet     = "sticky"      // frontend . endpoint, if the frontend has affinity
 	timeoutsSet   = "timeouts"    // frontend . seconds of affinity
 	clientsMap    = "clients"     // frontend . client : endpoint, written by the kernel
@@ -26,12 +27,13 @@ const (
 	routedSet     = "routed"      // link name; it has the bridge's if berth turned forwarding on
 	uplinksSet    = "uplinks"     // link name
 	uplinkMACsSet = "uplink-macs" // MAC
+	bootSet       = "boot"        // bootID
 )
 
 // writtenSets are all but clientsMap.
 var writtenSets = []string{
-	frontendsSet, endpointsMap, restrictedSet, sourcesSet, stickySet, timeoutsSet, hairpinsSet,
-	routedSet, uplinksSet, uplinkMACsSet,
+	frontendsSet, endpointsMap, restrictedSet, sourcesSet, exceptedSet, stickySet, timeoutsSet, hairpinsSet,
+	routedSet, uplinksSet, uplinkMACsSet, bootSet,
 }
 
 // Each part of a key is padded to 4 bytes.
@@ -48,10 +50,12 @@ func set(name string) *nftables.Set {
 	case frontendsSet, restrictedSet:
 		s.KeyType = afterFrontend()
 	case endpointsMap:
-		s.KeyType = afterFrontend(number)
+		s.KeyType = afterFrontend(nftables.TypeClassID) // that of slotField
 		s.IsMap, s.DataType = true, nftables.MustConcatSetType(address, port)
 	case sourcesSet:
 		s.KeyType = afterFrontend(address, address)
+	case exceptedSet:
+		s.KeyType = afterFrontend(address)
 	case stickySet:
 		s.KeyType = afterFrontend(address, port)
 	case timeoutsSet:
@@ -62,7 +66,7 @@ func set(name string) *nftables.Set {
 		s.Dynamic, s.HasTimeout = true, true
 	case hairpinsSet:
 		s.KeyType = nftables.MustConcatSetType(address, address)
-	case routedSet, uplinksSet:
+	case routedSet, uplinksSet, bootSet:
 		s.KeyType, s.KeyByteOrder = nftables.TypeIFName, native
 	case uplinkMACsSet:
 		s.KeyType = nftables.TypeEtherAddr
@@ -100,6 +104,9 @@ func (e elements) addFrontend(fk frontendKey, t target) {
 	}
 	if t.restricted {
 		e[element{set: restrictedSet, key: key}] = true
+	}
+	for _, address := range t.except {
+		e[element{set: exceptedSet, key: key + packAddr(address)}] = true
 	}
 	for _, source := range t.sources {
 		first := packAddr(source.Addr())
@@ -148,6 +155,8 @@ func (e elements) decode() (map[frontendKey]target, transit) {
 			t.affinity = binary.NativeEndian.Uint32(rest)
 		case one.set == restrictedSet:
 			t.restricted = true
+		case one.set == exceptedSet:
+			t.except = append(t.except, addrOf(rest))
 		case one.set == sourcesSet:
 			mask := binary.BigEndian.Uint32(rest) ^ ^binary.BigEndian.Uint32(rest[4:])
 			source := &net.IPNet{IP: rest[:4], Mask: binary.BigEndian.AppendUint32(nil, mask)}

@@ -14,9 +14,12 @@ import (
 // which lasts as long as packets come, and once for a client with affinity.
 func (t *table) markStale(fk frontendKey, old, now target, cameOrWent bool) {
 	lost := slices.ContainsFunc(old.endpoints, func(e netip.AddrPort) bool { return !now.has(e) })
+	evicts := func(e netip.AddrPort) bool { return !now.keepsFlowsOf(e) }
+	evicted := slices.ContainsFunc(old.endpoints, evicts) || slices.ContainsFunc(old.draining, evicts)
+	moved := cameOrWent || !slices.Equal(old.except, now.except)
 	first := len(old.endpoints) == 0 && len(now.endpoints) > 0
 	narrowed := now.restricted && (!old.restricted || !slices.Equal(old.sources, now.sources))
-	if fk.protocol == unix.IPPROTO_UDP && (cameOrWent || lost || first || narrowed) {
+	if fk.protocol == unix.IPPROTO_UDP && (moved || evicted || first || narrowed) {
 		t.staleFlows[fk] = true
 	}
 	if old.affinity > 0 && (lost || now.affinity == 0) {
@@ -97,9 +100,10 @@ func (s staleFlow) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 		fk.at = netip.AddrPortFrom(everyAddress, asked.Port())
 		marked = marked || s.staleFlows[fk]
 		to, open = s.targets[fk]
+		open = open && !slices.Contains(to.except, asked.Addr())
 	}
 	if !open {
 		return marked && reached != asked
 	}
-	return marked && (!to.has(reached) || !to.admits(addrOf(flow.Forward.SrcIP)))
+	return marked && (!to.keepsFlowsOf(reached) || !to.admits(addrOf(flow.Forward.SrcIP)))
 }

@@ -39,6 +39,9 @@ func readTable(o Options) (*table, error) {
 	}
 	return t, t.connected(func(nf *netfilter) error {
 		_, found, err := nf.contents()
+		if found.fromAnotherBoot() {
+			found = nil
+		}
 		t.targets, t.transit = found.decode()
 		for _, to := range t.targets {
 			t.count(to, 1)
@@ -81,6 +84,7 @@ func (t *table) timeouts() []uint32 { return slices.Sorted(maps.Keys(t.affinitie
 
 func (t *table) elements() elements {
 	all := elements{}
+	all.addBoot()
 	all.addTransit(t.transit)
 	for fk, to := range t.targets {
 		all.addFrontend(fk, to)

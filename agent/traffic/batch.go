@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -189,7 +188,7 @@ func (r *Router) finish(b *batch) {
 	defer r.mu.Unlock()
 	defer close(b.done)
 	for m := range b.removed {
-		m.drained = time.Now().Add(r.Drain)
+		r.timeDrain(m)
 	}
 	if b.err != nil {
 		r.postpone(b)

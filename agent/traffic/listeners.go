@@ -3,6 +3,7 @@ package traffic
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -28,22 +29,43 @@ func (r *Router) cachedHolders() network.Holder {
 	return r.Kernel.Census()
 }
 
-// findListeners names the host's processes on the ports that an object wants. The router's lock must not be held.
-func findListeners(holders func() network.Holder, claimant specs.Object, wants []port) map[port]string {
-	if p, ok := claimant.(*corev1.Pod); ok && p.Spec.HostNetwork { // the process is its own, or it will fail to listen
-		return nil
+// census is a snapshot of the host's listening sockets, each part of which is taken when it is first needed.
+type census struct {
+	holders  func() network.Holder
+	loopback network.LoopbackListeners
+}
+
+func (r *Router) census(holders func() network.Holder) census {
+	c := census{holders: sync.OnceValue(holders), loopback: func(network.Protocol, uint16) []netip.Addr { return nil }}
+	if kernel, ok := r.Kernel.(loopbackKernel); ok {
+		c.loopback = kernel.LoopbackCensus()
 	}
-	holders = sync.OnceValue(holders)
-	found := map[port]string{}
+	return c
+}
+
+// hostListeners are the host's processes on the ports that an owner wants.
+type hostListeners struct {
+	holders  map[port]string       // the names of those that keep it from a port
+	loopback map[port][]netip.Addr // the addresses of those that listen on loopback alone, and keep only that
+}
+
+// findListeners finds the host's processes on the ports that an object wants. The router's lock must not be held.
+func findListeners(host census, claimant specs.Object, wants []port) hostListeners {
+	if p, ok := claimant.(*corev1.Pod); ok && p.Spec.HostNetwork { // the process is its own, or it will fail to listen
+		return hostListeners{}
+	}
+	found := hostListeners{holders: map[port]string{}, loopback: map[port][]netip.Addr{}}
 	for _, p := range wants {
 		err := catch(func() error {
-			if who, held := holders()(p.protocol, p.address, p.port); held {
-				found[p] = cmp.Or(who, unnamed)
+			if who, held := host.holders()(p.protocol, p.address, p.port); held {
+				found.holders[p] = cmp.Or(who, unnamed)
+			} else if addresses := host.loopback(p.protocol, p.port); len(addresses) > 0 && !p.address.IsValid() {
+				found.loopback[p] = addresses
 			}
 			return nil
 		})
 		if err != nil { // better a port that waits than one that is taken from sshd
-			found[p] = "perhaps a process (" + err.Error() + ")"
+			found.holders[p] = "perhaps a process (" + err.Error() + ")"
 		}
 	}
 	return found
@@ -53,7 +75,7 @@ func findListeners(holders func() network.Holder, claimant specs.Object, wants [
 type claimant struct {
 	object    specs.Object
 	wants     []port
-	listeners map[port]string
+	listeners hostListeners
 }
 
 // syncPorts has a goroutine of its own, so that nothing waits while it searches for a process.
@@ -75,9 +97,9 @@ func (r *Router) syncPorts(ctx context.Context) {
 
 // recheckPorts reassigns the ports according to the host's current listeners, and returns what it has found.
 func (r *Router) recheckPorts() map[*owner]*claimant {
-	claimants, holders := r.claimants(), sync.OnceValue(r.cachedHolders)
+	claimants, host := r.claimants(), r.census(r.cachedHolders)
 	for _, c := range claimants {
-		c.listeners = findListeners(holders, c.object, c.wants)
+		c.listeners = findListeners(host, c.object, c.wants)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -111,11 +133,11 @@ func (r *Router) claimants() map[*owner]*claimant {
 // nameListeners searches for the unnamed processes, and reports whether there were any.
 // The Kernel caches the names for the next cachedHolders.
 func (r *Router) nameListeners(claimants map[*owner]*claimant) (searched bool) {
-	holders := sync.OnceValue(r.Kernel.Census)
+	host := r.census(r.Kernel.Census)
 	for _, c := range claimants {
-		for p, who := range c.listeners {
+		for p, who := range c.listeners.holders {
 			if who == unnamed {
-				findListeners(holders, c.object, []port{p})
+				findListeners(host, c.object, []port{p})
 				searched = true
 			}
 		}

@@ -27,6 +27,7 @@ type member struct {
 	services sets.Set[*service]
 	batch    *batch // the last that has a change of its own
 	drained  time.Time
+	draining []*service // those whose UDP flows it keeps until then
 
 	hostsMu      sync.Mutex // held while its hosts file is written
 	hostsVersion uint64     // the version of the names in that file
@@ -59,7 +60,7 @@ func (r *Router) Reserve(p *corev1.Pod) error { return catch(func() error { retu
 
 func (r *Router) reserve(p *corev1.Pod) error {
 	wants, _ := hostPorts(p)
-	listeners := findListeners(r.Kernel.Census, p, wants) // a search delays only this pod
+	listeners := findListeners(r.census(r.Kernel.Census), p, wants) // a search delays only this pod
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	m := r.member(p)
@@ -90,9 +91,9 @@ func (r *Router) reserve(p *corev1.Pod) error {
 func (r *Router) Offer(e pod.Endpoint) { r.catchFor(e.Pod, func() { r.offer(e) }) }
 
 func (r *Router) offer(e pod.Endpoint) {
-	var listeners map[port]string
+	var listeners hostListeners
 	if wants, _ := hostPorts(e.Pod); len(wants) > 0 && r.isNewAddress(e) {
-		listeners = findListeners(r.cachedHolders, e.Pod, wants)
+		listeners = findListeners(r.census(r.cachedHolders), e.Pod, wants)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -160,6 +161,7 @@ func (r *Router) setMembership(s *service, m *member, selected, wasServing bool)
 	serving := selected && s.serves(m.Endpoint)
 	if wasServing && !serving {
 		r.next.removed.Insert(m)
+		r.beginDrain(s, m)
 	}
 	r.enqueueService(s)
 	if serving || wasServing {
@@ -178,6 +180,7 @@ func (r *Router) Await(ctx context.Context, uid types.UID) (drained time.Time, e
 		r.mu.Unlock()
 		return time.Time{}, nil
 	}
+	r.endDrain(m)
 	b := m.batch
 	r.mu.Unlock()
 
@@ -233,7 +236,7 @@ func (m *member) forwards() (all []network.Forward, _ error) {
 		if m.denied[p] == "" {
 			all = append(all, network.Forward{
 				Protocol:  p.protocol,
-				Fronts:    []network.Frontend{p.frontend()},
+				Fronts:    []network.Frontend{m.frontend(p)},
 				Endpoints: []netip.AddrPort{netip.AddrPortFrom(m.address, targets[i])},
 			})
 		}

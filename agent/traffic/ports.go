@@ -43,7 +43,9 @@ func portNumber(n int32) uint16 {
 	return uint16(n)
 }
 
-func (p port) frontend() network.Frontend { return network.Frontend{Address: p.address, Port: p.port} }
+func (o *owner) frontend(p port) network.Frontend {
+	return network.Frontend{Address: p.address, Port: p.port, Except: o.excepted[p]}
+}
 
 func (p port) heldBy(who string) string {
 	return fmt.Sprintf("the host's port %d/%s is held by %s", p.port, p.protocol, who)
@@ -54,7 +56,7 @@ func nameOf(obj specs.Object) string {
 }
 
 // ports records who has which of the host's ports. The first owner to ask keeps a port, but yields it
-// to any process of the host.
+// to any process of the host that listens on more than loopback.
 type ports struct {
 	// byPort and byNumber index the holders, oldest first and each once. A pod may ask for one number on thousands of
 	// addresses, so no lookup goes through the addresses.
@@ -87,7 +89,7 @@ func (ps *ports) conflict(p port, o *owner, yields func(*owner) bool) string {
 			return p.heldBy(nameOf(holder.object))
 		}
 	}
-	if who, held := o.listeners[p]; held {
+	if who, held := o.listeners.holders[p]; held {
 		return p.heldBy(who)
 	}
 	return ""
@@ -140,17 +142,18 @@ func (ps *ports) assign(o *owner) bool {
 			addHolder(ps.byNumber, p.number, o)
 		}
 	}
-	was := o.denied
-	o.denied = denied
-	return !maps.Equal(was, denied)
+	same := maps.Equal(o.denied, denied) && maps.EqualFunc(o.excepted, o.listeners.loopback, slices.Equal)
+	o.denied, o.excepted = denied, o.listeners.loopback
+	return !same
 }
 
 func (o *owner) denials() string { return joinReasons(slices.Collect(maps.Values(o.denied))...) }
 
 func (r *Router) assign(o *owner) (changed bool) {
+	wasDenied := o.denied
 	r.catchFor(o.object, func() { changed = r.ports.assign(o) })
-	if !changed {
-		return false
+	if maps.Equal(wasDenied, o.denied) {
+		return changed
 	}
 	var reasons []string
 	for p, why := range o.denied {
@@ -204,7 +207,7 @@ func (r *Router) Obstacles(next *corev1.Service, others []specs.Record) (reasons
 
 func (r *Router) conflicts(next *corev1.Service, others []specs.Record) (reasons []string) {
 	o := &owner{object: next, wants: publishedPorts(next)}
-	o.listeners = findListeners(r.Kernel.Census, next, o.wants)
+	o.listeners = findListeners(r.census(r.Kernel.Census), next, o.wants)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	unknown := newPorts()

@@ -40,7 +40,15 @@ type quickKernel interface {
 	QuickCensus() network.Holder
 }
 
-var _ quickKernel = (*network.Network)(nil)
+// loopbackKernel is a Kernel whose Census leaves out the processes that listen on loopback alone.
+type loopbackKernel interface {
+	LoopbackCensus() network.LoopbackListeners
+}
+
+var (
+	_ quickKernel    = (*network.Network)(nil)
+	_ loopbackKernel = (*network.Network)(nil)
+)
 
 // Hosts writes pods' hosts files.
 type Hosts interface {
@@ -154,13 +162,13 @@ func (r *Router) resync() {
 
 // owner is a Service or a pod, as the owner of forwards and host ports.
 type owner struct {
-	object specs.Object
-	keys   []string // of its forwards, as the kernel was last told
-	wants  []port
-	// listeners names the host's processes that were last seen on the ports that it wants.
-	listeners map[port]string
-	denied    map[port]string // why
-	failure   string          // why the kernel does not have all its forwards
+	object    specs.Object
+	keys      []string // of its forwards, as the kernel was last told
+	wants     []port
+	listeners hostListeners         // as last seen
+	excepted  map[port][]netip.Addr // the loopback addresses that its frontends leave out
+	denied    map[port]string       // why
+	failure   string                // why the kernel does not have all its forwards
 }
 
 func protocolOf(protocol corev1.Protocol) network.Protocol { return network.Protocol(protocol) }

@@ -34,7 +34,7 @@ func (r *Router) SetService(next *corev1.Service) {
 	r.catchFor(next, func() {
 		if !r.refresh(next) {
 			wants := publishedPorts(next)
-			r.setService(next, wants, findListeners(r.cachedHolders, next, wants))
+			r.setService(next, wants, findListeners(r.census(r.cachedHolders), next, wants))
 		}
 	})
 }
@@ -52,7 +52,7 @@ func (r *Router) refresh(next *corev1.Service) bool {
 	return same
 }
 
-func (r *Router) setService(next *corev1.Service, wants []port, listeners map[port]string) {
+func (r *Router) setService(next *corev1.Service, wants []port, listeners hostListeners) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s, known := r.services[specs.KeyOf(next)]
@@ -244,9 +244,10 @@ func (s *service) forwards() (all []network.Forward, _ error) {
 	used := sets.New[port]()
 	for _, p := range s.Spec.Ports {
 		f := network.Forward{Protocol: protocolOf(p.Protocol), Affinity: s.affinity()}
+		f.Draining = s.drainingEndpoints(p)
 		f.Fronts = []network.Frontend{{Address: clusterIP, Port: portNumber(p.Port)}}
 		for _, at := range published(&s.Spec, p) {
-			if frontend := at.frontend(); s.denied[at] == "" && !used.Has(at) {
+			if frontend := s.frontend(at); s.denied[at] == "" && !used.Has(at) {
 				frontend.Sources = sources
 				f.Fronts = append(f.Fronts, frontend)
 				used.Insert(at)

@@ -93,6 +93,15 @@ func TestUDPFlowsFollowTheEndpoints(t *testing.T) {
 			want(a)
 			h.forward("dns", forwardTo(frontends, a))
 		}
+		for _, left := range [][]*machine{{b}, nil} {
+			draining := forwardTo(frontends, left...)
+			draining.Draining = forwardTo("", a).Endpoints
+			h.forward("dns", draining)
+			want(a)
+			if left != nil {
+				lan.reaches("192.0.2.1:53", b)
+			}
+		}
 		h.forward("dns", forwardTo(frontends, b))
 		want(b)
 		h.forward("dns", forwardTo(frontends))

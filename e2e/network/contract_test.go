@@ -26,7 +26,7 @@ type kernel interface {
 func TestTheFakeKernelBehavesAsTheRealOne(t *testing.T) {
 	onHost(t, func(h *host) {
 		web := h.pod("web")
-		listener, err := net.Listen("tcp", "127.0.0.1:22")
+		listener, err := net.Listen("tcp", ":22")
 		must(h, err)
 		defer func() { _ = listener.Close() }()
 		fake := &agenttest.Kernel{}

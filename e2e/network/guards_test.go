@@ -62,6 +62,15 @@ func TestTheHostDoesNotBecomeARouter(t *testing.T) {
 		guest := h.neighbour("guest", "203.0.113", "virbr0")
 		guest.reaches(lan.ip+":8080", lan)
 		lan.reaches(guest.ip+":8080", guest)
+		// Docker would have closed its bridges, had it turned forwarding on itself.
+		container, second := h.neighbour("container", "172.17.0", "docker0"), h.neighbour("second", "172.18.0", "br-0123456789ab")
+		for _, m := range []*machine{container, second} {
+			lan.cannotReach(m.ip+":8080", m)
+			m.reaches(lan.ip+":8080", lan)
+		}
+		container.reaches(second.ip+":8080", second) // which is for Docker's own rules to decide
+		h.sh("iptables -t nat -A PREROUTING -p tcp --dport 82 -j DNAT --to 172.17.0.2:8080")
+		wantText(h, lan.server("192.0.2.1:82"), container.name)
 		h.sh("nft 'add table ip theirs; add chain ip theirs in { type nat hook prerouting priority -100; };" +
 			"add rule ip theirs in meta l4proto { tcp, udp } th dport 81 dnat to 198.51.100.2:8080'")
 		lan.reaches("192.0.2.1:81", other)

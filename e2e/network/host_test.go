@@ -30,7 +30,7 @@ func TestWhoListensOnAPort(t *testing.T) {
 		must(h, os.WriteFile("/proc/self/comm", []byte("ssh\x1bd"), 0))
 		for text, want := range map[string]bool{
 			"TCP :22": true, "UDP :22": true, "TCP 192.0.2.1:22": true, "TCP 127.0.0.1:22": true, "TCP 10.86.0.1:22": false,
-			"UDP :53": true, "UDP 127.0.0.53:53": true, "UDP 192.0.2.1:53": false,
+			"UDP :53": false, "UDP 127.0.0.53:53": true, "UDP 192.0.2.1:53": false,
 			"TCP :443": true, "TCP 192.0.2.1:443": true, "UDP :443": false, "TCP :444": false,
 			"UDP :123": true, "TCP :123": false, "UDP :124": false,
 			"TCP :8080": false, // a pod's
@@ -45,6 +45,11 @@ func TestWhoListensOnAPort(t *testing.T) {
 			}
 		}
 		lan.reaches("192.0.2.1:22", h.self)
+		for port, want := range map[uint16]string{53: "[127.0.0.53]", 22: "[]"} {
+			if got := fmt.Sprint(h.LoopbackCensus()(network.UDP, port)); got != want {
+				h.Errorf("the listeners on loopback's port %d are at %s, want %s", port, got, want)
+			}
+		}
 	})
 }
 

@@ -151,3 +151,23 @@ func TestEndpointsShareConnections(t *testing.T) {
 		}
 	})
 }
+
+func TestAFrontendLeavesLoopbackListenersTheirAddresses(t *testing.T) {
+	onHost(t, func(h *host) {
+		dns, lan := h.pod("dns"), h.lan()
+		f := forwardTo(":53", dns)
+		h.forward("dns", f)
+		h.self.serve("127.0.0.53:53")
+		flow := h.self.connect("UDP", "127.0.0.53:53")
+		flow.want(dns)
+		f.Fronts[0].Except = h.LoopbackCensus()("UDP", 53)
+		h.forward("dns", f)
+		h.open()
+		flow.want(h.self)
+		h.self.reaches("127.0.0.53:53", h.self)
+		h.self.reaches("127.0.0.1:53", dns)
+		lan.reaches("192.0.2.1:53", dns)
+		h.forward("dns", forwardTo(":53", dns))
+		flow.want(dns)
+	})
+}
