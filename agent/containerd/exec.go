@@ -64,11 +64,23 @@ func (r *Runtime) Exec(ctx context.Context, id string, wanted pod.Process) (exit
 	defer stop()
 	status, ended := streams.waitForExit(running, process, exited)
 	if !ended {
-		return 0, cancelCause(running, process)
+		cause := cancelCause(running, process)
+		if errors.Is(running.Err(), context.DeadlineExceeded) {
+			r.killTimedOut(ctx, id, process)
+		}
+		return 0, cause
 	}
 	code, _, err := status.Result()
 	streams.drain(running, process.IO())
 	return int(code), convertError(err)
+}
+
+// killTimedOut does nothing under a shim other than runc's, whose process IDs may not be the host's.
+func (r *Runtime) killTimedOut(ctx context.Context, id string, process client.Process) {
+	record, err := r.record(context.WithoutCancel(ctx), id)
+	if err == nil && record.Runtime.Name == runtimeName && process.Pid() != 0 {
+		r.cgroups.killCommand(id, int(process.Pid()))
+	}
 }
 
 // extend returns a context that is cancelled with ctx, but whose deadline is later.

@@ -55,6 +55,8 @@ type Options struct {
 	Relay *relay.Process
 	// MaxConcurrentDownloads is how many layers one pull fetches at once. 0 sets no limit.
 	MaxConcurrentDownloads int
+	// PidsLimit is how many processes and threads each container may have, unless it is 0.
+	PidsLimit int64
 }
 
 // Runtime is a connection to containerd, which is made and remade as needed.

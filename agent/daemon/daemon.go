@@ -56,6 +56,7 @@ type Options struct {
 	PodCIDR, ServiceCIDR   netip.Prefix
 	Drain                  time.Duration
 	MaxPods                int
+	PidsLimit              int64 // of each container; 0 for none
 	Version                string
 }
 
@@ -188,9 +189,9 @@ func (o *Options) forRuntime(address string, relayProcess *relay.Process) contai
 	return containerd.Options{
 		Address: address, Snapshotter: o.Snapshotter, CgroupParent: o.CgroupParent, RuntimeClasses: o.RuntimeClasses,
 		ScratchDir: o.folders().Pipes(), SeccompDir: filepath.Join(o.StateDir, "seccomp"),
-		DockerConfig: o.DockerConfig, HostsDir: o.HostsDir, PullTimeout: o.PullTimeout,
 		Relay:                  relayProcess,
 		MaxConcurrentDownloads: o.MaxConcurrentDownloads,
+		DockerConfig:           o.DockerConfig, HostsDir: o.HostsDir, PullTimeout: o.PullTimeout, PidsLimit: o.PidsLimit,
 	}
 }
 

@@ -48,7 +48,8 @@ type Runtime interface {
 	Remove(ctx context.Context, id string) error
 	// Exec runs another process in a container. If it outlasts ctx it is killed, and the error is ctx's. A slow runtime
 	// does not count against the process: the time to start it is added to ctx's deadline, and the error is
-	// ErrUnavailable unless the process is known to have outlasted that extended deadline.
+	// ErrUnavailable unless the process is known to have outlasted that extended deadline. A process that
+	// times out is killed with its children.
 	Exec(ctx context.Context, id string, process Process) (exitCode int, err error)
 
 	Image(ctx context.Context, name string) (Image, error)

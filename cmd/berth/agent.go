@@ -69,6 +69,10 @@ func agentCommand() *cli.Command {
 			},
 			setting("log-size", "10Mi", "keep `SIZE` bytes of each container's log"),
 			maxPodsFlag("run at most `N` pods"),
+			&cli.Int64Flag{
+				Name: "pids-limit", EnvVars: envVars("pids-limit"), DefaultText: "4096, or less on a small host",
+				Usage: "let each new container have `N` processes and threads, or with 0 any number",
+			},
 			setting("log-level", "info", "log at `LEVEL` and above: debug, info, warn or error"),
 		},
 		Action: runAgent,
@@ -111,6 +115,10 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 		Drain:             c.Duration("drain"),
 		MaxPods:           c.Int("max-pods"),
 		LogSize:           logSize.Value(),
+		PidsLimit:         c.Int64("pids-limit"),
+	}
+	if !c.IsSet("pids-limit") {
+		o.PidsLimit = containerd.DefaultPidsLimit()
 	}
 	o.MaxConcurrentDownloads = c.Int("max-concurrent-downloads")
 	switch {
@@ -118,6 +126,8 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 		return o, usageError(c, "the agent takes no arguments")
 	case o.MaxPods < 1:
 		return o, usageError(c, "--max-pods must be 1 or more")
+	case o.PidsLimit != 0 && (o.PidsLimit < 32 || o.PidsLimit > 1<<22): // runc's own threads, and the kernel's maximum
+		return o, usageError(c, "--pids-limit must be from 32 to 4194304, or 0 for no limit")
 	case o.Drain < 0:
 		return o, usageError(c, "--drain must be 0 or more")
 	case o.MaxConcurrentDownloads < 1:
