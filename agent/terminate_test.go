@@ -139,10 +139,14 @@ func TestATerminationOnlyShortensTheGracePeriod(t *testing.T) {
 	}
 }
 
-func TestATerminationWithNoGracePeriodKillsAtOnce(t *testing.T) {
+func TestNoGracePeriodStillLeavesTimeForTheHookAndTheSignal(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.apply(podYAML("p", v1+", lifecycle: {preStop: {exec: {command: [sleep, '3']}}}"))
 		h.terminate("p", evictedWithin(0))
+		equal(h, "commands", h.container(h.pod("p")).Commands, []string{"sleep 3"})
+		h.pass(3*time.Second - time.Millisecond)
+		equal(h, "signals", h.signalsOf("app"), []string{"SIGTERM"})
+		h.pass(time.Millisecond)
 		h.wantEvicted("p")
 		equal(h, "exit code", h.statusOf("app").State.Terminated.ExitCode, 137)
 	}, stubborn)

@@ -59,7 +59,7 @@ func (w *worker) action(c *container, handler *corev1.LifecycleHandler) probe.Ch
 	case handler.Exec != nil:
 		return w.execCheck(c, handler.Exec.Command)
 	case handler.HTTPGet != nil:
-		return probe.Call(handler.HTTPGet, c.spec, w.podIP())
+		return w.target(c, "LifecycleHTTPFallback", "").Hook(handler.HTTPGet)
 	}
 	return func(ctx context.Context) error {
 		select {

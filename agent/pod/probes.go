@@ -56,8 +56,12 @@ func (w *worker) syncProbe(ctx context.Context, c *container, kind *probeKind, s
 	}
 	ctx, a.probes[kind] = context.WithCancel(ctx)
 	pod, name := w.pod, c.spec.Name
-	prober := probe.Prober{Spec: spec, Check: w.check(c, spec), Failed: func(err error) {
-		w.node.Event(pod, corev1.EventTypeWarning, "Unhealthy", kind.name+" probe failed: "+err.Error())
+	prober := probe.Prober{Spec: spec, Check: w.check(c, kind, spec), Failed: func(err error) {
+		outcome := " probe failed: "
+		if errors.Is(err, probe.ErrCannotProbe) {
+			outcome = " probe errored: "
+		}
+		w.node.Event(pod, corev1.EventTypeWarning, "Unhealthy", kind.name+outcome+err.Error())
 	}}
 	giveUp := func() {
 		message := fmt.Sprintf("Container %s failed %s probe, will be restarted", name, strings.ToLower(kind.name))
@@ -83,11 +87,21 @@ func (w *worker) syncProbe(ctx context.Context, c *container, kind *probeKind, s
 	})
 }
 
-func (w *worker) check(c *container, spec *corev1.Probe) probe.Check {
+func (w *worker) check(c *container, kind *probeKind, spec *corev1.Probe) probe.Check {
 	if spec.Exec != nil {
 		return w.execCheck(c, inputs.Literals(c.spec).ExpandAll(spec.Exec.Command))
 	}
-	return probe.OverNetwork(spec, c.spec, w.podIP())
+	return w.target(c, "ProbeWarning", kind.name+" probe warning: ").Probe(spec)
+}
+
+// target returns a container as a probe or a hook reaches it. Only its first warning becomes an event, so that a probe
+// which passes leaves the node idle.
+func (w *worker) target(c *container, reason, prefix string) probe.Target {
+	pod := w.pod
+	var once sync.Once
+	return probe.Target{Container: c.spec, PodIP: w.podIP(), Warn: func(message string) {
+		once.Do(func() { w.node.Event(pod, corev1.EventTypeWarning, reason, prefix+message) })
+	}}
 }
 
 func (w *worker) execCheck(c *container, command []string) probe.Check {

@@ -17,7 +17,7 @@ import (
 const (
 	defaultStopSignal = "SIGTERM"
 	killSignal        = "SIGKILL"
-	// minGracePeriod is the least time between the stop signal and SIGKILL, when waiting has used up the grace period.
+	// minGracePeriod is the least time between the stop signal and SIGKILL, whatever is left of the grace period.
 	minGracePeriod = 2 * time.Second
 	// slowStop is how long a stop may take before it is checkpointed.
 	slowStop = time.Second
@@ -27,7 +27,6 @@ const (
 type stop struct {
 	began     time.Time // of the grace period; zero during the drain
 	preStop   *hook
-	waited    bool
 	signalled time.Time
 	overdue   bool // SIGKILL is due
 	killed    bool
@@ -49,9 +48,8 @@ func (w *worker) stop(ctx context.Context, c *container, grace time.Duration, wa
 	}
 	defer w.checkpointStop(ctx, a)
 	deadline := a.stop.began.Add(grace)
-	if a.stop.signalled.IsZero() && grace > 0 {
+	if a.stop.signalled.IsZero() {
 		if running, _ := a.stop.preStop.outcome(); (running || waitsForOthers) && time.Now().Before(deadline) {
-			a.stop.waited = true
 			w.wakeAt(deadline)
 			return
 		}
@@ -61,9 +59,8 @@ func (w *worker) stop(ctx context.Context, c *container, grace time.Duration, wa
 			return
 		}
 		a.stop.signalled = time.Now()
-		a.stop.waited = a.stop.waited || time.Since(a.stop.began) > slowStop
 	}
-	if extended := a.stop.signalled.Add(minGracePeriod); a.stop.waited && grace > 0 && extended.After(deadline) {
+	if extended := a.stop.signalled.Add(minGracePeriod); extended.After(deadline) {
 		deadline = extended
 	}
 	if time.Now().Before(deadline) {

@@ -10,6 +10,9 @@ import (
 	"berth/specs"
 )
 
+// minTerminationGrace is what the kubelet makes of a grace period of 0, so that a preStop hook still gets to run.
+const minTerminationGrace = time.Second
+
 // TerminationStore is a Node that can store what Manager.Terminate asks for.
 type TerminationStore interface {
 	// SaveTermination merges a request into a pod's record before it returns, unless the pod's phase is terminal.

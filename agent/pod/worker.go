@@ -206,7 +206,7 @@ func (w *worker) sync(ctx context.Context) {
 	switch {
 	case specs.IsTerminal(w.pod):
 	case w.terminating():
-		w.try(stepStop, func() { w.stopAll(ctx, w.terminationGrace()) })
+		w.try(stepStop, func() { w.stopAll(ctx, max(w.terminationGrace(), minTerminationGrace)) })
 	case w.finished() || halting:
 		w.try(stepStop, func() { w.stopAll(ctx, w.gracePeriod()) })
 	default:

@@ -24,7 +24,7 @@ func TestGRPC(t *testing.T) {
 	defer server.Stop()
 	for service, passes := range map[string]bool{"": true, "ill": false, "unknown": false} {
 		spec := &corev1.Probe{ProbeHandler: corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: int32(listener.Addr().(*net.TCPAddr).Port), Service: &service}}}
-		if err := probe.OverNetwork(spec, &corev1.Container{}, "127.0.0.1")(t.Context()); passes != (err == nil) {
+		if err := (probe.Target{PodIP: "127.0.0.1"}).Probe(spec)(t.Context()); passes != (err == nil) {
 			t.Errorf("the service %q: %v", service, err)
 		}
 	}

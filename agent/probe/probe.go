@@ -13,8 +13,8 @@ import (
 // nothing about the container, so it changes nothing.
 var ErrInconclusive = errors.New("the probe could not be run")
 
-// ErrCannotProbe is wrapped by a check that does not suit its container, as with a command that the image lacks.
-// As under the kubelet it is reported, but changes nothing.
+// ErrCannotProbe is wrapped by a check that does not suit its container, as with a command that the image lacks,
+// or whose answer breaks off. As under the kubelet it is reported, but changes nothing.
 var ErrCannotProbe = errors.New("it cannot be tried")
 
 // Check tries a container once. It returns nil if the container passes.

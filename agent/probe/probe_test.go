@@ -105,6 +105,7 @@ func TestOverNetwork(t *testing.T) {
 	defer secure.Close()
 	port := func(s *httptest.Server) int32 { return int32(s.Listener.Addr().(*net.TCPAddr).Port) }
 	container := &corev1.Container{Name: "app", Ports: []corev1.ContainerPort{{Name: "http", ContainerPort: port(plain)}}}
+	target := probe.Target{Container: container, PodIP: "127.0.0.1", Warn: func(string) {}}
 	get := func(path string, headers ...corev1.HTTPHeader) corev1.ProbeHandler {
 		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Scheme: "HTTP", Path: path, Port: intstr.FromString("http"), HTTPHeaders: headers}}
 	}
@@ -124,7 +125,7 @@ func TestOverNetwork(t *testing.T) {
 		"tcp":              {tcp(intstr.FromString("http")), "<nil>"},
 		"unknown port":     {tcp(intstr.FromString("db")), `it cannot be tried: container "app" has no port named "db"`},
 	} {
-		err := probe.OverNetwork(&corev1.Probe{ProbeHandler: test.handler}, container, "127.0.0.1")(t.Context())
+		err := target.Probe(&corev1.Probe{ProbeHandler: test.handler})(t.Context())
 		if got := fmt.Sprint(err); got != test.want {
 			t.Errorf("%s: got %s, want %s", name, got, test.want)
 		}

@@ -14,30 +14,34 @@ import (
 // maxResponse bounds an answer's headers and body together.
 const maxResponse = 1 << 20
 
-// oneShot is an http.RoundTripper that makes each request on a connection of its own, in the caller's goroutine.
-// Probes are nearly all that an idle agent does, and http.Transport's goroutines and buffers for a connection
-// would be most of their cost.
-//
-// It uses no proxy, and like the kubelet trusts any certificate.
-type oneShot struct{}
+// trustAny accepts any certificate, as the kubelet does: nothing says which one a pod should have.
+func trustAny() *tls.Config { return &tls.Config{InsecureSkipVerify: true} }
 
-func (oneShot) RoundTrip(request *http.Request) (response *http.Response, err error) {
-	ctx, port := request.Context(), request.URL.Port()
-	if port == "" { // after a redirect
-		port = request.URL.Scheme
+// tlsTransport also speaks HTTP/2, for a server that offers nothing else.
+var tlsTransport = &http.Transport{
+	DialContext: dial, TLSClientConfig: trustAny(), TLSHandshakeTimeout: 10 * time.Second, ForceAttemptHTTP2: true,
+	DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxResponse,
+}
+
+// probeTransport is an http.RoundTripper that makes each request on a connection of its own, and uses no proxy.
+//
+// It speaks plain HTTP in the caller's goroutine. Probes are nearly all that an idle agent does, and http.Transport's
+// goroutines and buffers for a connection would be most of their cost.
+type probeTransport struct{}
+
+func (probeTransport) RoundTrip(request *http.Request) (response *http.Response, err error) {
+	if request.URL.Scheme != "http" {
+		return tlsTransport.RoundTrip(request)
 	}
-	raw, err := dial(ctx, "tcp", net.JoinHostPort(request.URL.Hostname(), port))
+	ctx, port := request.Context(), cmp.Or(request.URL.Port(), "80") // a redirect may have none
+	conn, err := dial(ctx, "tcp", net.JoinHostPort(request.URL.Hostname(), port))
 	if err != nil {
 		return nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { _ = raw.SetDeadline(time.Unix(1, 0)) })
-	conn := raw
-	if request.URL.Scheme == "https" {
-		conn = tls.Client(raw, &tls.Config{InsecureSkipVerify: true, ServerName: request.URL.Hostname()})
-	}
+	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })
 	closeConn := closer(func() error {
 		stop()
-		return raw.Close()
+		return conn.Close()
 	})
 
 	closing := *request

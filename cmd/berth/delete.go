@@ -30,7 +30,7 @@ berth delete pods -l app=web --grace-period=5`,
 			},
 			&cli.Int64Flag{Name: "grace-period", Value: -1, Usage: "give a pod `SECONDS` to stop", DefaultText: "the pod's own"},
 			boolFlag("now", "give a pod one second to stop"),
-			boolFlag("force", "kill a pod at once"),
+			boolFlag("force", "give a pod the shortest grace period"),
 		),
 		Action: action(deleteObjects),
 	}
