@@ -108,7 +108,7 @@ func TestGracefulStop(t *testing.T) {
 		h.delete(h.pod("forced"))
 		h.wantPods("v1 Error", "v1 Terminating")
 		h.must(h.api.Delete(h.t.Context(), key(specs.Pods, "forced"), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
-		equal(h, "signals", h.container(h.pod("forced")).Signals, []string{"SIGTERM"})
+		equal(h, "signals", h.container(h.pod("forced")).Signals, []string{"SIGQUIT"})
 		h.pass(2 * time.Second)
 		h.wantPods("v1 Error")
 	}, stubborn)

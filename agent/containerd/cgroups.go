@@ -23,7 +23,7 @@ type cgroups struct {
 	unified     bool // cgroup v2
 	swapCounted bool
 	// A kernel may lack these controllers, or have them turned off, as a Raspberry Pi's does with memory.
-	noCPU, noMemory bool
+	noCPU, noMemory, noPids bool
 }
 
 func exists(path string) bool {
@@ -39,6 +39,7 @@ func findCgroups(parent string) cgroups {
 		unified:  mounted.Unified,
 		noCPU:    !mounted.Has("cpu"),
 		noMemory: !mounted.Has("memory"),
+		noPids:   !mounted.Has("pids"),
 	}
 	c.swapCounted = c.unified || exists(cgroupRoot+"/memory/memory.memsw.limit_in_bytes")
 	return c

@@ -3,8 +3,6 @@ package containerd
 import (
 	"io/fs"
 	"os"
-	"slices"
-	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 )
@@ -25,18 +23,9 @@ func defaultPidsLimit(kernel fs.FS) int64 {
 
 // pids returns a container's limit of processes. It is nil on a host without the pids controller, where runc would
 // refuse to start a container that has one.
-func (c cgroups) pids(root fs.FS, limit int64) *specs.LinuxPids {
-	if limit <= 0 || !c.hasPidsController(root) {
+func (c cgroups) pids(limit int64) *specs.LinuxPids {
+	if limit <= 0 || c.noPids {
 		return nil
 	}
 	return &specs.LinuxPids{Limit: &limit}
-}
-
-func (c cgroups) hasPidsController(root fs.FS) bool {
-	if c.unified {
-		controllers, _ := fs.ReadFile(root, "cgroup.controllers")
-		return slices.Contains(strings.Fields(string(controllers)), "pids")
-	}
-	_, err := fs.Stat(root, "pids/cgroup.procs")
-	return err == nil
 }

@@ -15,24 +15,13 @@ func TestTheDefaultPidsLimitSuitsASmallHost(t *testing.T) {
 }
 
 func TestPidsAreLimitedOnlyWhereTheControllerIs(t *testing.T) {
-	v2 := func(controllers string) fstest.MapFS {
-		return fstest.MapFS{"cgroup.controllers": {Data: []byte(controllers)}}
+	if got := (cgroups{}).pids(100); got == nil || *got.Limit != 100 {
+		t.Errorf("got %v, want a limit of 100", got)
 	}
-	for name, test := range map[string]struct {
-		unified bool
-		root    fstest.MapFS
-		limit   int64
-		want    bool
-	}{
-		"v1":            {false, fstest.MapFS{"pids/cgroup.procs": {}}, 100, true},
-		"v1 without it": {false, fstest.MapFS{"cpu/cgroup.procs": {}}, 100, false},
-		"v2":            {true, v2("cpu io pids\n"), 100, true},
-		"v2 without it": {true, v2("cpu io\n"), 100, false},
-		"turned off":    {true, v2("pids\n"), 0, false},
-	} {
-		got := cgroups{unified: test.unified}.pids(test.root, test.limit)
-		if (got != nil) != test.want || got != nil && *got.Limit != test.limit {
-			t.Errorf("%s: got %v", name, got)
-		}
+	if got := (cgroups{noPids: true}).pids(100); got != nil {
+		t.Errorf("got %v without the controller", got)
+	}
+	if got := (cgroups{}).pids(0); got != nil {
+		t.Errorf("got %v for no limit", got)
 	}
 }

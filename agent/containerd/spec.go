@@ -59,7 +59,7 @@ func (r *Runtime) spec(
 	if err := r.cgroups.limit(spec.Linux.Resources, config.Resources); err != nil {
 		return nil, err
 	}
-	spec.Linux.Resources.Pids = r.cgroups.pids(os.DirFS(cgroupRoot), r.options.PidsLimit)
+	spec.Linux.Resources.Pids = r.cgroups.pids(r.options.PidsLimit)
 	return typeurl.MarshalAny(spec)
 }
 
