@@ -200,7 +200,7 @@ func TestAChangedConfigMapReachesAnInPlaceCloneSet(t *testing.T) {
 				h.pass(time.Second)
 				var env []string
 				h.Runtime.Do(func(w *agenttest.World) { env = w.Containers[slices.Collect(maps.Keys(w.Containers))[0]].Config.Env })
-				equal(h, "the same pod, and its variable", []any{h.pods()[0].UID == old.UID, env[1]}, []any{test.samePod, "A=two"})
+				equal(h, "the same pod, and its variable", []any{h.pods()[0].UID == old.UID, env[0]}, []any{test.samePod, "A=two"})
 			})
 		})
 	}

@@ -124,7 +124,7 @@ func TestContainersGetWhatTheSpecSays(t *testing.T) {
 		got := h.container(h.pod("p")).Config
 		equal(h, "command", got.Command, []string{"run", "one-$(C)"})
 		equal(h, "args", got.Args, []string{"$(A)", "$(NONE)", "$(A"})
-		equal(h, "env", got.Env, []string{"HOSTNAME=p", "B=one-$(C)", "C=", "A=again\n"})
+		equal(h, "env", got.Env, []string{"B=one-$(C)", "C=", "A=again\n"})
 		equal(h, "mounts", got.Mounts, []pod.Mount{
 			{Source: data, Target: "/data"}, {Source: got.LogPath + ".message", Target: "/dev/termination-log"}, {Source: data, Target: "/data/inner", ReadOnly: true},
 		})

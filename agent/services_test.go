@@ -261,7 +261,7 @@ func TestPodsGetTheNamesAndVariablesOfServices(t *testing.T) {
 		h.apply(podYAML("p", v1+`, args: ["$(MY_DB_SERVICE_HOST)"]`), serviceYAML("my-db", "clusterIP: 10.86.0.5", "ports: [{name: a-b, port: 53, protocol: UDP}]"))
 		config := h.container(h.pod("p")).Config
 		equal(h, "variables", slices.Concat(config.Args, config.Env), []string{
-			"10.86.0.5", "HOSTNAME=p", "MY_DB_SERVICE_HOST=10.86.0.5", "MY_DB_SERVICE_PORT=53", "MY_DB_PORT=udp://10.86.0.5:53", "MY_DB_SERVICE_PORT_A_B=53",
+			"10.86.0.5", "MY_DB_SERVICE_HOST=10.86.0.5", "MY_DB_SERVICE_PORT=53", "MY_DB_PORT=udp://10.86.0.5:53", "MY_DB_SERVICE_PORT_A_B=53",
 			"MY_DB_PORT_53_UDP=udp://10.86.0.5:53", "MY_DB_PORT_53_UDP_PROTO=udp", "MY_DB_PORT_53_UDP_PORT=53", "MY_DB_PORT_53_UDP_ADDR=10.86.0.5",
 		})
 

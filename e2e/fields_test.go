@@ -108,6 +108,9 @@ func TestVolumesAndHooks(t *testing.T) {
 		equal(h, "files", h.getFrom(p, "/read?/c/key")+h.getFrom(p, "/read?/c/token")+h.getFrom(p, "/read?/s/token"), "onett")
 		h.contains(h.getFrom(p, "/read?/proc/mounts"), "tmpfs /s tmpfs ro", "tmpfs /m tmpfs rw,relatime,size=1024k")
 		h.getFrom(p, "/touch?/part/file")
+		if _, err := try("", "mount", "-t", "tmpfs", "-o", "noswap", "tmpfs", filepath.Dir(h.write("trial/file", ""))); err == nil { // since Linux 6.4
+			equal(h, "volumes that cannot be swapped out", strings.Count(h.getFrom(p, "/read?/proc/mounts"), ",noswap"), 4)
+		}
 		h.apply(settings("two"))
 		eventually(h, "the mounted ConfigMap", func() string { return h.getFrom(p, "/read?/c/key") }, "two")
 

@@ -42,6 +42,9 @@ func (c *checks) podSpec(path *field.Path, spec *corev1.PodSpec) {
 			c.add(field.Forbidden(path.Child("readinessGates").Index(i), detail))
 		}
 	}
+	if spec.HostPID && ptr.Deref(spec.ShareProcessNamespace, false) {
+		c.add(field.Invalid(path.Child("shareProcessNamespace"), true, "cannot be set together with hostPID"))
+	}
 	c.dnsSettings(path, spec)
 	c.podSecurity(path.Child("securityContext"), spec)
 	volumes := sets.New[string]()

@@ -47,6 +47,7 @@ func (c *checks) podSecurity(path *field.Path, spec *corev1.PodSpec) {
 			corev1.SupplementalGroupsPolicyMerge, corev1.SupplementalGroupsPolicyStrict)
 	}
 	c.seccomp(path.Child("seccompProfile"), s.SeccompProfile)
+	c.appArmor(path.Child("appArmorProfile"), s.AppArmorProfile)
 	names := sets.New[string]()
 	for i, sysctl := range s.Sysctls {
 		path := path.Child("sysctls").Index(i).Child("name")
@@ -68,6 +69,7 @@ func (c *checks) containerSecurity(path *field.Path, container *corev1.Container
 	c.id(path.Child("runAsUser"), s.RunAsUser)
 	c.id(path.Child("runAsGroup"), s.RunAsGroup)
 	c.seccomp(path.Child("seccompProfile"), s.SeccompProfile)
+	c.appArmor(path.Child("appArmorProfile"), s.AppArmorProfile)
 	if isPrivileged(container) && !ptr.Deref(s.AllowPrivilegeEscalation, true) {
 		c.add(field.Forbidden(path.Child("allowPrivilegeEscalation"), "cannot be false in a privileged container"))
 	}
@@ -84,6 +86,22 @@ func (c *checks) seccomp(path *field.Path, profile *corev1.SeccompProfile) {
 	if profile.Type == corev1.SeccompProfileTypeLocalhost {
 		c.matches(path.Child("localhostProfile"), ptr.Deref(profile.LocalhostProfile, ""), IsInnerPath)
 	} else if profile.LocalhostProfile != nil {
+		c.add(field.Forbidden(path.Child("localhostProfile"), "goes only with the type Localhost"))
+	}
+}
+
+func (c *checks) appArmor(path *field.Path, profile *corev1.AppArmorProfile) {
+	if profile == nil {
+		return
+	}
+	oneOf(c, path.Child("type"), profile.Type,
+		corev1.AppArmorProfileTypeRuntimeDefault,
+		corev1.AppArmorProfileTypeLocalhost,
+		corev1.AppArmorProfileTypeUnconfined)
+	switch isLocal := profile.Type == corev1.AppArmorProfileTypeLocalhost; {
+	case isLocal && ptr.Deref(profile.LocalhostProfile, "") == "":
+		c.add(field.Required(path.Child("localhostProfile"), "the name of a profile that the host has loaded"))
+	case !isLocal && profile.LocalhostProfile != nil:
 		c.add(field.Forbidden(path.Child("localhostProfile"), "goes only with the type Localhost"))
 	}
 }

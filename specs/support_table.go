@@ -29,7 +29,8 @@ func init() {
 
 var supportedFields = map[string]string{
 	"PodSpec": `containers initContainers volumes restartPolicy terminationGracePeriodSeconds securityContext
-		imagePullSecrets os hostNetwork hostPID hostIPC hostname subdomain setHostnameAsFQDN hostAliases dnsPolicy
+		imagePullSecrets os hostNetwork hostPID hostIPC shareProcessNamespace
+		hostname subdomain setHostnameAsFQDN hostAliases dnsPolicy
 		dnsConfig readinessGates runtimeClassName enableServiceLinks activeDeadlineSeconds`,
 	"PodOS":                "name",
 	"PodReadinessGate":     "conditionType",
@@ -70,9 +71,10 @@ var supportedFields = map[string]string{
 		fsGroupChangePolicy sysctls seccompProfile appArmorProfile`,
 	"SecurityContext": `runAsUser runAsGroup runAsNonRoot capabilities privileged allowPrivilegeEscalation
 		readOnlyRootFilesystem seccompProfile appArmorProfile`,
-	"Capabilities":   "add drop",
-	"SeccompProfile": "type localhostProfile",
-	"Sysctl":         "name value",
+	"Capabilities":    "add drop",
+	"SeccompProfile":  "type localhostProfile",
+	"AppArmorProfile": "type",
+	"Sysctl":          "name value",
 
 	"Volume": "name emptyDir hostPath persistentVolumeClaim ephemeral configMap secret downwardAPI projected",
 
@@ -135,8 +137,8 @@ var otherFields = []struct {
 
 	{"PodSecurityContext.seLinuxOptions SecurityContext.seLinuxOptions",
 		fieldRule{warned, "the container gets no SELinux label of its own", nil}},
-	{"AppArmorProfile.type localhostProfile",
-		fieldRule{warned, "the container gets no AppArmor profile", []string{"Unconfined"}}},
+	{"AppArmorProfile.localhostProfile",
+		fieldRule{warned, "a host without AppArmor runs the container without this profile", nil}},
 	{"VolumeProjection.serviceAccountToken",
 		fieldRule{warned, "there is no cluster to give a token for, so the file will be missing", nil}},
 	{"PersistentVolumeSpec.persistentVolumeReclaimPolicy",
@@ -157,8 +159,6 @@ var otherFields = []struct {
 		fieldRule{reason: needsCluster}},
 	{"Volume.gitRepo image", fieldRule{reason: "fill an emptyDir from an init container"}},
 	{"LifecycleHandler.tcpSocket", fieldRule{reason: "such a hook always fails, in Kubernetes too"}},
-	{"PodSpec.shareProcessNamespace",
-		fieldRule{reason: "a pod has no pause container to hold that namespace; hostPID is supported"}},
 	{"PodSpec.hostUsers SecurityContext.procMount",
 		fieldRule{reason: "pods have no user namespaces", accepted: []string{"true", "Default"}}},
 	{"PodSpec.ephemeralContainers", fieldRule{reason: "a running pod cannot be given more containers; use exec"}},

@@ -192,6 +192,9 @@ func (r *Runtime) Remove(ctx context.Context, id string) error {
 	if err := ignoreNotFound(r.snapshotter().Remove(ctx, id)); err != nil {
 		return err
 	}
+	if err := r.removeVolumes(id); err != nil {
+		return err
+	}
 	r.ooms.set(id, false)
 	return ignoreNotFound(r.client.ContainerService().Delete(ctx, id))
 }

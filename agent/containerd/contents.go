@@ -3,8 +3,8 @@ package containerd
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/containerd/containerd/v2/client"
@@ -78,18 +78,10 @@ func (c contents) accountOf(config pod.Config) account {
 	return account{user: userOf(c.config.User, config.Security), imageGroups: !config.OnlyGroups}
 }
 
-// writableFolders returns the image's volumes, which stay writable in a container with a read-only root.
-func (c contents) writableFolders(config pod.Config) []string {
-	if !isSet(config.Security.ReadOnlyRootFilesystem) {
-		return nil
-	}
-	return slices.Sorted(maps.Keys(c.config.Volumes))
-}
-
 // canBuildSpec reports whether a container's spec can be made without reading its snapshot.
 func (c contents) canBuildSpec(config pod.Config) bool {
 	_, known := c.users.get(c.accountOf(config))
-	return known && len(c.writableFolders(config)) == 0
+	return known && len(c.volumes(config)) == 0
 }
 
 // withUser sets a process's user and groups. The first time, that takes mounting the container's snapshot.
@@ -99,10 +91,11 @@ func (c contents) withUser(who account) oci.SpecOpts {
 		if !known {
 			err := oci.WithUser(who.user)(ctx, runtime, record, spec)
 			if err == nil && who.imageGroups {
-				err = oci.WithAdditionalGIDs(fmt.Sprint(spec.Process.User.UID))(ctx, runtime, record, spec)
+				name, _, _ := strings.Cut(who.user, ":")
+				err = oci.WithAdditionalGIDs(name)(ctx, runtime, record, spec)
 			}
 			if err != nil {
-				return err
+				return fmt.Errorf("looking up the user %q in the image: %w", who.user, err)
 			}
 			user = spec.Process.User
 			c.users.put(who, user)

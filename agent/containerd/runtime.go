@@ -42,6 +42,8 @@ type Options struct {
 	CgroupParent string
 	// ScratchDir holds the pipes of running commands. A reboot may empty it.
 	ScratchDir string
+	// VolumeDir has a folder for each container whose image declares VOLUMEs.
+	VolumeDir string
 	// SeccompDir holds the profiles of the type Localhost.
 	SeccompDir string
 	// RuntimeClasses maps a runtimeClassName to a containerd runtime, or to a program that stands in for runc.
@@ -69,13 +71,15 @@ type Runtime struct {
 	ooms    idSet // the containers that have had an OOM kill
 	pulling pullLocks
 
+	appArmor bool
+
 	contents cache[digest.Digest, contents]
 }
 
 // New returns a runtime without waiting for containerd.
 func New(options Options) (*Runtime, error) {
 	_ = log.SetLevel("fatal") // the client logs what it also returns
-	r := &Runtime{options: options, cgroups: findCgroups(options.CgroupParent)}
+	r := &Runtime{options: options, cgroups: findCgroups(options.CgroupParent), appArmor: hasAppArmor()}
 	c, err := client.New(options.Address,
 		client.WithDefaultNamespace(namespace), client.WithDefaultRuntime(runtimeName),
 		client.WithDialOpts([]grpc.DialOption{

@@ -45,20 +45,18 @@ func (r *Runtime) security(image contents, config pod.Config, most privileges) [
 	return options
 }
 
-// userOf returns USER or USER:GROUP. The image's group goes with the image's user.
+// userOf returns USER or USER:GROUP. As under the kubelet, a group in the image's USER does not count: without
+// runAsGroup, the group is the user's in the image's /etc/passwd, or else 0.
 func userOf(imageUser string, s corev1.SecurityContext) string {
-	user, group, _ := strings.Cut(imageUser, ":")
+	user, _, _ := strings.Cut(imageUser, ":")
+	user = cmp.Or(user, "0")
 	if s.RunAsUser != nil {
-		user, group = fmt.Sprint(*s.RunAsUser), ""
+		user = fmt.Sprint(*s.RunAsUser)
 	}
 	if s.RunAsGroup != nil {
-		group = fmt.Sprint(*s.RunAsGroup)
+		return fmt.Sprint(user, ":", *s.RunAsGroup)
 	}
-	user = cmp.Or(user, "0")
-	if user == "0" {
-		group = cmp.Or(group, "0") // which saves mounting the image to look it up
-	}
-	return strings.TrimSuffix(user+":"+group, ":")
+	return user
 }
 
 func withGroups(groups []int64) oci.SpecOpts {

@@ -148,11 +148,13 @@ func (r *Runtime) removeTask(ctx context.Context, id string) error {
 		return ignoreNotFound(err)
 	}
 	if c.State == pod.Created || c.State == pod.Running {
-		if err := r.Signal(ctx, id, "SIGKILL"); err != nil {
+		switch err := r.Signal(ctx, id, "SIGKILL"); {
+		case err == nil:
+			if _, err := r.client.TaskService().Wait(ctx, &tasks.WaitRequest{ContainerID: id}); err != nil {
+				return ignoreNotFound(err)
+			}
+		case c.State == pod.Running: // gVisor refuses to signal one that has not started, and deletes it as it is
 			return err
-		}
-		if _, err := r.client.TaskService().Wait(ctx, &tasks.WaitRequest{ContainerID: id}); err != nil {
-			return ignoreNotFound(err)
 		}
 	}
 	_, err = r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})

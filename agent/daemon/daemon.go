@@ -189,6 +189,7 @@ func (o *Options) forRuntime(address string, relayProcess *relay.Process) contai
 	return containerd.Options{
 		Address: address, Snapshotter: o.Snapshotter, CgroupParent: o.CgroupParent, RuntimeClasses: o.RuntimeClasses,
 		ScratchDir: o.folders().Pipes(), SeccompDir: filepath.Join(o.StateDir, "seccomp"),
+		VolumeDir:              o.folders().ImageVolumes(),
 		Relay:                  relayProcess,
 		MaxConcurrentDownloads: o.MaxConcurrentDownloads,
 		DockerConfig:           o.DockerConfig, HostsDir: o.HostsDir, PullTimeout: o.PullTimeout, PidsLimit: o.PidsLimit,

@@ -36,6 +36,9 @@ func (f Folders) Store() string { return filepath.Join(f.State, "berth.db") }
 // Logs has a folder for each pod.
 func (f Folders) Logs() string { return filepath.Join(f.State, "logs") }
 
+// ImageVolumes has a folder for each container whose image declares VOLUMEs.
+func (f Folders) ImageVolumes() string { return filepath.Join(f.State, "image-volumes") }
+
 // Sandboxes has a folder for each pod.
 func (f Folders) Sandboxes() string { return filepath.Join(f.Run, "pods") }
 

@@ -46,13 +46,15 @@ func (w *worker) configure(
 		Image:        image.Name,
 		Command:      env.ExpandAll(c.spec.Command),
 		Args:         env.ExpandAll(c.spec.Args),
-		Env:          withHostname(env.List(), w.sandbox.Hostname),
+		Env:          env.List(),
+		Hostname:     w.sandbox.Hostname,
 		WorkingDir:   c.spec.WorkingDir,
 		Stdin:        c.spec.Stdin,
 		TTY:          c.spec.TTY,
 		RuntimeClass: ptr.Deref(spec.RuntimeClassName, ""),
 		Namespaces:   w.sandbox.Namespaces,
 		HostPID:      spec.HostPID,
+		Pause:        w.pause(),
 		Sysctls:      map[string]string{},
 		Resources:    c.spec.Resources,
 		OOMScore:     oomScore(spec, c, w.host.Capacity.Memory().Value()),
@@ -71,6 +73,7 @@ func (w *worker) configure(
 		config.Note.Attempt = c.attempt.number + 1
 	}
 	config.setSecurity(spec.SecurityContext, c.spec.SecurityContext)
+	config.Security.AppArmorProfile = appArmorProfile(w.pod, c.spec)
 	if err := checkNonRoot(config.Security, image.User); err != nil {
 		return Config{}, redact, err
 	}
@@ -79,13 +82,6 @@ func (w *worker) configure(
 	}
 	config.Mounts, err = w.mounts(c.spec, folders, env, w.logs.messagePath(config.ID))
 	return config, redact, err
-}
-
-func withHostname(env []string, hostname string) []string {
-	if slices.ContainsFunc(env, func(variable string) bool { return strings.HasPrefix(variable, "HOSTNAME=") }) {
-		return env
-	}
-	return slices.Insert(env, 0, "HOSTNAME="+hostname)
 }
 
 func (c *Config) setSecurity(pod *corev1.PodSecurityContext, own *corev1.SecurityContext) {
@@ -103,6 +99,24 @@ func (c *Config) setSecurity(pod *corev1.PodSecurityContext, own *corev1.Securit
 	for _, sysctl := range pod.Sysctls {
 		c.Sysctls[sysctl.Name] = sysctl.Value
 	}
+}
+
+// appArmorProfile returns what a container asks for, in its own field, by the annotation that came before that field,
+// or in its pod's field.
+func appArmorProfile(pod *corev1.Pod, c *corev1.Container) *corev1.AppArmorProfile {
+	if c.SecurityContext != nil && c.SecurityContext.AppArmorProfile != nil {
+		return c.SecurityContext.AppArmorProfile
+	}
+	annotation := pod.Annotations["container.apparmor.security.beta.kubernetes.io/"+c.Name]
+	switch name, isLocal := strings.CutPrefix(annotation, "localhost/"); {
+	case isLocal:
+		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeLocalhost, LocalhostProfile: &name}
+	case annotation == "unconfined":
+		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeUnconfined}
+	case annotation == "runtime/default":
+		return &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeRuntimeDefault}
+	}
+	return pod.Spec.SecurityContext.AppArmorProfile
 }
 
 func checkNonRoot(security corev1.SecurityContext, imageUser string) error {

@@ -95,7 +95,8 @@ func (w *worker) mounts(
 	readOnlyRoot := c.SecurityContext != nil && ptr.Deref(c.SecurityContext.ReadOnlyRootFilesystem, false)
 	all := slices.Clone(w.sandbox.Mounts)
 	for i := range all {
-		all[i].ReadOnly = readOnlyRoot && strings.HasPrefix(all[i].Target, "/etc/")
+		// The hosts file stays writable, as under the kubelet: start-up scripts add names to it.
+		all[i].ReadOnly = readOnlyRoot && (all[i].Target == "/etc/hostname" || all[i].Target == "/etc/resolv.conf")
 	}
 	message := Mount{Source: messagePath, Target: path.Join("/", c.TerminationMessagePath)}
 	all = append(all, message)

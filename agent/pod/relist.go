@@ -101,8 +101,13 @@ func (m *Manager) relist(ctx context.Context) error {
 		return err
 	}
 	found := map[types.UID][]string{}
+	var paused []types.UID
 	for _, info := range containers {
-		found[podOfID(info.ID)] = append(found[podOfID(info.ID)], info.ID)
+		if uid := podOfID(info.ID); info.IsPause() {
+			paused = append(paused, uid)
+		} else {
+			found[uid] = append(found[uid], info.ID)
+		}
 	}
 	m.distribute(found)
 
@@ -147,8 +152,17 @@ func (m *Manager) relist(ctx context.Context) error {
 		m.distribute(found) // workers that woke before this could not act
 	}
 
+	isGone := func(uid types.UID) bool {
+		_, recorded := generations[uid]
+		return !recorded && len(found[uid]) == 0
+	}
+	for _, uid := range paused {
+		if isGone(uid) {
+			errs = append(errs, m.runtime.Remove(ctx, pauseID(uid)))
+		}
+	}
 	for _, uid := range slices.Concat(sandboxes, logs, onDisk, inMemory) {
-		if _, recorded := generations[uid]; !recorded && len(found[uid]) == 0 {
+		if isGone(uid) {
 			errs = append(errs, m.sandboxes.Remove(uid), m.volumes.Remove(uid), m.logs.remove(uid))
 		}
 	}

@@ -144,6 +144,10 @@ type Config struct {
 	Sysctls       map[string]string
 	RuntimeClass  string
 
+	// Hostname is the variable HOSTNAME, unless the image or Env sets that.
+	Hostname string
+	Pause    Pause
+
 	// LogPath is an empty file. The runtime may keep other files of the container's under names that begin with it.
 	LogPath string
 	// Stdin gives the process an input that never ends.

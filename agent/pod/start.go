@@ -175,6 +175,8 @@ func (w *worker) launch(ctx context.Context, c *container, folders map[string]st
 	switch {
 	case errors.Is(err, ErrUnavailable) || ctx.Err() != nil:
 		return err
+	case errors.Is(err, ErrSandboxLost):
+		return &setupError{reasonCreating, "SandboxChanged", errors.Join(err, w.dropSandbox())}
 	case err != nil && !errors.Is(err, ErrCannotRun):
 		c.image.forget() // it may be the image that is gone
 		w.logs.prune(w.uid, w.containers)

@@ -26,13 +26,14 @@ func removeAll(ctx context.Context, runtime pod.Runtime) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	pauses := slices.DeleteFunc(slices.Clone(containers), func(c pod.Container) bool { return !c.IsPause() })
 	containers = slices.DeleteFunc(containers, func(c pod.Container) bool { return c.Note == nil }) // somebody else's
 	// A container that cannot be signalled is killed when it is removed.
 	_ = each(containers, func(c pod.Container) error {
 		return runtime.Signal(ctx, c.ID, cmp.Or(c.Note.StopSignal, "SIGTERM"))
 	})
 	signalled := time.Now()
-	return len(containers), each(containers, func(c pod.Container) error {
+	err = each(containers, func(c pod.Container) error {
 		grace := c.Note.Pod.Spec.TerminationGracePeriodSeconds
 		seconds := ptr.Deref(grace, corev1.DefaultTerminationGracePeriodSeconds)
 		for time.Since(signalled) < time.Duration(min(seconds, math.MaxInt32))*time.Second {
@@ -46,6 +47,11 @@ func removeAll(ctx context.Context, runtime pod.Runtime) (int, error) {
 		}
 		return nil
 	})
+	if err != nil {
+		return len(containers), err
+	}
+	// These come last, because a pod's other containers die with them.
+	return len(containers), each(pauses, func(c pod.Container) error { return runtime.Remove(ctx, c.ID) })
 }
 
 func each(containers []pod.Container, do func(pod.Container) error) error {

@@ -171,6 +171,7 @@ func (n *Node) emptyPrivate(ctx context.Context, private containerd.Private) (in
 func (n *Node) empty(ctx context.Context, address string) (int, error) {
 	runtime, err := containerd.New(containerd.Options{
 		Address: address, Snapshotter: n.Snapshotter, CgroupParent: n.CgroupParent, ScratchDir: n.folders.Pipes(),
+		VolumeDir: n.folders.ImageVolumes(),
 	})
 	if err != nil {
 		return 0, err

@@ -1,7 +1,7 @@
 // Package sandbox makes what the containers of a pod share: network, IPC and
 // UTS namespaces, /dev/shm, and the files hosts, hostname and resolv.conf.
 //
-// Namespaces are held by bind mounts, so there is no pause container. It all
+// Namespaces are held by bind mounts, so they need no pause container. It all
 // lives in one folder for each pod, on a file system that a reboot empties.
 package sandbox
 

@@ -28,9 +28,6 @@ func isWritten(folder string) bool {
 // The files go in a hidden folder that is named by their digest, dataLink is switched to it by one rename, and each
 // visible name is a link through dataLink. Every step is idempotent, so the next call repairs a crash in between.
 func writeAtomically(folder string, files map[string]inputs.File, group *int64) error {
-	if err := makeShared(folder, group); err != nil {
-		return err
-	}
 	root, err := os.OpenRoot(folder)
 	if err != nil {
 		return err
@@ -87,9 +84,13 @@ func relink(root *os.Root, version string, visible map[string]bool) error {
 
 // makeFolders sets the modes separately, so that no umask hides a file from a pod that is not root.
 func makeFolders(root *os.Root, name string, group *int64) error {
+	mode := fs.FileMode(0o755)
+	if group != nil {
+		mode |= fs.ModeSetgid
+	}
 	err := root.MkdirAll(name, 0o755)
 	for ; name != "." && err == nil; name = path.Dir(name) {
-		err = errors.Join(chgrp(root, name, group), root.Chmod(name, 0o755))
+		err = errors.Join(chgrp(root, name, group), root.Chmod(name, mode))
 	}
 	return err
 }

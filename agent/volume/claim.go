@@ -1,11 +1,11 @@
 package volume
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
@@ -52,7 +52,7 @@ func (v Volumes) makeClaimFolder(
 	get func(specs.Key) (specs.Record, bool), claim *corev1.PersistentVolumeClaim,
 ) (folder string, isHostPath bool, err error) {
 	if claim.Spec.VolumeName == "" {
-		return v.claimFolder(claim), false, makeShared(v.claimFolder(claim), nil)
+		return v.claimFolder(claim), false, makeShared(v.claimFolder(claim), diskMode, nil)
 	}
 	record, ok := get(specs.Volumes.Key("", claim.Spec.VolumeName))
 	if !ok {
@@ -67,13 +67,39 @@ func (v Volumes) makeClaimFolder(
 	return folder, false, prepareHostPath(local)
 }
 
-// applyFSGroup changes the group of everything in a folder to the pod's fsGroup, once for each pod and boot.
+// ownedSuffix ends the name of the file in which a pod records that a folder has its fsGroup.
+const ownedSuffix = ".owned"
+
+// applyFSGroup changes the group of everything in a folder to the pod's fsGroup, once for each pod and boot. It leaves
+// alone a folder that another pod is using with that group: a database stops when its files are opened up under it.
 func (v Volumes) applyFSGroup(pod *corev1.Pod, name, folder string) error {
 	security := pod.Spec.SecurityContext
-	done := v.memory(pod.UID, name+".owned")
+	done := v.memory(pod.UID, name+ownedSuffix)
 	if _, err := os.Stat(done); err == nil {
 		return nil
 	}
+	record := fmt.Sprint(*security.FSGroup, " ", folder)
+	if !v.anyPodHas(record) {
+		if err := shareFolder(folder, security); err != nil {
+			return err
+		}
+	}
+	if err := v.mountMemory(pod.UID); err != nil {
+		return err
+	}
+	return os.WriteFile(done, []byte(record), 0o600)
+}
+
+func (v Volumes) anyPodHas(record string) bool {
+	memory := os.DirFS(v.Memory)
+	names, _ := fs.Glob(memory, "*/*"+ownedSuffix) // the pattern is valid
+	return slices.ContainsFunc(names, func(name string) bool {
+		text, _ := fs.ReadFile(memory, name) // its pod may just have ended
+		return string(text) == record
+	})
+}
+
+func shareFolder(folder string, security *corev1.PodSecurityContext) error {
 	root, err := os.OpenRoot(folder)
 	if err != nil {
 		return err
@@ -85,12 +111,9 @@ func (v Volumes) applyFSGroup(pod *corev1.Pod, name, folder string) error {
 	}
 	always := ptr.Deref(security.FSGroupChangePolicy, "") != corev1.FSGroupChangeOnRootMismatch
 	if always || !isShared(top, *security.FSGroup) {
-		err = share(root, ".", *security.FSGroup)
+		return share(root, ".", *security.FSGroup)
 	}
-	if err := errors.Join(err, v.mountMemory(pod.UID)); err != nil {
-		return err
-	}
-	return os.WriteFile(done, nil, 0o600)
+	return nil
 }
 
 func sharedMode(info fs.FileInfo) fs.FileMode {

@@ -24,7 +24,11 @@ func (Kernel) Tmpfs(folder string, size int64) error {
 	if size > 0 {
 		options += fmt.Sprint(",size=", size)
 	}
-	return pathError("mount", folder, unix.Mount("tmpfs", folder, "tmpfs", 0, options))
+	err = unix.Mount("tmpfs", folder, "tmpfs", 0, options+",noswap") // so that no Secret reaches a disk
+	if errors.Is(err, unix.EINVAL) {                                 // before Linux 6.4, or in a user namespace
+		err = unix.Mount("tmpfs", folder, "tmpfs", 0, options)
+	}
+	return pathError("mount", folder, err)
 }
 
 // Bind implements Mounter. Detaching the copy of a shared mount would detach the host's too. So Bind

@@ -43,7 +43,7 @@ func TestAnEmptyDirInMemoryHasItsLimit(t *testing.T) {
 	must(t, os.WriteFile(folder+"/file", []byte("data"), 0o600))
 	var stat unix.Statfs_t
 	must(t, unix.Statfs(n.prepare(), &stat))
-	equal(t, "size, mode and content", fmt.Sprint(stat.Blocks*uint64(stat.Bsize), " ", modes(t, folder, 0, "."), " ", content(folder+"/file")), "1048576 drwxrwxrwx data")
+	equal(t, "size, mode and content", fmt.Sprint(stat.Blocks*uint64(stat.Bsize), " ", modes(t, folder, 0, "."), " ", content(folder+"/file")), "1048576 dtrwxrwxrwx data")
 	must(t, errors.Join(n.Remove(uid), n.Remove(uid)))
 	equal(t, "what is left", entries(t, n.Memory), "")
 }

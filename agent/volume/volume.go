@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/inputs"
@@ -70,9 +71,9 @@ func (v Volumes) Prepare(from inputs.Source, volume corev1.Volume) (string, erro
 	case volume.PersistentVolumeClaim != nil:
 		return v.claim(from, volume)
 	case volume.EmptyDir != nil:
-		return v.emptyDir(pod, volume.Name, volume.EmptyDir)
+		return v.emptyDir(from, volume.Name, volume.EmptyDir)
 	case volume.Ephemeral != nil: // on one host, a claim that goes with its pod is no different
-		return v.emptyDir(pod, volume.Name, &corev1.EmptyDirVolumeSource{})
+		return v.emptyDir(from, volume.Name, &corev1.EmptyDirVolumeSource{})
 	case specs.Projected(volume) == nil: // a cluster's API token
 		return "", nil
 	}
@@ -93,41 +94,53 @@ func (v Volumes) Refresh(from inputs.Source, volume corev1.Volume) error {
 	if err := v.mountMemory(from.Pod.UID); err != nil {
 		return err
 	}
-	return writeAtomically(v.memory(from.Pod.UID, "volumes", volume.Name), files, from.Pod.Spec.SecurityContext.FSGroup)
+	mode := tmpfsMode
+	if volume.ConfigMap != nil { // the kubelet keeps these on disk
+		mode = diskMode
+	}
+	folder, group := v.memory(from.Pod.UID, "volumes", volume.Name), from.Pod.Spec.SecurityContext.FSGroup
+	if err := makeShared(folder, mode, group); err != nil {
+		return err
+	}
+	return writeAtomically(folder, files, group)
 }
 
-func (v Volumes) emptyDir(pod *corev1.Pod, name string, volume *corev1.EmptyDirVolumeSource) (string, error) {
-	folder := filepath.Join(v.Disk, string(pod.UID), name)
-	if volume.Medium == corev1.StorageMediumMemory {
-		folder = v.memory(pod.UID, "volumes", name)
-		if err := v.mountMemory(pod.UID); err != nil {
-			return "", err
-		}
-		if err := errors.Join(makeInaccessible(folder), v.Mounter.Tmpfs(folder, memoryFor(pod, volume))); err != nil {
-			return "", err
-		}
+func (v Volumes) emptyDir(from inputs.Source, name string, volume *corev1.EmptyDirVolumeSource) (string, error) {
+	pod := from.Pod
+	if volume.Medium != corev1.StorageMediumMemory {
+		folder := filepath.Join(v.Disk, string(pod.UID), name)
+		return folder, makeShared(folder, diskMode, pod.Spec.SecurityContext.FSGroup)
 	}
-	return folder, makeShared(folder, pod.Spec.SecurityContext.FSGroup)
+	folder := v.memory(pod.UID, "volumes", name)
+	if err := v.mountMemory(pod.UID); err != nil {
+		return "", err
+	}
+	if err := errors.Join(makeInaccessible(folder), v.Mounter.Tmpfs(folder, memoryFor(from, volume))); err != nil {
+		return "", err
+	}
+	return folder, makeShared(folder, tmpfsMode, pod.Spec.SecurityContext.FSGroup)
 }
 
-// memoryFor is the lower of a volume's limit and its pod's, or 0 if neither has one.
-func memoryFor(pod *corev1.Pod, volume *corev1.EmptyDirVolumeSource) int64 {
-	var own, podLimit int64
-	if volume.SizeLimit != nil {
-		own = volume.SizeLimit.Value()
-	}
-	for c := range specs.AllContainers(&pod.Spec) {
-		if c.Resources.Limits.Memory().IsZero() {
-			return own
+// memoryFor is the lowest of a volume's limit, its pod's and the host's memory, or 0 if none is known.
+func memoryFor(from inputs.Source, volume *corev1.EmptyDirVolumeSource) (size int64) {
+	podLimits := specs.PodResources(&from.Pod.Spec).Limits
+	for _, limit := range []*resource.Quantity{volume.SizeLimit, podLimits.Memory(), from.Host.Capacity.Memory()} {
+		if limit != nil && limit.Sign() > 0 {
+			size = min(cmp.Or(size, limit.Value()), limit.Value())
 		}
-		podLimit += c.Resources.Limits.Memory().Value()
 	}
-	return min(cmp.Or(own, podLimit), podLimit)
+	return size
 }
+
+// The modes of a new volume. Some programs refuse a temporary folder without the sticky bit.
+const (
+	diskMode  = fs.ModePerm
+	tmpfsMode = fs.ModePerm | fs.ModeSticky
+)
 
 // makeShared makes a folder that any user of a pod can write to. The folder is created with mode 0 and then opened up,
 // so that one that a crash left half done can be distinguished from one whose mode a pod has changed.
-func makeShared(folder string, group *int64) error {
+func makeShared(folder string, mode fs.FileMode, group *int64) error {
 	if err := makeInaccessible(folder); err != nil {
 		return err
 	}
@@ -136,12 +149,12 @@ func makeShared(folder string, group *int64) error {
 		return err
 	}
 	if group == nil {
-		return os.Chmod(folder, 0o777)
+		return os.Chmod(folder, mode)
 	}
 	if err := os.Chown(folder, -1, int(*group)); err != nil {
 		return err
 	}
-	return os.Chmod(folder, 0o777|fs.ModeSetgid)
+	return os.Chmod(folder, mode|fs.ModeSetgid)
 }
 
 func ignore(err, harmless error) error {

@@ -1,6 +1,7 @@
 package volume_test
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"berth/agent/inputs"
 	"berth/agent/volume"
@@ -126,7 +128,7 @@ func entries(t *testing.T, folder string) string {
 func TestModesDoNotDependOnTheUmask(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o077))
 	const secret = "secret: {secretName: x, defaultMode: 0400, items: [{key: k, path: d/k}, {key: k, path: run, mode: 0755}]}"
-	for security, want := range map[string]string{"": "drwxrwxrwx drwxr-xr-x -r-------- -rwxr-xr-x", fsGroup(): "dgrwxrwxrwx drwxr-xr-x -r--r----- -rwxr-xr-x"} {
+	for security, want := range map[string]string{"": "dtrwxrwxrwx drwxr-xr-x -r-------- -rwxr-xr-x", fsGroup(): "dgtrwxrwxrwx dgrwxr-xr-x -r--r----- -rwxr-xr-x"} {
 		n, gid := newNode(t, &noMounts{}, secret, security), os.Getgid()
 		if security != "" {
 			gid = group()
@@ -145,6 +147,42 @@ func TestAnEmptyDirKeepsWhatItsPodDid(t *testing.T) {
 		equal(t, "new", modes(t, folder, group(), ".", "x", "x/y"), "dgrwxrwxrwx dgrwxrwxrwx dgrwxrwxrwx")
 		must(t, os.Chmod(folder, 0o700))
 		equal(t, "again", modes(t, n.prepare(), group(), "."), "drwx------")
+	}
+}
+
+// sizes remembers the size of the last tmpfs.
+type sizes struct {
+	noMounts
+	last int64
+}
+
+func (m *sizes) Tmpfs(_ string, size int64) error {
+	m.last = size
+	return nil
+}
+
+func TestTheSizeOfAnEmptyDirInMemory(t *testing.T) {
+	limited := func(name, memory, more string) string {
+		return fmt.Sprintf("{name: %s, image: a, resources: {limits: {memory: %s}}, %s}", name, memory, more)
+	}
+	two := "containers: [" + limited("a", "100", "") + ", " + limited("b", "20", "") + "]"
+	sidecar := limited("s", "5", "restartPolicy: Always")
+	for _, test := range []struct{ pod, sizeLimit, want string }{
+		{"containers: [{name: a, image: a}]", "0", "1000"},
+		{"containers: [{name: a, image: a}]", "5Ti", "1000"},
+		{two, "50", "50"},
+		{two, "500", "120"},
+		{two + ", initContainers: [" + limited("i", "110", "") + ", " + sidecar + "]", "0", "125"},
+		{two + ", initContainers: [" + sidecar + ", " + limited("i", "200", "") + "]", "0", "205"},
+		{two + ", initContainers: [{name: i, image: a}]", "0", "1000"},
+	} {
+		mounter := &sizes{}
+		n := newNode(t, mounter, "emptyDir: {}", "")
+		pod := n.put("Pod", "spec: {"+test.pod+", volumes: [{name: v, emptyDir: {medium: Memory, sizeLimit: "+test.sizeLimit+"}}]}").(*corev1.Pod)
+		host := inputs.Host{Capacity: corev1.ResourceList{"memory": resource.MustParse("1000")}}
+		_, err := n.Prepare(inputs.Source{Pod: pod, Host: host}, pod.Spec.Volumes[0])
+		must(t, err)
+		equal(t, test.pod, fmt.Sprint(mounter.last), test.want)
 	}
 }
 
@@ -251,6 +289,9 @@ func TestFSGroupOnAClaim(t *testing.T) {
 		must(t, os.Symlink(n.outside(), folder+"/d/link"))
 		must(t, os.Symlink("../../../outside/file", folder+"/link"))
 		equal(t, "for the same pod", modes(t, n.prepare(), group(), "d", "file"), "drwx------ -r-x------")
+		n.objects[specs.Pods.Key("default", "x")].SetUID("beside")
+		equal(t, "for a pod beside it", modes(t, n.prepare(), group(), "d", "file"), "drwx------ -r-x------")
+		must(t, errors.Join(os.RemoveAll(n.Memory+"/"+uid), os.RemoveAll(n.Memory+"/beside"))) // as their unmounts would
 		n.objects[specs.Pods.Key("default", "x")].SetUID("next")
 		equal(t, policy, modes(t, n.prepare(), group(), "d", "file"), want)
 	}
