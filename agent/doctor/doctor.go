@@ -70,6 +70,10 @@ func Examine(ctx context.Context, o Options) (all []Finding) {
 	add("cgroups", checkCgroups(os.DirFS("/sys/fs/cgroup")))
 	add("nftables", checkKernelNetwork())
 	add("firewall", assessFirewall(network.ProblemsFor(o.Network))...)
+	for _, advice := range network.ClosedInputs() {
+		add("firewall", warning(advice, ""))
+	}
+	add("conntrack", checkConntrack(os.DirFS("/proc/sys/net/netfilter")))
 	add("disk", checkDisks(o.StateDir, snapshotDir)...)
 	add("clock", checkClock())
 	return all

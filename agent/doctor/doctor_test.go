@@ -18,6 +18,9 @@ func TestVerdicts(t *testing.T) {
 	runtime := func(version, snapshotterFault string) Finding {
 		return assessContainerd(containerd.Findings{Version: version, SnapshotterFault: snapshotterFault}, "/c.sock", "overlayfs")
 	}
+	conntrack := func(used, size string) Finding {
+		return checkConntrack(fstest.MapFS{"nf_conntrack_count": {Data: []byte(used + "\n")}, "nf_conntrack_max": {Data: []byte(size + "\n")}})
+	}
 	for _, test := range []struct {
 		got  Finding
 		want Verdict
@@ -40,6 +43,12 @@ func TestVerdicts(t *testing.T) {
 		{assessDisk("/d", disk{size: 10 * gib, free: 5 * gib, inodes: 1 << 20, freeInodes: 3}), Fault, "3 more files"},
 		{assessDisk("/d", disk{size: 10 * gib, free: 5 * gib, readOnly: true}), Fault, "read-only"},
 		{assessDisk("/d", disk{size: 10 * gib, free: 5 * gib, inMemory: true}), Warning, "a reboot empties it"},
+		{conntrack("9", "65536"), OK, "9 of 65536"},
+		{conntrack("9", "0"), OK, "9 entries"},
+		{conntrack("9", "7680"), Warning, "nf_conntrack_max=131072"},
+		{conntrack("220000", "262144"), Warning, "nf_conntrack_max=524288"},
+		{conntrack("65530", "65536"), Fault, "are dropped"},
+		{checkConntrack(fstest.MapFS{}), Warning, "modprobe nf_conntrack"},
 		{assessClock(made, made, true), OK, "2026-01-01"},
 		{assessClock(made.Add(-time.Hour), made, false), Warning, "set-ntp"},
 		{assessClock(time.Unix(60, 0), made, false), Fault, "1970"},

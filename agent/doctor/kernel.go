@@ -37,8 +37,23 @@ func checkKernelNetwork() Finding {
 			return lacks("a "+link.Type()+" link", link.Type(), err)
 		}
 	}
+	parent := netlink.QdiscAttrs{LinkIndex: veth.Index, Parent: netlink.HANDLE_INGRESS}
+	if err := links.QdiscAdd(&netlink.Ingress{QdiscAttrs: parent}); err != nil {
+		return lacks("an ingress qdisc", "sch_ingress", err)
+	}
+	// With no program this is invalid, but only a kernel that lacks the classifier says that there is no such thing.
+	classifier := &netlink.BpfFilter{Fd: -1, FilterAttrs: netlink.FilterAttrs{
+		LinkIndex: veth.Index,
+		Parent:    netlink.HANDLE_MIN_INGRESS,
+		Protocol:  unix.ETH_P_ALL,
+	}}
+	if err := links.FilterAdd(classifier); err != nil && !errors.Is(err, unix.EINVAL) {
+		return lacks("a BPF classifier", "cls_bpf", err)
+	}
 	const filter, nat = nftables.ChainTypeFilter, nftables.ChainTypeNAT
 	input, prerouting := nftables.ChainHookInput, nftables.ChainHookPrerouting
+	loadAddress := &expr.Immediate{Register: 1, Data: []byte{192, 0, 2, 1}}
+	dnat := &expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: 1}
 	for _, trial := range []struct {
 		what, module string
 		hook         *nftables.ChainHook
@@ -49,6 +64,7 @@ func checkKernelNetwork() Finding {
 		{"connection tracking", "nft_ct", input, filter, &expr.Ct{Key: expr.CtKeySTATE, Register: 1}},
 		{"rejecting", "nft_reject_ipv4", input, filter, &expr.Reject{}},
 		{"NAT chains", "nft_chain_nat", prerouting, nat, &expr.Verdict{Kind: expr.VerdictAccept}},
+		{"address translation", "nft_nat", prerouting, nat, dnat},
 		{"masquerading", "nft_masq", nftables.ChainHookPostrouting, nat, &expr.Masq{}},
 		{"random choice", "nft_numgen", prerouting, nat, &expr.Numgen{Register: 1, Modulus: 2, Type: unix.NFT_NG_RANDOM}},
 		{"route lookups", "nft_fib_ipv4", prerouting, nat, &expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true}},
@@ -63,14 +79,14 @@ func checkKernelNetwork() Finding {
 				Hooknum:  trial.hook,
 				Priority: nftables.ChainPriorityFilter,
 			})
-			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{trial.rule}})
+			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{loadAddress, trial.rule}})
 			err = conn.Flush()
 		}
 		if err != nil {
 			return lacks(trial.what, trial.module, err)
 		}
 	}
-	return healthy("the kernel has bridges, veth pairs and NAT")
+	return healthy("the kernel has bridges, veth pairs, tc filters and NAT")
 }
 
 // newNamespace makes a network namespace, and leaves no thread in it.

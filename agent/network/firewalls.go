@@ -2,7 +2,6 @@ package network
 
 import (
 	"bytes"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -10,56 +9,54 @@ import (
 	"github.com/google/nftables/expr"
 )
 
-// firewalls names the rulesets that drop forwarded packets and make no exception for the bridge.
-// A packet must pass every table, so no rule in berth's own could let it through.
-func firewalls() []string {
-	var problems []string
-	if legacyDrops() {
-		problems = append(problems, iptablesAdvice("iptables-legacy", "FORWARD"))
-	}
+// firewalls returns the base chains of others that drop whatever they make no exception for.
+func firewalls() ([]firewall, error) {
+	found := legacyFirewalls()
 	conn, err := nftables.New()
-	var all []*nftables.Chain
-	if err == nil {
-		all, err = conn.ListChains()
-	}
 	if err != nil {
-		return append(problems, fmt.Sprintf("listing the host's firewall chains: %v", err))
+		return found, err
 	}
+	all, err := conn.ListChains()
 	families := map[nftables.TableFamily]string{nftables.TableFamilyIPv4: "ip", nftables.TableFamilyINet: "inet"}
+	hooks := map[nftables.ChainHook]hook{
+		*nftables.ChainHookInput:   inputHook,
+		*nftables.ChainHookForward: forwardHook,
+		*nftables.ChainHookOutput:  outputHook,
+	}
 	for _, c := range all {
 		family, ipv4 := families[c.Table.Family]
-		if !ipv4 || c.Table.Name == tableName || c.Hooknum == nil || *c.Hooknum != *nftables.ChainHookForward {
+		isOwn := c.Table.Name == tableName || strings.HasPrefix(c.Table.Name, tableName+"-")
+		if !ipv4 || isOwn || c.Hooknum == nil || hooks[*c.Hooknum].chain == "" {
 			continue
 		}
 		w := walk{conn: conn, table: c.Table, seen: map[string]bool{}}
 		drops := w.through(c.Name) || c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop
-		firewalld := c.Table.Name == "firewalld" // which lets answers and DNATed connections in by itself
-		if !drops || w.from && (w.to || firewalld) {
+		if !drops {
 			continue
 		}
-		switch iptables := family == "ip" && c.Table.Name == "filter" && c.Name == "FORWARD"; {
-		case firewalld:
-			problems = append(problems, fmt.Sprintf("firewalld drops pods' traffic; allow it with: "+
-				"firewall-cmd --permanent --zone=trusted --add-interface=%s && firewall-cmd --reload", bridgeName))
-		case iptables && w.seen["ufw-before-forward"]:
-			problems = append(problems, fmt.Sprintf("ufw drops pods' traffic; allow it with: "+
-				"ufw route allow in on %[1]s && ufw route allow out on %[1]s", bridgeName))
-		case iptables && w.seen["DOCKER-USER"]:
-			problems = append(problems, iptablesAdvice("iptables", "DOCKER-USER"))
-		case iptables:
-			problems = append(problems, iptablesAdvice("iptables", "FORWARD"))
-		default:
-			problems = append(problems, fmt.Sprintf("the nftables chain %[1]s drops pods' traffic; allow it with: "+
-				"nft insert rule %[1]s iifname %[2]s accept && nft insert rule %[1]s oifname %[2]s accept",
-				family+" "+shellWord(c.Table.Name)+" "+shellWord(c.Name), bridgeName))
+		f := firewall{hook: hooks[*c.Hooknum], exceptions: w.exceptions}
+		if family == "ip" && c.Table.Name == "filter" && c.Name == f.hook.chain {
+			f.program = "iptables"
+			f.manager = iptablesManager(f.hook, func(chain string) bool { return w.seen[chain] })
+		} else if c.Table.Name == "firewalld" {
+			f.manager = firewalld
+		} else {
+			f.nftChain = family + " " + shellWord(c.Table.Name) + " " + shellWord(c.Name)
 		}
+		found = append(found, f)
 	}
-	return problems
+	return found, err
 }
 
-func iptablesAdvice(program, chain string) string {
-	return fmt.Sprintf("the FORWARD chain of %[1]s drops pods' traffic; allow it with: "+
-		"%[1]s -I %[2]s -i %[3]s -j ACCEPT && %[1]s -I %[2]s -o %[3]s -j ACCEPT", program, chain, bridgeName)
+// iptablesManager tells by the names of its chains who wrote a hook's rules.
+func iptablesManager(h hook, hasChain func(string) bool) manager {
+	switch {
+	case hasChain("ufw-before-" + strings.ToLower(h.chain)):
+		return ufw
+	case h.chain == forwardHook.chain && hasChain("DOCKER-USER"):
+		return docker
+	}
+	return ""
 }
 
 // shellWord quotes a name if a command that has it would not be safe to paste.
@@ -70,12 +67,15 @@ func shellWord(name string) string {
 	return "'" + strings.ReplaceAll(printable(name), "'", `'\''`) + "'"
 }
 
-// walk looks for exceptions in the chains that a forwarded packet can reach.
+// stateMatches are iptables' extensions that match on a connection's state.
+var stateMatches = []string{"conntrack", "state"}
+
+// walk looks for exceptions in the chains that a packet can reach.
 type walk struct {
-	conn     *nftables.Conn
-	table    *nftables.Table
-	seen     map[string]bool
-	from, to bool // some rule passes packets from the bridge, and to it
+	conn  *nftables.Conn
+	table *nftables.Table
+	seen  map[string]bool
+	exceptions
 }
 
 // through reports whether the chain has a rule that drops everything.
@@ -84,11 +84,13 @@ func (w *walk) through(name string) (drops bool) {
 		return false
 	}
 	w.seen[name] = true
-	rules, _ := w.conn.GetRules(w.table, &nftables.Chain{Name: name}) // what cannot be read counts as no exception
+	// What cannot be read counts as no exception for the bridge, but nearly every firewall has one for answers.
+	rules, err := w.conn.GetRules(w.table, &nftables.Chain{Name: name})
+	w.established = w.established || err != nil
 	for _, rule := range rules {
 		var loaded expr.MetaKey
 		var links []expr.MetaKey
-		conditional, denies, passes := false, false, false
+		var conditional, stateful, denies, passes bool
 		for _, e := range rule.Exprs {
 			switch e := e.(type) {
 			case *expr.Counter, *expr.Log:
@@ -101,6 +103,10 @@ func (w *walk) through(name string) (drops bool) {
 				if e.Chain != "" {
 					w.through(e.Chain)
 				}
+			case *expr.Ct:
+				stateful, conditional = stateful || e.Key == expr.CtKeySTATE, true
+			case *expr.Match:
+				stateful, conditional = stateful || slices.Contains(stateMatches, e.Name), true
 			case *expr.Meta:
 				loaded, conditional = e.Key, true
 			case *expr.Cmp:
@@ -113,6 +119,7 @@ func (w *walk) through(name string) (drops bool) {
 				conditional = true
 			}
 		}
+		w.established = w.established || stateful && !denies // its verdict may be in a map
 		w.from = w.from || passes && slices.Contains(links, expr.MetaKeyIIFNAME)
 		w.to = w.to || passes && slices.Contains(links, expr.MetaKeyOIFNAME)
 		if denies && !conditional {

@@ -11,48 +11,78 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// legacyDrops reports whether the FORWARD policy of iptables-legacy is DROP, with no rules that accept the bridge's
-// packets. Its tables do not show in nftables.
-func legacyDrops() bool {
+// From linux/netfilter_ipv4/ip_tables.h.
+const (
+	getInfo, infoSize, firstRulesAt, policiesAt, sizeAt = 64, 84, 36, 56, 80  // ipt_getinfo
+	getEntries, entriesSizeAt, entriesAt                = 65, 32, 40          // ipt_get_entries
+	inAt, outAt, targetAt, nextAt, entrySize            = 16, 32, 88, 90, 112 // ipt_entry
+	verdictAt, dropVerdict, acceptVerdict               = 32, -1, -2          // xt_standard_target
+)
+
+// legacyHooks are in the kernel's order, from NF_INET_LOCAL_IN, which is 1.
+var legacyHooks = []hook{inputHook, forwardHook, outputHook}
+
+// legacyFirewalls returns the chains of iptables-legacy whose policy is DROP. Its tables do not show in nftables.
+func legacyFirewalls() (found []firewall) {
+	info, entries := readFilterTable()
+	if entries == nil {
+		return nil
+	}
+	order := binary.NativeEndian
+	// bounds returns the offsets of a built-in chain's first rule, and of its policy, which ends it.
+	bounds := func(i int) (first, policy int) {
+		return int(order.Uint32(info[firstRulesAt+4*(i+1):])), int(order.Uint32(info[policiesAt+4*(i+1):]))
+	}
+	hasChain := func(name string) bool { return bytes.Contains(entries, []byte(name+"\x00")) }
+	_, lastPolicy := bounds(len(legacyHooks) - 1)
+	for i, h := range legacyHooks {
+		first, policy := bounds(i)
+		if legacyVerdict(entries[policy:]) != dropVerdict {
+			continue
+		}
+		f := firewall{hook: h, program: "iptables-legacy", manager: iptablesManager(h, hasChain)}
+		f.addLegacy(entries[first:policy])
+		f.addLegacy(entries[lastPolicy:]) // every user-defined chain counts
+		found = append(found, f)
+	}
+	return found
+}
+
+// addLegacy adds the exceptions that some rules make.
+func (e *exceptions) addLegacy(entries []byte) {
+	order := binary.NativeEndian
+	for entry := entries; len(entry) >= entrySize; entry = entry[order.Uint16(entry[nextAt:]):] {
+		if legacyVerdict(entry) != acceptVerdict {
+			continue
+		}
+		matches := entry[entrySize:order.Uint16(entry[targetAt:])]
+		hasMatch := func(name string) bool { return bytes.Contains(matches, []byte(name+"\x00")) }
+		e.from = e.from || bytes.HasPrefix(entry[inAt:], []byte(bridgeName+"\x00"))
+		e.to = e.to || bytes.HasPrefix(entry[outAt:], []byte(bridgeName+"\x00"))
+		e.established = e.established || slices.ContainsFunc(stateMatches, hasMatch)
+	}
+}
+
+func legacyVerdict(entry []byte) int32 {
+	target := binary.NativeEndian.Uint16(entry[targetAt:])
+	return int32(binary.NativeEndian.Uint32(entry[target+verdictAt:]))
+}
+
+// readFilterTable returns an ipt_getinfo and the table's rules, or nothing if there is no such table.
+func readFilterTable() (info, entries []byte) {
 	// Asking for a table that is not loaded would load it.
 	names, _ := os.ReadFile("/proc/net/ip_tables_names")
-	if !slices.Contains(strings.Fields(string(names)), "filter") {
-		return false
+	info = make([]byte, infoSize)
+	if !slices.Contains(strings.Fields(string(names)), "filter") || !queryFilterTable(getInfo, info) {
+		return nil, nil
 	}
-	// From linux/netfilter_ipv4/ip_tables.h.
-	const (
-		getInfo, infoSize, forwardPolicyAt, sizeAt = 64, 84, 64, 80 // ipt_getinfo
-		getEntries, entriesSizeAt, entriesAt       = 65, 32, 40     // ipt_get_entries
-		inAt, outAt, targetAt, nextAt, entrySize   = 16, 32, 88, 90, 112
-		verdictAt, dropVerdict, acceptVerdict      = 32, -1, -2 // xt_standard_target
-	)
-	order := binary.NativeEndian
-	info := make([]byte, infoSize)
-	if !queryFilterTable(getInfo, info) {
-		return false
-	}
-	size := order.Uint32(info[sizeAt:])
+	size := binary.NativeEndian.Uint32(info[sizeAt:])
 	answer := make([]byte, entriesAt+size)
-	order.PutUint32(answer[entriesSizeAt:], size)
+	binary.NativeEndian.PutUint32(answer[entriesSizeAt:], size)
 	if !queryFilterTable(getEntries, answer) {
-		return false
+		return nil, nil
 	}
-	entries := answer[entriesAt:]
-	verdict := func(entry []byte) int32 {
-		target := order.Uint16(entry[targetAt:])
-		return int32(order.Uint32(entry[target+verdictAt:]))
-	}
-	if verdict(entries[order.Uint32(info[forwardPolicyAt:]):]) != dropVerdict {
-		return false
-	}
-	from, to := false, false
-	for entry := entries; len(entry) >= entrySize; entry = entry[order.Uint16(entry[nextAt:]):] {
-		accepts := func(linkAt int) bool {
-			return bytes.HasPrefix(entry[linkAt:], []byte(bridgeName+"\x00")) && verdict(entry) == acceptVerdict
-		}
-		from, to = from || accepts(inAt), to || accepts(outAt)
-	}
-	return !from || !to
+	return info, answer[entriesAt:]
 }
 
 // queryFilterTable is getsockopt with a buffer that holds the request, and then the response.

@@ -12,7 +12,7 @@ import (
 // ProblemsFor is Problems for a network that has not been opened. It changes nothing.
 func ProblemsFor(o Options) []string {
 	if err := o.check(); err != nil {
-		return append(strings.Split(err.Error(), "\n"), firewalls()...)
+		return append(strings.Split(err.Error(), "\n"), firewallProblems()...)
 	}
 	return (&Network{pods: o.Pods, services: o.Services}).Problems()
 }

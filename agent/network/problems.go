@@ -25,7 +25,7 @@ func (n *Network) Problems() []string {
 	for _, c := range found {
 		problems = append(problems, c.text)
 	}
-	return append(problems, firewalls()...)
+	return append(problems, firewallProblems()...)
 }
 
 // conflict is a route of the host that overlaps one of berth's ranges.

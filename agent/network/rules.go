@@ -168,19 +168,19 @@ func forward(o Options, guarded bool) []*chain {
 
 	// Docker sets its forward policy to drop only if it turns forwarding on itself, and before version 28 nothing else
 	// closes its containers' unpublished ports. Published ones are DNATed, and so have been accepted.
-	docker := newChain("docker")
-	docker.add(inKind.named(is, "bridge"), key{inLink}.notIn(uplinksSet), returnVerdict)
-	docker.add(drop)
+	toDocker := newChain("docker")
+	toDocker.add(inKind.named(is, "bridge"), key{inLink}.notIn(uplinksSet), returnVerdict)
+	toDocker.add(drop)
 
 	others := newChain(transitChain)
 	toGuest := slices.Concat(outKind.named(is, "bridge"), key{outLink}.notIn(uplinksSet))
 	for _, prefix := range []string{"docker", "br-"} {
-		others.add(outLink.startsWith(prefix), toGuest, jump(docker.Name))
+		others.add(outLink.startsWith(prefix), toGuest, jump(toDocker.Name))
 	}
 	others.add(key{inLink}.in(routedSet), accept)
 	others.add(toGuest, accept)
 	// With bridge-nf-call-iptables, frames that merely cross a bridge come by here. They are not addressed to its MAC.
 	ethernet := meta(expr.MetaKeyIIFTYPE).compare(is, native.PutUint16(unix.ARPHRD_ETHER))
 	others.add(inKind.named(is, "bridge"), ethernet, key{destMAC}.notIn(uplinkMACsSet), accept)
-	return []*chain{c, docker, others.add(drop)}
+	return []*chain{c, toDocker, others.add(drop)}
 }

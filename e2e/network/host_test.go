@@ -108,6 +108,8 @@ func TestFirewalls(t *testing.T) {
 		"docker": {"iptables -P FORWARD DROP && iptables -N DOCKER-USER && iptables -A FORWARD -j DOCKER-USER && iptables -A INPUT -i berth0 -j ACCEPT &&" +
 			"iptables -A FORWARD -o docker0 -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT", "iptables -I DOCKER-USER -i berth0 -j ACCEPT"},
 		"reject": {"iptables -A FORWARD -j REJECT", "iptables -I FORWARD -o berth0 -j ACCEPT"},
+		"legacy docker": {"iptables-legacy -P FORWARD DROP && iptables-legacy -N DOCKER-USER && iptables-legacy -A FORWARD -j DOCKER-USER &&" +
+			"iptables-legacy -A INPUT -i berth0 -j ACCEPT", "iptables-legacy -I DOCKER-USER -i berth0 -j ACCEPT"},
 		"legacy": {"iptables-legacy -P FORWARD DROP", "iptables-legacy -I FORWARD -i berth0 -j ACCEPT"},
 		"nftables": {"nft 'add table inet wall; add chain inet wall through { type filter hook forward priority 0; policy drop; }'",
 			"nft insert rule inet wall through iifname berth0 accept"},
@@ -128,6 +130,7 @@ func TestFirewalls(t *testing.T) {
 				}
 				_, command, _ := strings.Cut(problems[0], "allow it with: ")
 				wantText(h, command, c.advice)
+				wantText(h, problems[0], "to outlast a reboot")
 				h.sh(command)
 				lan.reaches("192.0.2.1:80", web)
 				web.reaches(lan.ip+":8080", lan)
@@ -144,5 +147,49 @@ func TestFirewallsWithTheirOwnCommands(t *testing.T) {
 		h.sh("iptables -P FORWARD DROP && iptables -N ufw-before-forward && iptables -A FORWARD -j ufw-before-forward && nft 'add table inet firewalld;" +
 			"add chain inet firewalld filter_FORWARD { type filter hook forward priority 10; }; add rule inet firewalld filter_FORWARD reject'")
 		wantText(h, strings.Join(h.Problems(), "\n"), "ufw route allow in on berth0", "firewall-cmd --permanent --zone=trusted --add-interface=berth0")
+
+		h.sh("nft flush ruleset; iptables -P INPUT DROP && iptables -N ufw-before-input && iptables -A INPUT -j ufw-before-input")
+		for _, rule := range []string{"-m conntrack --ctstate RELATED,ESTABLISHED", "-p icmp --icmp-type 3", "-m addrtype --dst-type MULTICAST"} {
+			h.sh("iptables -A ufw-before-input " + rule + " -j ACCEPT")
+		}
+		wantNoProblems(h, h.Problems())
+		wantText(h, strings.Join(network.ClosedInputs(), "\n"), "ufw allow in on berth0")
+	})
+}
+
+func TestFirewallsOnTheHostsOwnTraffic(t *testing.T) {
+	onHost(t, func(h *host) {
+		web := h.pod("web")
+		h.self.serve(":9000")
+		follow := func(advice []string, says string) {
+			h.Helper()
+			if len(advice) != 1 {
+				h.Fatalf("got %q, want one about %q", advice, says)
+			}
+			wantText(h, advice[0], says, "to outlast a reboot")
+			_, command, _ := strings.Cut(advice[0], "allow it with: ")
+			h.sh(command)
+			wantNoProblems(h, append(h.Problems(), network.ClosedInputs()...))
+			h.self.reaches(web.ip+":8080", web)
+			web.reaches("10.87.0.1:9000", h.self)
+		}
+		const nftChain = "nft 'add table inet wall; add chain inet wall %[1]s { type filter hook %[1]s priority 0; policy drop; }'"
+		const answers = " -m conntrack --ctstate ESTABLISHED -j ACCEPT"
+		for _, c := range []struct{ input, output, onlyAnswers string }{
+			{"iptables -P INPUT DROP", "iptables -P OUTPUT DROP", "iptables -R INPUT 1" + answers},
+			{"iptables-legacy -P INPUT DROP", "iptables-legacy -P OUTPUT DROP", "iptables-legacy -R INPUT 1" + answers},
+			{fmt.Sprintf(nftChain, "input"), fmt.Sprintf(nftChain, "output"),
+				"nft 'flush chain inet wall input; add rule inet wall input ct state vmap { established : accept }'"},
+		} {
+			h.sh(c.input)
+			web.cannotReach("10.87.0.1:9000", h.self)
+			follow(h.Problems(), "pods' answers")
+			h.sh(c.output)
+			follow(h.Problems(), "requests to pods")
+			h.sh(c.onlyAnswers)
+			wantNoProblems(h, h.Problems())
+			h.self.reaches(web.ip+":8080", web)
+			follow(network.ClosedInputs(), "hostNetwork pods")
+		}
 	})
 }
