@@ -41,6 +41,9 @@ type Kind struct {
 	// sharesGroup says that the kind's API group has many custom resources that berth does not know. An unknown
 	// kind in that group is then skipped, unless it looks like a misspelling of this one.
 	sharesGroup bool
+	// skipsRetired says that the versions which berth does not serve are skipped. An earlier release skipped the whole
+	// kind, and the other objects in such files must still be applied.
+	skipsRetired bool
 	// serverAnnotations are written by a cluster's controller, and so are dropped from manifests.
 	serverAnnotations []string
 	// templatePath is where a workload has its pod template, if that is not spec.template.
@@ -64,7 +67,7 @@ type Kind struct {
 func Kinds() []*Kind {
 	return []*Kind{
 		Pods, ReplicationControllers, Services, DaemonSets, Deployments, ReplicaSets, StatefulSets, CloneSets,
-		CronJobs, Jobs, ControllerRevisions,
+		CronJobs, Jobs, ControllerRevisions, Ingresses,
 		Namespaces, ConfigMaps, Secrets, Claims, Volumes, Endpoints, EndpointSlices, Events,
 	}
 }

@@ -74,7 +74,7 @@ func TestSkippedKindsAndIgnoredFieldsCauseWarnings(t *testing.T) {
 	equal(t, "warnings", lines(r.Warnings), []string{
 		`testdata/from-a-cluster.yaml: Pod "p": ignored, as meaningless on one host: nodeName, tolerations, the API token volume kube-api-access-x2v9k`,
 		`in: Role "r": skipped: it has no meaning on one host`,
-		`in: Ingress "i": skipped: no traffic will be routed by its rules`,
+		`in: Ingress "i": skipped: no traffic will be routed by this version; use networking.k8s.io/v1`,
 		`in: IngressRoute "c": skipped: no controller here acts on it`,
 		`in: BroadcastJob "j": skipped: berth does not run this kind of workload`,
 	})

@@ -48,7 +48,6 @@ var otherKinds = map[string]kindRule{
 	"StorageClass":                   meaningless,
 	"HorizontalPodAutoscaler":        noAutoscaling,
 	"VerticalPodAutoscaler":          noAutoscaling,
-	"Ingress":                        noRouting,
 	"Endpoints":                      noRouting,
 	"EndpointSlice":                  noRouting,
 	"NetworkPolicy":                  {warned, "traffic between pods will not be restricted"},
@@ -89,6 +88,8 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 	switch {
 	case ourName && meta.APIVersion == "":
 		return nil, kindRule{}, field.Required(apiVersion, "use "+kind.APIVersion())
+	case ourName && kind.skipsRetired && (version.Group == kind.Group || version.Group == "extensions"):
+		return nil, kindRule{warned, "no traffic will be routed by this version; use " + kind.APIVersion()}, nil
 	case ourName && slices.Contains(retiredVersions, meta.APIVersion):
 		detail := "this version is retired; use " + kind.APIVersion()
 		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, detail)

@@ -103,6 +103,15 @@ var supportedFields = map[string]string{
 	"ObjectReference":            "apiVersion kind namespace name uid resourceVersion fieldPath",
 	"NamespaceSpec":              "finalizers",
 
+	"IngressSpec":           "ingressClassName defaultBackend tls rules",
+	"IngressTLS":            "hosts secretName",
+	"IngressRule":           "host http",
+	"HTTPIngressRuleValue":  "paths",
+	"HTTPIngressPath":       "path pathType backend",
+	"IngressBackend":        "service",
+	"IngressServiceBackend": "name port",
+	"ServiceBackendPort":    "name number",
+
 	"ServiceSpec": `type selector ports clusterIP clusterIPs ipFamilies ipFamilyPolicy externalIPs
 		loadBalancerSourceRanges allocateLoadBalancerNodePorts sessionAffinity sessionAffinityConfig
 		publishNotReadyAddresses externalTrafficPolicy internalTrafficPolicy`,
@@ -157,6 +166,7 @@ var otherFields = []struct {
 	{`PodSpec.resourceClaims schedulingGates evictionResponders ResourceRequirements.claims
 		VolumeProjection.clusterTrustBundle podCertificate`,
 		fieldRule{reason: needsCluster}},
+	{"IngressBackend.resource", fieldRule{reason: "a route can lead only to a Service"}},
 	{"Volume.gitRepo image", fieldRule{reason: "fill an emptyDir from an init container"}},
 	{"LifecycleHandler.tcpSocket", fieldRule{reason: "such a hook always fails, in Kubernetes too"}},
 	{"PodSpec.hostUsers SecurityContext.procMount",

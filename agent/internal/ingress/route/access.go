@@ -22,7 +22,8 @@ func (m *Matcher) admit(req *request, r *rule) *Answer {
 	case !access.admits(req.client.Addr):
 		return refuse(http.StatusForbidden, "this route is not open to your address")
 	case access.HTTPSOnly && req.client.Scheme != "https":
-		return m.redirect(req, &Redirect{Status: http.StatusPermanentRedirect, Scheme: "https"}, req.path.escaped)
+		toHTTPS := &Redirect{Status: http.StatusPermanentRedirect, Scheme: "https"}
+		return m.redirect(req, toHTTPS, req.path.escaped, req.URL.RawQuery)
 	case r.passwords != nil:
 		return r.askForPassword(req)
 	}

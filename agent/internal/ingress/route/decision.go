@@ -60,7 +60,7 @@ func (m *Matcher) decide(req *request, r *rule) Decision {
 	case rewrite != nil && !d.rewritePath(req, r, rewrite):
 		d.Answer = refuse(http.StatusBadRequest, "the path is not valid once it is rewritten")
 	case redirect != nil:
-		d.Answer = m.redirect(req, redirect, d.path)
+		d.Answer = m.redirect(req, redirect, d.path, d.query)
 		d.RewriteResponse(d.Answer.Header)
 	case target.Refusal != nil:
 		d.Answer = target.Refusal.answer()
@@ -142,7 +142,7 @@ func escapeForQuery(decoded string) string {
 	return url.QueryEscape(text)
 }
 
-func (m *Matcher) redirect(req *request, to *Redirect, escapedPath string) *Answer {
+func (m *Matcher) redirect(req *request, to *Redirect, escapedPath, query string) *Answer {
 	scheme := cmp.Or(to.Scheme, req.client.Scheme)
 	port := req.port
 	switch {
@@ -164,7 +164,7 @@ func (m *Matcher) redirect(req *request, to *Redirect, escapedPath string) *Answ
 	if port != "" && port != defaultPort(scheme) {
 		host += ":" + port
 	}
-	location := url.URL{Scheme: scheme, Host: host, RawQuery: req.URL.RawQuery}
+	location := url.URL{Scheme: scheme, Host: host, RawQuery: query}
 	setPath(&location, escapedPath)
 	return &Answer{Status: to.Status, Header: http.Header{"Location": {location.String()}}}
 }
