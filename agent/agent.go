@@ -16,6 +16,7 @@ import (
 	"berth/agent/internal/health"
 	"berth/agent/internal/node"
 	"berth/agent/internal/podsync"
+	"berth/agent/internal/policies"
 	"berth/agent/internal/prefetch"
 	"berth/agent/internal/recovery"
 	"berth/agent/internal/services"
@@ -36,6 +37,9 @@ type Parts struct {
 	ServiceRange  netip.Prefix
 	// ServicesFile is for a copy of the Services. A reboot must clear it.
 	ServicesFile string
+	// PoliciesFile is the same for the NetworkPolicies, which Filter enforces.
+	PoliciesFile string
+	Filter       policies.Filter
 }
 
 // Agent makes what runs on the node follow what is in the store.
@@ -46,9 +50,13 @@ type Agent struct {
 	router       *traffic.Router
 	claims       *claims.Controller
 	prefetcher   *prefetch.Prefetcher
-	servicesCopy *services.Copy
+	enforcer     *policies.Enforcer
+	servicesCopy *recovery.Copy
+	policiesCopy *recovery.Copy
 	// rebuilding says that the store was lost, so the pods in the kernel's rules are not known yet.
 	rebuilding bool
+	// podsUnknown says that pods may be running of which the store has no record.
+	podsUnknown bool
 }
 
 // New returns an agent that has not been started.
@@ -64,9 +72,12 @@ func New(parts Parts) (*Agent, error) {
 		return nil, err
 	}
 	parts.Volumes.Guard = a.claims
+	a.enforcer = policies.New(a.node, policies.Parts{Filter: parts.Filter, ServiceRange: parts.ServiceRange, Log: parts.Log})
+	parts.Policies = a.enforcer
 	a.pods = pod.NewManager(a.node, a.router, parts.Parts)
 	a.prefetcher = prefetch.New(parts.Store, a.pods, a.node)
-	a.servicesCopy = services.NewCopy(parts.Store, parts.ServicesFile, parts.Log)
+	a.servicesCopy = recovery.NewCopy(parts.Store, parts.ServicesFile, parts.Log, specs.Services)
+	a.policiesCopy = recovery.NewCopy(parts.Store, parts.PoliciesFile, parts.Log, specs.NetworkPolicies, specs.Namespaces)
 	if err := a.recoverStore(parts.Store, parts.Log); err != nil {
 		return nil, err
 	}
@@ -76,11 +87,14 @@ func New(parts Parts) (*Agent, error) {
 		}
 	}
 	services.Load(parts.Store, a.router)
+	a.enforcer.Load(parts.Store)
 
 	a.loop = newLoop(parts, a.node,
 		// Services come before pods: a pod that was applied with a Service must find its name and its variables.
 		services.Routing(a.router),
+		a.enforcer, // before pods too: a pod that was applied with a policy starts under it
 		a.servicesCopy,
+		a.policiesCopy,
 		recovery.NewOrphans(parts.Store, a.node),
 		a.prefetcher,
 		podsync.Workers(a.pods),
@@ -93,10 +107,8 @@ func New(parts Parts) (*Agent, error) {
 
 // recoverStore prepares a store that was lost or restored. It leaves any other as it is.
 func (a *Agent) recoverStore(objects *store.Store, log *zap.Logger) error {
-	recovered, err := a.servicesCopy.Recover()
-	if err != nil {
-		log.Error("cannot recover the Services that were in force", zap.Error(err))
-	}
+	lost := recovery.IsLost(objects)
+	recovered := lost && recovery.RecoverAll(a.servicesCopy, a.policiesCopy)
 	restored := objects.Setting(store.OriginSetting) != ""
 	if restored {
 		if err := recovery.HoldWorkloads(objects); err != nil {
@@ -104,6 +116,7 @@ func (a *Agent) recoverStore(objects *store.Store, log *zap.Logger) error {
 		}
 	}
 	a.rebuilding = recovered || restored
+	a.podsUnknown = lost || restored
 	if cause := objects.Mishap; cause != "" {
 		log.Error("the store was lost; no container is stopped", zap.String("cause", cause))
 		a.node.Warn(nil, "StoreLost", cause)
@@ -120,7 +133,9 @@ func (a *Agent) Run(ctx context.Context) {
 	running.Go(func() { a.pods.Follow(ctx) })
 	running.Go(func() { a.route(ctx) })
 	a.claims.Start(ctx, a.Synced())
+	running.Go(func() { a.enforce(ctx) })
 	running.Go(func() { a.servicesCopy.Run(ctx) })
+	running.Go(func() { a.policiesCopy.Run(ctx) })
 	a.loop.run(ctx)
 	a.prefetcher.Wait()
 	running.Wait()
@@ -129,14 +144,25 @@ func (a *Agent) Run(ctx context.Context) {
 }
 
 func (a *Agent) route(ctx context.Context) {
-	if a.rebuilding {
-		select {
-		case <-ctx.Done():
-			return
-		case <-a.Synced():
-		}
+	if !a.rebuilding || a.awaitSynced(ctx) {
+		a.router.Run(ctx)
 	}
-	a.router.Run(ctx)
+}
+
+// enforce leaves an earlier agent's rules in force until every pod is known. New rules would cut the others off.
+func (a *Agent) enforce(ctx context.Context) {
+	if !a.podsUnknown || a.awaitSynced(ctx) {
+		a.enforcer.Run(ctx)
+	}
+}
+
+func (a *Agent) awaitSynced(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-a.Synced():
+		return true
+	}
 }
 
 // Synced is closed once every container that was there before the agent started has a pod.

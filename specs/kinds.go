@@ -69,6 +69,7 @@ func Kinds() []*Kind {
 		Pods, ReplicationControllers, Services, DaemonSets, Deployments, ReplicaSets, StatefulSets, CloneSets,
 		CronJobs, Jobs, ControllerRevisions, Ingresses,
 		Namespaces, ConfigMaps, Secrets, Claims, Volumes, Endpoints, EndpointSlices, Events,
+		NetworkPolicies,
 	}
 }
 

@@ -50,7 +50,6 @@ var otherKinds = map[string]kindRule{
 	"VerticalPodAutoscaler":          noAutoscaling,
 	"Endpoints":                      noRouting,
 	"EndpointSlice":                  noRouting,
-	"NetworkPolicy":                  {warned, "traffic between pods will not be restricted"},
 	"LimitRange":                     {warned, "its limits will not be enforced"},
 	"ResourceQuota":                  {warned, "its limits will not be enforced"},
 	"MutatingWebhookConfiguration":   noController,

@@ -118,6 +118,13 @@ var supportedFields = map[string]string{
 	"ServicePort":           "name protocol appProtocol port targetPort nodePort",
 	"SessionAffinityConfig": "clientIP",
 	"ClientIPConfig":        "timeoutSeconds",
+
+	"NetworkPolicySpec":        "podSelector policyTypes ingress egress",
+	"NetworkPolicyIngressRule": "from ports",
+	"NetworkPolicyEgressRule":  "to ports",
+	"NetworkPolicyPeer":        "podSelector namespaceSelector ipBlock",
+	"NetworkPolicyPort":        "protocol port endPort",
+	"IPBlock":                  "cidr except",
 }
 
 const (

@@ -42,6 +42,8 @@ func manifestFor(line string) string {
 		return pod("", members)
 	case kind == "Service" && !strings.Contains(members, "selector"):
 		return object(kind, "spec: {selector: {a: b}, "+members+"}")
+	case kind == "NetworkPolicy":
+		return strings.Replace(object(kind, "spec: {"+members+"}"), "v1", "networking.k8s.io/v1", 1)
 	default:
 		return object(kind, "spec: {"+members+"}")
 	}

@@ -35,6 +35,7 @@ type Node struct {
 	Runtime       *Runtime
 	Sandboxes     *Sandboxes
 	Kernel        *Kernel
+	Filter        *Filter
 	// Beside, if set, runs beside each agent, as the daemon's maintenance tasks do.
 	Beside func(context.Context)
 	// Agent is the one that was started last.
@@ -58,6 +59,7 @@ func NewNode(folder string) *Node {
 		Runtime:   NewRuntime(),
 		Sandboxes: &Sandboxes{},
 		Kernel:    &Kernel{},
+		Filter:    &Filter{},
 		booted:    time.Now(),
 	}
 }
@@ -94,6 +96,7 @@ func (n *Node) Start(listener net.Listener) (err error) {
 	a, err := agent.New(agent.Parts{
 		Store: n.Store, MaxPods: n.MaxPods, ServicesFile: filepath.Join(run, "services.json"),
 		MaxStoreBytes: n.MaxStoreBytes, ServiceRange: network.DefaultServices,
+		Filter: n.Filter, PoliciesFile: filepath.Join(run, "policies.json"),
 		Traffic: traffic.Parts{Kernel: n.Kernel, Hosts: n.Sandboxes, Drain: traffic.DefaultDrain},
 		Parts: pod.Parts{
 			Runtime: n.Runtime, Sandboxes: n.Sandboxes, Logs: n.Logs(), Log: zap.NewNop(), Volumes: n.Volumes(),
@@ -150,6 +153,7 @@ func (n *Node) Reboot() {
 	n.boots++
 	n.Sandboxes = &Sandboxes{}
 	n.Kernel = &Kernel{}
+	n.Filter = &Filter{}
 	n.Runtime.Do(func(w *World) {
 		for _, c := range w.Containers {
 			c.State = pod.Absent

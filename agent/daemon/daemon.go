@@ -29,6 +29,7 @@ import (
 	"berth/agent/pod"
 	"berth/agent/sandbox"
 	"berth/agent/traffic"
+	"berth/internal/netpolicy/nft"
 	"berth/specs"
 	"berth/store"
 )
@@ -103,6 +104,11 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	if err != nil {
 		return err
 	}
+	filter, err := nft.Open()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = filter.Close() }()
 	relayProcess := subprocess.New[relay.State](o.folders().Subprocesses(), relay.Name)
 	runtime, err := containerd.New(o.forRuntime(address, relayProcess))
 	if err != nil {
@@ -119,6 +125,8 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		return err
 	}
 	parts.Host.Name = strings.ToLower(hostname)
+	parts.Filter = filter
+	parts.PoliciesFile = o.folders().Policies()
 	node, err := agent.New(parts)
 	if err != nil {
 		return err

@@ -48,6 +48,9 @@ func (f Folders) Pipes() string { return filepath.Join(f.Run, "pipes") }
 // Services is the file from which an agent with a new store brings the Services back.
 func (f Folders) Services() string { return filepath.Join(f.Run, "services.json") }
 
+// Policies is the same for the NetworkPolicies.
+func (f Folders) Policies() string { return filepath.Join(f.Run, "policies.json") }
+
 // Volumes are the pods' volumes and the claims.
 func (f Folders) Volumes() volume.Volumes {
 	return volume.Volumes{

@@ -33,7 +33,7 @@ func (w *worker) cleanUp(ctx context.Context) {
 		}
 	}
 	if finished && len(w.ids) == 0 && !w.cleanedUp {
-		w.traffic.Remove(w.uid)
+		w.leaveNetwork()
 		errs = append(errs, w.removePause(ctx), w.sandboxes.Remove(w.uid), w.volumes.Remove(w.uid))
 		w.sandbox = nil
 		w.cleanedUp = errors.Join(errs...) == nil

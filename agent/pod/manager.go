@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"runtime"
@@ -49,6 +50,7 @@ type Report struct {
 type Parts struct {
 	Runtime   Runtime
 	Sandboxes Sandboxes
+	Policies  Policies // optional
 	Volumes   volume.Volumes
 	Logs      Logs
 	Host      inputs.Host
@@ -59,6 +61,7 @@ type Parts struct {
 type Manager struct {
 	node      Node
 	traffic   Traffic
+	policies  Policies
 	runtime   Runtime
 	sandboxes Sandboxes
 	volumes   volume.Volumes
@@ -92,6 +95,7 @@ func NewManager(node Node, traffic Traffic, parts Parts) *Manager {
 	return &Manager{
 		node:       node,
 		traffic:    traffic,
+		policies:   cmp.Or[Policies](parts.Policies, noPolicies{}),
 		runtime:    parts.Runtime,
 		sandboxes:  parts.Sandboxes,
 		volumes:    parts.Volumes,
@@ -129,7 +133,7 @@ func (m *Manager) Sync(ctx context.Context, pod specs.Object) {
 	m.running.Go(func() {
 		w.run(ctx)
 		if ctx.Err() == nil {
-			w.try(stepLeave, func() { m.traffic.Remove(w.uid) })
+			w.try(stepLeave, w.leaveNetwork)
 		}
 		m.mu.Lock()
 		defer m.mu.Unlock()

@@ -155,6 +155,9 @@ func (w *worker) launch(ctx context.Context, c *container, folders map[string]st
 	if err := w.ensureSandbox(ctx); err != nil {
 		return err
 	}
+	if err := w.awaitPolicies(ctx); err != nil {
+		return err
+	}
 	config, redact, err := w.configure(c, folders)
 	if err != nil {
 		w.logs.prune(w.uid, w.containers)

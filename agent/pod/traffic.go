@@ -39,6 +39,7 @@ func (w *worker) offer(ready bool) bool {
 	if w.sandbox == nil {
 		return false
 	}
+	w.announceAddress()
 	e := Endpoint{Pod: w.pod, IP: w.sandbox.IP, Ready: ready || w.recovered && w.sandbox.Serving}
 	e.Leaving = w.terminating() ||
 		slices.ContainsFunc(w.containers, func(c *container) bool { return c.attempt.mayBeAlive() && c.attempt.stop != nil })
@@ -62,6 +63,12 @@ func (w *worker) route(ctx context.Context, ready bool) (drained time.Time, err 
 		w.wakeAt(time.Now().Add(retryDelay))
 	}
 	return drained, err
+}
+
+// leaveNetwork takes the pod out of its Services and its policies. It comes before its address is freed.
+func (w *worker) leaveNetwork() {
+	w.policies.Remove(w.uid)
+	w.traffic.Remove(w.uid)
 }
 
 // updateHostIP updates the address of a hostNetwork pod when the host's address has changed.

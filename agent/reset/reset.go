@@ -26,6 +26,7 @@ import (
 	"berth/agent/network"
 	"berth/agent/pod"
 	"berth/agent/sandbox"
+	"berth/internal/netpolicy/nft"
 	"berth/store"
 )
 
@@ -94,6 +95,9 @@ func (n *Node) Reset(ctx context.Context, report func(string)) error {
 		return err
 	}
 	if err := network.Remove(); err != nil {
+		return err
+	}
+	if err := nft.Remove(); err != nil {
 		return err
 	}
 	report("the pods' files, the bridge and the rules are removed")
@@ -200,8 +204,10 @@ func (n *Node) removePodFiles() error {
 			return err
 		}
 	}
-	if err := os.Remove(n.folders.Services()); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	for _, path := range []string{n.folders.Services(), n.folders.Policies()} {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	return nil
 }

@@ -1,5 +1,5 @@
-// Package services connects the stored Services with the router. It passes their changes to the router, stores the
-// status and the endpoints that the router reports, and keeps a copy of the Services in case the store is lost.
+// Package services connects the stored Services with the router. It passes their changes to the router, and stores
+// the status and the endpoints that the router reports.
 package services
 
 import (

@@ -15,6 +15,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth/agent/client"
@@ -32,6 +33,8 @@ type related struct {
 	dependents []specs.Object
 	// storage is filled in only for a claim.
 	storage diagnose.Storage
+	// policies is the NetworkPolicies that select a pod.
+	policies []specs.Object
 }
 
 // Object fetches an object's events and dependents, and prints its description.
@@ -68,6 +71,7 @@ func (w writer) body(obj specs.Object, r related) {
 	switch obj := obj.(type) {
 	case *corev1.Pod:
 		w.pod(obj)
+		w.podPolicies(r.policies)
 	case *appsv1.Deployment:
 		w.deployment(obj, r.dependents)
 	case *appsv1.ReplicaSet, *corev1.ReplicationController:
@@ -97,6 +101,8 @@ func (w writer) body(obj specs.Object, r related) {
 		w.claim(obj, r.storage)
 	case *corev1.Service:
 		w.service(obj, r.dependents)
+	case *networkingv1.NetworkPolicy:
+		w.networkPolicy(obj)
 	default:
 		w.generic(obj, r.dependents)
 	}
@@ -114,6 +120,8 @@ func fetchRelated(ctx context.Context, agent *client.Client, obj specs.Object) (
 		r.dependents = slices.DeleteFunc(r.dependents, func(endpoints specs.Object) bool {
 			return !metav1.IsControlledBy(endpoints, obj)
 		})
+	case specs.Pods:
+		r.policies, err = fetchPolicies(ctx, agent, obj.(*corev1.Pod))
 	case specs.Claims:
 		r.storage, err = fetchStorage(ctx, agent, obj)
 		r.storage.Events = diagnose.SortEvents(slices.Clone(r.events))

@@ -1,0 +1,117 @@
+package nft
+
+import (
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/google/nftables/userdata"
+
+	"berth/internal/netpolicy"
+)
+
+// maxComment is the longest comment that nft reads back from a saved ruleset.
+const maxComment = 127
+
+// chain is a chain and its rules.
+type chain struct {
+	nftables.Chain
+	rules []*nftables.Rule
+}
+
+func newChain(name string) *chain { return &chain{Chain: nftables.Chain{Table: ownTable, Name: name}} }
+
+// baseChain sees packets after a Service's address has been translated, and before any is masqueraded. Its accept
+// only means that this table does not drop a packet.
+func baseChain(name string, hook *nftables.ChainHook) *chain {
+	c := newChain(name)
+	c.Type = nftables.ChainTypeFilter
+	c.Hooknum = hook
+	c.Priority = nftables.ChainPriorityFilter
+	c.Policy = new(nftables.ChainPolicyAccept)
+	return c
+}
+
+func (c *chain) add(parts ...clause) *nftables.Rule {
+	rule := &nftables.Rule{Table: ownTable, Chain: &c.Chain, Exprs: slices.Concat(parts...)}
+	c.rules = append(c.rules, rule)
+	return rule
+}
+
+// direction says where a packet has the two ends of its connection.
+type direction struct {
+	suffix                     string
+	client, server, serverPort field
+}
+
+var (
+	requests = direction{"", sourceAddr, destAddr, destPort}
+	replies  = direction{"-replies", destAddr, sourceAddr, sourcePort}
+)
+
+// chains returns the whole table's chains, which are the same for every ruleset.
+//
+// Every packet is judged, as the connection that it belongs to would be if it began now. So a change also ends the
+// connections that it forbids. What the host itself sends passes neither hook, and the replies to it are accepted.
+func chains(rules *netpolicy.Ruleset) []*chain {
+	egress, ingress := requests.egress(rules), requests.ingress(rules)
+	egressReplies, ingressReplies := replies.egress(rules), replies.ingress(rules)
+
+	input := baseChain("input", nftables.ChainHookInput)
+	input.add(inLink.isLink(expr.CmpOpNeq, bridgeName), accept)
+	input.add(isRelated, accept)
+	input.add(isReply, accept)
+	input.add(sourceAddr.notIn(netpolicy.KnownPods), drop)
+	input.add(requests.client.in(netpolicy.EgressIsolated), jump(egress))
+
+	reply := newChain("replies")
+	reply.add(replies.client.in(netpolicy.EgressIsolated), jump(egressReplies))
+	reply.add(replies.server.in(netpolicy.IngressIsolated), jump(ingressReplies))
+
+	forward := baseChain("forward", nftables.ChainHookForward)
+	forward.add(inLink.isLink(expr.CmpOpNeq, bridgeName), outLink.isLink(expr.CmpOpNeq, bridgeName), accept)
+	forward.add(isRelated, accept)
+	forward.add(inLink.isLink(expr.CmpOpEq, bridgeName), sourceAddr.notIn(netpolicy.KnownPods), drop)
+	forward.add(outLink.isLink(expr.CmpOpEq, bridgeName), destAddr.notIn(netpolicy.KnownPods), drop)
+	forward.add(sourceAddr.and(destAddr).in(netpolicy.Self), accept)
+	forward.add(isReply, goTo(reply))
+	forward.add(requests.client.in(netpolicy.EgressIsolated), jump(egress))
+	forward.add(requests.server.in(netpolicy.IngressIsolated), jump(ingress))
+	return []*chain{input, forward, reply, egress, ingress, egressReplies, ingressReplies}
+}
+
+func (d direction) egress(rules *netpolicy.Ruleset) *chain {
+	return d.allowList("from-pod", rules.Egress, d.client, d.server)
+}
+
+func (d direction) ingress(rules *netpolicy.Ruleset) *chain {
+	return d.allowList("to-pod", rules.Ingress, d.server, d.client)
+}
+
+// allowList returns a chain that drops what no rule allows.
+func (d direction) allowList(name string, rules []netpolicy.Rule, pod, peer field) *chain {
+	c := newChain(name + d.suffix)
+	for _, rule := range rules {
+		matches := pod.in(rule.Pods)
+		if rule.Peers != "" {
+			matches = append(matches, peer.in(rule.Peers)...)
+		}
+		comment := rule.Policy[:min(len(rule.Policy), maxComment)]
+		added := c.add(matches, d.ports(rule.Ports), returnVerdict)
+		added.UserData = userdata.AppendString(nil, userdata.TypeComment, comment)
+	}
+	c.add(drop)
+	return c
+}
+
+func (d direction) ports(ports netpolicy.Ports) clause {
+	switch {
+	case ports.Protocol == "":
+		return nil
+	case ports.Named != "":
+		return append(isProtocol(ports.Protocol), d.server.and(d.serverPort).in(ports.Named)...)
+	case ports.First != 0:
+		return append(isProtocol(ports.Protocol), d.serverPort.between(ports.First, ports.Last)...)
+	}
+	return isProtocol(ports.Protocol)
+}
