@@ -38,8 +38,8 @@ LONG_PACKAGES := ./agent ./agent/api ./cmd/berth ./store
 # The race detector needs cgo. Without atexit_sleep_ms, each process waits a second before it exits.
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(TEST) -race -skip '$(LONG)'
 
-.PHONY: build cross bench demo demo-images test unit unit-without-race traces test-containerd2 test-systemd \
-  lint deb rpm install prerequisites clean
+.PHONY: build cross bench demo demo-images test unit unit-without-race traces test-containerd2 test-cgroup2 \
+  test-systemd lint deb rpm install prerequisites clean
 
 build:
 	$(BUILD) -o bin/berth ./cmd/berth
@@ -88,6 +88,17 @@ test-containerd2: prerequisites bin/containerd-$(CONTAINERD_VERSION)/containerd
 
 bin/containerd-%/containerd:
 	scripts/build-containerd.sh $* $(@D)
+
+# The end-to-end tests again, on cgroup v2 in an emulated machine. That is slow, so TESTS may be a pattern.
+test-cgroup2: prerequisites bin/systemd-root.tar
+	@scripts/prerequisites.sh qemu-system-x86_64 mke2fs
+	rm -rf bin/cgroup2
+	mkdir -p bin/cgroup2/built
+	cp -r --parents e2e docs scripts bin/cgroup2
+	$(TEST) -c -o bin/cgroup2/e2e.test ./e2e
+	bin/cgroup2/e2e.test -build-to bin/cgroup2/built
+	scripts/virtual-host.sh bin/systemd-root.tar bin/cgroup2 \
+	  env -C e2e ../e2e.test -built /work/built -test.v -test.parallel=1 -test.run='$(value TESTS)'
 
 # The package under real systemd: from its install to its removal, and as an upgrade from the release.
 test-systemd: bin/systemd-root.tar bin/berth-$(RELEASED).deb demo-images

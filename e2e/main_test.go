@@ -4,6 +4,7 @@
 package e2e
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -24,29 +25,47 @@ const buildDirVariable = "E2E_BUILT"
 
 var buildDir = os.Getenv(buildDirVariable)
 
+var (
+	buildTo   = flag.String("build-to", "", "only build the binaries and images, into this folder")
+	builtInto = flag.String("built", "", "use what -build-to has built in this folder, on a machine without Go")
+)
+
 func TestMain(m *testing.M) {
 	if buildDir != "" {
 		os.Exit(m.Run())
 	}
-	_ = flag.Set("test.parallel", "4") // the tests mostly wait; the command line is parsed later, and overrides this
-	code := 1
-	if err := build(); err != nil {
+	_ = flag.Set("test.parallel", "4") // the tests mostly wait; the command line overrides this
+	flag.Parse()
+	code, err := buildAndRun(m)
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
-	} else {
-		code = m.Run()
+		code = 1
 	}
-	_ = os.RemoveAll(buildDir)
 	os.Exit(code)
 }
 
-func build() (err error) {
+func buildAndRun(m *testing.M) (code int, err error) {
 	if _, err := exec.LookPath("containerd"); err != nil {
-		return errors.New("these tests need containerd and runc; 'make test' installs them")
+		return 0, errors.New("these tests need containerd and runc; 'make test' installs them")
+	}
+	switch buildDir = cmp.Or(*buildTo, *builtInto); {
+	case *buildTo != "":
+		return 0, build()
+	case *builtInto != "":
+		return m.Run(), nil
 	}
 	buildDir, err = os.MkdirTemp("", "berth-e2e-")
 	if err != nil {
-		return err
+		return 0, err
 	}
+	defer func() { _ = os.RemoveAll(buildDir) }()
+	if err := build(); err != nil {
+		return 0, err
+	}
+	return m.Run(), nil
+}
+
+func build() error {
 	compile := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", buildDir, "berth/cmd/berth", "berth/demo/app")
 	compile.Env = append(os.Environ(), "CGO_ENABLED=0")
 	compile.Stderr = os.Stderr

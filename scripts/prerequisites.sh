@@ -4,7 +4,7 @@ set -euo pipefail
 
 declare -A package_of=(
   [ctr]=containerd [getfattr]=attr [ip]=iproute2 [nft]=nftables [script]=bsdutils
-  [systemd-nspawn]=systemd-container [unshare]=util-linux
+  [systemd-nspawn]=systemd-container [unshare]=util-linux [mke2fs]=e2fsprogs [qemu-system-x86_64]=qemu-system-x86
 )
 declare -a missing=() as_root=()
 for program in "$@"; do
