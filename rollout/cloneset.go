@@ -71,6 +71,7 @@ func nextForCloneSet(view View, record specs.Record, maxPods int, now specs.Now)
 			failure = p.updatePods(b)
 		}
 	}
+	p.deleteOldEvicted(view, p.set, now)
 	p.forgetDeletedPods()
 	p.trimHistory()
 	event := p.writeStatus(failure)

@@ -48,6 +48,7 @@ func nextForSet(view View, record specs.Record, maxPods int, now specs.Now) Plan
 		room := RoomFor(view, missing, maxPods)
 		plan.createPods(set, template, room)
 		plan.deletePods(pods, min(-missing, burst), now)
+		plan.deleteOldEvicted(view, set, now)
 		full = missing > room
 	}
 

@@ -19,6 +19,13 @@ func PodResources(spec *corev1.PodSpec) corev1.ResourceRequirements {
 	return total
 }
 
+// PodStorageLimit returns the ephemeral-storage limit of a whole pod, or 0 if it has none. As under the kubelet,
+// it has one as soon as any of its containers does.
+func PodStorageLimit(spec *corev1.PodSpec) resource.Quantity {
+	limit, _ := peak(spec, func(c corev1.Container) resource.Quantity { return *c.Resources.Limits.StorageEphemeral() })
+	return limit
+}
+
 // peak returns the most that the containers which run at one time add up to, and whether each has an amount.
 func peak(spec *corev1.PodSpec, amountOf func(corev1.Container) resource.Quantity) (most resource.Quantity, all bool) {
 	all = true

@@ -28,15 +28,5 @@ func singleHostWarnings(obj Object) (warnings []string) {
 		warnings = append(warnings,
 			"only one of its pods can have the host's port; put a Service in front of them instead")
 	}
-	limitsDisk := slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
-		return v.EmptyDir != nil && v.EmptyDir.SizeLimit != nil && v.EmptyDir.Medium != corev1.StorageMediumMemory
-	})
-	for c := range AllContainers(spec) {
-		limitsDisk = limitsDisk || !c.Resources.Limits.StorageEphemeral().IsZero()
-	}
-	if limitsDisk {
-		warnings = append(warnings,
-			"limits on disk space (ephemeral-storage, an emptyDir's sizeLimit) are not enforced: no pod is evicted")
-	}
 	return warnings
 }

@@ -1,5 +1,8 @@
 package specs
 
+// ReasonEvicted is the status.reason of a pod that was ended for using too much of the node.
+const ReasonEvicted = "Evicted"
+
 // Termination is a request that a pod end in the phase Failed, as after an eviction or a missed deadline.
 // It is stored as JSON, and never changed in place.
 type Termination struct {

@@ -43,6 +43,8 @@ type Container struct {
 	ShimStopped bool
 	// Stuck makes its removal fail.
 	Stuck bool
+	// LayerBytes is what it has written to its writable layer.
+	LayerBytes int64
 }
 
 // Exit ends the container's process, if it runs.

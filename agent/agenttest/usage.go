@@ -1,6 +1,7 @@
 package agenttest
 
 import (
+	"context"
 	"time"
 
 	"berth/agent/pod"
@@ -16,6 +17,20 @@ func (r *Runtime) Usage(id string) (cpu time.Duration, memory int64, err error) 
 		}
 	})
 	return cpu, memory, err
+}
+
+// LayerUsage implements pod.LayerMeter.
+func (r *Runtime) LayerUsage(ctx context.Context, id string) (used int64, err error) {
+	r.before(ctx, "LayerUsage", pod.Container{ID: id})
+	err = r.read(ctx, func(w *World) error {
+		c, ok := w.Containers[id]
+		if !ok {
+			return pod.ErrNotFound
+		}
+		used = c.LayerBytes
+		return nil
+	})
+	return used, err
 }
 
 // Pulls implements api.Runtime. The fake registry sends no bytes, so there is no progress to report.

@@ -41,6 +41,31 @@ func (r *Runtime) DiskUse(ctx context.Context) (float64, error) {
 	return float64(used) / float64(max(used+disk.Bavail, 1)), nil // as df counts
 }
 
+// LayerUsage implements pod.LayerMeter.
+func (r *Runtime) LayerUsage(ctx context.Context, id string) (int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, longTimeout)
+	defer cancel()
+	record, err := r.record(ctx, id)
+	if err != nil {
+		return 0, err
+	}
+	snapshotter := r.client.SnapshotService(record.Snapshotter)
+	usage, err := snapshotter.Usage(ctx, record.SnapshotKey)
+	if err != nil || record.Snapshotter != "native" {
+		return usage.Size, convertError(err)
+	}
+	// A native snapshot is a copy of the whole image.
+	info, err := snapshotter.Stat(ctx, record.SnapshotKey)
+	if err != nil {
+		return 0, convertError(err)
+	}
+	image, err := snapshotter.Usage(ctx, info.Parent)
+	if err != nil {
+		return 0, convertError(err)
+	}
+	return max(usage.Size-image.Size, 0), nil
+}
+
 // syncBeforeCommit is a gRPC interceptor. containerd's record that a layer is unpacked reaches the disk at once, but
 // the layer's files do not. Without a sync, a power cut could leave an image with empty files.
 func (r *Runtime) syncBeforeCommit(

@@ -51,6 +51,7 @@ type worker struct {
 	sandbox           *Sandbox
 	unschedulable     string // why the pod cannot have its claims or host ports
 	refresh           volumeRefresh
+	storage           *storageMonitor // nil if the pod has no limits on disk space
 	last              Report
 	next              time.Time // when to wake by itself; zero for never
 	cleanup           backoff
@@ -213,6 +214,7 @@ func (w *worker) sync(ctx context.Context) {
 		w.try(stepRun, func() { w.syncContainers(ctx) })
 	}
 	if ctx.Err() == nil {
+		w.try(stepStop, func() { w.enforceStorageLimits(ctx) })
 		w.tryReport(ctx, !w.stale)
 		w.halted.Store(halting && w.allExited())
 		w.try(stepCleanUp, func() { w.cleanUp(ctx) })

@@ -54,6 +54,11 @@ func (v Volumes) memory(uid types.UID, elements ...string) string {
 	return filepath.Join(append([]string{v.Memory, string(uid)}, elements...)...)
 }
 
+// EmptyDirPath returns the folder of an emptyDir on disk.
+func (v Volumes) EmptyDirPath(uid types.UID, name string) string {
+	return filepath.Join(v.Disk, string(uid), name)
+}
+
 func (v Volumes) mountMemory(uid types.UID) error {
 	if err := os.MkdirAll(v.memory(uid), 0o700); err != nil {
 		return err
@@ -108,7 +113,7 @@ func (v Volumes) Refresh(from inputs.Source, volume corev1.Volume) error {
 func (v Volumes) emptyDir(from inputs.Source, name string, volume *corev1.EmptyDirVolumeSource) (string, error) {
 	pod := from.Pod
 	if volume.Medium != corev1.StorageMediumMemory {
-		folder := filepath.Join(v.Disk, string(pod.UID), name)
+		folder := v.EmptyDirPath(pod.UID, name)
 		return folder, makeShared(folder, diskMode, pod.Spec.SecurityContext.FSGroup)
 	}
 	folder := v.memory(pod.UID, "volumes", name)
