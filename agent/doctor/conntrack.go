@@ -23,9 +23,9 @@ func checkConntrack(settings fs.FS) Finding {
 	}
 	text := fmt.Sprintf("the connection tracking table has %d of %d entries in use", used, size)
 	// sysctl.d is read at boot, before anything else would load the module.
+	const file = "/etc/sysctl.d/90-conntrack.conf"
 	remedy := fmt.Sprintf("run: echo nf_conntrack >/etc/modules-load.d/conntrack.conf && "+
-		"echo net.netfilter.nf_conntrack_max=%d >/etc/sysctl.d/90-conntrack.conf && sysctl -p /etc/sysctl.d/90-conntrack.conf",
-		max(goodConntrack, 2*size))
+		"echo net.netfilter.nf_conntrack_max=%d >%s && sysctl -p %[2]s", max(goodConntrack, 2*size), file)
 	switch {
 	case size == 0: // no limit
 		return healthy(fmt.Sprintf("the connection tracking table has %d entries in use", used))
