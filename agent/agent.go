@@ -76,7 +76,8 @@ func New(parts Parts) (*Agent, error) {
 	parts.Policies = a.enforcer
 	a.pods = pod.NewManager(a.node, a.router, parts.Parts)
 	a.prefetcher = prefetch.New(parts.Store, a.pods, a.node)
-	a.servicesCopy = recovery.NewCopy(parts.Store, parts.ServicesFile, parts.Log, specs.Services)
+	a.servicesCopy = recovery.NewCopy(parts.Store, parts.ServicesFile, parts.Log,
+		specs.Services, specs.Endpoints, specs.EndpointSlices)
 	a.policiesCopy = recovery.NewCopy(parts.Store, parts.PoliciesFile, parts.Log, specs.NetworkPolicies, specs.Namespaces)
 	if err := a.recoverStore(parts.Store, parts.Log); err != nil {
 		return nil, err

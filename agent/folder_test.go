@@ -101,7 +101,7 @@ func TestWhatTheFolderNeverRemoves(t *testing.T) {
 		for _, obj := range append(all[specs.Object](h, specs.Claims), all[specs.Object](h, specs.Namespaces)...) {
 			left = append(left, fmt.Sprint(obj.GetName(), obj.GetDeletionTimestamp() != nil))
 		}
-		equal(h, "what is left, and whether it is deleted", left, []string{"dfalse", "defaultfalse", "usedfalse"})
+		equal(h, "what is left, and whether it is deleted", left, []string{"dfalse", "defaultfalse", "kube-systemfalse", "usedfalse"})
 	}, withFolder)
 }
 

@@ -128,6 +128,9 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 			l.guard(report.Key, func() { services.RecordStatus(tx, report) })
 		}
 		passEvents := l.runPasses(tx)
+		if l.Traffic.Zone != "" { // after the passes, which may have removed its namespace
+			services.EnsureNodeDNS(tx, l.ServiceRange)
+		}
 		events.Record(tx, slices.Concat(reports.Events, passEvents)...)
 		if slices.ContainsFunc(tx.Changes(), isDeletion) {
 			tx.UseReserve()
@@ -157,7 +160,7 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 }
 
 func isDeletion(change store.Change) bool {
-	return !change.Key.Kind.Diagnostic && (change.After == nil || change.After.GetDeletionTimestamp() != nil)
+	return !change.IsDiagnostic() && (change.After == nil || change.After.GetDeletionTimestamp() != nil)
 }
 
 // catchUp queues the passes that others' commits and the passing of time have made due. It returns the changes that
@@ -189,6 +192,9 @@ func (l *loop) resync(tx *store.Tx) (changes []store.Change) {
 			continue
 		}
 		for _, record := range tx.List(kind, "") {
+			if specs.IsDiagnostic(record.Object) {
+				continue
+			}
 			key := specs.KeyOf(record.Object)
 			rollout.Perform(tx, rollout.EnsureNamespace(tx, key.Namespace)) // an old store may have no namespaces
 			l.queue.Add(key)

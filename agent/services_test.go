@@ -69,7 +69,7 @@ func TestAServiceFollowsReadinessAndLabels(t *testing.T) {
 		h.delete(h.service("web"))
 		h.delete(h.service("early"))
 		h.Kernel.Do(func(r *agenttest.Rules) { equal(h, "forwards", len(r.Forwards), 0) })
-		equal(h, "endpoint objects", len(all[specs.Object](h, specs.Endpoints))+len(all[specs.Object](h, specs.EndpointSlices)), 0)
+		equal(h, "endpoint objects", h.endpointObjects(), nil)
 	})
 }
 
@@ -256,7 +256,7 @@ func TestAServiceGivesWayToTheHostPortOfItsOwnPod(t *testing.T) {
 	})
 }
 
-func TestPodsGetTheNamesAndVariablesOfServices(t *testing.T) {
+func TestPodsGetTheVariablesOfServices(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.apply(podYAML("p", v1+`, args: ["$(MY_DB_SERVICE_HOST)"]`), serviceYAML("my-db", "clusterIP: 10.86.0.5", "ports: [{name: a-b, port: 53, protocol: UDP}]"))
 		config := h.container(h.pod("p")).Config
@@ -264,15 +264,5 @@ func TestPodsGetTheNamesAndVariablesOfServices(t *testing.T) {
 			"10.86.0.5", "MY_DB_SERVICE_HOST=10.86.0.5", "MY_DB_SERVICE_PORT=53", "MY_DB_PORT=udp://10.86.0.5:53", "MY_DB_SERVICE_PORT_A_B=53",
 			"MY_DB_PORT_53_UDP=udp://10.86.0.5:53", "MY_DB_PORT_53_UDP_PROTO=udp", "MY_DB_PORT_53_UDP_PORT=53", "MY_DB_PORT_53_UDP_ADDR=10.86.0.5",
 		})
-
-		h.delete(h.service("my-db"))
-		h.apply(serviceYAML("all", "clusterIP: None"), deploymentYAML("web", "v1", 1),
-			coreYAML("Service", "far, namespace: other", "spec: {clusterIP: 10.86.0.6, "+port80+"}"), podYAML("plain", v1, "dnsPolicy: Default"))
-		member := h.pods()[slices.IndexFunc(h.pods(), func(p *corev1.Pod) bool { return p.Labels["app"] == "web" })]
-		equal(h, "hosts", h.Sandboxes.Hosts(h.pod("p").UID), []string{
-			member.Status.PodIP + "\tall.default.svc.cluster.local all.default.svc.cluster.local. all.default.svc all.default all",
-			"10.86.0.6\tfar.other.svc.cluster.local far.other.svc.cluster.local. far.other.svc far.other",
-		})
-		equal(h, "hosts under the policy Default", h.Sandboxes.Hosts(h.pod("plain").UID), nil)
 	})
 }

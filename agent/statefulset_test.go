@@ -426,11 +426,10 @@ func TestAnOrdinalsNameResolves(t *testing.T) {
 			onDatabase(t, func(h *host) {
 				const format = "spec: {clusterIP: None, selector: {app: db}, publishNotReadyAddresses: %t}"
 				spec := fmt.Sprintf(format, publish)
-				h.apply(coreYAML("Service", "db", spec), databaseSet("v1", 1, probed), podYAML("client", v1))
-				line := h.pod("db-0").Status.PodIP + "\tdb-0.db.default.svc.cluster.local " +
-					"db-0.db.default.svc.cluster.local. db-0.db.default.svc db-0.db.default db-0.db"
+				h.apply(coreYAML("Service", "db", spec), databaseSet("v1", 1, probed))
+				address := h.pod("db-0").Status.PodIP
 				var got []bool
-				lookUp := func() { got = append(got, slices.Contains(h.Sandboxes.Hosts(h.pod("client").UID), line)) }
+				lookUp := func() { got = append(got, slices.Contains(h.lookUp("db-0.db.default"), address)) }
 
 				lookUp()
 				h.setReady(true, h.pod("db-0"))

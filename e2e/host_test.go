@@ -254,6 +254,9 @@ func (h *host) getFrom(p corev1.Pod, path string) string {
 	return h.get(p.Status.PodIP + ":8080" + path)
 }
 
+// dnsLinks is how many ports of the bridge the DNS server has.
+const dnsLinks = 2
+
 // awaitNoLeaks waits until the host has exactly the resources of this many single-container pods.
 func (h *host) awaitNoLeaks(pods int) {
 	h.Helper()
@@ -275,7 +278,7 @@ func (h *host) awaitNoLeaks(pods int) {
 			"runcs":          processes("runc"),
 		}
 	}, map[string]int{
-		"containers": pods, "tasks": pods, "snapshots": pods, "leases": 0, "links": pods,
+		"containers": pods, "tasks": pods, "snapshots": pods, "leases": 0, "links": pods + dnsLinks,
 		"sandbox mounts": 3 * pods, "root mounts": pods, "log folders": pods, "shims": pods, "cgroups": pods, "runc's records": pods, "runcs": 0,
 	})
 }

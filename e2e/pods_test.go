@@ -50,8 +50,7 @@ spec:
 		equal(h, "OOM score", h.getFrom(p, "/read?/proc/self/oom_score_adj"), "1000\n")
 		h.contains(h.getFrom(p, "/read?/proc/self/environ"), "GREETING=grüß $(HOME)\x00", "HOSTNAME=inside\x00", "PATH=/usr/local/sbin:")
 		h.contains(h.get(side+"/read?/proc/self/status"), "Uid:\t1000\t", "NoNewPrivs:\t0")
-		resolver, _ := os.ReadFile("/etc/resolv.conf")
-		equal(h, "/etc/resolv.conf", h.get(side+"/read?/etc/resolv.conf"), string(resolver))
+		h.contains(h.get(side+"/read?/etc/resolv.conf"), "nameserver 10.86.0.0\n")
 
 		for _, path := range []string{"/data/note", "/dev/shm/note"} {
 			h.getFrom(p, "/touch?"+path)

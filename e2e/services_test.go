@@ -152,7 +152,7 @@ func TestPodsFollowTheHostsNetwork(t *testing.T) {
 		h.startContainerd()
 		h.startAgent()
 		h.importImages()
-		h.deploy(barePod("own", httpServer), barePod("shared", httpServer, "hostNetwork: true"), service("web", "type: LoadBalancer, ports: [{port: 80}]"))
+		h.deploy(barePod("own", httpServer, "dnsPolicy: Default"), barePod("shared", httpServer, "hostNetwork: true"), service("web", "type: LoadBalancer, ports: [{port: 80}]"))
 
 		h.write("resolv.conf", "nameserver 192.0.2.53\n")
 		h.run("sh", "-ec", "ip link add up0 type veth peer up1; ip link set up0 up; ip link set up1 up; ip addr add 192.0.2.7/24 dev up0; ip route add default dev up0")

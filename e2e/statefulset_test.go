@@ -25,7 +25,7 @@ func TestAStatefulSetKeepsItsNamesAndData(t *testing.T) {
 			h.must(os.WriteFile(dataOf(name), []byte(name), 0o644))
 		}
 		fromPeer := func() string {
-			answer, _ := tryGet(h.pod("db-1").Status.PodIP + ":8080/fetch?db-0.db:8080") // Go caches the hosts file
+			answer, _ := tryGet(h.pod("db-1").Status.PodIP + ":8080/fetch?db-0.db:8080")
 			return answer
 		}
 		eventually(h, "what db-0.db answers", fromPeer, "v1 db-0\n")

@@ -29,7 +29,7 @@ func Woken(view View, before, after specs.Object) (keys []specs.Key) {
 		}
 		return keys
 	}
-	if kind != specs.Pods && !kind.Diagnostic { // a pod's changes are for its worker
+	if kind != specs.Pods && !specs.IsDiagnostic(after) { // a pod's changes are for its worker
 		keys = append(keys, specs.KeyOf(after))
 	}
 	if becameAdoptable(before, after) {

@@ -3,10 +3,18 @@ package specs
 import (
 	"encoding/binary"
 	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// ClusterDomain ends the names of Services and pods.
-const ClusterDomain = "cluster.local"
+const (
+	// ClusterDomain ends the names of Services and pods.
+	ClusterDomain = "cluster.local"
+
+	nodeDNSName    = "kube-dns"
+	managedByLabel = "app.kubernetes.io/managed-by"
+)
 
 // DNSAddresses returns the addresses of the node's DNS server: the first and the last of the range for Services,
 // which no other Service is ever given. The first answers for all names, and the last only forwards.
@@ -15,4 +23,43 @@ func DNSAddresses(serviceRange netip.Prefix) (cluster, forwarder netip.Addr) {
 	last := cluster.As4()
 	binary.BigEndian.PutUint32(last[:], binary.BigEndian.Uint32(last[:])|^uint32(0)>>serviceRange.Bits())
 	return cluster, netip.AddrFrom4(last)
+}
+
+// NodeDNSKey names the Service of the node's DNS server.
+func NodeDNSKey() Key { return Services.Key(metav1.NamespaceSystem, nodeDNSName) }
+
+// IsNodeDNS reports whether an object is that Service. One of its name that a user applied to a release without
+// a DNS server is not.
+func IsNodeDNS(obj Object) bool {
+	_, isService := obj.(*corev1.Service)
+	return isService && obj.GetNamespace() == metav1.NamespaceSystem && obj.GetName() == nodeDNSName &&
+		obj.GetLabels()[managedByLabel] == "berth"
+}
+
+// MakeNodeDNS gives a Service the name, labels and spec of the node's DNS server. It keeps other metadata.
+func MakeNodeDNS(s *corev1.Service, serviceRange netip.Prefix) {
+	address, _ := DNSAddresses(serviceRange)
+	s.Namespace, s.Name = metav1.NamespaceSystem, nodeDNSName
+	metav1.SetMetaDataLabel(&s.ObjectMeta, managedByLabel, "berth")
+	metav1.SetMetaDataLabel(&s.ObjectMeta, "k8s-app", nodeDNSName)
+	s.Spec = corev1.ServiceSpec{
+		ClusterIP: address.String(),
+		Ports:     []corev1.ServicePort{{Name: "dns", Protocol: corev1.ProtocolUDP, Port: 53}, {Name: "dns-tcp", Port: 53}},
+	}
+	defaultService(s)
+}
+
+// NodeDNSSubsets returns the endpoints of the node's DNS server, which listens at its Service's own address.
+func NodeDNSSubsets(s *corev1.Service) []corev1.EndpointSubset {
+	subset := corev1.EndpointSubset{Addresses: []corev1.EndpointAddress{{IP: s.Spec.ClusterIP}}}
+	for _, p := range s.Spec.Ports {
+		subset.Ports = append(subset.Ports, corev1.EndpointPort{Name: p.Name, Protocol: p.Protocol, Port: p.Port})
+	}
+	return []corev1.EndpointSubset{subset}
+}
+
+// UsesClusterDNS reports whether a pod's dnsPolicy gives it the names of Services.
+func UsesClusterDNS(spec *corev1.PodSpec) bool {
+	return spec.DNSPolicy == corev1.DNSClusterFirstWithHostNet ||
+		spec.DNSPolicy == corev1.DNSClusterFirst && !spec.HostNetwork
 }

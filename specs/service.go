@@ -170,11 +170,7 @@ func (c *checks) servicePorts(s *corev1.Service) {
 		if port.TargetPort != intstr.FromInt32(port.Port) {
 			c.port(path.Child("targetPort"), port.TargetPort)
 		}
-		if port.Protocol == corev1.ProtocolSCTP {
-			c.add(field.Forbidden(path.Child("protocol"), noSCTP))
-		} else {
-			oneOf(c, path.Child("protocol"), port.Protocol, corev1.ProtocolTCP, corev1.ProtocolUDP)
-		}
+		c.protocol(path.Child("protocol"), port.Protocol)
 		if port.AppProtocol != nil {
 			c.matches(path.Child("appProtocol"), *port.AppProtocol, validation.IsQualifiedName)
 		}
@@ -185,6 +181,14 @@ func (c *checks) servicePorts(s *corev1.Service) {
 				c.add(field.Forbidden(path.Child("nodePort"), "needs the type NodePort or LoadBalancer"))
 			}
 		}
+	}
+}
+
+func (c *checks) protocol(path *field.Path, protocol corev1.Protocol) {
+	if protocol == corev1.ProtocolSCTP {
+		c.add(field.Forbidden(path, noSCTP))
+	} else {
+		oneOf(c, path, protocol, corev1.ProtocolTCP, corev1.ProtocolUDP)
 	}
 }
 
@@ -264,10 +268,6 @@ func validateServiceUpdate(next, old *corev1.Service) field.ErrorList {
 }
 
 func serviceWarnings(s *corev1.Service) (warnings []string) {
-	if len(s.Spec.Selector) == 0 && !isExternalName(s) {
-		warnings = append(warnings,
-			"it has no selector, so it reaches nothing: berth does not read Endpoints or EndpointSlices")
-	}
 	dualStack := ptr.Deref(s.Spec.IPFamilyPolicy, "") == corev1.IPFamilyPolicyRequireDualStack
 	if dualStack || slices.ContainsFunc(s.Spec.ExternalIPs, isIPv6) {
 		warnings = append(warnings, "it will answer over IPv4 only")

@@ -20,7 +20,6 @@ var (
 	meaningless   = kindRule{ignored, "it has no meaning on one host"}
 	otherWorkload = kindRule{skippable, "berth does not run this kind of workload"}
 	noAutoscaling = kindRule{warned, "nothing will scale or resize the workload"}
-	noRouting     = kindRule{warned, "no traffic will be routed by its rules"}
 	noController  = kindRule{warned, "no controller here acts on it"}
 )
 
@@ -48,8 +47,6 @@ var otherKinds = map[string]kindRule{
 	"StorageClass":                   meaningless,
 	"HorizontalPodAutoscaler":        noAutoscaling,
 	"VerticalPodAutoscaler":          noAutoscaling,
-	"Endpoints":                      noRouting,
-	"EndpointSlice":                  noRouting,
 	"LimitRange":                     {warned, "its limits will not be enforced"},
 	"ResourceQuota":                  {warned, "its limits will not be enforced"},
 	"MutatingWebhookConfiguration":   noController,

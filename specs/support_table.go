@@ -114,7 +114,7 @@ var supportedFields = map[string]string{
 
 	"ServiceSpec": `type selector ports clusterIP clusterIPs ipFamilies ipFamilyPolicy externalIPs
 		loadBalancerSourceRanges allocateLoadBalancerNodePorts sessionAffinity sessionAffinityConfig
-		publishNotReadyAddresses externalTrafficPolicy internalTrafficPolicy`,
+		publishNotReadyAddresses externalTrafficPolicy internalTrafficPolicy externalName`,
 	"ServicePort":           "name protocol appProtocol port targetPort nodePort",
 	"SessionAffinityConfig": "clientIP",
 	"ClientIPConfig":        "timeoutSeconds",
@@ -160,8 +160,6 @@ var otherFields = []struct {
 	{"PersistentVolumeSpec.persistentVolumeReclaimPolicy",
 		fieldRule{warned, "berth never deletes or empties this folder", []string{"Retain"}}},
 	{"PersistentVolumeSpec.mountOptions", fieldRule{warned, "the folder is used as the host has mounted it", nil}},
-	{"ServiceSpec.externalName",
-		fieldRule{warned, "the Service's name will not resolve in pods; give them the outside name itself", nil}},
 	{"ServiceSpec.loadBalancerIP", fieldRule{warned, "a LoadBalancer answers at the host's own addresses", nil}},
 	{"ServiceSpec.healthCheckNodePort", fieldRule{warned, "nothing will answer health checks on that port", nil}},
 

@@ -131,8 +131,15 @@ func (tx *Tx) recordChange(key specs.Key, after specs.Object) {
 	tx.version++
 	tx.touched[key] = len(tx.changes)
 	tx.changes = append(tx.changes, Change{Key: key, Version: tx.version, Before: before.Object, After: after})
-	tx.durable = tx.durable || !key.Kind.Diagnostic
-	tx.needsCopy = tx.needsCopy || !key.Kind.Diagnostic && changesDesiredState(before.Object, after)
+	if !tx.changes[len(tx.changes)-1].IsDiagnostic() {
+		tx.durable = true
+		tx.needsCopy = tx.needsCopy || changesDesiredState(before.Object, after)
+	}
+}
+
+// IsDiagnostic reports whether a change concerns only a diagnostic object. See specs.IsDiagnostic.
+func (c Change) IsDiagnostic() bool {
+	return (c.Before == nil || specs.IsDiagnostic(c.Before)) && (c.After == nil || specs.IsDiagnostic(c.After))
 }
 
 // Changes returns every change so far, in order.

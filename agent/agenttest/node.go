@@ -73,6 +73,9 @@ func (n *Node) Logs() pod.Logs { return pod.Logs(filepath.Join(n.Folder, "logs")
 // RunDir is the node's folder that a reboot clears.
 func (n *Node) RunDir() string { return filepath.Join(n.Folder, fmt.Sprint("run", n.boots)) }
 
+// Zone is the folder from which the node's DNS server would answer.
+func (n *Node) Zone() string { return filepath.Join(n.RunDir(), "dns") }
+
 // Volumes is where the node's pods have their volumes.
 func (n *Node) Volumes() volume.Volumes {
 	return volume.Volumes{
@@ -97,7 +100,7 @@ func (n *Node) Start(listener net.Listener) (err error) {
 		Store: n.Store, MaxPods: n.MaxPods, ServicesFile: filepath.Join(run, "services.json"),
 		MaxStoreBytes: n.MaxStoreBytes, ServiceRange: network.DefaultServices,
 		Filter: n.Filter, PoliciesFile: filepath.Join(run, "policies.json"),
-		Traffic: traffic.Parts{Kernel: n.Kernel, Hosts: n.Sandboxes, Drain: traffic.DefaultDrain},
+		Traffic: traffic.Parts{Kernel: n.Kernel, Hosts: n.Sandboxes, Zone: n.Zone(), Drain: traffic.DefaultDrain},
 		Parts: pod.Parts{
 			Runtime: n.Runtime, Sandboxes: n.Sandboxes, Logs: n.Logs(), Log: zap.NewNop(), Volumes: n.Volumes(),
 			Host: inputs.Host{

@@ -14,6 +14,9 @@ import (
 
 // Sandboxes is a pod.Sandboxes that only hands out addresses. The zero value has none.
 type Sandboxes struct {
+	// WithoutDNS has the pods that a release without DNS has started. It is read only while an agent runs.
+	WithoutDNS map[types.UID]bool
+
 	mu    sync.Mutex
 	made  int
 	all   map[types.UID]pod.Sandbox
@@ -69,6 +72,9 @@ func (s *Sandboxes) MarkServing(uid types.UID, serving bool) error {
 	}
 	return nil
 }
+
+// StartedWithDNS is true of the pods that are not in WithoutDNS.
+func (s *Sandboxes) StartedWithDNS(uid types.UID) bool { return !s.WithoutDNS[uid] }
 
 // SetHosts implements traffic.Hosts.
 func (s *Sandboxes) SetHosts(uid types.UID, lines []string) error {

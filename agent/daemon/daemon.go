@@ -3,6 +3,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,6 +77,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	if ctx.Err() != nil {
 		return nil
 	}
+	o.ServiceCIDR = cmp.Or(o.ServiceCIDR, network.DefaultServices)
 	if err := o.prepareFolders(); err != nil {
 		return err
 	}
@@ -110,6 +112,8 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	}
 	defer func() { _ = filter.Close() }()
 	relayProcess := subprocess.New[relay.State](o.folders().Subprocesses(), relay.Name)
+	dnsNamespaces := openInServerNamespaces(relayProcess, podNetwork)
+	defer func() { _ = dnsNamespaces.Close() }()
 	runtime, err := containerd.New(o.forRuntime(address, relayProcess))
 	if err != nil {
 		return err
@@ -120,6 +124,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		return err
 	}
 	sandboxes := sandbox.New(o.folders().Sandboxes(), hostname, podNetwork)
+	sandboxes.ServiceRange = o.ServiceCIDR
 	parts, err := o.forAgent(objects, runtime, podNetwork, sandboxes, log)
 	if err != nil {
 		return err
@@ -165,7 +170,6 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	if address == private.Address() {
 		running.Go(func() { private.Supervise(ctx, log) })
 	}
-	running.Go(func() { node.Run(ctx) })
 	tasks := maintenance{
 		Options:   o,
 		node:      node,
@@ -175,6 +179,10 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		relay:     relayProcess,
 		log:       log,
 	}
+	if !relayProcess.Started() { // so that the first pod has DNS; a relay that runs has it already, and may hang
+		_ = tasks.openDNS(ctx) // serveDNS tries again, and reports a failure
+	}
+	running.Go(func() { node.Run(ctx) })
 	running.Go(func() { tasks.run(ctx) })
 	running.Go(func() { rememberChoice(ctx, objects, node.Synced(), choice, o.RunDir, log) })
 
@@ -212,7 +220,7 @@ func (o *Options) forAgent(
 	return agent.Parts{
 		Store: objects, MaxPods: o.MaxPods, ServicesFile: o.folders().Services(),
 		MaxStoreBytes: maxStoreBytes(), ServiceRange: o.ServiceCIDR,
-		Traffic: traffic.Parts{Kernel: podNetwork, Hosts: sandboxes, Drain: o.Drain},
+		Traffic: traffic.Parts{Kernel: podNetwork, Hosts: sandboxes, Zone: o.folders().Zone(), Drain: o.Drain},
 		Parts: pod.Parts{
 			Runtime: runtime, Sandboxes: sandboxes, Logs: pod.Logs(o.folders().Logs()), Log: log,
 			Host: inputs.Host{Capacity: capacity}, Volumes: o.folders().Volumes(),

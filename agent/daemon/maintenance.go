@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent"
 	"berth/agent/api"
@@ -21,7 +20,6 @@ import (
 	"berth/agent/logfile"
 	"berth/agent/network"
 	"berth/agent/sandbox"
-	"berth/specs"
 )
 
 const (
@@ -61,6 +59,7 @@ func (m maintenance) run(ctx context.Context) {
 		running.Go(func() { supervise(ctx, doing, m.warn, m.log, task) })
 	}
 	start("supervising the relay", m.superviseRelay)
+	start("serving DNS", m.serveDNS)
 	start("capping logs", m.capLogs)
 	start("tuning the heap", m.tuneHeap)
 	start("following the host's address", m.followHost)
@@ -130,23 +129,13 @@ func (m maintenance) checkHost(ctx context.Context) {
 	})
 }
 
-// followHost passes on to the pods a new address or new name servers of the host's.
+// followHost passes on to the pods a new address of the host's.
 func (m maintenance) followHost(ctx context.Context) {
 	address := m.network.HostIP()
-	resolvers := "not read yet"
 	every(ctx, followPeriod, func() {
 		if now := m.network.HostIP(); now != address {
 			address = now
 			m.node.HostIPChanged()
-		}
-		if now := sandbox.HostResolvers(); now != resolvers {
-			resolvers = now
-			pods, _ := m.api.Store.List(specs.Pods, "")
-			for _, record := range pods {
-				if err := m.sandboxes.RefreshResolver(record.Object.(*corev1.Pod)); err != nil {
-					m.node.Warn(record.Object, "FailedResolverUpdate", err.Error())
-				}
-			}
 		}
 	})
 }

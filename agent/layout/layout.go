@@ -51,6 +51,9 @@ func (f Folders) Services() string { return filepath.Join(f.Run, "services.json"
 // Policies is the same for the NetworkPolicies.
 func (f Folders) Policies() string { return filepath.Join(f.Run, "policies.json") }
 
+// Zone has the names that the DNS server answers for.
+func (f Folders) Zone() string { return filepath.Join(f.Run, "dns") }
+
 // Volumes are the pods' volumes and the claims.
 func (f Folders) Volumes() volume.Volumes {
 	return volume.Volumes{

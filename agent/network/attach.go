@@ -37,7 +37,8 @@ func (n *Network) Attach(namespace string) (netip.Addr, error) {
 	if err := n.addToBridge(hostEnd); err != nil {
 		return netip.Addr{}, fmt.Errorf("adding a port to %s: %w", bridgeName, err)
 	}
-	if err := n.configureInside(ns, ip); err != nil {
+	everywhere := netip.PrefixFrom(everyAddress, 0)
+	if err := n.configureInside(ns, netip.PrefixFrom(ip, n.pods.Bits()), everywhere); err != nil {
 		return netip.Addr{}, fmt.Errorf("giving the pod its address: %w", err)
 	}
 	return ip, nil
@@ -52,24 +53,27 @@ func (n *Network) addVeth(ns netns.NsHandle, mtu int) (netip.Addr, netlink.Link,
 		if !n.pods.Contains(n.last.Next()) { // the last one is for broadcast
 			n.last = n.gateway.Next()
 		}
-		name := podLinkFor(n.last)
-		if _, err := netlink.LinkByName(name); err == nil {
-			continue
+		if _, err := netlink.LinkByName(podLinkFor(n.last)); err != nil {
+			hostEnd, err := addVethAt(ns, n.last, mtu)
+			return n.last, hostEnd, err
 		}
-		veth := netlink.NewVeth(linkAttrs(name, nil))
-		veth.MTU = mtu // of both ends; the bridge takes the smallest of its ports
-		veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = podInterface, macFor(n.last), netlink.NsFd(ns)
-		if err := netlink.LinkAdd(veth); err != nil {
-			return netip.Addr{}, nil, fmt.Errorf("adding the veth pair %s: %w", name, err)
-		}
-		return n.last, veth, nil
 	}
 	return netip.Addr{}, nil, fmt.Errorf("every address in %s is taken; give the agent a larger --pod-cidr", n.pods)
 }
 
+func addVethAt(ns netns.NsHandle, ip netip.Addr, mtu int) (hostEnd netlink.Link, _ error) {
+	veth := netlink.NewVeth(linkAttrs(podLinkFor(ip), nil))
+	veth.MTU = mtu // of both ends; the bridge takes the smallest of its ports
+	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = podInterface, macFor(ip), netlink.NsFd(ns)
+	if err := netlink.LinkAdd(veth); err != nil {
+		return nil, fmt.Errorf("adding the veth pair %s: %w", veth.Name, err)
+	}
+	return veth, nil
+}
+
 // configureInside routes even the pod range by the gateway. So a pod has one ARP entry, however many it talks to, and
 // as a permanent one it does not count against the 1,024 that all namespaces share by default.
-func (n *Network) configureInside(ns netns.NsHandle, ip netip.Addr) error {
+func (n *Network) configureInside(ns netns.NsHandle, own, routed netip.Prefix) error {
 	inside, err := netlink.NewHandleAt(ns, unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
@@ -80,8 +84,7 @@ func (n *Network) configureInside(ns netns.NsHandle, ip netip.Addr) error {
 	if err := errors.Join(loopbackErr, err); err != nil {
 		return err
 	}
-	address := n.withMask(ip)
-	address.Flags = unix.IFA_F_NOPREFIXROUTE
+	address := &netlink.Addr{IPNet: ipNet(own), Flags: unix.IFA_F_NOPREFIXROUTE}
 	gateway := &netlink.Neigh{
 		LinkIndex:    link.Attrs().Index,
 		State:        netlink.NUD_PERMANENT,
@@ -94,7 +97,7 @@ func (n *Network) configureInside(ns netns.NsHandle, ip netip.Addr) error {
 		inside.LinkSetUp(link),
 		inside.NeighSet(gateway),
 		inside.RouteAdd(n.routeToGateway(link)),
-		inside.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: n.gateway.AsSlice()}),
+		inside.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(routed), Gw: n.gateway.AsSlice()}),
 	)
 }
 

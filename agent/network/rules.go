@@ -7,6 +7,8 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+
+	"berth/specs"
 )
 
 const (
@@ -94,6 +96,11 @@ func destinationNAT(o Options) []*chain {
 	output.add(jump(servicesChain))
 
 	services := newChain(servicesChain)
+	if o.Services.IsValid() { // the DNS server has these addresses itself
+		cluster, forwarder := specs.DNSAddresses(o.Services)
+		services.add(destAddr.compare(is, cluster.AsSlice()), accept)
+		services.add(destAddr.compare(is, forwarder.AsSlice()), accept)
+	}
 	services.add(byAddress.frontendKey().in(frontendsSet), jump(byAddress.name))
 	notExcepted := byHost.frontendKey().and(destAddr).notIn(exceptedSet)
 	services.add(byHost.frontendKey().in(frontendsSet), toHost(is), notExcepted, jump(byHost.name))

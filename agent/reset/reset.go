@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/containerd"
+	"berth/agent/internal/dns/zone"
 	"berth/agent/internal/subprocess"
 	"berth/agent/layout"
 	"berth/agent/network"
@@ -209,7 +210,7 @@ func (n *Node) removePodFiles() error {
 			return err
 		}
 	}
-	return nil
+	return zone.Folder(n.folders.Zone()).Clear()
 }
 
 func isUID(uid types.UID) bool {

@@ -11,6 +11,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+
+	"berth/agent/internal/dns/resolvconf"
+	"berth/specs"
 )
 
 var etcFiles = []string{"hostname", "hosts", "resolv.conf"}
@@ -20,7 +23,7 @@ func names(p *corev1.Pod) (short, full string) {
 	short = cmp.Or(p.Spec.Hostname, p.Name)
 	short = strings.TrimRight(short[:min(len(short), 63)], "-.")
 	if p.Spec.Subdomain != "" {
-		full = short + "." + p.Spec.Subdomain + "." + p.Namespace + ".svc.cluster.local"
+		full = short + "." + p.Spec.Subdomain + "." + p.Namespace + ".svc." + specs.ClusterDomain
 	}
 	return short, full
 }
@@ -52,13 +55,16 @@ func hostsFile(p *corev1.Pod, ip netip.Addr) (hosts string, err error) {
 
 func (s *Sandboxes) writeEtcFiles(p *corev1.Pod, ip netip.Addr) error {
 	hosts, hostsErr := hostsFile(p, ip)
-	resolver, err := hostResolver(p)
+	hostResolver, err := readIfExists(resolvconf.HostPath)
 	if err := errors.Join(hostsErr, err); err != nil {
 		return err
 	}
-	resolver = withDNSConfig(resolver, p.Spec.DNSConfig)
+	resolver := s.resolver(p, hostResolver)
 	files := map[string]string{
 		"hostname": s.hostname(p) + "\n", "hosts": hosts, "resolv.conf": resolver, writtenResolver: resolver,
+	}
+	if s.ServiceRange.IsValid() {
+		files[dnsFile] = ""
 	}
 	for name, text := range files {
 		path := s.path(p.UID, name)

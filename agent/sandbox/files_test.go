@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
 )
 
@@ -44,15 +43,5 @@ func TestTheHostsFileDoesNotGrowWithChurn(t *testing.T) {
 	}
 	if len(text) > 120 {
 		t.Errorf("it has %d bytes: %q", len(text), text)
-	}
-}
-
-func TestDNSConfigIsMergedIntoTheHosts(t *testing.T) {
-	got := withDNSConfig("# generated\nnameserver 192.0.2.1 # first\nsearch lan\noptions edns0 ndots:1\n", &corev1.PodDNSConfig{
-		Nameservers: []string{"192.0.2.1", "192.0.2.2"}, Searches: []string{"x.test"},
-		Options: []corev1.PodDNSConfigOption{{Name: "ndots", Value: new("5")}, {Name: "rotate"}},
-	})
-	if want := "nameserver 192.0.2.1\nnameserver 192.0.2.2\nsearch lan x.test\noptions edns0 ndots:5 rotate\n"; got != want {
-		t.Errorf("got %q, want %q", got, want)
 	}
 }

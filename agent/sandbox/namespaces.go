@@ -115,12 +115,16 @@ func (t *thread) join(name, path string) error {
 	return os.NewSyscallError("setns", unix.Setns(int(target.Fd()), 0))
 }
 
-func (t *thread) enterNew(name string, flag int, bindTo string) error {
+func (t *thread) unshare(name string, flag int) error {
 	if err := t.saveOriginal(name); err != nil {
 		return err
 	}
-	if err := unix.Unshare(flag); err != nil {
-		return os.NewSyscallError("unshare", err)
+	return os.NewSyscallError("unshare", unix.Unshare(flag))
+}
+
+func (t *thread) enterNew(name string, flag int, bindTo string) error {
+	if err := t.unshare(name, flag); err != nil {
+		return err
 	}
 	if err := os.WriteFile(bindTo, nil, 0o600); err != nil {
 		return err

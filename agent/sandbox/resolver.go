@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"net/netip"
@@ -10,23 +9,34 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"berth/agent/internal/dns/resolvconf"
+	"berth/specs"
 )
 
-const ownResolver, upstreamResolver = "/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"
+// The kubelet's limits for a search list.
+const maxSearches, maxSearchesLength = 32, 2048
 
-// HostResolvers returns the host's files that a pod's resolv.conf is made from, so that a caller can detect a change.
+// HostResolvers returns the host's file that a pod's resolv.conf is made from, so that a caller can detect a change.
 func HostResolvers() string {
-	own, _ := readIfExists(ownResolver)
-	upstream, _ := readIfExists(upstreamResolver)
-	return own + upstream
+	text, _ := readIfExists(resolvconf.HostPath)
+	return text
+}
+
+// StartedWithDNS reports whether a pod's sandbox has named the node's DNS server ever since it was made.
+func (s *Sandboxes) StartedWithDNS(uid types.UID) bool {
+	_, err := os.Stat(s.path(uid, dnsFile))
+	return err == nil
 }
 
 // RefreshResolver updates a pod's resolv.conf from the host's, which may get its servers long after a boot. A pod
 // without a sandbox needs none.
 func (s *Sandboxes) RefreshResolver(p *corev1.Pod) error {
 	given, givenErr := readIfExists(s.path(p.UID, writtenResolver))
-	resolver, err := hostResolver(p)
-	resolver = withDNSConfig(resolver, p.Spec.DNSConfig)
+	host, err := readIfExists(resolvconf.HostPath)
+	resolver := s.resolver(p, host)
 	if err != nil || givenErr != nil || resolver == given {
 		return errors.Join(err, givenErr)
 	}
@@ -45,72 +55,69 @@ func (s *Sandboxes) RefreshResolver(p *corev1.Pod) error {
 	)
 }
 
-// hostResolver returns the resolv.conf that a pod starts from. There is no
-// cluster DNS, so that is the host's under every policy but None: Services are in the hosts file.
-func hostResolver(p *corev1.Pod) (string, error) {
-	if p.Spec.DNSPolicy == corev1.DNSNone {
-		return "", nil
+// resolver returns a pod's resolv.conf, given the host's.
+func (s *Sandboxes) resolver(p *corev1.Pod, host string) string {
+	config := resolvconf.Parse(host)
+	config.Searches = slices.DeleteFunc(config.Searches, func(domain string) bool { return domain == "." })
+	switch {
+	case p.Spec.DNSPolicy == corev1.DNSNone:
+		config = resolvconf.Config{}
+	case !s.ServiceRange.IsValid():
+	case specs.UsesClusterDNS(&p.Spec):
+		server, _ := specs.DNSAddresses(s.ServiceRange)
+		searches := []string{p.Namespace + ".svc." + specs.ClusterDomain, "svc." + specs.ClusterDomain, specs.ClusterDomain}
+		config = resolvconf.Config{
+			Servers:  []netip.Addr{server},
+			Searches: append(searches, config.Searches...),
+			Options:  []string{"ndots:5"},
+		}
+	case !p.Spec.HostNetwork && !areReachableFromPods(config.Servers):
+		_, forwarder := specs.DNSAddresses(s.ServiceRange)
+		config.Servers = []netip.Addr{forwarder}
 	}
-	own, err := readIfExists(ownResolver)
-	if err != nil || p.Spec.HostNetwork || slices.ContainsFunc(settings(own, "nameserver"), isReachableFromPods) {
-		return own, err
+	if p.Spec.DNSConfig != nil {
+		addDNSConfig(&config, p.Spec.DNSConfig)
 	}
-	upstream, err := readIfExists(upstreamResolver)
-	return cmp.Or(upstream, own), err
+	return withinLimits(config).String()
 }
 
-// isReachableFromPods is false for a stub such as systemd-resolved's: a pod's loopback is not the host's.
-func isReachableFromPods(server string) bool {
-	address, err := netip.ParseAddr(server)
-	return err == nil && !address.IsLoopback()
+// areReachableFromPods is false of a stub such as systemd-resolved's: a pod has its own loopback, and no IPv6.
+func areReachableFromPods(servers []netip.Addr) bool {
+	isHostOnly := func(ip netip.Addr) bool { return ip.Is6() || ip.IsLoopback() || ip.IsUnspecified() }
+	return len(servers) > 0 && !slices.ContainsFunc(servers, isHostOnly)
 }
 
-// settings returns the words on all lines of a resolv.conf that begin with a keyword.
-func settings(resolvConf, keyword string) (values []string) {
-	for line := range strings.Lines(resolvConf) {
-		line, _, _ = strings.Cut(line, "#")
-		if words := strings.Fields(line); len(words) > 1 && words[0] == keyword {
-			values = append(values, words[1:]...)
+// addDNSConfig adds a pod's servers and search domains at the end, and lets its options replace those of the same name.
+func addDNSConfig(config *resolvconf.Config, own *corev1.PodDNSConfig) {
+	for _, text := range own.Nameservers {
+		if server, err := netip.ParseAddr(text); err == nil { // any other has been refused
+			config.Servers = append(config.Servers, server)
 		}
 	}
-	return values
-}
-
-// withDNSConfig adds a pod's servers and search domains after the host's, and lets its options
-// replace those of the same name.
-func withDNSConfig(resolvConf string, config *corev1.PodDNSConfig) string {
-	if config == nil {
-		return resolvConf
-	}
-	merged := func(keyword string, more []string) []string {
-		values := settings(resolvConf, keyword)
-		for _, value := range more {
-			if !slices.Contains(values, value) {
-				values = append(values, value)
-			}
-		}
-		return values
-	}
-	options := settings(resolvConf, "options")
-	for _, option := range config.Options {
-		options = slices.DeleteFunc(options, func(given string) bool {
+	config.Searches = append(config.Searches, own.Searches...)
+	for _, option := range own.Options {
+		config.Options = slices.DeleteFunc(config.Options, func(given string) bool {
 			return strings.HasPrefix(given+":", option.Name+":")
 		})
-		options = append(options, option.Name)
-		if option.Value != nil && *option.Value != "" {
-			options[len(options)-1] += ":" + *option.Value
+		config.Options = append(config.Options, strings.TrimSuffix(option.Name+":"+ptr.Deref(option.Value, ""), ":"))
+	}
+}
+
+// withinLimits drops what is repeated, and then what a C library would ignore or refuse.
+func withinLimits(config resolvconf.Config) resolvconf.Config {
+	config.Servers = firstDistinct(config.Servers, resolvconf.MaxServers)
+	config.Searches = firstDistinct(config.Searches, maxSearches)
+	for len(strings.Join(config.Searches, " ")) > maxSearchesLength {
+		config.Searches = config.Searches[:len(config.Searches)-1]
+	}
+	return config
+}
+
+func firstDistinct[T comparable](values []T, most int) (kept []T) {
+	for _, value := range values {
+		if len(kept) < most && !slices.Contains(kept, value) {
+			kept = append(kept, value)
 		}
 	}
-	var text strings.Builder
-	line := func(keyword string, values ...string) {
-		if len(values) > 0 {
-			text.WriteString(keyword + " " + strings.Join(values, " ") + "\n")
-		}
-	}
-	for _, server := range merged("nameserver", config.Nameservers) {
-		line("nameserver", server)
-	}
-	line("search", merged("search", config.Searches)...)
-	line("options", options...)
-	return text.String()
+	return kept
 }

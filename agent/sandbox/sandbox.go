@@ -30,6 +30,8 @@ const (
 	servingFile = "serving"
 	// writtenResolver is resolv.conf as berth last wrote it. Containers may change their own.
 	writtenResolver = "resolv.given"
+	// dnsFile marks a sandbox that was made with the node's DNS server in its resolv.conf.
+	dnsFile = "dns"
 	// addressFile is written last. A sandbox without it is half made, and no container has used it.
 	addressFile = "address"
 )
@@ -41,6 +43,9 @@ type network interface {
 
 // Sandboxes keeps pods' sandboxes under one folder.
 type Sandboxes struct {
+	// ServiceRange has the addresses of the node's DNS server. Without it, pods get the host's servers.
+	ServiceRange netip.Prefix
+
 	folder   string
 	nodeName string
 	network  network

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth/agent/network"
@@ -29,22 +30,26 @@ type batch struct {
 	failures  map[*owner][]string
 	reports   map[*service]Report
 	balancers sets.Set[*service]
+	names     map[types.NamespacedName]zoneEntry
 
-	done chan struct{}
-	err  error // set only if none of it is in force
+	namesWritten chan struct{}
+	done         chan struct{}
+	err          error // set only if none of it is in force
 }
 
 func newBatch() *batch {
 	return &batch{
-		services:  sets.New[*service](),
-		members:   sets.New[*member](),
-		removed:   sets.New[*member](),
-		forwards:  map[string]*network.Forward{},
-		owners:    map[string]*owner{},
-		failures:  map[*owner][]string{},
-		reports:   map[*service]Report{},
-		balancers: sets.New[*service](),
-		done:      make(chan struct{}),
+		services:     sets.New[*service](),
+		members:      sets.New[*member](),
+		removed:      sets.New[*member](),
+		forwards:     map[string]*network.Forward{},
+		owners:       map[string]*owner{},
+		failures:     map[*owner][]string{},
+		reports:      map[*service]Report{},
+		balancers:    sets.New[*service](),
+		names:        map[types.NamespacedName]zoneEntry{},
+		namesWritten: make(chan struct{}),
+		done:         make(chan struct{}),
 	}
 }
 
@@ -52,6 +57,8 @@ func newBatch() *batch {
 // object's forwards is reported on that object, and is not an error of the batch.
 func (r *Router) flush(full bool) error {
 	b := r.takeBatch(full)
+	r.writeNames(b, full)
+	close(b.namesWritten)
 	b.err = r.write(b, full)
 	if errors.As(b.err, &panicError{}) {
 		r.dropPanicking(b)
@@ -79,7 +86,9 @@ func (r *Router) takeBatch(full bool) *batch {
 		b.add(&m.owner, m.forwards)
 	}
 	for s := range b.services {
+		s.listed = r.listedFor(s.Service)
 		b.add(&s.owner, s.forwards)
+		b.addNames(s)
 		if !s.gone {
 			b.addReport(s)
 		}

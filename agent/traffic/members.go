@@ -29,6 +29,8 @@ type member struct {
 	drained  time.Time
 	draining []*service // those whose UDP flows it keeps until then
 
+	namesWritten <-chan struct{} // the router's, when the pod got its address
+
 	hostsMu      sync.Mutex // held while its hosts file is written
 	hostsVersion uint64     // the version of the names in that file
 }
@@ -92,8 +94,11 @@ func (r *Router) Offer(e pod.Endpoint) { r.catchFor(e.Pod, func() { r.offer(e) }
 
 func (r *Router) offer(e pod.Endpoint) {
 	var listeners hostListeners
-	if wants, _ := hostPorts(e.Pod); len(wants) > 0 && r.isNewAddress(e) {
+	needsHosts := false
+	if r.isNewAddress(e) {
+		wants, _ := hostPorts(e.Pod)
 		listeners = findListeners(r.census(r.cachedHolders), e.Pod, wants)
+		needsHosts = r.needsHosts(e.Pod)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -108,6 +113,10 @@ func (r *Router) offer(e pod.Endpoint) {
 	if was.IP != e.IP {
 		m.listeners = listeners
 		r.publishPorts(m)
+		m.namesWritten = r.namesWritten
+		if needsHosts {
+			r.withHosts.Insert(m)
+		}
 	}
 	r.match(m, was)
 }
@@ -168,7 +177,7 @@ func (r *Router) setMembership(s *service, m *member, selected, wasServing bool)
 		m.batch = r.next
 	}
 	if s.headless() && (serving || wasServing || s.Spec.PublishNotReadyAddresses) {
-		r.invalidateNames()
+		r.invalidateHosts()
 	}
 }
 
@@ -185,6 +194,7 @@ func (r *Router) Await(ctx context.Context, uid types.UID) (drained time.Time, e
 	r.mu.Unlock()
 
 	r.publishNames(m)
+	r.awaitNames(ctx, m)
 	if b != nil {
 		select {
 		case <-b.done:
@@ -215,6 +225,7 @@ func (r *Router) Remove(uid types.UID) {
 
 func (r *Router) remove(m *member) {
 	delete(r.members, m.Pod.UID)
+	r.withHosts.Delete(m)
 	for s := range m.services {
 		r.setMembership(s, m, false, s.serves(m.Endpoint))
 	}

@@ -17,7 +17,8 @@ import (
 	"berth/specs"
 )
 
-// names is what pods find the Services by: lines of their hosts files, and variables.
+// names is what pods find the Services by besides DNS: variables, and lines of their hosts files. Those lines are for
+// the pods of a release without DNS, whose programs may have read their resolv.conf only once.
 type names struct {
 	version uint64
 	// These are by the namespace of the pods that get them, and are filled as needed.
@@ -26,7 +27,13 @@ type names struct {
 }
 
 func (r *Router) invalidateNames() {
-	r.names = names{r.names.version + 1, map[string][]string{}, map[string]*inputs.Shared{}}
+	r.names.variables = map[string]*inputs.Shared{}
+	r.invalidateHosts()
+}
+
+func (r *Router) invalidateHosts() {
+	r.names.version++
+	r.names.lines = map[string][]string{}
 	trySend(r.namesChanged)
 }
 
@@ -34,7 +41,7 @@ func (r *Router) invalidateNames() {
 func (r *Router) syncNames(ctx context.Context) {
 	for {
 		r.mu.Lock()
-		members := slices.Collect(maps.Values(r.members))
+		members := r.withHosts.UnsortedList()
 		r.mu.Unlock()
 		for _, m := range members {
 			r.publishNames(m)
@@ -52,7 +59,7 @@ func (r *Router) publishNames(m *member) {
 	defer m.hostsMu.Unlock()
 	r.mu.Lock()
 	p, version := m.Pod, r.names.version
-	due := m.hostsVersion != version && m.address.IsValid() && seesServices(&p.Spec)
+	due := m.hostsVersion != version && r.withHosts.Has(m)
 	r.mu.Unlock()
 	if !due {
 		return
@@ -65,10 +72,11 @@ func (r *Router) publishNames(m *member) {
 	m.hostsVersion = version
 }
 
-// seesServices reports whether a cluster would give a pod its DNS.
-func seesServices(spec *corev1.PodSpec) bool {
-	return spec.DNSPolicy == corev1.DNSClusterFirstWithHostNet ||
-		spec.DNSPolicy == corev1.DNSClusterFirst && !spec.HostNetwork
+// needsHosts reports whether a pod is to find the Services in its hosts file.
+func (r *Router) needsHosts(p *corev1.Pod) bool {
+	hosts, canTell := r.Hosts.(dnsHosts)
+	startedWithDNS := r.Zone != "" && canTell && hosts.StartedWithDNS(p.UID)
+	return specs.UsesClusterDNS(&p.Spec) && !startedWithDNS
 }
 
 func (r *Router) linesFor(namespace string) []string {
@@ -99,8 +107,8 @@ func (r *Router) linesFor(namespace string) []string {
 				continue
 			}
 			add(m.IP, s.Name)
-			if m.Pod.Spec.Hostname != "" && m.Pod.Spec.Subdomain == s.Name {
-				add(m.IP, m.Pod.Spec.Hostname+"."+s.Name)
+			if hostname := s.hostnameOf(m.Pod); hostname != "" {
+				add(m.IP, hostname+"."+s.Name)
 			}
 		}
 	}

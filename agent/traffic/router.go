@@ -50,9 +50,14 @@ var (
 	_ loopbackKernel = (*network.Network)(nil)
 )
 
-// Hosts writes pods' hosts files.
+// Hosts writes the hosts files of the pods that DNS does not serve.
 type Hosts interface {
 	SetHosts(pod types.UID, lines []string) error
+}
+
+// dnsHosts is a Hosts that can tell that a pod has had DNS from its start.
+type dnsHosts interface {
+	StartedWithDNS(pod types.UID) bool
 }
 
 // Node is what a router needs of the agent. Both calls return at once.
@@ -65,6 +70,8 @@ type Node interface {
 type Parts struct {
 	Kernel Kernel
 	Hosts  Hosts
+	// Zone is the folder from which the DNS server answers. Without one, all pods find Services in their hosts files.
+	Zone string
 	// Drain is the time between a pod's leaving its Services and its stop.
 	Drain time.Duration
 }
@@ -82,10 +89,15 @@ type Router struct {
 	members  map[types.UID]*member
 	// byLabel has each Service under one label of its selector, so that a pod's event costs the
 	// same however many there are.
-	byLabel map[label]sets.Set[*service]
-	ports   ports
-	names   names
-	next    *batch
+	byLabel  map[label]sets.Set[*service]
+	listings listings
+	ports    ports
+	names    names
+	// withHosts has the pods that find Services in their hosts files.
+	withHosts sets.Set[*member]
+	// namesWritten is closed when DNS has the last Service that was set.
+	namesWritten <-chan struct{}
+	next         *batch
 }
 
 // New returns a router that leaves the host as it is until Run.
@@ -99,6 +111,8 @@ func New(node Node, parts Parts) *Router {
 		services:     map[specs.Key]*service{},
 		members:      map[types.UID]*member{},
 		byLabel:      map[label]sets.Set[*service]{},
+		listings:     newListings(),
+		withHosts:    sets.New[*member](),
 		ports:        newPorts(),
 		next:         newBatch(),
 	}

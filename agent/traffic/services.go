@@ -24,7 +24,9 @@ type service struct {
 	owner
 	*corev1.Service
 	members sets.Set[*member]
-	gone    bool
+	// listed is the endpoints that it has other than by a selector, as of its last batch.
+	listed []corev1.EndpointSubset
+	gone   bool
 }
 
 type label struct{ namespace, key, value string }
@@ -77,6 +79,7 @@ func (r *Router) setService(next *corev1.Service, wants []port, listeners hostLi
 		}
 	}
 	r.enqueueService(s)
+	r.namesWritten = r.next.namesWritten
 	r.invalidateNames()
 	r.assignService(s)
 	if hadPorts {
@@ -233,17 +236,16 @@ func targetOf(p corev1.ServicePort, in *corev1.Pod) uint16 {
 
 func (s *service) forwards() (all []network.Forward, _ error) {
 	clusterIP, ok := s.clusterIP()
-	if !ok || s.gone {
+	if !ok || s.gone || specs.IsNodeDNS(s.Service) { // the DNS server has that address itself
 		return nil, nil
 	}
 	if err := specs.CheckServiceSize(s.Service); err != nil { // it was stored before there was a limit
 		return nil, err
 	}
-	members := s.sortedMembers()
 	sources := s.sources()
 	used := sets.New[port]()
 	for _, p := range s.Spec.Ports {
-		f := network.Forward{Protocol: protocolOf(p.Protocol), Affinity: s.affinity()}
+		f := network.Forward{Protocol: protocolOf(p.Protocol), Endpoints: s.endpoints(p), Affinity: s.affinity()}
 		f.Draining = s.drainingEndpoints(p)
 		f.Fronts = []network.Frontend{{Address: clusterIP, Port: portNumber(p.Port)}}
 		for _, at := range published(&s.Spec, p) {
@@ -253,12 +255,6 @@ func (s *service) forwards() (all []network.Forward, _ error) {
 				used.Insert(at)
 			}
 		}
-		for _, m := range members {
-			if target := targetOf(p, m.Pod); target != 0 && s.serves(m.Endpoint) {
-				f.Endpoints = append(f.Endpoints, netip.AddrPortFrom(m.address, target))
-			}
-		}
-		f.Endpoints = slices.Compact(f.Endpoints) // pods on the host's network share its address
 		all = append(all, f)
 	}
 	return all, nil

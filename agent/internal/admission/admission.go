@@ -59,6 +59,7 @@ func (a Admitter) Write(tx *store.Tx, next specs.Object) (Result, error) {
 	}
 	next = specs.Convert(next, key.Kind.Version)
 	warnings = slices.Concat(warnings, admitOwners(tx, next, old), a.unknownRuntimeClass(next), a.unselectedNode(next))
+	warnings = append(warnings, admitEndpoints(tx, next)...)
 	if exists && specs.Equal(next, old) {
 		rollout.Perform(tx, rollout.FollowConfig(tx, key))
 		return Result{Object: next, Warnings: warnings}, nil
@@ -90,7 +91,7 @@ func (a Admitter) validate(tx *store.Tx, next, old specs.Object) (warnings []str
 	rollout.StampConfig(tx, next, old)
 	if service, ok := next.(*corev1.Service); ok {
 		oldService, _ := old.(*corev1.Service)
-		warnings, errs = rollout.AssignAddresses(tx, service, oldService, a.ServiceRange)
+		warnings, errs = a.assignAddresses(tx, service, oldService)
 	}
 	specErrs, specWarnings := specs.Admit(next, old, a.MaxPods)
 	return append(warnings, specWarnings...), slices.Concat(errs, specErrs, rollout.CheckUpdate(tx, next, old))

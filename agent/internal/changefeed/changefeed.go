@@ -74,9 +74,9 @@ func (f *Feed) Publish(ctx context.Context, changes []store.Change) {
 }
 
 func (f *Feed) remember(change store.Change) {
-	if change.After == nil {
+	if change.After == nil || specs.IsDiagnostic(change.After) {
 		delete(f.published, change.Key)
-	} else if !change.Key.Kind.Diagnostic {
+	} else {
 		f.published[change.Key] = change.After
 	}
 }

@@ -42,7 +42,7 @@ func NewCopy(objects *store.Store, path string, log *zap.Logger, kinds ...*specs
 // brought up to date on a node without such objects.
 func (c *Copy) Notify(_ context.Context, batch changefeed.Batch) {
 	batch.Each(func(change store.Change) {
-		if !slices.Contains(c.kinds, change.Key.Kind) && change.Key.Kind != specs.Namespaces {
+		if !slices.Contains(c.kinds, change.Key.Kind) && change.Key.Kind != specs.Namespaces || change.IsDiagnostic() {
 			return
 		}
 		select {
@@ -71,7 +71,9 @@ func (c *Copy) write() error {
 	for _, kind := range c.kinds {
 		records, _ := c.store.List(kind, "")
 		for _, record := range records {
-			objects = append(objects, record.Object)
+			if !specs.IsDiagnostic(record.Object) {
+				objects = append(objects, record.Object)
+			}
 		}
 		if len(objects) == 0 {
 			break
@@ -160,6 +162,9 @@ func recoverObject(tx *store.Tx, obj specs.Object) {
 		record.Object = specs.Copy(record.Object)
 		record.Object.SetLabels(obj.GetLabels())
 		tx.Put(record)
+		return
+	}
+	if specs.IsNodeDNS(obj) { // the agent makes it anew
 		return
 	}
 	if record, known := tx.Get(specs.KeyOf(obj)); known {

@@ -14,9 +14,17 @@ import (
 	"berth/store"
 )
 
-// Load gives a new router the stored Services. Those that have their ports come first, so that a restart
-// takes no port away.
+// Load gives a new router the stored Services and endpoints. Services that have their ports come first, so that a
+// restart takes no port away.
 func Load(objects *store.Store, router *traffic.Router) {
+	for _, kind := range specs.KindsWith((*specs.Kind).ListsEndpoints) {
+		records, _ := objects.List(kind, "")
+		for _, record := range records {
+			if !specs.IsDiagnostic(record.Object) {
+				router.SetEndpoints(record.Object)
+			}
+		}
+	}
 	records, _ := objects.List(specs.Services, "")
 	for _, pending := range []bool{false, true} {
 		for _, record := range records {
@@ -35,6 +43,19 @@ func Routing(router *traffic.Router) changefeed.Subscriber {
 			router.SetService(s)
 		} else if change.Key.Kind == specs.Services {
 			router.RemoveService(change.Key)
+		} else if change.Key.Kind.ListsEndpoints() {
+			routeEndpoints(router, change)
 		}
 	})
+}
+
+func routeEndpoints(router *traffic.Router, change store.Change) {
+	if change.After != nil && !specs.IsDiagnostic(change.After) {
+		router.SetEndpoints(change.After)
+		return
+	}
+	router.RemoveEndpoints(change.Key)
+	if change.After == nil { // a user may have deleted what the agent wrote
+		router.ReportAgain(specs.ServiceOfEndpoints(change.Before))
+	}
 }

@@ -3,6 +3,7 @@ package services
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -41,11 +42,11 @@ func RecordStatus(tx *store.Tx, report traffic.Report) {
 		tx.Put(record)
 	}
 
-	wanted := endpointObjects(s, report.Subsets)
+	wanted := endpointObjects(tx, s, report.Subsets)
 	for _, old := range tx.Owned(s.UID) {
 		key := specs.KeyOf(old.Object)
 		isWanted := slices.ContainsFunc(wanted, func(obj specs.Object) bool { return specs.KeyOf(obj) == key })
-		if key.Kind.Diagnostic && !isWanted {
+		if specs.IsDiagnostic(old.Object) && !isWanted {
 			tx.Remove(key)
 		}
 	}
@@ -69,47 +70,82 @@ func upsert(tx *store.Tx, obj specs.Object) {
 	}
 }
 
-// endpointObjects shows a Service's endpoints in both of Kubernetes' forms. They are for people:
-// nothing is routed by them.
-func endpointObjects(s *corev1.Service, subsets []corev1.EndpointSubset) []specs.Object {
-	if len(s.Spec.Selector) == 0 || s.Spec.Type == corev1.ServiceTypeExternalName {
+// endpointObjects shows a Service's endpoints in those of Kubernetes' two forms that users have not written for it.
+// They are for people: nothing is routed by them.
+func endpointObjects(tx *store.Tx, s *corev1.Service, subsets []corev1.EndpointSubset) []specs.Object {
+	if s.Spec.Type == corev1.ServiceTypeExternalName {
 		return nil
 	}
-	owners := []metav1.OwnerReference{*metav1.NewControllerRef(s, specs.Services.GroupVersionKind)}
 	endpoints := specs.Endpoints.New().(*corev1.Endpoints)
-	endpoints.ObjectMeta = metav1.ObjectMeta{
-		Name:            s.Name,
-		Namespace:       s.Namespace,
-		Labels:          s.Labels,
-		OwnerReferences: owners,
-	}
+	endpoints.ObjectMeta = ownedBy(s, s.Name, s.Labels)
 	endpoints.Subsets = subsets
-	objects := []specs.Object{endpoints}
-	for i, subset := range subsets {
-		slice := specs.EndpointSlices.New().(*discoveryv1.EndpointSlice)
-		slice.ObjectMeta = metav1.ObjectMeta{
-			Name:            fmt.Sprint(s.Name, "-", i),
-			Namespace:       s.Namespace,
-			Labels:          map[string]string{discoveryv1.LabelServiceName: s.Name},
-			OwnerReferences: owners,
-		}
-		slice.AddressType = discoveryv1.AddressTypeIPv4
-		for _, port := range subset.Ports {
-			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{
-				Name:        &port.Name,
-				Protocol:    &port.Protocol,
-				Port:        &port.Port,
-				AppProtocol: port.AppProtocol,
-			})
-		}
-		for i, address := range slices.Concat(subset.Addresses, subset.NotReadyAddresses) {
-			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
-				Addresses:  []string{address.IP},
-				TargetRef:  address.TargetRef,
-				Conditions: discoveryv1.EndpointConditions{Ready: new(i < len(subset.Addresses))},
-			})
-		}
-		objects = append(objects, slice)
+	if !specs.FollowsEndpoints(s) {
+		return append(endpointSlices(tx, s, subsets), endpoints)
 	}
-	return objects
+	applied, exists := tx.Get(specs.KeyOf(endpoints))
+	switch {
+	case exists && !specs.IsDiagnostic(applied.Object):
+		return endpointSlices(tx, s, specs.SubsetsOf(applied.Object))
+	case len(subsets) > 0:
+		return []specs.Object{endpoints}
+	}
+	return nil
+}
+
+func ownedBy(s *corev1.Service, name string, labels map[string]string) metav1.ObjectMeta {
+	owner := metav1.NewControllerRef(s, specs.Services.GroupVersionKind)
+	return metav1.ObjectMeta{
+		Name: name, Namespace: s.Namespace, Labels: labels, OwnerReferences: []metav1.OwnerReference{*owner},
+	}
+}
+
+// endpointSlices returns a slice for each subset and address family. They are numbered, around the names of users' own.
+func endpointSlices(tx *store.Tx, s *corev1.Service, subsets []corev1.EndpointSubset) (all []specs.Object) {
+	number := -1
+	nextName := func() string {
+		for {
+			number++
+			key := specs.EndpointSlices.Key(s.Namespace, fmt.Sprint(s.Name, "-", number))
+			if record, taken := tx.Get(key); !taken || specs.IsDiagnostic(record.Object) {
+				return key.Name
+			}
+		}
+	}
+	for _, subset := range subsets {
+		for _, family := range []discoveryv1.AddressType{discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6} {
+			if slice := sliceOf(subset, family); len(slice.Endpoints) > 0 {
+				slice.ObjectMeta = ownedBy(s, nextName(), map[string]string{discoveryv1.LabelServiceName: s.Name})
+				all = append(all, slice)
+			}
+		}
+	}
+	return all
+}
+
+func sliceOf(subset corev1.EndpointSubset, family discoveryv1.AddressType) *discoveryv1.EndpointSlice {
+	slice := specs.EndpointSlices.New().(*discoveryv1.EndpointSlice)
+	slice.AddressType = family
+	for _, port := range subset.Ports {
+		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{
+			Name:        &port.Name,
+			Protocol:    &port.Protocol,
+			Port:        &port.Port,
+			AppProtocol: port.AppProtocol,
+		})
+	}
+	for i, address := range slices.Concat(subset.Addresses, subset.NotReadyAddresses) {
+		if strings.Contains(address.IP, ":") != (family == discoveryv1.AddressTypeIPv6) {
+			continue
+		}
+		endpoint := discoveryv1.Endpoint{
+			Addresses:  []string{address.IP},
+			TargetRef:  address.TargetRef,
+			Conditions: discoveryv1.EndpointConditions{Ready: new(i < len(subset.Addresses))},
+		}
+		if address.Hostname != "" {
+			endpoint.Hostname = &address.Hostname
+		}
+		slice.Endpoints = append(slice.Endpoints, endpoint)
+	}
+	return slice
 }

@@ -16,7 +16,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth/agent/client"
 	"berth/cmd/berth/internal/diagnose"
@@ -118,7 +117,7 @@ func fetchRelated(ctx context.Context, agent *client.Client, obj specs.Object) (
 	case specs.Services:
 		r.dependents, err = agent.List(ctx, client.Query{Kind: specs.Endpoints, Namespace: obj.GetNamespace()})
 		r.dependents = slices.DeleteFunc(r.dependents, func(endpoints specs.Object) bool {
-			return !metav1.IsControlledBy(endpoints, obj)
+			return endpoints.GetName() != obj.GetName()
 		})
 	case specs.Pods:
 		r.policies, err = fetchPolicies(ctx, agent, obj.(*corev1.Pod))

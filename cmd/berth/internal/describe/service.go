@@ -11,7 +11,7 @@ import (
 	"berth/specs"
 )
 
-// service describes a Service. Its Endpoints are among its dependents, if it has a selector.
+// service describes a Service. Its Endpoints are among its dependents, if it has any.
 func (w writer) service(s *corev1.Service, dependents []specs.Object) {
 	endpoints := &corev1.Endpoints{}
 	if len(dependents) > 0 {
@@ -41,7 +41,8 @@ func (w writer) service(s *corev1.Service, dependents []specs.Object) {
 	var unready []string
 	for _, subset := range endpoints.Subsets {
 		for _, address := range subset.NotReadyAddresses {
-			unready = append(unready, address.TargetRef.Name)
+			pod := cmp.Or(address.TargetRef, &corev1.ObjectReference{})
+			unready = append(unready, cmp.Or(pod.Name, address.IP))
 		}
 	}
 	w.optional("Not Ready", strings.Join(unready, ","))

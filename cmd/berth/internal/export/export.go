@@ -103,13 +103,13 @@ func stageOf(kind *specs.Kind) stage {
 
 // isDesired reports whether somebody asked for an object, and whether it belongs to a namespace, if one is given.
 func isDesired(obj specs.Object, namespace string) bool {
-	if obj.GetDeletionTimestamp() != nil {
+	if obj.GetDeletionTimestamp() != nil || specs.IsDiagnostic(obj) || specs.IsNodeDNS(obj) {
 		return false
 	}
 	switch obj := obj.(type) {
 	case *corev1.Namespace:
 		unedited := len(obj.Labels) <= 1 && len(manifest.WithoutServerMetadata(obj).GetAnnotations()) == 0
-		builtIn := obj.Name == metav1.NamespaceDefault && unedited
+		builtIn := (obj.Name == metav1.NamespaceDefault || obj.Name == metav1.NamespaceSystem) && unedited
 		return !builtIn && (namespace == "" || namespace == obj.Name)
 	case *corev1.PersistentVolume:
 		return namespace == "" || obj.Spec.ClaimRef != nil && obj.Spec.ClaimRef.Namespace == namespace

@@ -57,6 +57,7 @@ func Fetch(ctx context.Context, agent *client.Client) (*Snapshot, error) {
 			return nil, err
 		}
 	}
+	s.services = slices.DeleteFunc(s.services, specs.IsNodeDNS)
 	diagnose.SortEvents(s.events)
 	return s, nil
 }
