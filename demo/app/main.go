@@ -10,6 +10,7 @@
 //	app size            print the terminal's size for each line of input
 //	app count N         print the numbers up to N, and sleep
 //	app hog             use ever more memory
+//	app unreachable URL succeed if a request fails
 //	app load URL        send requests until SIGTERM, and print how many were lost
 package main
 
@@ -63,6 +64,10 @@ func main() {
 	case "hog":
 		for memory := []byte{1}; len(memory) < 1<<30; {
 			memory = append(memory, memory...)
+		}
+	case "unreachable":
+		if _, failure := fetch(args[1]); failure == nil {
+			log.Fatal(args[1], " answered")
 		}
 	case "load":
 		sendLoad(args[1])

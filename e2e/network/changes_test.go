@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -233,12 +232,7 @@ func TestAThousandForwards(t *testing.T) {
 
 // BenchmarkUpdate adds an endpoint to one forward, or takes it away, among few and many.
 func BenchmarkUpdate(b *testing.B) {
-	if os.Getenv(insideVariable) == "" {
-		output, err := rerunOnThrowawayHost(b.Context(), "-test.run=^$", "-test.bench=^BenchmarkUpdate$", "-test.benchmem")
-		fmt.Print(output)
-		must(b, err)
-		b.SkipNow() // it has run, on the throwaway host
-	}
+	moveToThrowawayHost(b)
 	for _, count := range []int{5, 1000} {
 		b.Run(fmt.Sprint(count, "-forwards"), func(b *testing.B) {
 			h, all := newHost(b), many(count)

@@ -5,6 +5,7 @@ package network
 import (
 	"context"
 	"flag"
+	"fmt"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -43,6 +44,16 @@ func rerunOnThrowawayHost(ctx context.Context, arguments ...string) (string, err
 	output, err := exec.CommandContext(ctx, "../../scripts/throwaway-host.sh",
 		append([]string{"env", insideVariable + "=1", os.Args[0], "-test.timeout=3m"}, arguments...)...).CombinedOutput()
 	return string(output), err
+}
+
+// moveToThrowawayHost returns only on a throwaway host. Elsewhere it runs the benchmark again, on one.
+func moveToThrowawayHost(b *testing.B) {
+	if os.Getenv(insideVariable) == "" {
+		output, err := rerunOnThrowawayHost(b.Context(), "-test.run=^$", "-test.bench=^"+b.Name()+"$", "-test.benchmem")
+		fmt.Print(output)
+		must(b, err)
+		b.SkipNow()
+	}
 }
 
 // onBareHost runs a test again, as root on a throwaway host, where it calls test.

@@ -160,6 +160,9 @@ func (g generator) policy() string {
 
 // compareWithModel tries every connection at once, directly and through a Service, and counts the model's verdicts.
 func (w *policyWorld) compareWithModel(verdicts map[bool]int) {
+	for _, p := range w.pods { // or a client's random port might continue an earlier flow
+		must(w, w.table.ForgetConnections(p.address()))
+	}
 	var trying sync.WaitGroup
 	defer trying.Wait()
 	everyone := append([]*peer{w.node, w.outside}, w.pods...)

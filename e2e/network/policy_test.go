@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -135,10 +134,12 @@ func TestAChangeOfLabelsAppliesToOpenConnections(t *testing.T) {
 		}
 		client.isRefused(server.ip + ":1") // by an ICMP error, for UDP
 		w.change(server, labelled("quarantined"))
+		client.cannotReach(service, server.machine)
 		for _, c := range open {
-			if _, err := c.request(dropTimeout); err == nil {
-				h.Errorf("the open %s connection still works", c.method)
-			}
+			eventually(h, "the end of the open "+c.method+" connection", func() bool {
+				_, err := c.request(dropTimeout)
+				return err != nil
+			})
 		}
 		probe.want(server.machine)
 		if problems := h.Problems(); len(problems) > 0 {
@@ -164,12 +165,16 @@ func TestUnknownAddressesAndOldConnectionsGetNothingThrough(t *testing.T) {
 			_, err = to.Read(make([]byte, 1))
 			return err == nil
 		}
-		if !passes(c, back, waitTimeout) || !passes(back, c, waitTimeout) {
-			h.Fatal("the flow does not work")
-		}
-		must(h, w.table.ForgetConnections(client.address()))
-		if passes(back, c, dropTimeout) {
-			h.Error("an answer to the address's previous owner arrived")
+		for _, reused := range []*peer{client, server} {
+			flowed := passes(c, back, waitTimeout)
+			must(h, w.table.ForgetConnections(netip.MustParseAddr(unknown.ip)))
+			if !flowed || !passes(back, c, waitTimeout) {
+				h.Fatal("the flow does not work")
+			}
+			must(h, w.table.ForgetConnections(reused.address()))
+			if passes(back, c, dropTimeout) {
+				h.Errorf("the flow has outlived the previous owner of %s's address", reused.name)
+			}
 		}
 	})
 }
@@ -228,6 +233,8 @@ func TestThePolicyTableIsSavedLoadedAndRestored(t *testing.T) {
 			h.Errorf("%d notices for 4 changes by others", got)
 		}
 		server.cannotReach(client.ip+":8080", client.machine)
+		client.reaches(server.ip+":8080", server.machine)
+		h.sh(list + " | unshare --net nft -f -") // with the elements that the kernel has added
 		must(h, nft.Remove())
 		must(h, nft.Remove())
 		server.reaches(client.ip+":8080", client.machine)
@@ -258,12 +265,7 @@ func TestTheLargestPolicyIsWritten(t *testing.T) {
 
 // Each pod has a policy of its own, and one policy lets all reach all. A change moves a pod between policies.
 func BenchmarkPodChangeUnderPolicies(b *testing.B) {
-	if os.Getenv(insideVariable) == "" {
-		output, err := rerunOnThrowawayHost(b.Context(), "-test.run=^$", "-test.bench=^"+b.Name()+"$", "-test.benchmem")
-		fmt.Print(output)
-		must(b, err)
-		b.SkipNow() // it has run, on the throwaway host
-	}
+	moveToThrowawayHost(b)
 	for _, count := range []int{20, 500} {
 		b.Run(fmt.Sprint(count, "-pods"), func(b *testing.B) {
 			w := newHost(b).emptyPolicyWorld()
@@ -276,6 +278,37 @@ func BenchmarkPodChangeUnderPolicies(b *testing.B) {
 			w.enforce()
 			for i := 0; b.Loop(); i++ {
 				w.change(w.pods[0], w.pods[count-1-i%2].pod)
+			}
+		})
+	}
+}
+
+// The rule that admits the client is the last of all.
+func BenchmarkTrafficUnderPolicies(b *testing.B) {
+	moveToThrowawayHost(b)
+	h := newHost(b)
+	h.open()
+	w := h.policyWorld(2)
+	flow := w.pods[0].connect("UDP", w.pods[1].ip+":8080")
+	for _, count := range []int{0, 20, 500} {
+		for i := len(w.policies); i < count; i++ {
+			w.addPolicy("0", fmt.Sprintf("podSelector: {matchLabels: {app: app%d}}, ingress: [{}]", i))
+		}
+		if count > 0 {
+			w.addPolicy("a", "ingress: [{}]")
+			w.enforce()
+			w.policies = w.policies[:count]
+		}
+		b.Run(fmt.Sprint(count, "-rules/new-flow"), func(b *testing.B) {
+			for b.Loop() {
+				_, err := w.pods[0].request("UDP", flow.RemoteAddr().String(), waitTimeout)
+				must(b, err)
+			}
+		})
+		b.Run(fmt.Sprint(count, "-rules/open-flow"), func(b *testing.B) {
+			for b.Loop() {
+				_, err := flow.request(waitTimeout)
+				must(b, err)
 			}
 		})
 	}

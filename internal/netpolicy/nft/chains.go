@@ -40,57 +40,53 @@ func (c *chain) add(parts ...clause) *nftables.Rule {
 
 // direction says where a packet has the two ends of its connection.
 type direction struct {
-	suffix                     string
+	name                       string
 	client, server, serverPort field
 }
 
 var (
-	requests = direction{"", sourceAddr, destAddr, destPort}
-	replies  = direction{"-replies", destAddr, sourceAddr, sourcePort}
+	requests = direction{"requests", sourceAddr, destAddr, destPort}
+	replies  = direction{"replies", destAddr, sourceAddr, sourcePort}
 )
 
-// chains returns the whole table's chains, which are the same for every ruleset.
-//
-// Every packet is judged, as the connection that it belongs to would be if it began now. So a change also ends the
-// connections that it forbids. What the host itself sends passes neither hook, and the replies to it are accepted.
+// chains returns the whole table's chains, which are the same for every ruleset. What the host itself sends passes
+// neither hook, and the replies to it are accepted.
 func chains(rules *netpolicy.Ruleset) []*chain {
-	egress, ingress := requests.egress(rules), requests.ingress(rules)
-	egressReplies, ingressReplies := replies.egress(rules), replies.ingress(rules)
-
 	input := baseChain("input", nftables.ChainHookInput)
 	input.add(inLink.isLink(expr.CmpOpNeq, bridgeName), accept)
 	input.add(isRelated, accept)
 	input.add(isReply, accept)
 	input.add(sourceAddr.notIn(netpolicy.KnownPods), drop)
-	input.add(requests.client.in(netpolicy.EgressIsolated), jump(egress))
-
-	reply := newChain("replies")
-	reply.add(replies.client.in(netpolicy.EgressIsolated), jump(egressReplies))
-	reply.add(replies.server.in(netpolicy.IngressIsolated), jump(ingressReplies))
+	input.add(goTo(requests.name))
 
 	forward := baseChain("forward", nftables.ChainHookForward)
 	forward.add(inLink.isLink(expr.CmpOpNeq, bridgeName), outLink.isLink(expr.CmpOpNeq, bridgeName), accept)
 	forward.add(isRelated, accept)
 	forward.add(inLink.isLink(expr.CmpOpEq, bridgeName), sourceAddr.notIn(netpolicy.KnownPods), drop)
 	forward.add(outLink.isLink(expr.CmpOpEq, bridgeName), destAddr.notIn(netpolicy.KnownPods), drop)
-	forward.add(sourceAddr.and(destAddr).in(netpolicy.Self), accept)
-	forward.add(isReply, goTo(reply))
-	forward.add(requests.client.in(netpolicy.EgressIsolated), jump(egress))
-	forward.add(requests.server.in(netpolicy.IngressIsolated), jump(ingress))
-	return []*chain{input, forward, reply, egress, ingress, egressReplies, ingressReplies}
+	forward.add(concat(sourceAddr, destAddr).in(netpolicy.Self), accept)
+	forward.add(isReply, goTo(replies.name))
+	forward.add(goTo(requests.name))
+	return slices.Concat([]*chain{input, forward}, requests.chains(rules), replies.chains(rules))
 }
 
-func (d direction) egress(rules *netpolicy.Ruleset) *chain {
-	return d.allowList("from-pod", rules.Egress, d.client, d.server)
-}
-
-func (d direction) ingress(rules *netpolicy.Ruleset) *chain {
-	return d.allowList("to-pod", rules.Ingress, d.server, d.client)
+// chains judge a packet as its connection would be judged if it began now, so a change also ends the connections that
+// it forbids. An established connection skips the rules until its entry in allowedSet expires.
+func (d direction) chains(rules *netpolicy.Ruleset) []*chain {
+	egress := d.allowList("egress", rules.Egress, d.client, d.server)
+	ingress := d.allowList("ingress", rules.Ingress, d.server, d.client)
+	connection := concat(d.client, d.server, protocol, d.serverPort)
+	c := newChain(d.name)
+	c.add(isEstablished, connection.in(allowedSet), accept)
+	c.add(d.client.in(netpolicy.EgressIsolated), jump(egress.Name))
+	c.add(d.server.in(netpolicy.IngressIsolated), jump(ingress.Name))
+	c.add(isEstablished, connection.addTo(allowedSet))
+	return []*chain{c, egress, ingress}
 }
 
 // allowList returns a chain that drops what no rule allows.
 func (d direction) allowList(name string, rules []netpolicy.Rule, pod, peer field) *chain {
-	c := newChain(name + d.suffix)
+	c := newChain(name + "-" + d.name)
 	for _, rule := range rules {
 		matches := pod.in(rule.Pods)
 		if rule.Peers != "" {
@@ -109,7 +105,7 @@ func (d direction) ports(ports netpolicy.Ports) clause {
 	case ports.Protocol == "":
 		return nil
 	case ports.Named != "":
-		return append(isProtocol(ports.Protocol), d.server.and(d.serverPort).in(ports.Named)...)
+		return append(isProtocol(ports.Protocol), concat(d.server, d.serverPort).in(ports.Named)...)
 	case ports.First != 0:
 		return append(isProtocol(ports.Protocol), d.serverPort.between(ports.First, ports.Last)...)
 	}

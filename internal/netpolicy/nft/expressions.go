@@ -23,6 +23,7 @@ var (
 	destAddr   = payload(expr.PayloadBaseNetworkHeader, 16, 4)
 	sourcePort = payload(expr.PayloadBaseTransportHeader, 0, 2)
 	destPort   = payload(expr.PayloadBaseTransportHeader, 2, 2)
+	protocol   = meta(expr.MetaKeyL4PROTO)
 	inLink     = meta(expr.MetaKeyIIFNAME)
 	outLink    = meta(expr.MetaKeyOIFNAME)
 
@@ -35,14 +36,8 @@ var (
 		&expr.Cmp{Op: expr.CmpOpEq, Register: register, Data: []byte{directionReply}},
 	}
 	// isRelated matches the ICMP errors of a connection, without which path MTU discovery fails.
-	isRelated = clause{
-		&expr.Ct{Key: expr.CtKeySTATE, Register: register},
-		&expr.Bitwise{
-			SourceRegister: register, DestRegister: register, Len: 4,
-			Mask: binaryutil.NativeEndian.PutUint32(expr.CtStateBitRELATED), Xor: make([]byte, 4),
-		},
-		&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: make([]byte, 4)},
-	}
+	isRelated     = inState(expr.CtStateBitRELATED)
+	isEstablished = inState(expr.CtStateBitESTABLISHED)
 
 	protocolNumbers = map[corev1.Protocol]byte{
 		corev1.ProtocolTCP:  unix.IPPROTO_TCP,
@@ -61,9 +56,14 @@ func meta(key expr.MetaKey) field {
 	return func(r uint32) clause { return clause{&expr.Meta{Key: key, Register: r}} }
 }
 
-// and concatenates a field of 4 bytes with another.
-func (f field) and(next field) field {
-	return func(r uint32) clause { return append(f(r), next(r+1)...) }
+// concat joins fields of at most 4 bytes into one key.
+func concat(fields ...field) field {
+	return func(r uint32) (c clause) {
+		for i, f := range fields {
+			c = append(c, f(r+uint32(i))...)
+		}
+		return c
+	}
 }
 
 func (f field) compare(op expr.CmpOp, value []byte) clause {
@@ -92,9 +92,22 @@ func (f field) notIn(set string) clause {
 	return append(f(register), &expr.Lookup{SourceRegister: register, SetName: set, Invert: true})
 }
 
-func isProtocol(protocol corev1.Protocol) clause {
-	return meta(expr.MetaKeyL4PROTO).compare(expr.CmpOpEq, []byte{protocolNumbers[protocol]})
+func (f field) addTo(set string) clause {
+	return append(f(register), &expr.Dynset{SrcRegKey: register, SetName: set, Operation: unix.NFT_DYNSET_OP_ADD})
 }
 
-func jump(to *chain) clause { return clause{&expr.Verdict{Kind: expr.VerdictJump, Chain: to.Name}} }
-func goTo(to *chain) clause { return clause{&expr.Verdict{Kind: expr.VerdictGoto, Chain: to.Name}} }
+func isProtocol(name corev1.Protocol) clause {
+	return protocol.compare(expr.CmpOpEq, []byte{protocolNumbers[name]})
+}
+
+func inState(bit uint32) clause {
+	mask, zero := binaryutil.NativeEndian.PutUint32(bit), make([]byte, 4)
+	return clause{
+		&expr.Ct{Key: expr.CtKeySTATE, Register: register},
+		&expr.Bitwise{SourceRegister: register, DestRegister: register, Len: 4, Mask: mask, Xor: zero},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: zero},
+	}
+}
+
+func jump(chain string) clause { return clause{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}} }
+func goTo(chain string) clause { return clause{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}} }

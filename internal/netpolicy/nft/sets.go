@@ -4,14 +4,24 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
 
 	"berth/internal/netpolicy"
 )
 
-// maxListed is how many elements go into one message. The length of their list must fit in 16 bits.
-const maxListed = 500
+const (
+	// maxListed is how many elements go into one message. The length of their list must fit in 16 bits.
+	maxListed = 500
+
+	// allowedSet is written by the kernel: client . server . protocol . port of the established connections that the
+	// rules have lately allowed. Those that do not fit pass the rules with each packet.
+	allowedSet = "allowed"
+	maxAllowed = 16384
+	// recheckPeriod is how long an open connection may outlive a change of labels that forbids it.
+	recheckPeriod = 500 * time.Millisecond
+)
 
 var keyTypes = map[netpolicy.SetType]nftables.SetDatatype{
 	netpolicy.Addresses:     nftables.TypeIPAddr,
@@ -22,6 +32,17 @@ var keyTypes = map[netpolicy.SetType]nftables.SetDatatype{
 
 // setNamed gives a set an ID, or the library would draw one from an unguarded counter. The kernel goes by the name.
 func setNamed(name string) *nftables.Set { return &nftables.Set{Table: ownTable, Name: name, ID: 1} }
+
+func queueAllowedSet(conn *nftables.Conn) error {
+	set := setNamed(allowedSet)
+	address := nftables.TypeIPAddr
+	set.KeyType = nftables.MustConcatSetType(address, address, nftables.TypeInetProto, nftables.TypeInetService)
+	set.Dynamic = true
+	set.Size = maxAllowed
+	set.HasTimeout = true
+	set.Timeout = recheckPeriod
+	return conn.AddSet(set, nil)
+}
 
 // queueSet queues the creation of a set, with its ranges.
 func queueSet(conn *nftables.Conn, declared netpolicy.Set) error {

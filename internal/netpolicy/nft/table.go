@@ -93,8 +93,9 @@ func (t *Table) queueClear(recreate bool) error {
 	return err
 }
 
-func (t *Table) queueContents(rules *netpolicy.Ruleset, elements []netpolicy.Element) (err error) {
+func (t *Table) queueContents(rules *netpolicy.Ruleset, elements []netpolicy.Element) error {
 	t.conn.AddTable(ownTable)
+	err := queueAllowedSet(t.conn)
 	for _, set := range rules.Sets {
 		err = errors.Join(err, queueSet(t.conn, set))
 	}
