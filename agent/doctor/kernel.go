@@ -86,7 +86,7 @@ func checkKernelNetwork() Finding {
 			return lacks(trial.what, trial.module, err)
 		}
 	}
-	return healthy("the kernel has bridges, veth pairs, tc filters and NAT")
+	return healthy("the kernel has tc filters, bridges, veth pairs and NAT")
 }
 
 // newNamespace makes a network namespace, and leaves no thread in it.
