@@ -14,6 +14,7 @@ import (
 	"berth/agent/internal/claims"
 	"berth/agent/internal/events"
 	"berth/agent/internal/health"
+	"berth/agent/internal/ingress"
 	"berth/agent/internal/node"
 	"berth/agent/internal/podsync"
 	"berth/agent/internal/policies"
@@ -30,6 +31,7 @@ import (
 type Parts struct {
 	pod.Parts
 	Traffic traffic.Parts
+	Routes  ingress.Parts
 	Store   *store.Store
 	MaxPods int
 	// MaxStoreBytes and ServiceRange are as in the API's Parts. They apply to the controllers' writes.
@@ -48,6 +50,7 @@ type Agent struct {
 	loop         *loop
 	pods         *pod.Manager
 	router       *traffic.Router
+	ingress      *ingress.Controller
 	claims       *claims.Controller
 	prefetcher   *prefetch.Prefetcher
 	enforcer     *policies.Enforcer
@@ -67,6 +70,8 @@ func New(parts Parts) (*Agent, error) {
 		a.node.Warn(nil, "StoreRepaired", damage.Error()+outcome)
 	}
 	a.router = traffic.New(a.node, parts.Traffic)
+	a.ingress = ingress.New(parts.Store, a.router, a.node, parts.Log, parts.Routes)
+	parts.Ingress = a.ingress
 	a.claims = claims.New(parts.Store, parts.Volumes, a.node, parts.Log)
 	if err := a.claims.Resume(); err != nil {
 		return nil, err
@@ -94,6 +99,7 @@ func New(parts Parts) (*Agent, error) {
 		// Services come before pods: a pod that was applied with a Service must find its name and its variables.
 		services.Routing(a.router),
 		a.enforcer, // before pods too: a pod that was applied with a policy starts under it
+		a.ingress,
 		a.servicesCopy,
 		a.policiesCopy,
 		recovery.NewOrphans(parts.Store, a.node),
@@ -133,6 +139,7 @@ func (a *Agent) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { a.pods.Follow(ctx) })
 	running.Go(func() { a.route(ctx) })
+	running.Go(func() { a.serveRoutes(ctx) })
 	a.claims.Start(ctx, a.Synced())
 	running.Go(func() { a.enforce(ctx) })
 	running.Go(func() { a.servicesCopy.Run(ctx) })
@@ -147,6 +154,13 @@ func (a *Agent) Run(ctx context.Context) {
 func (a *Agent) route(ctx context.Context) {
 	if !a.rebuilding || a.awaitSynced(ctx) {
 		a.router.Run(ctx)
+	}
+}
+
+// serveRoutes leaves the ingress with an earlier agent's state until every pod is known.
+func (a *Agent) serveRoutes(ctx context.Context) {
+	if !a.rebuilding && !a.podsUnknown || a.awaitSynced(ctx) {
+		a.ingress.Run(ctx)
 	}
 }
 
@@ -205,9 +219,13 @@ func (a *Agent) StopPods(ctx context.Context) error { return a.pods.Halt(ctx) }
 // ImagesChanged tells the pods that wait for an image to look again.
 func (a *Agent) ImagesChanged() { a.pods.ImagesChanged() }
 
+// FolderApplied says that all of the manifest folder is in the store.
+func (a *Agent) FolderApplied() { a.ingress.FolderApplied() }
+
 // HostIPChanged tells the router and the pods that the host's address has changed.
 func (a *Agent) HostIPChanged() {
 	a.router.HostIPChanged()
+	a.ingress.HostIPChanged()
 	for _, record := range a.node.Pods() {
 		a.pods.Wake(record.Object.GetUID())
 	}

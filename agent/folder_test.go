@@ -22,7 +22,7 @@ func withFolder(n *agenttest.Node) {
 	n.Beside = func(ctx context.Context) {
 		follower := &folder.Follower{
 			Path: filepath.Join(n.Folder, "manifests"), Store: n.Store, Apply: n.API.Apply,
-			Event: n.Agent.Event, SetProblem: n.Agent.SetProblem, Log: zap.NewNop(),
+			Event: n.Agent.Event, SetProblem: n.Agent.SetProblem, Log: zap.NewNop(), Applied: n.Agent.FolderApplied,
 		}
 		follower.Run(ctx)
 	}

@@ -37,11 +37,16 @@ say "Apply an ordinary Kubernetes manifest."
 run berth apply -f specs/examples/web.yaml --wait
 pods
 
-say "Keep requests flowing to its Service from here on, each on a new connection."
-echo '$ demo-app load http://127.0.0.1:30080/ &'
-demo-app load http://127.0.0.1:30080/ &
+say "Give it a host name. The first Ingress opens ports 80 and 443."
+run berth apply -f specs/examples/ingress.yaml
+run berth wait ingress/web '--for=jsonpath={.status.loadBalancer.ingress[0].ip}'
+run berth get services,ingresses
+run demo-app get http://127.0.0.1/ web.example.com
+
+say "Keep requests flowing to that name from here on, each on a new connection."
+echo '$ demo-app load http://127.0.0.1/ web.example.com &'
+demo-app load http://127.0.0.1/ web.example.com &
 declare -i load=$!
-run berth get services
 
 say "Roll to v2. An old pod stops only when a new one is ready."
 run berth set image deployment/web app=localhost/demo:v2

@@ -1,6 +1,7 @@
 package agenttest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"berth/agent"
 	"berth/agent/api"
 	"berth/agent/inputs"
+	"berth/agent/internal/ingress"
 	"berth/agent/network"
 	"berth/agent/pod"
 	"berth/agent/traffic"
@@ -36,6 +38,8 @@ type Node struct {
 	Sandboxes     *Sandboxes
 	Kernel        *Kernel
 	Filter        *Filter
+	// Ingress has the settings of the agents that are started from now on.
+	Ingress ingress.Options
 	// Beside, if set, runs beside each agent, as the daemon's maintenance tasks do.
 	Beside func(context.Context)
 	// Agent is the one that was started last.
@@ -45,6 +49,7 @@ type Node struct {
 	// Kill ends that agent wherever it is, without waiting. Stop must still be called.
 	Kill context.CancelFunc
 
+	ingress *ingressProcess
 	booted  time.Time
 	boots   int
 	server  *http.Server
@@ -61,6 +66,9 @@ func NewNode(folder string) *Node {
 		Kernel:    &Kernel{},
 		Filter:    &Filter{},
 		booted:    time.Now(),
+		Ingress: ingress.Options{
+			HTTP: ingress.Address{Port: 80}, HTTPS: ingress.Address{Port: 443}, Wait: ingress.DefaultWait,
+		},
 	}
 }
 
@@ -96,11 +104,13 @@ func (n *Node) Start(listener net.Listener) (err error) {
 	if err := os.MkdirAll(run, 0o700); err != nil {
 		return err
 	}
+	n.ingress = cmp.Or(n.ingress, newIngressProcess(n.Kernel))
 	a, err := agent.New(agent.Parts{
 		Store: n.Store, MaxPods: n.MaxPods, ServicesFile: filepath.Join(run, "services.json"),
 		MaxStoreBytes: n.MaxStoreBytes, ServiceRange: network.DefaultServices,
 		Filter: n.Filter, PoliciesFile: filepath.Join(run, "policies.json"),
 		Traffic: traffic.Parts{Kernel: n.Kernel, Hosts: n.Sandboxes, Zone: n.Zone(), Drain: traffic.DefaultDrain},
+		Routes:  ingress.Parts{Options: n.Ingress, Process: n.ingress, FollowsFolder: n.Beside != nil},
 		Parts: pod.Parts{
 			Runtime: n.Runtime, Sandboxes: n.Sandboxes, Logs: n.Logs(), Log: zap.NewNop(), Volumes: n.Volumes(),
 			Host: inputs.Host{
@@ -154,6 +164,7 @@ func (n *Node) Stop() error {
 func (n *Node) Reboot() {
 	n.booted = time.Now()
 	n.boots++
+	n.ingress = nil
 	n.Sandboxes = &Sandboxes{}
 	n.Kernel = &Kernel{}
 	n.Filter = &Filter{}

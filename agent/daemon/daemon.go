@@ -57,6 +57,7 @@ type Options struct {
 	LogSize                int64
 	PodCIDR, ServiceCIDR   netip.Prefix
 	Drain                  time.Duration
+	Ingress                IngressOptions
 	MaxPods                int
 	PidsLimit              int64 // of each container; 0 for none
 	Version                string
@@ -132,6 +133,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	parts.Host.Name = strings.ToLower(hostname)
 	parts.Filter = filter
 	parts.PoliciesFile = o.folders().Policies()
+	parts.Routes = o.forIngress()
 	node, err := agent.New(parts)
 	if err != nil {
 		return err

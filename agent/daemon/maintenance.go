@@ -107,6 +107,7 @@ func (m maintenance) followFolder(ctx context.Context) {
 	follower := &folder.Follower{
 		Path: m.ManifestDir, SkipUnsupported: m.SkipUnsupported, Store: m.api.Store, Apply: m.api.Apply,
 		MaxPods: m.api.MaxPods, Warn: m.warn, Event: m.node.Event, SetProblem: m.node.SetProblem, Log: m.log,
+		Applied: m.node.FolderApplied,
 	}
 	follower.Run(ctx)
 }

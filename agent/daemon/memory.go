@@ -20,10 +20,13 @@ const (
 )
 
 // maxStoreBytes is a third of the agent's memory. An apply or a diff of the largest size needs the rest.
-func maxStoreBytes() int64 {
+func maxStoreBytes() int64 { return availableMemory() / 3 }
+
+// availableMemory is the host's memory, or the limit of the agent's cgroup if that is lower.
+func availableMemory() int64 {
 	var host unix.Sysinfo_t
 	_ = unix.Sysinfo(&host) // it fails only on a bad address
-	return min(memlimit.OfCgroup(), int64(host.Totalram)*int64(host.Unit)) / 3
+	return min(memlimit.OfCgroup(), int64(host.Totalram)*int64(host.Unit))
 }
 
 // tuneHeap keeps the agent small until ctx ends. Go holds on to a burst's memory for

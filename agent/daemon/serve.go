@@ -12,6 +12,7 @@ import (
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
+	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 	"golang.org/x/net/netutil"
 
@@ -61,7 +62,8 @@ func (o *Options) endpoints(socket net.Listener, parts api.Parts) []endpoint {
 		}
 		endpoints = append(endpoints, endpoint{"--metrics-address", open, metrics.Handler(metrics.Node{
 			Store: parts.Store, Name: parts.NodeName, Version: parts.Version, Problems: parts.Problems,
-			DiskUse: func() (float64, error) { return parts.Runtime.DiskUse(context.Background()) },
+			Collectors: []prometheus.Collector{o.ingressProcess()},
+			DiskUse:    func() (float64, error) { return parts.Runtime.DiskUse(context.Background()) },
 		})})
 	}
 	return endpoints

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"berth/agent/internal/ingress/proxy"
 	"berth/agent/internal/relay"
 	"berth/specs"
 )
@@ -18,6 +19,7 @@ const relayLinger = 3 * time.Second
 // subprocesses has the main function of each process that the agent starts, by its command.
 var subprocesses = map[string]func(ctx context.Context, dir string, log *zap.Logger) error{
 	relay.Name: relay.Serve,
+	proxy.Name: proxy.Main,
 }
 
 // Subprocesses lists the hidden commands that the agent runs the berth binary with.

@@ -44,6 +44,8 @@ type Follower struct {
 	Event func(about specs.Object, eventType, reason, message string)
 	// SetProblem says all that is wrong with the node for one reason.
 	SetProblem func(reason string, messages ...string)
+	// Applied, if it is set, is called whenever all of the folder is in the store.
+	Applied func()
 	// MaxPods is the agent's --max-pods. Zero is its default.
 	MaxPods int
 	// SkipUnsupported skips the kinds that berth does not run.
@@ -132,6 +134,9 @@ func (f *Follower) sync(ctx context.Context, now listing) {
 	} else {
 		f.findMissing(after.Held)
 		diskProblems = after.explainHeld()
+		if f.Applied != nil {
+			f.Applied()
+		}
 	}
 	f.report(problems, diskProblems)
 }

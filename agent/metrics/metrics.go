@@ -24,6 +24,8 @@ type Node struct {
 	DiskUse func() (float64, error)
 	// Problems become conditions of the node.
 	Problems *health.Problems
+	// Collectors add the metrics of other processes.
+	Collectors []prometheus.Collector
 }
 
 // Handler serves /metrics.
@@ -34,6 +36,7 @@ func Handler(node Node) http.Handler {
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
+	registry.MustRegister(node.Collectors...)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	return mux

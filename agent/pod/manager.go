@@ -51,6 +51,7 @@ type Parts struct {
 	Runtime   Runtime
 	Sandboxes Sandboxes
 	Policies  Policies // optional
+	Ingress   Ingress  // optional
 	Volumes   volume.Volumes
 	Logs      Logs
 	Host      inputs.Host
@@ -62,6 +63,7 @@ type Manager struct {
 	node      Node
 	traffic   Traffic
 	policies  Policies
+	ingress   Ingress
 	runtime   Runtime
 	sandboxes Sandboxes
 	volumes   volume.Volumes
@@ -96,6 +98,7 @@ func NewManager(node Node, traffic Traffic, parts Parts) *Manager {
 		node:       node,
 		traffic:    traffic,
 		policies:   cmp.Or[Policies](parts.Policies, noPolicies{}),
+		ingress:    parts.Ingress,
 		runtime:    parts.Runtime,
 		sandboxes:  parts.Sandboxes,
 		volumes:    parts.Volumes,

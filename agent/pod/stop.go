@@ -25,11 +25,13 @@ const (
 
 // stop is the progress of an attempt's graceful stop.
 type stop struct {
-	began     time.Time // of the grace period; zero during the drain
-	preStop   *hook
-	signalled time.Time
-	overdue   bool // SIGKILL is due
-	killed    bool
+	began      time.Time // of the grace period; zero during the drain
+	requests   requests
+	preStop    *hook
+	preStopDue bool
+	signalled  time.Time
+	overdue    bool // SIGKILL is due
+	killed     bool
 }
 
 func seconds(n int64) time.Duration { return time.Duration(min(n, math.MaxInt32)) * time.Second }
@@ -39,7 +41,8 @@ func (w *worker) gracePeriod() time.Duration {
 }
 
 // stop takes the next steps of a container's graceful stop. First the pod leaves its Services and the drain passes.
-// Then the preStop hook runs and the stop signal is sent, within the grace period. SIGKILL follows at its end.
+// Then its requests through the ingress end, the preStop hook runs and the stop signal is sent, all within the grace
+// period. SIGKILL follows at its end.
 func (w *worker) stop(ctx context.Context, c *container, grace time.Duration, waitsForOthers bool) {
 	a := c.attempt
 	a.stop = cmp.Or(a.stop, &stop{})
@@ -49,7 +52,10 @@ func (w *worker) stop(ctx context.Context, c *container, grace time.Duration, wa
 	defer w.checkpointStop(ctx, a)
 	deadline := a.stop.began.Add(grace)
 	if a.stop.signalled.IsZero() {
-		if running, _ := a.stop.preStop.outcome(); (running || waitsForOthers) && time.Now().Before(deadline) {
+		busy := w.hasRequests(ctx, a.stop, deadline)
+		w.startPreStop(ctx, c, grace, busy)
+		running, _ := a.stop.preStop.outcome()
+		if (busy || running || waitsForOthers) && time.Now().Before(deadline) {
 			w.wakeAt(deadline)
 			return
 		}
@@ -85,10 +91,22 @@ func (w *worker) beginStop(ctx context.Context, c *container, grace time.Duratio
 	}
 	w.event("Killing", message)
 	a.stop.began = time.Now()
-	if handler := c.hooks().PreStop; handler != nil && grace > 0 {
-		a.stop.preStop = w.startHook(ctx, c, "PreStop", handler)
-	}
+	a.stop.preStopDue = c.hooks().PreStop != nil && grace > 0
 	return true
+}
+
+// startPreStop starts the hook once the pod has no requests. Requests that never end leave it half the grace period.
+func (w *worker) startPreStop(ctx context.Context, c *container, grace time.Duration, busy bool) {
+	s := c.attempt.stop
+	if !s.preStopDue {
+		return
+	}
+	if latest := s.began.Add(grace / 2); busy && time.Now().Before(latest) {
+		w.wakeAt(latest)
+		return
+	}
+	s.preStopDue = false
+	s.preStop = w.startHook(ctx, c, "PreStop", c.hooks().PreStop)
 }
 
 func (w *worker) signal(ctx context.Context, c *container, signal string) bool {

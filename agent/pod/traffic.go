@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/inputs"
+	"berth/specs/kruise"
 )
 
 // Traffic is what workers need of the Services.
@@ -32,6 +33,8 @@ type Endpoint struct {
 	Ready bool
 	// Leaving says that one of its containers is about to be stopped.
 	Leaving bool
+	// Restarting says that one of its containers has ended, or that it is being updated in place.
+	Restarting bool
 }
 
 // offer sends the pod's endpoint to the Services. It reports false if the pod has no sandbox, and so no endpoint.
@@ -43,6 +46,9 @@ func (w *worker) offer(ready bool) bool {
 	e := Endpoint{Pod: w.pod, IP: w.sandbox.IP, Ready: ready || w.recovered && w.sandbox.Serving}
 	e.Leaving = w.terminating() ||
 		slices.ContainsFunc(w.containers, func(c *container) bool { return c.attempt.mayBeAlive() && c.attempt.stop != nil })
+	e.Restarting = kruise.IsUpdating(w.pod) || w.anyContainer(func(c *container) bool {
+		return (c.role == regular || c.role == sidecar) && c.attempt != nil && !c.attempt.mayBeAlive()
+	})
 	w.traffic.Offer(e)
 	serving := e.Ready && !e.Leaving
 	if serving != w.sandbox.Serving {

@@ -86,8 +86,8 @@ func (r *Router) listedFor(s *corev1.Service) (all []corev1.EndpointSubset) {
 
 // listedEndpoints returns where the ready ones among a Service's listed endpoints serve one of its ports.
 // As in Kubernetes, the ports are matched by name, and targetPort does not count.
-func (s *service) listedEndpoints(p corev1.ServicePort) (all []netip.AddrPort) {
-	for _, subset := range s.listed {
+func listedEndpoints(subsets []corev1.EndpointSubset, p corev1.ServicePort) (all []netip.AddrPort) {
+	for _, subset := range subsets {
 		i := slices.IndexFunc(subset.Ports, func(listed corev1.EndpointPort) bool {
 			return listed.Name == p.Name && listed.Protocol == p.Protocol
 		})
@@ -102,7 +102,7 @@ func (s *service) listedEndpoints(p corev1.ServicePort) (all []netip.AddrPort) {
 
 // endpoints returns where a port of a Service leads now, in order.
 func (s *service) endpoints(p corev1.ServicePort) []netip.AddrPort {
-	all := s.listedEndpoints(p)
+	all := listedEndpoints(s.listed, p)
 	for m := range s.members {
 		if target := targetOf(p, m.Pod); target != 0 && s.serves(m.Endpoint) {
 			all = append(all, netip.AddrPortFrom(m.address, target))

@@ -28,6 +28,7 @@ type member struct {
 	batch    *batch // the last that has a change of its own
 	drained  time.Time
 	draining []*service // those whose UDP flows it keeps until then
+	failing  bool       // it was ready, still runs, and is not ready now
 
 	namesWritten <-chan struct{} // the router's, when the pod got its address
 
@@ -105,7 +106,8 @@ func (r *Router) offer(e pod.Endpoint) {
 	m := r.member(e.Pod)
 	was := m.Endpoint
 	m.Endpoint = e
-	sameState := was.IP == e.IP && was.Ready == e.Ready && was.Leaving == e.Leaving
+	m.failing = (was.Ready || m.failing) && !e.Ready && !e.Leaving && !e.Restarting
+	sameState := was.IP == e.IP && was.Ready == e.Ready && was.Leaving == e.Leaving && was.Restarting == e.Restarting
 	if sameState && maps.Equal(was.Pod.Labels, e.Pod.Labels) {
 		return
 	}

@@ -64,10 +64,16 @@ type ports struct {
 	byNumber map[number][]*owner
 	// clusterIPs belong to their Services, whoever asked first.
 	clusterIPs map[netip.Addr]*service
+	ingress    sets.Set[port]
 }
 
 func newPorts() ports {
-	return ports{byPort: map[port][]*owner{}, byNumber: map[number][]*owner{}, clusterIPs: map[netip.Addr]*service{}}
+	return ports{
+		byPort:     map[port][]*owner{},
+		byNumber:   map[number][]*owner{},
+		clusterIPs: map[netip.Addr]*service{},
+		ingress:    sets.New[port](),
+	}
 }
 
 // holders returns the owners of the ports that overlap p.
@@ -88,6 +94,9 @@ func (ps *ports) conflict(p port, o *owner, yields func(*owner) bool) string {
 		if isOther(holder) && (yields == nil || !yields(holder)) {
 			return p.heldBy(nameOf(holder.object))
 		}
+	}
+	if ps.ingress.Has(p) {
+		return p.heldBy("berth's ingress")
 	}
 	if who, held := o.listeners.holders[p]; held {
 		return p.heldBy(who)

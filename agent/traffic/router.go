@@ -98,6 +98,8 @@ type Router struct {
 	// namesWritten is closed when DNS has the last Service that was set.
 	namesWritten <-chan struct{}
 	next         *batch
+	// serviceChanged may be nil. See OnServiceChange.
+	serviceChanged func(specs.Key)
 }
 
 // New returns a router that leaves the host as it is until Run.

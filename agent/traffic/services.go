@@ -147,6 +147,9 @@ func (r *Router) unindex(s *service) {
 func (r *Router) enqueueService(s *service) {
 	r.next.services.Insert(s)
 	trySend(r.rulesChanged)
+	if r.serviceChanged != nil {
+		r.serviceChanged(specs.KeyOf(s.Service))
+	}
 }
 
 func (r *Router) selecting(p *corev1.Pod) sets.Set[*service] {

@@ -32,7 +32,7 @@ func agentCommand() *cli.Command {
 		Name: "agent", Usage: "Run the node's daemon",
 		UsageText:   "berth agent [options]",
 		Description: "Stopping the agent stops no pod.\n\nsudo berth agent",
-		Flags: []cli.Flag{
+		Flags: append([]cli.Flag{
 			setting("state-dir", "/var/lib/berth", "keep the store and the logs in `DIR`"),
 			setting("run-dir", "/run/berth", "keep what a reboot clears in `DIR`"),
 			socketFlag(),
@@ -74,7 +74,7 @@ func agentCommand() *cli.Command {
 				Usage: "let each new container have `N` processes and threads, or with 0 any number",
 			},
 			setting("log-level", "info", "log at `LEVEL` and above: debug, info, warn or error"),
-		},
+		}, ingressFlags()...),
 		Action: runAgent,
 	}
 }
@@ -156,7 +156,8 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 			return o, usageError(c, "--runtime-class must be NAME=RUNTIME, not %q", class)
 		}
 	}
-	return o, nil
+	o.Ingress, err = ingressOptions(c)
+	return o, err
 }
 
 func newLogger(level zapcore.Level) *zap.Logger {

@@ -11,7 +11,8 @@
 //	app count N         print the numbers up to N, and sleep
 //	app hog             use ever more memory
 //	app unreachable URL succeed if a request fails
-//	app load URL        send requests until SIGTERM, and print how many were lost
+//	app get URL [HOST]  print the answer to one request
+//	app load URL [HOST] send requests until SIGTERM, and print how many were lost
 package main
 
 import (
@@ -69,8 +70,10 @@ func main() {
 		if _, failure := fetch(args[1]); failure == nil {
 			log.Fatal(args[1], " answered")
 		}
+	case "get":
+		err = get(args[1], args[2])
 	case "load":
-		sendLoad(args[1])
+		sendLoad(args[1], args[2])
 	default:
 		serve()
 	}
@@ -129,10 +132,28 @@ func printSizes() error {
 	return nil
 }
 
-func sendLoad(url string) {
+func get(url, host string) error {
+	request, err := http.NewRequest(http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	request.Host = host
+	response, err := (&http.Transport{}).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	_, err = io.Copy(os.Stdout, response.Body)
+	if response.StatusCode != http.StatusOK {
+		return errors.New(response.Status)
+	}
+	return err
+}
+
+func sendLoad(url, host string) {
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	running := load.Start(url, 2, 5*time.Millisecond)
+	running := load.StartAs(host, url, 2, 5*time.Millisecond)
 	<-stopping.Done()
 	sent, lost := running.Stop()
 	fmt.Printf("%d requests were sent, and %d were lost\n", sent, len(lost))
@@ -177,6 +198,15 @@ func serve() {
 		return "", file.Close()
 	})
 	route("/fetch", fetch)
+	route("/sleep", func(length string) (string, error) {
+		pause, err := time.ParseDuration(length)
+		time.Sleep(pause)
+		return version + " " + host + "\n", err
+	})
+	http.HandleFunc("/upload", func(w http.ResponseWriter, r *http.Request) {
+		size, _ := io.Copy(io.Discard, r.Body)
+		_, _ = fmt.Fprint(w, size)
+	})
 
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()

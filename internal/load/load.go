@@ -52,13 +52,18 @@ func (l Loss) ClosedAfter(drain time.Duration) bool {
 
 // Start sends GET and POST alternately. Each request has a new connection, so none is ever retried.
 func Start(url string, clients int, pause time.Duration) *Load {
+	return StartAs("", url, clients, pause)
+}
+
+// StartAs is Start with another Host header, unless that is empty.
+func StartAs(host, url string, clients int, pause time.Duration) *Load {
 	ctx, stop := context.WithCancel(context.Background())
 	l := &Load{stop: stop}
 	for range clients {
 		l.clients.Go(func() {
 			for ctx.Err() == nil && l.Sent() < maxRequests {
 				began := time.Now()
-				err := send(url, l.sent.Add(1)%2 == 0)
+				err := send(host, url, l.sent.Add(1)%2 == 0)
 				if err != nil {
 					loss := Loss{err, time.Since(began)}
 					l.mu.Lock()
@@ -73,7 +78,7 @@ func Start(url string, clients int, pause time.Duration) *Load {
 }
 
 // send uses no http.Client, which would hide some of the ways in which a connection ends behind an error of its own.
-func send(url string, post bool) error {
+func send(host, url string, post bool) error {
 	method, body := http.MethodGet, ""
 	if post {
 		method, body = http.MethodPost, "an order"
@@ -83,6 +88,7 @@ func send(url string, post bool) error {
 		return err
 	}
 	request.Close = true
+	request.Host = cmp.Or(host, request.Host)
 	address := net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), "80"))
 	conn, err := net.DialTimeout("tcp", address, timeout)
 	if err != nil {

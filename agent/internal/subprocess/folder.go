@@ -45,6 +45,7 @@ func (f folder) retire(ctx context.Context) error {
 }
 
 func (f folder) stop(ctx context.Context) error {
+	f.linkPredecessor()
 	conn, _, err := f.openOrKill(ctx, message{Method: methodStop})
 	if err == nil {
 		return conn.Close()
@@ -57,7 +58,11 @@ func (f folder) stop(ctx context.Context) error {
 
 // open makes a request, and leaves its connection open if it succeeds.
 func (f folder) open(ctx context.Context, request message) (*net.UnixConn, message, error) {
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: f.control()})
+	return open(ctx, f.control(), request)
+}
+
+func open(ctx context.Context, socket string, request message) (*net.UnixConn, message, error) {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
 	if err != nil {
 		return nil, message{}, fmt.Errorf("%w: %w", ErrNotRunning, err)
 	}

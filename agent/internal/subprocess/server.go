@@ -31,8 +31,10 @@ type Server[S any] struct {
 	// The closer is called when the socket is taken away, and before Stop.
 	Listen func(socket Socket, file *os.File) (io.Closer, error)
 	// Stop ends whatever a successor cannot do at the same time. The successor starts when it returns, so slow
-	// work, such as draining connections, belongs after Serve.
+	// work, such as draining connections, belongs in Drain.
 	Stop func()
+	// Drain runs last, beside the successor, which makes this process a predecessor: see Method.CallPredecessors.
+	Drain func(context.Context)
 	// Handlers answer the agent's other requests.
 	Handlers []Handler
 	Log      *zap.Logger
@@ -68,16 +70,25 @@ func (s Server[S]) Serve(ctx context.Context, dir string) error {
 	if err := r.start(f); err != nil {
 		return err
 	}
-	ctx, r.cancel = context.WithCancel(ctx)
-	defer r.cancel()
+	kept, err := control.File() // for Drain
+	if err != nil {
+		return err
+	}
+	defer func() { _ = kept.Close() }()
+	serving, cancel := context.WithCancel(ctx)
+	r.cancel = cancel
+	defer cancel()
 	r.released = make(chan struct{})
 	var answering sync.WaitGroup
-	answering.Go(func() { r.accept(ctx, control, &answering) })
-	<-ctx.Done()
+	answering.Go(func() { r.accept(serving, control, &answering) })
+	<-serving.Done()
 	r.stop()
 	err = errors.Join(lock.Close(), control.Close())
 	close(r.released)
 	answering.Wait()
+	if s.Drain != nil {
+		err = errors.Join(err, s.drain(ctx, kept))
+	}
 	return err
 }
 
@@ -230,7 +241,7 @@ func (r *running[S]) answer(serving context.Context, conn *net.UnixConn) {
 	if serving.Err() != nil {
 		<-r.released // the caller may start a successor as soon as it hears
 	}
-	if request.Method == methodHello || err != nil && serving.Err() != nil {
+	if request.Method == methodHello || err != nil && serving.Err() != nil || errors.Is(err, ErrNotRunning) {
 		return
 	}
 	if err != nil {

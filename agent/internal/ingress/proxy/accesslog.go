@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"encoding/json"
 	"io"
 	"strconv"
@@ -59,4 +60,26 @@ func (x *exchange) logAccess(log io.Writer) {
 func loggable(text string) string {
 	quoted := strconv.QuoteToASCII(text[:min(len(text), maxLoggedBytes)])
 	return quoted[1 : len(quoted)-1]
+}
+
+// asyncWriter keeps a slow disk or journal from holding up requests. It drops lines when too many wait.
+type asyncWriter chan []byte
+
+func newAsyncWriter(out io.Writer) asyncWriter {
+	const maxWaiting = 1024
+	lines := make(asyncWriter, maxWaiting)
+	go func() {
+		for line := range lines {
+			_, _ = out.Write(line)
+		}
+	}()
+	return lines
+}
+
+func (w asyncWriter) Write(line []byte) (int, error) {
+	select {
+	case w <- bytes.Clone(line):
+	default:
+	}
+	return len(line), nil
 }

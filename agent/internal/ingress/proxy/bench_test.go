@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"runtime/debug"
+	"syscall"
 	"testing"
 )
 
@@ -36,6 +38,9 @@ func BenchmarkKeptAlive(b *testing.B) {
 func load(b *testing.B, proxy net.Listener) {
 	b.ReportAllocs()
 	b.SetParallelism(16)
+	defer debug.SetGCPercent(debug.SetGCPercent(heapGrowth))
+	before := processorTime()
+	defer func() { b.ReportMetric(float64(processorTime()-before)/float64(b.N), "cpu-ns/op") }()
 	b.RunParallel(func(pb *testing.PB) {
 		conn, err := net.Dial("tcp", proxy.Addr().String())
 		reader := bufio.NewReader(conn)
@@ -49,6 +54,12 @@ func load(b *testing.B, proxy net.Listener) {
 		}
 		_ = conn.Close()
 	})
+}
+
+func processorTime() int64 {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return usage.Utime.Nano() + usage.Stime.Nano()
 }
 
 func skipHeader(reader *bufio.Reader) error {

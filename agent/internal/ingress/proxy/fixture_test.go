@@ -34,11 +34,12 @@ type fixture struct {
 
 func newFixture(t testing.TB, endpoints ...Endpoint) *fixture {
 	f := &fixture{TB: t, state: stateOf(endpoints...), plain: listen(t), secure: listen(t)}
-	f.proxy = New(stateOf(endpoints...), &f.log)
+	f.state.Settings.HTTPSPort = endpointAt("", f.secure).Address.Port()
+	f.proxy = New(f.state, &f.log)
 	f.client = &http.Client{Transport: &http.Transport{}, Timeout: time.Minute}
 	t.Cleanup(f.client.CloseIdleConnections)
-	go func() { _ = f.proxy.Serve(f.plain, false) }()
-	go func() { _ = f.proxy.Serve(f.secure, true) }()
+	go func() { _ = f.proxy.Serve(f.plain) }()
+	go func() { _ = f.proxy.Serve(f.secure) }()
 	return f
 }
 

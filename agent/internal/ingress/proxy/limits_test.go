@@ -89,8 +89,8 @@ func (zeros) Read(p []byte) (int, error) {
 
 // pipeListener has one connection, in memory, so that a fake clock can run.
 type pipeListener struct {
-	net.Listener
 	conn net.Conn
+	port int
 }
 
 func (l *pipeListener) Accept() (conn net.Conn, err error) {
@@ -100,6 +100,8 @@ func (l *pipeListener) Accept() (conn net.Conn, err error) {
 	}
 	return conn, nil
 }
+
+func (l *pipeListener) Addr() net.Addr { return &net.TCPAddr{Port: l.port} }
 
 func (l *pipeListener) Close() error { return nil }
 
@@ -122,9 +124,13 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				p := New(stateOf(), io.Discard)
+				state, port := stateOf(), 80
+				if c.secure {
+					state.Settings.HTTPSPort, port = 443, 443
+				}
+				p := New(state, io.Discard)
 				client, server := net.Pipe()
-				_ = p.Serve(&pipeListener{conn: server}, c.secure)
+				_ = p.Serve(&pipeListener{server, port})
 				var received lockedBuffer
 				if !c.deaf {
 					go func() { _, _ = io.Copy(&received, client) }()

@@ -18,11 +18,11 @@ const (
 )
 
 // Serve answers the clients of a listener until that is closed. Their connections outlast it.
-func (p *Proxy) Serve(listener net.Listener, secure bool) error {
+func (p *Proxy) Serve(listener net.Listener) error {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
-	protocols.SetHTTP2(secure)
-	protocols.SetUnencryptedHTTP2(!secure) // for gRPC without TLS
+	protocols.SetHTTP2(true)
+	protocols.SetUnencryptedHTTP2(true) // for gRPC without TLS
 	server := &http.Server{
 		Handler:                      p,
 		Protocols:                    &protocols,
@@ -38,57 +38,83 @@ func (p *Proxy) Serve(listener net.Listener, secure bool) error {
 			MaxReceiveBufferPerStream:     receiveWindow,
 		},
 	}
-	limited := limitedListener{listener, p, secure}
-	if !secure {
-		return server.Serve(limited)
-	}
-	server.TLSConfig = &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-		return p.config.Load().certificates.find(hello.ServerName)
-	}}
-	return server.ServeTLS(limited, "", "")
+	return server.Serve(&frontListener{
+		Listener: listener,
+		proxy:    p,
+		port:     listener.Addr().(*net.TCPAddr).AddrPort().Port(),
+		tls: &tls.Config{
+			NextProtos: []string{"h2", "http/1.1"},
+			GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+				return p.config.Load().certificates.find(hello.ServerName)
+			},
+		},
+	})
 }
 
 // Retire makes each response the last of its connection, and returns when no connection is left or ctx has ended.
 // It closes none, since a request may be on its way. The listeners must have been closed.
 func (p *Proxy) Retire(ctx context.Context) {
-	const pollPeriod = 100 * time.Millisecond
+	const pollPeriod = 50 * time.Millisecond
 	p.retiring.Store(true)
-	for {
+	// It looks twice, for a client that has just been accepted, or whose response has not been flushed.
+	for quiet := 0; quiet < 2; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pollPeriod):
 		}
-		if p.metrics.connections.Load() == 0 {
-			return
+		quiet++
+		if p.hasClients() {
+			quiet = 0
 		}
 	}
 }
 
-// limitedListener turns clients away at once while there are too many. Left in the kernel's queue, they would hang.
-type limitedListener struct {
-	net.Listener
-	proxy  *Proxy
-	secure bool
+// hasClients does not count idle connections once there is no route for them.
+func (p *Proxy) hasClients() bool {
+	if len(p.config.Load().Table.Rules) == 0 {
+		return p.requests.Load() > 0
+	}
+	return p.metrics.connections.Load() > 0
 }
 
-func (l limitedListener) Accept() (net.Conn, error) {
+// frontListener turns clients away at once while there are too many. Left in the kernel's queue, they would hang.
+type frontListener struct {
+	net.Listener
+	proxy *Proxy
+	port  uint16
+	tls   *tls.Config
+}
+
+func (l *frontListener) Accept() (net.Conn, error) {
 	counts := &l.proxy.metrics
 	for {
 		conn, err := l.Listener.Accept()
 		if err != nil {
 			return nil, err
 		}
-		if counts.connections.Add(1) <= int64(l.proxy.config.Load().Settings.MaxConnections) {
-			return &clientConn{Conn: conn, closed: sync.OnceFunc(func() { counts.connections.Add(-1) })}, nil
+		settings := &l.proxy.config.Load().Settings
+		secure := l.port == settings.HTTPSPort
+		if counts.connections.Add(1) > int64(settings.MaxConnections) {
+			counts.connections.Add(-1)
+			counts.refusedConnections.Add(1)
+			turnAway(conn, secure)
+			continue
 		}
-		counts.connections.Add(-1)
-		counts.refusedConnections.Add(1)
-		if !l.secure {
-			_, _ = io.WriteString(conn, overloadResponse) // a new socket has room for it
+		conn = &clientConn{Conn: conn, closed: sync.OnceFunc(func() { counts.connections.Add(-1) })}
+		if secure {
+			conn = tls.Server(conn, l.tls)
 		}
-		_ = conn.Close()
+		return conn, nil
 	}
+}
+
+// turnAway spends no handshake on a client.
+func turnAway(conn net.Conn, secure bool) {
+	if !secure {
+		_, _ = io.WriteString(conn, overloadResponse) // a new socket has room for it
+	}
+	_ = conn.Close()
 }
 
 // clientConn is a client's connection. It is given up if the client stops reading.

@@ -26,13 +26,17 @@ type State struct {
 
 // Settings are the operator's choices.
 type Settings struct {
+	// HTTPSPort tells the socket that speaks TLS from the one that does not.
+	HTTPSPort uint16 `json:"httpsPort,omitempty"`
 	// TrustedProxies are the clients whose X-Forwarded-* headers are believed.
 	TrustedProxies []netip.Prefix `json:"trustedProxies,omitempty"`
 	// Wait is the longest that a request waits for the successor of a Service's last pod.
 	Wait time.Duration `json:"wait,omitempty"`
 	// MaxConnections bounds the clients' connections, and also the requests under way.
-	MaxConnections int  `json:"maxConnections"`
-	AccessLog      bool `json:"accessLog,omitempty"`
+	MaxConnections int `json:"maxConnections"`
+	// MemoryLimit is the soft limit of the Go runtime, in bytes.
+	MemoryLimit int64 `json:"memoryLimit,omitempty"`
+	AccessLog   bool  `json:"accessLog,omitempty"`
 }
 
 // Backend is a Service's port, with the pods that serve it.

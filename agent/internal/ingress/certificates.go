@@ -1,0 +1,79 @@
+package ingress
+
+import (
+	"bytes"
+	"crypto/tls"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/internal/ingress/proxy"
+	"berth/specs"
+	"berth/store"
+)
+
+// keyPairs has what was made of each Secret that a route names, because checking a key is slow.
+type keyPairs map[specs.Key]keyPair
+
+type keyPair struct {
+	secret *corev1.Secret
+	// certificate is the Secret's last good one, if it has had one. Its hosts are the names in it.
+	certificate *proxy.Certificate
+	err         error
+}
+
+// loadCertificates gives a plan the certificates of its routes, and no other key.
+func (c *Controller) loadCertificates(tx *store.Tx, p *plan) {
+	next := keyPairs{}
+	var problems []string
+	var unnamed []proxy.Certificate
+	for _, wanted := range p.Table.Certificates {
+		key := specs.Secrets.Key(wanted.Namespace, wanted.Secret)
+		p.watched[key] = true
+		record, exists := tx.Get(key)
+		if !exists {
+			continue
+		}
+		pair, seen := next[key]
+		if !seen {
+			pair = c.keyPairs[key].renew(record.Object.(*corev1.Secret))
+			next[key] = pair
+		}
+		if !seen && pair.err != nil {
+			problems = append(problems, specs.Printable(fmt.Sprintf("The secret %s/%s of %s %s cannot be used: %v",
+				key.Namespace, key.Name, wanted.Source.Kind, wanted.Source.Name, pair.err)))
+		}
+		switch {
+		case pair.certificate == nil:
+		case len(wanted.Hosts) == 0:
+			unnamed = append(unnamed, *pair.certificate)
+		default:
+			certificate := *pair.certificate
+			certificate.Hosts = wanted.Hosts
+			p.certificates = append(p.certificates, certificate)
+		}
+	}
+	p.certificates = append(p.certificates, unnamed...) // so that none displaces one that a route has asked for by name
+	c.keyPairs = next
+	c.node.SetProblem(reasonCertificate, problems...)
+}
+
+// renew keeps the old certificate if the Secret has no good one now.
+func (old keyPair) renew(secret *corev1.Secret) keyPair {
+	if old.secret == secret {
+		return old
+	}
+	chain, key := withoutBOM(secret.Data[corev1.TLSCertKey]), withoutBOM(secret.Data[corev1.TLSPrivateKeyKey])
+	parsed, err := tls.X509KeyPair(chain, key)
+	if err != nil {
+		return keyPair{secret, old.certificate, err}
+	}
+	certificate := &proxy.Certificate{Chain: string(chain), Key: string(key)}
+	for _, name := range parsed.Leaf.DNSNames {
+		certificate.Hosts = append(certificate.Hosts, strings.ToLower(name))
+	}
+	return keyPair{secret, certificate, nil}
+}
+
+func withoutBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\uFEFF")) }

@@ -1,0 +1,76 @@
+package ingress
+
+import (
+	"slices"
+	"strings"
+
+	"berth/specs"
+	"berth/store"
+)
+
+// An earlier release skipped the routes in the manifest folder. That they are served now is nobody's decision, so on a
+// node that such a release has run, the ports stay closed until the operator names one, or adds or changes a route.
+
+const (
+	// consentSetting is granted; or inherited and the digests of the routes that the upgrade found; or empty, until
+	// the whole folder has been applied.
+	consentSetting = "ingress-consent"
+	granted        = "granted"
+	inherited      = "inherited"
+)
+
+// consentIfNew comes before anything else is stored. If it fails, the node counts as one that has been upgraded.
+func (c *Controller) consentIfNew() {
+	if c.store.IsNew() {
+		_ = c.store.Update(func(tx *store.Tx) error {
+			tx.SetSetting(consentSetting, granted)
+			return nil
+		})
+	}
+}
+
+// FolderApplied says that all of the manifest folder is in the store.
+func (c *Controller) FolderApplied() {
+	if !c.folderApplied.Swap(true) {
+		trySend(c.storeChanged)
+	}
+}
+
+// checkConsent reports whether the ports may be opened.
+func (c *Controller) checkConsent(tx *store.Tx) bool {
+	recorded := strings.Fields(tx.Setting(consentSetting))
+	if slices.Contains(recorded, granted) {
+		return true
+	}
+	var digests []string // of the manifests in the folder, and empty for a route that has come through the API
+	for _, kind := range routeKinds {
+		for _, record := range tx.List(kind, "") {
+			digests = append(digests, record.Filed)
+		}
+	}
+	if len(recorded) == 0 && c.folderApplied.Load() {
+		recorded = append([]string{inherited}, digests...)
+		tx.SetSetting(consentSetting, strings.Join(recorded, " "))
+	}
+	isDeliberate := func(digest string) bool {
+		return digest == "" || len(recorded) > 0 && !slices.Contains(recorded, digest)
+	}
+	if !c.Asked && !slices.ContainsFunc(digests, isDeliberate) {
+		return false
+	}
+	tx.SetSetting(consentSetting, granted)
+	return true
+}
+
+var routeKinds = []*specs.Kind{specs.Ingresses}
+
+func (c *Controller) reportConsent(ok bool) {
+	if ok {
+		c.node.SetProblem(reasonClosed)
+		return
+	}
+	c.node.SetProblem(reasonClosed, "The manifest folder has routes that an earlier release skipped, and an upgrade "+
+		"opens no port. To serve them, restart the agent with --ingress-http=:80 (BERTH_INGRESS_HTTP=:80 in "+
+		"/etc/default/berth), or add or change a route. To keep the ports closed, "+
+		"set --ingress-http=off and --ingress-https=off")
+}

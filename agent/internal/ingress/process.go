@@ -1,0 +1,42 @@
+package ingress
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"berth/agent/internal/ingress/proxy"
+	"berth/agent/internal/subprocess"
+)
+
+// predecessorTimeout bounds the update of a process that an upgrade has replaced.
+const predecessorTimeout = 5 * time.Second
+
+// Subprocess is the real Process. It also speaks to those that an upgrade has replaced, and that still have clients.
+type Subprocess struct {
+	*subprocess.Process[proxy.State]
+}
+
+// NewSubprocess starts nothing.
+func NewSubprocess(host subprocess.Host) Subprocess {
+	process := subprocess.New[proxy.State](host, proxy.Name)
+	process.ListenConfig.SetMultipathTCP(false) // the search for a port's holder knows only TCP
+	return Subprocess{process}
+}
+
+// Set implements Process.
+func (s Subprocess) Set(ctx context.Context, state proxy.State) error {
+	err := s.Process.Set(ctx, state)
+	ctx, cancel := context.WithTimeout(ctx, predecessorTimeout)
+	defer cancel()
+	return errors.Join(err, proxy.Update.CallPredecessors(ctx, s.Process, state))
+}
+
+// AwaitDrained implements Process. The current process is asked first, since it may become a predecessor meanwhile.
+func (s Subprocess) AwaitDrained(ctx context.Context, pod string) error {
+	_, err := proxy.AwaitDrained.Call(ctx, s.Process, pod)
+	if errors.Is(err, subprocess.ErrNotRunning) {
+		err = nil
+	}
+	return errors.Join(err, proxy.AwaitDrained.CallPredecessors(ctx, s.Process, pod))
+}
