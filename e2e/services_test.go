@@ -117,7 +117,7 @@ func TestServicesByNameAndByPort(t *testing.T) {
 		h.deploy(deployment("web", "v1", 1), barePod("client", httpServer+", ports: [{containerPort: 8080, hostPort: 8081}]"))
 		client, server := h.pod("client"), h.pods("-l", "app=web")[0]
 		equal(h, "a host port", h.get("127.0.0.1:8081"), "v1 client\n")
-		holder, err := net.Listen("tcp", "127.0.0.1:22")
+		holder, err := net.Listen("tcp", ":22")
 		h.must(err)
 		h.apply(service("web", nodePort), service("all", "clusterIP: None"))
 		warning, _ := try(service("ssh", "type: LoadBalancer, ports: [{port: 22, targetPort: 8080}]"), "sh", "-c", berthPath()+" apply -f - 2>&1")
