@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -19,43 +18,63 @@ import (
 
 const predecessorPrefix = "old-"
 
+// predecessors returns the sockets of those that still run, and removes the others.
+func (f folder) predecessors() (sockets []string) {
+	entries, _ := os.ReadDir(string(f)) // without the folder there are none
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), predecessorPrefix) {
+			continue
+		}
+		path := filepath.Join(string(f), entry.Name())
+		conn, err := net.Dial("unix", path)
+		if err == nil {
+			_ = conn.Close()
+			sockets = append(sockets, path)
+		} else if errors.Is(err, syscall.ECONNREFUSED) {
+			_ = os.Remove(path)
+		}
+	}
+	return sockets
+}
+
 func (f folder) linkPredecessor() {
+	f.predecessors() // only to clear away those that have ended
 	// The name is no longer than the first, since a socket's path is limited. Without it, the stop goes ahead.
 	_ = os.Link(f.control(), filepath.Join(string(f), predecessorPrefix+rand.Text()[:8]))
 }
 
 // CallPredecessors sends a request to each predecessor, and waits for the replies. One that ends first is no error.
 func (m Method[Request, Reply]) CallPredecessors(ctx context.Context, of Callee, request Request) error {
-	entries, err := os.ReadDir(string(of.folder()))
-	err = ignore(err, fs.ErrNotExist)
-	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), predecessorPrefix) {
-			continue
-		}
-		body, marshalErr := json.Marshal(request)
-		if marshalErr != nil {
-			return marshalErr
-		}
-		path := filepath.Join(string(of.folder()), entry.Name())
-		err = errors.Join(err, callPredecessor(ctx, path, message{Method: string(m), Body: body}))
+	sockets := of.folder().predecessors()
+	if len(sockets) == 0 {
+		return nil
 	}
-	return err
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	return callEach(ctx, sockets, message{Method: string(m), Body: body})
 }
 
-// callPredecessor asks twice, because the stop itself cuts short the requests that are under way.
-func callPredecessor(ctx context.Context, path string, request message) error {
-	for range 2 {
-		conn, _, err := open(ctx, path, request)
-		switch {
-		case err == nil:
-			return conn.Close()
-		case errors.Is(err, syscall.ECONNREFUSED):
-			return ignore(os.Remove(path), fs.ErrNotExist)
-		case !errors.Is(err, ErrNotRunning):
-			return err
+// stopPredecessors ends their Drain.
+func (f folder) stopPredecessors(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return callEach(ctx, f.predecessors(), message{Method: methodStop})
+}
+
+func callEach(ctx context.Context, sockets []string, request message) (failures error) {
+	for _, socket := range sockets {
+		conn, _, err := open(ctx, socket, request)
+		if errors.Is(err, ErrNotRunning) { // the stop itself cuts short the requests that are under way
+			conn, _, err = open(ctx, socket, request)
 		}
+		if err == nil {
+			err = conn.Close()
+		}
+		failures = errors.Join(failures, ignore(err, ErrNotRunning))
 	}
-	return nil
+	return failures
 }
 
 // drain runs Drain, and answers the Handlers' requests meanwhile. control is a copy of the control socket.

@@ -92,7 +92,8 @@ func (p *Process[S]) StopIf(ctx context.Context, idle func() bool) error {
 func RemoveAll(ctx context.Context, host Host) error {
 	entries, err := os.ReadDir(host.parent())
 	for _, entry := range entries {
-		if err := host.folder(entry.Name()).retire(ctx); err != nil {
+		f := host.folder(entry.Name())
+		if err := errors.Join(f.retire(ctx), f.stopPredecessors(ctx)); err != nil {
 			return fmt.Errorf("stopping the %s: %w", entry.Name(), err)
 		}
 	}

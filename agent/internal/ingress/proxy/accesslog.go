@@ -65,12 +65,13 @@ func loggable(text string) string {
 // asyncWriter keeps a slow disk or journal from holding up requests. It drops lines when too many wait.
 type asyncWriter chan []byte
 
-func newAsyncWriter(out io.Writer) asyncWriter {
+// newAsyncWriter writes each line with a prefix.
+func newAsyncWriter(out io.Writer, prefix string) asyncWriter {
 	const maxWaiting = 1024
 	lines := make(asyncWriter, maxWaiting)
 	go func() {
 		for line := range lines {
-			_, _ = out.Write(line)
+			_, _ = out.Write(append([]byte(prefix), line...))
 		}
 	}()
 	return lines

@@ -37,6 +37,8 @@ type requestBody struct {
 
 	reading sync.Mutex // held during a Read
 	count   int64
+	// lag is how far the body has fallen behind minBodyRate.
+	lag time.Duration
 
 	mu sync.Mutex // held while the deadline is changed
 	// mayPause lifts bodyTimeout, for a stream whose messages come when they come.
@@ -74,7 +76,8 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	if b.ended.Load() {
 		return 0, io.EOF
 	}
-	if !b.setDeadline(time.Now().Add(bodyTimeout)) {
+	began := time.Now()
+	if !b.setDeadline(began.Add(bodyTimeout - b.lag)) {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	b.spent.Store(true)
@@ -84,6 +87,9 @@ func (b *requestBody) Read(p []byte) (int, error) {
 		return 0, http.ErrBodyReadAfterClose
 	}
 	b.count += int64(n)
+	if b.length > 0 {
+		b.lag = max(0, b.lag+time.Since(began)-time.Duration(n)*time.Second/minBodyRate)
+	}
 	switch {
 	case b.limit > 0 && b.count > b.limit:
 		return 0, b.fail(errBodyTooLarge)

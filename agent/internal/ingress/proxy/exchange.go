@@ -35,7 +35,9 @@ type exchange struct {
 	// waitingSince is when it first found no endpoint to try.
 	waitingSince time.Time
 	timeouts     *timeouts
-	failure      error
+	// tunnel is the pod's connection after a switch of protocols. ReverseProxy leaves it open if it rejects the switch.
+	tunnel  io.Closer
+	failure error
 }
 
 func newExchange(p *Proxy, w http.ResponseWriter, r *http.Request) *exchange {
@@ -126,6 +128,9 @@ func (x *exchange) release() {
 func (x *exchange) finish() {
 	x.release()
 	x.timeouts.stop()
+	if x.tunnel != nil {
+		_ = x.tunnel.Close()
+	}
 	x.body.close()
 	x.responseWriter.finish()
 	x.config.counters[x.decision.Source].record(x.status, cmp.Or(x.firstByte, time.Now()).Sub(x.began))

@@ -88,6 +88,7 @@ func (x *exchange) accept(response *http.Response) *http.Response {
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		x.release()
 		x.timeouts.stop()
+		x.tunnel = response.Body
 		return response
 	}
 	x.body.allowPauses()
@@ -117,7 +118,10 @@ func (x *exchange) awaitEndpoint(ctx context.Context, short shortage, failure er
 	default:
 		return errNoEndpoint
 	}
-	if left <= 0 {
+	waiting := x.proxy.waiting.Add(1)
+	defer x.proxy.waiting.Add(-1)
+	// Half of the limit stays free for the routes that have pods.
+	if left <= 0 || 2*(waiting-1) >= int64(x.config.Settings.MaxConnections) {
 		return failure
 	}
 	select {

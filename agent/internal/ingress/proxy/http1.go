@@ -129,6 +129,8 @@ func (c *upstreamConn) readResponse(r *http.Request) (*http.Response, error) {
 			return nil, err
 		case response.StatusCode < http.StatusContinue:
 			return nil, errors.New("the response's status is below 100")
+		case response.StatusCode == http.StatusSwitchingProtocols && r.Header.Get("Upgrade") == "":
+			return nil, errors.New("the pod has switched protocols unasked")
 		case response.StatusCode >= http.StatusOK || response.StatusCode == http.StatusSwitchingProtocols:
 			return response, nil
 		}

@@ -10,6 +10,8 @@ const (
 	headerTimeout = 10 * time.Second
 	// bodyTimeout is the longest pause in a request's body.
 	bodyTimeout = 30 * time.Second
+	// minBodyRate is in bytes a second. A body of known length that is slower uses up its bodyTimeout little by little.
+	minBodyRate = 500
 	// writeTimeout is the longest that a client may take none of a response.
 	writeTimeout = time.Minute
 	idleTimeout  = 75 * time.Second

@@ -147,3 +147,55 @@ func TestSlowClientsAreCutOff(t *testing.T) {
 		})
 	}
 }
+
+func TestABodyThatTricklesIsCutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := New(stateOf(), io.Discard)
+		client, server := net.Pipe()
+		_ = p.Serve(&pipeListener{server, 80})
+		var received lockedBuffer
+		go func() { _, _ = io.Copy(&received, client) }()
+		began := time.Now()
+		_, err := io.WriteString(client, "PUT / HTTP/1.1\r\nHost: web\r\nContent-Length: 1000\r\n\r\n")
+		for ; err == nil; time.Sleep(time.Second) {
+			_, err = io.WriteString(client, "x")
+		}
+		wantPrefix(t, received.String(), "HTTP/1.1 408")
+		if took := time.Since(began); took > bodyTimeout+5*time.Second {
+			t.Errorf("it took %v", took)
+		}
+	})
+}
+
+func TestWaitingRequestsTakeAtMostHalfOfTheLimit(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.setBackend(Backend{Replacing: true})
+	f.update(func(s *State) { s.Settings.MaxConnections = 2 })
+	waiting := f.start(func() string { return f.get("/") })
+	eventually(t, "the request waits", func() bool { return f.proxy.waiting.Load() == 1 })
+	wantPrefix(t, f.get("/"), "503 503 no pod is ready")
+	f.setBackend(Backend{Endpoints: []Endpoint{echoPod(t, "a")}})
+	wantPrefix(t, <-waiting, "200 a")
+}
+
+func TestAPodsBadResponseIsA502AndItsConnectionIsClosed(t *testing.T) {
+	t.Parallel()
+	const upgrade = "Connection: Upgrade\nUpgrade: websocket\n"
+	for _, c := range []struct{ asks, response string }{
+		{"", "SSH-2.0-OpenSSH\r\n"},
+		{"", "HTTP/1.1 099 Low\r\n\r\n"},
+		{"", "HTTP/1.1 200 OK\r\nLarge: " + strings.Repeat("x", maxResponseHeaderBytes) + "\r\n\r\n"},
+		{"", "HTTP/1.1 101 Switching Protocols\r\n\r\n"},
+		{upgrade, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: other\r\n\r\n"},
+	} {
+		listener := listen(t)
+		f := newFixture(t, endpointAt("a", listener))
+		answer := f.start(func() string { return f.raw("GET / HTTP/1.1\nHost: web\n" + c.asks + "\n") })
+		conn, _ := listener.Accept()
+		_, _ = io.WriteString(conn, c.response)
+		wantPrefix(t, <-answer, "502")
+		_, _ = io.Copy(io.Discard, conn) // until the proxy closes it
+		_ = conn.Close()
+	}
+}

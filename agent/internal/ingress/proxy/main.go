@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/journal"
 	"go.uber.org/zap"
 
 	"berth/agent/internal/subprocess"
@@ -39,7 +40,11 @@ const (
 // Main is the process's main function.
 func Main(ctx context.Context, dir string, log *zap.Logger) error {
 	debug.SetGCPercent(heapGrowth)
-	p := New(State{}, newAsyncWriter(os.Stdout))
+	priority := ""
+	if toJournal, _ := journal.StdoutIsJournalStream(); toJournal {
+		priority = "<6>" // info; a line without one counts as an error
+	}
+	p := New(State{}, newAsyncWriter(os.Stdout, priority))
 	var updating sync.Mutex
 	update := func(state State) error {
 		updating.Lock()

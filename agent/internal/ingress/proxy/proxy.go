@@ -21,6 +21,8 @@ type Proxy struct {
 	accessLog io.Writer
 	// requests counts those under way, upgraded connections included.
 	requests atomic.Int64
+	// waiting counts those of them that wait for an endpoint.
+	waiting atomic.Int64
 	// retiring makes each response the last of its connection.
 	retiring atomic.Bool
 }
