@@ -17,7 +17,7 @@ memory_limit() {
 unpack "$1"
 cp "$2" "$root/root/berth.deb"
 cp "$3" "$root/root/images.tar"
-cp "$here/workloads.yaml" "$root/root/"
+cp "$here/workloads.yaml" "$here/ingress.yaml" "$root/root/"
 boot
 
 step "The package starts the agent, and the doctor finds no problem."
@@ -40,6 +40,22 @@ same 67108864 memory_limit
 has '^serving ' journal -u berth -p info..info
 eventually has 'no-such-program' journal -u berth -p warning..warning
 
+step "The ingress is a unit of its own, not root, which systemd restarts with its sockets while the agent is down."
+echo BERTH_INGRESS_ACCESS_LOG=true >>"$root/etc/default/berth"
+guest systemctl restart berth
+same "" ingress_units
+guest berth apply -f /root/ingress.yaml >/dev/null
+eventually has '^v1 web-' via_ingress
+eventually has '"status":200' journal -t berth-ingress -p info..info
+ingress=$(ingress_units)
+pid=$(guest systemctl show --value -p MainPID "$ingress")
+same 65534 guest stat -c %u "/proc/$pid"
+guest systemctl stop berth
+guest bash -c "kill -KILL $pid"
+has '^v1 web-' via_ingress
+same 1 guest systemctl show --value -p NRestarts "$ingress"
+guest systemctl start berth
+
 step "A restart of the agent or of containerd touches no pod."
 guest systemctl restart berth
 no_container_restarted
@@ -57,6 +73,11 @@ guest dpkg -i /root/berth.deb >/dev/null
 no_container_restarted
 same 1 guest grep -cxz BERTH_MAX_PODS=77 "/proc/$(unit MainPID)/environ"
 same 67108864 memory_limit
+
+step "The reinstall has replaced the ingress."
+has_new_ingress() { [[ $(ingress_units) == berth-ingress-* && $(ingress_units) != *"$ingress"* ]]; }
+eventually has_new_ingress
+has '^v1 web-' via_ingress
 
 step "The agent pings the watchdog, which replaces an agent that hangs."
 pinged=$(unit WatchdogTimestampMonotonic)
@@ -76,6 +97,7 @@ reboot_guest
 has '^all pods have stopped' journal -b -1 -u berth
 eventually same 1 field pod/slow '{.status.containerStatuses[0].restartCount}'
 settled
+eventually has '^v1 web-' via_ingress
 # Had systemd signalled it, the hook would not have come first.
 same $'sleeping\nhook\ngot terminated' guest berth logs slow --previous
 same 0 grep -c '^Stopping berth-.*scope' <(journal -b -1)
@@ -93,6 +115,7 @@ guest systemctl stop berth
 guest berth reset --yes >/dev/null
 same "" guest ctr -n berth containers ls -q
 same "" guest systemctl list-units --no-legend 'berth-*.scope'
+eventually same "" ingress_units
 guest systemctl start berth
 eventually same "0 of 0 pods ready" unit StatusText
 

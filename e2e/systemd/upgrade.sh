@@ -31,14 +31,14 @@ echo BERTH_MAX_PODS=77 >>"$root/etc/default/berth"
 eventually same "0 of 0 pods ready" unit StatusText
 guest berth image import /root/images.tar >/dev/null
 guest berth apply -f /root/workloads.yaml >/dev/null
-cp "$here/folder.yaml" "$root/etc/berth/manifests/"
+cp "$here/folder.yaml" "$here/ingress.yaml" "$root/etc/berth/manifests/"
 settled
 eventually has '^v1 web-' request
 eventually same OOMKilled field pod/hog '{.status.containerStatuses[0].state.terminated.reason}'
 guest berth backup /root/released.db >/dev/null
 running=$(tasks)
 objects >"$BERTH_HOST_DIR/objects"
-same 11 grep -c . "$BERTH_HOST_DIR/objects"
+same 12 grep -c . "$BERTH_HOST_DIR/objects"
 released_agent=$(unit MainPID)
 
 step "The upgrade asks no question, keeps the settings, and replaces the agent."
@@ -63,6 +63,13 @@ step "No container has restarted, no object has changed, and the Service answers
 no_container_restarted
 no_object_changed
 has '^v1 web-' request
+
+step "The Ingress that the release skipped opens no port until the operator says so."
+eventually has 'BERTH_INGRESS_HTTP=:80' guest berth status
+has 'Connection refused' via_ingress
+echo BERTH_INGRESS_HTTP=:80 >>"$root/etc/default/berth"
+guest systemctl restart berth
+eventually has '^v1 web-' via_ingress
 
 step "The release's backup can be restored."
 guest berth set image deployment/web app=localhost/demo:v2 >/dev/null
