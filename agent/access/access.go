@@ -18,6 +18,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"berth/agent/internal/pki"
 	"berth/store"
 )
 
@@ -35,8 +36,8 @@ const setting = "access"
 
 // state is stored as JSON, so its fields are a stored format.
 type state struct {
-	Authority *pair   `json:"authority"` // nil until the first Listen
-	Grants    []Grant `json:"grants"`
+	Authority *pki.Pair `json:"authority"` // nil until the first Listen
+	Grants    []Grant   `json:"grants"`
 }
 
 // Grant is a valid client certificate.
@@ -119,11 +120,11 @@ func (a *Authority) Issue(name string) (Credentials, error) {
 	case slices.ContainsFunc(a.state.Grants, func(g Grant) bool { return g.Name == name }):
 		return Credentials{}, fmt.Errorf("%q: %w", name, ErrTaken)
 	}
-	client, err := a.state.Authority.issue(name, x509.ExtKeyUsageClientAuth)
+	client, err := issue(a.state.Authority, name, x509.ExtKeyUsageClientAuth)
 	if err != nil {
 		return Credentials{}, err
 	}
-	parsed, err := client.parse()
+	parsed, err := client.Parse()
 	if err != nil {
 		return Credentials{}, err
 	}

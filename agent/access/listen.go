@@ -8,6 +8,8 @@ import (
 	"net"
 
 	"golang.org/x/net/netutil"
+
+	"berth/agent/internal/pki"
 )
 
 // maxConnections keeps the network from using up the agent's files and memory. Further clients wait their turn.
@@ -36,7 +38,7 @@ func (a *Authority) Listen(address string) (net.Listener, error) {
 
 func (a *Authority) serverConfig() (*tls.Config, error) {
 	if a.state.Authority == nil {
-		authority, err := newAuthority()
+		authority, err := pki.NewAuthority(authorityName)
 		if err != nil {
 			return nil, err
 		}
@@ -44,11 +46,11 @@ func (a *Authority) serverConfig() (*tls.Config, error) {
 			return nil, err
 		}
 	}
-	server, err := a.state.Authority.issue(serverName, x509.ExtKeyUsageServerAuth)
+	server, err := issue(a.state.Authority, serverName, x509.ExtKeyUsageServerAuth)
 	if err != nil {
 		return nil, err
 	}
-	certificate, err := server.parse()
+	certificate, err := server.Parse()
 	authorities := x509.NewCertPool()
 	authorities.AppendCertsFromPEM(a.state.Authority.Certificate)
 	return &tls.Config{
