@@ -77,7 +77,9 @@ func New(parts Parts) (*Agent, error) {
 		return nil, err
 	}
 	parts.Volumes.Guard = a.claims
-	a.enforcer = policies.New(a.node, policies.Parts{Filter: parts.Filter, ServiceRange: parts.ServiceRange, Log: parts.Log})
+	a.enforcer = policies.New(a.node, policies.Parts{
+		Filter: parts.Filter, ServiceRange: parts.ServiceRange, Log: parts.Log,
+	})
 	parts.Policies = a.enforcer
 	a.pods = pod.NewManager(a.node, a.router, parts.Parts)
 	a.prefetcher = prefetch.New(parts.Store, a.pods, a.node)

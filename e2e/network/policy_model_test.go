@@ -207,7 +207,7 @@ func (a attempt) succeeds(address string, expected bool) bool {
 	return err == nil && got.server == a.server.name
 }
 
-// To search further: POLICY_SEEDS=200 go test ./e2e/network -run PoliciesAgree
+// To search further: POLICY_SEEDS=100 go test ./e2e/network -run PoliciesAgree
 func TestPoliciesAgreeWithAPlainModel(t *testing.T) {
 	onHost(t, func(h *host) {
 		w := h.policyWorld(4)

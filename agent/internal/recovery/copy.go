@@ -21,8 +21,8 @@ import (
 )
 
 // Copy is a copy of the objects of some kinds in a file. Pods can be rebuilt from their containers, but Services and
-// policies cannot be rebuilt from their rules in the kernel. The copy must last as long as those rules, so a reboot must
-// clear the file.
+// policies cannot be rebuilt from their rules in the kernel. The copy must last as long as those rules, so a reboot
+// must clear the file.
 type Copy struct {
 	store   *store.Store
 	path    string

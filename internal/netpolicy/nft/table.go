@@ -73,8 +73,8 @@ func (t *Table) Update(added, removed []netpolicy.Element) error {
 	})
 }
 
-// queueClear empties the table, or deletes it. Emptying keeps the chains on their hooks: a packet that was between a new
-// hook and an old one at the moment of the change would meet no rule in either.
+// queueClear empties the table, or deletes it. Emptying keeps the chains on their hooks: a packet that was between a
+// new hook and an old one at the moment of the change would meet no rule in either.
 func (t *Table) queueClear(recreate bool) error {
 	tables, err := t.conn.ListTablesOfFamily(ownTable.Family)
 	exists := slices.ContainsFunc(tables, func(table *nftables.Table) bool { return table.Name == TableName })
