@@ -142,7 +142,7 @@ func TestStreamsLogsAndTerminationMessages(t *testing.T) {
 		h.awaitPods("v1 OOMKilled", "v1 Completed", "v1 Ready", "v1 Ready", "v1 Ready")
 		equal(h, "message", h.pod("words").Status.ContainerStatuses[0].State.Terminated.Message, "goodbye\n")
 		h.contains(h.getFrom(h.pod("terminal"), "/link?/proc/self/fd/0"), "/dev/pts/")
-		eventually(h, "a terminal's log", func() string { return h.berth("logs", "terminal") }, "v1 started\r\n")
+		eventually(h, "a terminal's log", func() string { return h.berth("logs", "terminal") }, "v1 started\n")
 
 		eventually(h, "the log is capped", func() bool {
 			log := h.berth("logs", "counter")

@@ -243,7 +243,9 @@ func TestLogs(t *testing.T) {
 		s.want("POST", pods, plain, bare, 201)
 		s.want("GET", pods+"/p/log?previous=true", "", "", 400, "previous terminated container")
 		s.want("GET", pods+"/p/log?container=z", "", "", 400, "choose one of: a")
-		s.want("GET", pods+"/p/log?timestamps=true", "", "", 400)
+		s.want("GET", pods+"/p/log?sinceSeconds=0", "", "", 400, "greater than 0")
+		s.want("GET", pods+"/p/log?sinceTime=noon", "", "", 400, "a time such as")
+		s.want("GET", pods+"/p/log?sinceSeconds=1&sinceTime=2000-01-01T00:00:00Z", "", "", 400, "at most one")
 
 		record, _ := s.Store.Get(specs.Key{Kind: specs.Pods, Namespace: "default", Name: "p"})
 		id := pod.IDOf(record.Object.(*corev1.Pod).Status.ContainerStatuses[0].ContainerID)
@@ -256,6 +258,8 @@ func TestLogs(t *testing.T) {
 			{"a\nb\n", "tailLines=9", "a\nb\n"},
 			{"", "tailLines=1", ""},
 			{"a\n" + long + long, "tailLines=2", long + long},
+			{"no time\n", "timestamps=true&sinceSeconds=60", "no time\n"},
+			{"no time\n", "sinceTime=2999-01-01T00:00:00Z", ""},
 			{"abc\n", "limitBytes=2&follow=true", "ab"},
 		} {
 			s.must(os.WriteFile(s.Logs().Path(id), []byte(test.log), 0o600))

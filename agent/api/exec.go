@@ -23,20 +23,28 @@ import (
 const heartbeat = 5 * time.Second
 
 func (s *server) exec(c call) error {
-	process := pod.Process{
-		Command: c.URL.Query()["command"],
-		TTY:     c.flag("tty"),
-		Stdout:  io.Discard,
-		Stderr:  io.Discard,
-	}
-	if len(process.Command) == 0 || process.Command[0] == "" {
+	command := c.URL.Query()["command"]
+	if len(command) == 0 || command[0] == "" {
 		return apierrors.NewBadRequest("you must specify at least one command for the container")
 	}
+	exec := func(ctx context.Context, _ *corev1.Pod, in corev1.ContainerStatus, process pod.Process) (int, error) {
+		process.Command = command
+		return s.Runtime.Exec(ctx, pod.IDOf(in.ContainerID), process)
+	}
+	return s.stream(c, exec)
+}
+
+// streamer connects a client's streams to a process in a running container, and returns its exit code.
+type streamer func(context.Context, *corev1.Pod, corev1.ContainerStatus, pod.Process) (int, error)
+
+// stream serves an exec or an attach.
+func (s *server) stream(c call, run streamer) error {
 	record, ok := s.Store.Get(c.key)
 	if !ok {
 		return c.notFound()
 	}
-	status, err := containerStatus(record.Object.(*corev1.Pod), c.param("container"))
+	p := record.Object.(*corev1.Pod)
+	status, err := containerStatus(p, c.param("container"))
 	if err != nil {
 		return apierrors.NewBadRequest(err.Error())
 	}
@@ -44,12 +52,17 @@ func (s *server) exec(c call) error {
 		return apierrors.NewBadRequest(fmt.Sprintf("container %q in pod %q is not running: %s",
 			status.Name, c.key.Name, reasonOf(status.State)))
 	}
-	return c.upgrade(func(conn *websocket.Conn) { s.runProcess(conn, c, pod.IDOf(status.ContainerID), process) },
-		remotecommand.StreamProtocolV5Name, remotecommand.StreamProtocolV4Name)
+	serve := func(conn *websocket.Conn) {
+		runProcess(conn, c, func(ctx context.Context, streams pod.Process) (int, error) {
+			return run(ctx, p, status, streams)
+		})
+	}
+	return c.upgrade(serve, remotecommand.StreamProtocolV5Name, remotecommand.StreamProtocolV4Name)
 }
 
-// runProcess runs a process with its streams on a connection. A client that goes away ends it.
-func (s *server) runProcess(conn *websocket.Conn, c call, id string, process pod.Process) {
+// runProcess calls run with the streams of a connection. A client that goes away ends its context.
+func runProcess(conn *websocket.Conn, c call, run func(context.Context, pod.Process) (int, error)) {
+	process := pod.Process{TTY: c.flag("tty"), Stdout: io.Discard, Stderr: io.Discard}
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	ctx, cancel := context.WithCancel(c.Context())
@@ -93,7 +106,7 @@ func (s *server) runProcess(conn *websocket.Conn, c call, id string, process pod
 		}
 	})
 
-	exitCode, err := s.Runtime.Exec(ctx, id, process)
+	exitCode, err := run(ctx, process)
 	status, _ := json.Marshal(exitStatusOf(exitCode, err)) // a Status cannot fail
 	_ = stdin.Close()
 	_ = channels.Send(ExitStatus, status)

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,9 +24,9 @@ import (
 const followInterval = 100 * time.Millisecond
 
 func (s *server) logs(c call) error {
-	if c.flag("timestamps") || c.param("sinceSeconds") != "" || c.param("sinceTime") != "" {
-		return apierrors.NewBadRequest(
-			"log lines carry no time, so timestamps, sinceSeconds and sinceTime are not supported")
+	options, err := c.logOptions()
+	if err != nil {
+		return err
 	}
 	lines, err := c.number("tailLines")
 	if err != nil {
@@ -44,7 +45,7 @@ func (s *server) logs(c call) error {
 		return apierrors.NewBadRequest(err.Error())
 	}
 	c.ResponseWriter.Header().Set("Content-Type", "text/plain")
-	file, err := logfile.Open(s.Logs.Path(pod.IDOf(id)))
+	file, err := logfile.OpenWith(s.Logs.Path(pod.IDOf(id)), options)
 	if errors.Is(err, fs.ErrNotExist) { // its process could not be started
 		return nil
 	}
@@ -52,6 +53,9 @@ func (s *server) logs(c call) error {
 		return err
 	}
 	defer func() { _ = file.Close() }()
+	if options != (logfile.Options{}) && !file.HasTimes() {
+		c.warn("an earlier release of berth started this container, so the lines of its log have no times")
+	}
 	if c.param("tailLines") != "" {
 		if err := file.Tail(lines); err != nil {
 			return err
@@ -59,6 +63,28 @@ func (s *server) logs(c call) error {
 	}
 	s.copyLog(c, &io.LimitedReader{R: file, N: cmp.Or(int64(limit), math.MaxInt64)}, id)
 	return nil
+}
+
+func (c call) logOptions() (options logfile.Options, err error) {
+	options.Timestamps = c.flag("timestamps")
+	seconds, moment := c.param("sinceSeconds"), c.param("sinceTime")
+	switch {
+	case seconds != "" && moment != "":
+		return options, apierrors.NewBadRequest("at most one of `sinceTime` or `sinceSeconds` may be specified")
+	case seconds != "":
+		number, err := strconv.ParseInt(seconds, 10, 64)
+		if err != nil || number < 1 {
+			return options, apierrors.NewBadRequest(fmt.Sprintf("sinceSeconds must be greater than 0, not %q", seconds))
+		}
+		options.Since = time.Now().Add(-time.Duration(min(number, math.MaxUint32)) * time.Second)
+	case moment != "":
+		options.Since, err = time.Parse(time.RFC3339, moment)
+		if err != nil {
+			return options, apierrors.NewBadRequest(
+				fmt.Sprintf("sinceTime must be a time such as 2026-01-02T15:04:05Z, not %q", moment))
+		}
+	}
+	return options, nil
 }
 
 // copyLog sends a log, and if asked to follow it goes on until its container has exited.
@@ -71,7 +97,7 @@ func (s *server) copyLog(c call, log *io.LimitedReader, containerID string) {
 		if err := c.flush(); err != nil {
 			return
 		}
-		// Two reads after the exit: the shim may still be writing the last lines at the first.
+		// The exit may have come since the last read, and a shim may still be writing a plain file after it.
 		if !s.isRunning(c.key, containerID) {
 			ended++
 			if ended == 2 {

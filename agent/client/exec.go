@@ -25,7 +25,16 @@ import (
 func (c *Client) Exec(
 	ctx context.Context, key specs.Key, container string, process pod.Process,
 ) (exitCode int, err error) {
-	r := objectRequest(http.MethodGet, key, "/exec")
+	return c.stream(ctx, objectRequest(http.MethodGet, key, "/exec"), container, process)
+}
+
+// Attach joins streams to the process of one of a pod's containers. A read of Stdin may be left pending.
+func (c *Client) Attach(ctx context.Context, key specs.Key, container string, streams pod.Process) error {
+	_, err := c.stream(ctx, objectRequest(http.MethodGet, key, "/attach"), container, streams)
+	return err
+}
+
+func (c *Client) stream(ctx context.Context, r request, container string, process pod.Process) (int, error) {
 	r.query = url.Values{
 		"container": {container}, "command": process.Command, "tty": {fmt.Sprint(process.TTY)},
 		"stdin": {fmt.Sprint(process.Stdin != nil)}, "stdout": {"true"}, "stderr": {fmt.Sprint(!process.TTY)},

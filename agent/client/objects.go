@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -172,6 +174,11 @@ type LogOptions struct {
 	Follow, Previous bool
 	// Tail is the number of last lines, or negative for all.
 	Tail int64
+	// Timestamps begins each line with its time.
+	Timestamps bool
+	// Since and SinceTime leave out older lines, unless they are zero. Since counts back by the node's clock.
+	Since     time.Duration
+	SinceTime time.Time
 }
 
 // Logs opens a container's log.
@@ -181,6 +188,15 @@ func (c *Client) Logs(ctx context.Context, key specs.Key, options LogOptions) (i
 		"container": {options.Container},
 		"follow":    {fmt.Sprint(options.Follow)},
 		"previous":  {fmt.Sprint(options.Previous)},
+	}
+	if options.Timestamps {
+		r.query.Set("timestamps", "true")
+	}
+	if options.Since > 0 {
+		r.query.Set("sinceSeconds", fmt.Sprint(int64(math.Ceil(options.Since.Seconds()))))
+	}
+	if !options.SinceTime.IsZero() {
+		r.query.Set("sinceTime", options.SinceTime.Format(time.RFC3339Nano))
 	}
 	if options.Tail >= 0 {
 		r.query.Set("tailLines", fmt.Sprint(options.Tail))

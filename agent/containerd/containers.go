@@ -45,6 +45,7 @@ func describe(record containers.Container) pod.Container {
 func (r *Runtime) List(ctx context.Context) ([]pod.Container, error) {
 	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
+	outputs := r.outputs()
 	records, err := r.client.ContainerService().List(ctx)
 	if err != nil {
 		return nil, convertError(err)
@@ -53,6 +54,7 @@ func (r *Runtime) List(ctx context.Context) ([]pod.Container, error) {
 	for i, record := range records {
 		all[i] = describe(record)
 	}
+	_ = r.sweepOutputs(ctx, outputs, all) // the next List tries again
 	return all, nil
 }
 
@@ -74,6 +76,9 @@ func (r *Runtime) Inspect(ctx context.Context, id string) (pod.Container, error)
 	if !answered {
 		c.State = pod.Unknown
 		c.KernelState, _ = r.kernelState(record)
+	}
+	if c.State == pod.Exited {
+		r.flushOutput(ctx, id)
 	}
 	return c, err
 }
@@ -187,6 +192,9 @@ func (r *Runtime) Remove(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
 	if err := r.removeTask(ctx, id); err != nil {
+		return err
+	}
+	if err := r.removeOutput(ctx, id); err != nil {
 		return err
 	}
 	if err := ignoreNotFound(r.snapshotter().Remove(ctx, id)); err != nil {

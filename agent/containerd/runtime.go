@@ -22,7 +22,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	"berth/agent/internal/relay"
+	"berth/agent/internal/stdio"
 	"berth/agent/pod"
 )
 
@@ -53,8 +53,8 @@ type Options struct {
 	DockerConfig, HostsDir string
 	// PullTimeout is how long a registry may send nothing.
 	PullTimeout time.Duration
-	// Relay takes containers' output.
-	Relay *relay.Process
+	// Output leads containers' output through the relay. Without it, shims write plain files.
+	Output *stdio.Client
 	// MaxConcurrentDownloads is how many layers one pull fetches at once. 0 sets no limit.
 	MaxConcurrentDownloads int
 	// PidsLimit is how many processes and threads each container may have, unless it is 0.

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"syscall"
 
 	"github.com/containerd/containerd/api/services/tasks/v1"
@@ -16,38 +14,14 @@ import (
 	"berth/agent/pod"
 )
 
-// createTask has the shim write the log straight to a file, so that no line depends on the agent.
 func (r *Runtime) createTask(ctx context.Context, config pod.Config, rootfs []mount.Mount) error {
-	if r.options.Relay != nil {
-		if err := r.options.Relay.Start(ctx); err != nil {
-			return err
-		}
-	}
-	// The two streams reach the file by different names. Given the same name, the shim opens the file once and closes
-	// it when the first stream ends, which loses the final error message of a program that crashes. The shim also
-	// parses the first name as a URL.
-	alias := filepath.Join(r.options.ScratchDir, config.ID)
-	if err := os.Symlink(config.LogPath, alias); err != nil {
+	request := &tasks.CreateTaskRequest{ContainerID: config.ID, Rootfs: mount.ToProto(rootfs), Terminal: config.TTY}
+	done, err := r.connect(ctx, config, request)
+	defer done()
+	if err != nil {
 		return err
 	}
-	defer func() { _ = os.Remove(alias) }() // or else the next agent does
-	request := &tasks.CreateTaskRequest{
-		ContainerID: config.ID,
-		Rootfs:      mount.ToProto(rootfs),
-		Stdout:      alias,
-		Stderr:      config.LogPath,
-		Terminal:    config.TTY,
-	}
-	if config.TTY {
-		request.Stderr = ""
-	}
-	if config.Stdin { // the shim holds both ends open
-		request.Stdin = config.LogPath + ".stdin"
-		if err := syscall.Mkfifo(request.Stdin, 0o600); err != nil {
-			return os.NewSyscallError("mkfifo", err)
-		}
-	}
-	_, err := r.client.TaskService().Create(ctx, request)
+	_, err = r.client.TaskService().Create(ctx, request)
 	return cannotRun(ctx, err)
 }
 

@@ -24,6 +24,7 @@ import (
 	"berth/agent/containerd"
 	"berth/agent/inputs"
 	"berth/agent/internal/relay"
+	"berth/agent/internal/stdio"
 	"berth/agent/internal/subprocess"
 	"berth/agent/layout"
 	"berth/agent/network"
@@ -39,7 +40,9 @@ import (
 type Options struct {
 	StateDir string
 	RunDir   string
-	Socket   string
+	// LogDir has containers' logs, as /var/log has the kubelet's. If it is empty, they are in StateDir.
+	LogDir string
+	Socket string
 	// These three are off if empty.
 	ManifestDir, Listen, MetricsAddress string
 	// SkipUnsupported has the manifest folder skip the kinds that berth does not run.
@@ -115,7 +118,12 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	relayProcess := subprocess.New[relay.State](o.folders().Subprocesses(), relay.Name)
 	dnsNamespaces := openInServerNamespaces(relayProcess, podNetwork)
 	defer func() { _ = dnsNamespaces.Close() }()
-	runtime, err := containerd.New(o.forRuntime(address, relayProcess))
+	outputs, err := stdio.NewClient(ctx, relayProcess, o.LogDir, o.LogSize)
+	if err != nil {
+		return err
+	}
+	defer outputs.Close()
+	runtime, err := containerd.New(o.forRuntime(address, outputs))
 	if err != nil {
 		return err
 	}
@@ -179,6 +187,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		network:   podNetwork,
 		sandboxes: sandboxes,
 		relay:     relayProcess,
+		output:    outputs,
 		log:       log,
 	}
 	if !relayProcess.Started() { // so that the first pod has DNS; a relay that runs has it already, and may hang
@@ -203,12 +212,12 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 
 func (o *Options) folders() layout.Folders { return layout.Folders{State: o.StateDir, Run: o.RunDir} }
 
-func (o *Options) forRuntime(address string, relayProcess *relay.Process) containerd.Options {
+func (o *Options) forRuntime(address string, outputs *stdio.Client) containerd.Options {
 	return containerd.Options{
 		Address: address, Snapshotter: o.Snapshotter, CgroupParent: o.CgroupParent, RuntimeClasses: o.RuntimeClasses,
 		ScratchDir: o.folders().Pipes(), SeccompDir: filepath.Join(o.StateDir, "seccomp"),
 		VolumeDir:              o.folders().ImageVolumes(),
-		Relay:                  relayProcess,
+		Output:                 outputs,
 		MaxConcurrentDownloads: o.MaxConcurrentDownloads,
 		DockerConfig:           o.DockerConfig, HostsDir: o.HostsDir, PullTimeout: o.PullTimeout, PidsLimit: o.PidsLimit,
 	}
@@ -231,7 +240,8 @@ func (o *Options) forAgent(
 }
 
 func (o *Options) prepareFolders() (err error) {
-	for _, path := range []*string{&o.StateDir, &o.RunDir} { // containerd is handed paths under these
+	o.LogDir = cmp.Or(o.LogDir, filepath.Join(o.StateDir, "var-log"))
+	for _, path := range []*string{&o.StateDir, &o.RunDir, &o.LogDir} { // containerd is handed paths under these
 		*path, err = filepath.Abs(*path)
 		if err != nil {
 			return err

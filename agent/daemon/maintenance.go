@@ -2,10 +2,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -17,7 +13,7 @@ import (
 	"berth/agent/images"
 	"berth/agent/internal/panics"
 	"berth/agent/internal/relay"
-	"berth/agent/logfile"
+	"berth/agent/internal/stdio"
 	"berth/agent/network"
 	"berth/agent/sandbox"
 )
@@ -37,6 +33,7 @@ type maintenance struct {
 	network   *network.Network
 	sandboxes *sandbox.Sandboxes
 	relay     *relay.Process
+	output    *stdio.Client
 	log       *zap.Logger
 }
 
@@ -60,6 +57,7 @@ func (m maintenance) run(ctx context.Context) {
 	}
 	start("supervising the relay", m.superviseRelay)
 	start("serving DNS", m.serveDNS)
+	start("watching logs", m.watchLogs)
 	start("capping logs", m.capLogs)
 	start("tuning the heap", m.tuneHeap)
 	start("following the host's address", m.followHost)
@@ -138,20 +136,5 @@ func (m maintenance) followHost(ctx context.Context) {
 			address = now
 			m.node.HostIPChanged()
 		}
-	})
-}
-
-// capLogs keeps each container's log, and a private containerd's, within its size.
-func (m maintenance) capLogs(ctx context.Context) {
-	every(ctx, trimPeriod, func() {
-		var failures []string
-		names, _ := fs.Glob(os.DirFS(m.StateDir), "logs/*/*.log") // the pattern is valid
-		for _, name := range append(names, "containerd/containerd.log") {
-			err := logfile.Trim(filepath.Join(m.StateDir, name), m.LogSize)
-			if err != nil && !errors.Is(err, fs.ErrNotExist) {
-				failures = append(failures, "Cannot cap "+name+", so it may fill the disk: "+err.Error())
-			}
-		}
-		m.node.SetProblem("FailedLogCap", failures...)
 	})
 }

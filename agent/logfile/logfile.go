@@ -1,161 +1,76 @@
-// Package logfile caps and reads the files that containers' shims write their output to.
+// Package logfile reads containers' logs, and caps the plain ones.
 //
-// A shim never reopens its file, and copying and truncating would lose what it
-// writes in between. So a log is capped by punching a hole in its beginning. The
-// space is freed, while the offsets of the writer and of every reader stay valid.
+// A log's path is a symlink to files in Kubernetes' format, which the relay writes and rotates. Or it is a plain file
+// with nothing but the text: shims write those for the containers that earlier releases have started.
 package logfile
 
 import (
 	"bytes"
-	"errors"
 	"io"
+	"math"
 	"os"
-	"syscall"
+	"time"
 
-	"golang.org/x/sys/unix"
+	"berth/agent/internal/crilog"
 )
 
-const (
-	chunk = 32 << 10
-	// readerSlack is how many times its limit a log may take while it has a reader, which may be behind.
-	readerSlack = 8
-)
-
-// Trim frees the oldest lines of a log that takes more than limit bytes on disk, down to three quarters of that.
-func Trim(path string, limit int64) error {
-	info, err := os.Stat(path)
-	if err != nil || info.Size() <= limit || info.Sys().(*syscall.Stat_t).Blocks*512 <= limit {
-		return err
-	}
-	file, err := os.OpenFile(path, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil { // it has a reader
-		limit *= readerSlack
-		if info.Sys().(*syscall.Stat_t).Blocks*512 <= limit || info.Size() <= limit {
-			return nil
-		}
-	}
-	cut := info.Size() - limit*3/4
-	next := make([]byte, min(chunk, limit/4))
-	n, err := file.ReadAt(next, cut)
-	if err != nil {
-		return err
-	}
-	cut += int64(bytes.IndexByte(next[:n], '\n') + 1) // a line longer than that is cut anywhere
-	const punchHole = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
-	return os.NewSyscallError("fallocate", unix.Fallocate(int(file.Fd()), punchHole, 0, cut))
+// Options say what a Reader gives. A plain file has no times, so it gets no Timestamps, and Since leaves it out only
+// if it was last written before.
+type Options struct {
+	// Since leaves out the lines from before it.
+	Since time.Time
+	// Timestamps begins each line with its time.
+	Timestamps bool
 }
 
-// Reader reads a log that may be written to and trimmed meanwhile. After io.EOF there may be more.
-type Reader struct {
-	file   *os.File
-	offset int64
-	inLine bool // the last byte that was read is not a newline
+// Reader reads a log that may be written to and capped meanwhile. After io.EOF there may be more.
+type Reader struct{ format format }
+
+type format interface {
+	io.ReadCloser
+	// Tail moves to the first of some last lines. It need go no further back than size bytes.
+	Tail(lines uint64, size int64) error
 }
 
 // Open opens a log at its oldest line.
-func Open(path string) (*Reader, error) {
-	file, err := os.Open(path)
-	if err == nil {
-		_ = unix.Flock(int(file.Fd()), unix.LOCK_SH) // for Trim to see; without it there is just no slack
+func Open(path string) (*Reader, error) { return OpenWith(path, Options{}) }
+
+// OpenWith is Open with options.
+func OpenWith(path string, options Options) (*Reader, error) {
+	if target, err := os.Readlink(path); err == nil {
+		log, err := crilog.Open(target, crilog.Options(options))
+		return &Reader{log}, err
 	}
-	return &Reader{file: file}, err
+	log, err := openPlain(path, options.Since)
+	return &Reader{log}, err
 }
 
-// Close closes the file.
-func (r *Reader) Close() error { return r.file.Close() }
-
-// start returns where the oldest line begins: after the hole, and the zeros that it left in its last block.
-func (r *Reader) start() (int64, error) {
-	start, err := r.file.Seek(0, unix.SEEK_DATA)
-	if err != nil {
-		return 0, ignore(err, unix.ENXIO) // the file is empty
-	}
-	for block := make([]byte, chunk); ; {
-		n, err := r.file.ReadAt(block, start)
-		zeros := n - len(bytes.TrimLeft(block[:n], "\x00"))
-		start += int64(zeros)
-		if zeros < n || err != nil {
-			return start, ignore(err, io.EOF)
-		}
-	}
+// HasTimes reports whether the log's lines have their times.
+func (r *Reader) HasTimes() bool {
+	_, has := r.format.(*crilog.Reader)
+	return has
 }
 
-func ignore(err, harmless error) error {
-	if errors.Is(err, harmless) {
-		return nil
-	}
-	return err
-}
+// Read implements io.Reader. A reader that is further behind than the log is long continues at the oldest line.
+func (r *Reader) Read(p []byte) (int, error) { return r.format.Read(p) }
 
-// Read implements io.Reader. A reader whose position has been trimmed ends its line, and continues at the oldest line.
-func (r *Reader) Read(p []byte) (int, error) {
-	for {
-		n, err := r.file.ReadAt(p, r.offset)
-		if bytes.IndexByte(p[:n], 0) >= 0 { // a hole, unless the container wrote it
-			start, err := r.start()
-			if err != nil {
-				return 0, err
-			}
-			if start > r.offset {
-				r.offset = start
-				if !r.inLine {
-					continue
-				}
-				r.inLine = false
-				return copy(p, "\n"), nil
-			}
-		}
-		r.offset += int64(n)
-		if n > 0 {
-			r.inLine = p[n-1] != '\n'
-		}
-		return n, err
-	}
-}
+// Tail moves to the first of the given number of last lines, and reads little more than those.
+func (r *Reader) Tail(lines uint64) error { return r.format.Tail(lines, math.MaxInt64) }
 
-// Tail moves to the first of the given number of last lines, and reads no more than those.
-func (r *Reader) Tail(lines uint64) error {
-	start, startErr := r.start()
-	size, err := r.file.Seek(0, io.SeekEnd)
-	r.offset = size
-	if err != nil || startErr != nil || lines == 0 {
-		return errors.Join(err, startErr)
-	}
-	r.offset = start
-	buffer := make([]byte, chunk)
-	// The last byte is left out: if it is a newline, it begins no line.
-	for end := size - 1; end > start; {
-		block := buffer[:min(chunk, end-start)]
-		end -= int64(len(block))
-		if _, err := r.file.ReadAt(block, end); err != nil {
-			return err
-		}
-		for at := bytes.LastIndexByte(block, '\n'); at >= 0; at = bytes.LastIndexByte(block[:at], '\n') {
-			lines--
-			if lines == 0 {
-				r.offset = end + int64(at) + 1
-				return nil
-			}
-		}
-	}
-	return nil
-}
+// Close closes the log.
+func (r *Reader) Close() error { return r.format.Close() }
 
-// End returns the end of a file, limited in lines and in bytes, or nothing if the file cannot be read.
+// End returns the end of a log, limited in lines and in bytes, or nothing if the log cannot be read.
 func End(path string, lines uint64, size int64) string {
 	r, err := Open(path)
 	if err != nil {
 		return ""
 	}
 	defer func() { _ = r.Close() }()
-	end, _ := r.file.Seek(0, io.SeekEnd)
-	r.offset = max(end-size, 0)
-	text, _ := io.ReadAll(io.LimitReader(r, size))
-	all := bytes.SplitAfter(bytes.TrimSuffix(text, []byte("\n")), []byte("\n"))
-	skipped := len(bytes.Join(all[:uint64(len(all))-min(lines, uint64(len(all)))], nil))
-	return string(bytes.ToValidUTF8(text[skipped:], []byte("\uFFFD")))
+	if err := r.format.Tail(lines, size); err != nil {
+		return ""
+	}
+	text, _ := io.ReadAll(io.LimitReader(r, min(size, math.MaxInt32)+crilog.MaxText+1)) // Tail keeps whole records
+	text = text[max(int64(len(text))-size, 0):]
+	return string(bytes.ToValidUTF8(text, []byte("\uFFFD")))
 }

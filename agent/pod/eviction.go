@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/agent/internal/crilog"
 	"berth/agent/internal/diskusage"
 	"berth/specs"
 )
@@ -144,6 +145,9 @@ func (m *Manager) layerUsage(ctx context.Context, id string) (int64, error) {
 
 // usage returns the bytes on disk of an attempt's files.
 func (l Logs) usage(ctx context.Context, id string) (total int64, err error) {
+	if log, err := os.Readlink(l.Path(id)); err == nil {
+		total = crilog.Size(log)
+	}
 	folder := l.folder(podOfID(id))
 	entries, err := os.ReadDir(folder)
 	for _, entry := range entries {

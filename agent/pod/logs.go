@@ -12,14 +12,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth/agent/internal/crilog"
 	"berth/agent/logfile"
 )
 
-// Logs is the folder of container logs: a folder for each pod, with a file for each attempt. The shim writes the files,
-// so logging continues while the agent is down.
+// Logs is the folder of container logs: a folder for each pod, with a link to the log of each attempt.
 type Logs string
 
-// Path returns the log file of one attempt.
+// Path returns the log of one attempt, for the logfile package.
 func (l Logs) Path(id string) string { return filepath.Join(l.folder(podOfID(id)), id+".log") }
 
 func (l Logs) folder(pod types.UID) string { return filepath.Join(string(l), string(pod)) }
@@ -62,12 +62,12 @@ func (l Logs) prune(pod types.UID, containers []*container) {
 	entries, _ := os.ReadDir(l.folder(pod))
 	for _, entry := range entries {
 		if !slices.ContainsFunc(keep, func(id string) bool { return strings.HasPrefix(entry.Name(), id) }) {
-			_ = os.Remove(filepath.Join(l.folder(pod), entry.Name()))
+			_ = crilog.Remove(filepath.Join(l.folder(pod), entry.Name()))
 		}
 	}
 }
 
-func (l Logs) remove(pod types.UID) error { return os.RemoveAll(l.folder(pod)) }
+func (l Logs) remove(pod types.UID) error { return crilog.RemoveAll(l.folder(pod)) }
 
 func (l Logs) list() ([]types.UID, error) { return Folders(string(l)) }
 

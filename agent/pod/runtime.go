@@ -148,9 +148,10 @@ type Config struct {
 	Hostname string
 	Pause    Pause
 
-	// LogPath is an empty file. The runtime may keep other files of the container's under names that begin with it.
+	// LogPath is an empty file, which the runtime may replace with a link to the log. It may keep other files of the
+	// container's under names that begin with it.
 	LogPath string
-	// Stdin gives the process an input that never ends.
+	// Stdin gives the process an input that lasts until an attached client ends it.
 	Stdin, TTY bool
 
 	// Security has the pod's settings filled in where the container has none of its own.

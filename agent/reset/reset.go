@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/containerd"
+	"berth/agent/internal/crilog"
 	"berth/agent/internal/dns/zone"
 	"berth/agent/internal/subprocess"
 	"berth/agent/layout"
@@ -193,7 +194,7 @@ func (n *Node) removePodFiles() error {
 		remove func(types.UID) error
 	}{
 		{n.folders.Sandboxes(), sandboxes.Remove}, {volumes.Memory, volumes.Remove}, {volumes.Disk, volumes.Remove},
-		{logs, func(uid types.UID) error { return os.RemoveAll(filepath.Join(logs, string(uid))) }},
+		{logs, func(uid types.UID) error { return crilog.RemoveAll(filepath.Join(logs, string(uid))) }},
 	} {
 		uids, err := pod.Folders(part.folder)
 		for _, uid := range uids {

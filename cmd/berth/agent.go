@@ -67,6 +67,8 @@ func agentCommand() *cli.Command {
 				Name: "max-concurrent-downloads", EnvVars: envVars("max-concurrent-downloads"), Value: 3,
 				Usage: "fetch at most `N` layers of an image at once",
 			},
+			setting("log-dir", "", "keep containers' logs in `DIR`/pods; log shippers expect /var/log "+
+				"(default: var-log in the state folder)"),
 			setting("log-size", "10Mi", "keep `SIZE` bytes of each container's log"),
 			maxPodsFlag("run at most `N` pods"),
 			&cli.Int64Flag{
@@ -98,6 +100,7 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 	o = daemon.Options{
 		Version:           version,
 		StateDir:          c.String("state-dir"),
+		LogDir:            c.String("log-dir"),
 		RunDir:            c.String("run-dir"),
 		Socket:            c.String("socket"),
 		ContainerdAddress: c.String("containerd-address"),

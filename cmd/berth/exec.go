@@ -49,11 +49,23 @@ func execute(s *session) error {
 		return err
 	}
 	container := s.resolveContainer(chosen, s.String("container"))
-	process := pod.Process{Command: words[2:], Stdout: s, Stderr: s.App.ErrWriter}
+	return s.withStreams(s.Bool("stdin"), s.Bool("tty"), func(ctx context.Context, process pod.Process) error {
+		process.Command = words[2:]
+		code, err := s.agent.Exec(ctx, specs.KeyOf(chosen), container, process)
+		if code != 0 {
+			return exitCode(code)
+		}
+		return err
+	})
+}
+
+// withStreams calls use with the program's own streams. Its terminal is raw meanwhile, if stdin and tty are set.
+func (s *session) withStreams(stdin, tty bool, use func(context.Context, pod.Process) error) error {
+	process := pod.Process{Stdout: s, Stderr: s.App.ErrWriter}
 	ctx := s.ctx
-	if s.Bool("stdin") {
+	if stdin {
 		process.Stdin = os.Stdin
-		process.TTY = s.Bool("tty")
+		process.TTY = tty
 	}
 	fd := int(os.Stdin.Fd())
 	if process.TTY && !term.IsTerminal(fd) {
@@ -73,9 +85,5 @@ func execute(s *session) error {
 		defer func() { _ = term.Restore(fd, cooked) }()
 		process.Resize = terminal.Sizes(ctx, fd)
 	}
-	code, err := s.agent.Exec(ctx, specs.KeyOf(chosen), container, process)
-	if code != 0 {
-		return exitCode(code)
-	}
-	return err
+	return use(ctx, process)
 }

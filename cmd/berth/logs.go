@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/urfave/cli/v2"
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +28,9 @@ berth logs web-x2v9k --previous`,
 			boolFlag("prefix", "begin each line with its pod and container"),
 			boolFlag("follow", "keep printing until the container exits", "f"),
 			boolFlag("previous", "show the attempt before the last restart", "p"),
+			boolFlag("timestamps", "begin each line with its time"),
+			&cli.DurationFlag{Name: "since", Usage: "show only the last `TIME`, such as 5m", DefaultText: "all"},
+			stringFlag("since-time", "show only the lines from `TIME` on, such as 2026-01-02T15:04:05Z"),
 			&cli.Int64Flag{
 				Name: "tail", Value: -1,
 				Usage: "begin with the last `N` lines", DefaultText: "all, or 10 with a selector",
@@ -38,19 +42,16 @@ berth logs web-x2v9k --previous`,
 
 func logs(s *session) error {
 	named := cmp.Or(s.String("container"), s.Args().Get(1))
-	switch {
-	case s.IsSet("container") && s.NArg() > 1 || named != "" && s.Bool("all-containers"):
+	if s.IsSet("container") && s.NArg() > 1 || named != "" && s.Bool("all-containers") {
 		return usageError(s.Context, "give only one of CONTAINER, --container and --all-containers")
-	case s.Int64("tail") < -1:
-		return usageError(s.Context, "--tail must be 0 or more, or -1 for all")
+	}
+	options, err := s.logOptions()
+	if err != nil {
+		return err
 	}
 	pods, err := s.podsToShow()
 	if err != nil {
 		return err
-	}
-	options := client.LogOptions{Follow: s.Bool("follow"), Previous: s.Bool("previous"), Tail: s.Int64("tail")}
-	if s.IsSet("selector") && !s.IsSet("tail") {
-		options.Tail = 10
 	}
 	var streams []printer.LogStream
 	var errs errlist.List
@@ -76,6 +77,33 @@ func logs(s *session) error {
 	}
 	errs.Add(printer.Logs(s, streams, options.Follow))
 	return errs.Err()
+}
+
+func (s *session) logOptions() (options client.LogOptions, err error) {
+	options = client.LogOptions{
+		Follow:     s.Bool("follow"),
+		Previous:   s.Bool("previous"),
+		Tail:       s.Int64("tail"),
+		Timestamps: s.Bool("timestamps"),
+		Since:      s.Duration("since"),
+	}
+	if s.IsSet("selector") && !s.IsSet("tail") {
+		options.Tail = 10
+	}
+	if moment := s.String("since-time"); moment != "" {
+		options.SinceTime, err = time.Parse(time.RFC3339, moment)
+	}
+	switch {
+	case options.Tail < -1:
+		err = usageError(s.Context, "--tail must be 0 or more, or -1 for all")
+	case options.Since < 0:
+		err = usageError(s.Context, "--since must be more than 0")
+	case err != nil:
+		err = usageError(s.Context, "--since-time must be a time such as 2026-01-02T15:04:05Z, not %q", s.String("since-time"))
+	case options.Since > 0 && !options.SinceTime.IsZero():
+		err = usageError(s.Context, "give only one of --since and --since-time")
+	}
+	return options, err
 }
 
 func (s *session) podsToShow() ([]*corev1.Pod, error) {

@@ -60,7 +60,7 @@ func newApp() *cli.App {
 			applyCommand(), diffCommand(), statusCommand(), topCommand(), exportCommand(),
 			createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
 			scaleCommand(), setCommand(), labelCommand(), annotateCommand(), rolloutCommand(), waitCommand(),
-			logsCommand(), execCommand(), imageCommand(), backupCommand(), restoreCommand(),
+			logsCommand(), execCommand(), attachCommand(), imageCommand(), backupCommand(), restoreCommand(),
 			kubeconfigCommand(), agentCommand(), versionCommand(), doctorCommand(), resetCommand(), completionCommand(),
 		},
 	}

@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"berth/agent/internal/dns/zone"
+	"berth/agent/internal/stdio"
 	"berth/agent/internal/subprocess"
 )
 
@@ -25,10 +26,14 @@ type Process = subprocess.Process[State]
 func Serve(ctx context.Context, dir string, log *zap.Logger) error {
 	dns := &dnsServer{log: log}
 	defer dns.drain()
+	logs := stdio.NewServer(dir, log)
 	server := subprocess.Server[State]{
-		Update: dns.update,
-		Listen: dns.listen,
-		Log:    log,
+		Start:    logs.Start,
+		Update:   dns.update,
+		Listen:   dns.listen,
+		Stop:     logs.Stop,
+		Handlers: logs.Handlers(),
+		Log:      log,
 	}
 	return server.Serve(ctx, dir)
 }

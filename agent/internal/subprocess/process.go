@@ -58,6 +58,9 @@ func New[S any](host Host, name string) *Process[S] {
 
 func (p *Process[S]) folder() folder { return p.host.folder(p.name) }
 
+// Dir is the subprocess's folder, which is its command's argument. RemoveAll deletes whatever is kept there.
+func (p *Process[S]) Dir() string { return string(p.folder()) }
+
 // Started reports whether the subprocess should run: this agent or one before has started it, and none has stopped it.
 func (p *Process[S]) Started() bool {
 	_, err := os.Stat(p.folder().build())

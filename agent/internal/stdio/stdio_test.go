@@ -1,0 +1,200 @@
+package stdio
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+
+	"berth/agent/internal/crilog"
+	"berth/agent/internal/subprocess"
+	"berth/agent/logfile"
+)
+
+var pidMethod = subprocess.Method[none, int]("pid")
+
+// TestMain is also the relay.
+func TestMain(m *testing.M) {
+	if len(os.Args) != 3 || os.Args[1] != "relay" {
+		os.Exit(m.Run())
+	}
+	logs := NewServer(os.Args[2], zap.NewNop())
+	pid := pidMethod.Handle(func(context.Context, none, []*os.File) (int, error) { return os.Getpid(), nil })
+	server := subprocess.Server[none]{
+		Start:    logs.Start,
+		Stop:     logs.Stop,
+		Handlers: append(logs.Handlers(), pid),
+		Log:      zap.NewNop(),
+	}
+	if err := server.Serve(context.Background(), os.Args[2]); err != nil {
+		panic(err)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// node has a relay and one container, whose shim is the test.
+type node struct {
+	*testing.T
+	*Client
+	process        *subprocess.Process[none]
+	link           string
+	stdout, stderr *os.File
+}
+
+const id = "container"
+
+func newNode(t *testing.T) *node {
+	t.Parallel()
+	dir, err := os.MkdirTemp("", "") // a socket's path must be short
+	must(t, err)
+	host := subprocess.Host{RunDir: dir, LogDir: dir}
+	n := &node{T: t, process: subprocess.New[none](host, "relay"), link: filepath.Join(dir, id+".log")}
+	n.Client, err = NewClient(t.Context(), n.process, dir, 1<<30)
+	must(t, err)
+	t.Cleanup(func() {
+		n.Close()
+		must(t, errors.Join(subprocess.RemoveAll(context.Background(), host), os.RemoveAll(dir)))
+	})
+	stdout, stderr, err := n.Open(t.Context(), id, n.link, crilog.Attempt{Pod: "p", Container: "c"})
+	must(t, err)
+	n.stdout, err = os.OpenFile(stdout, os.O_RDWR, 0)
+	must(t, err)
+	n.stderr, err = os.OpenFile(stderr, os.O_RDWR, 0)
+	must(t, err)
+	return n
+}
+
+func (n *node) print(to *os.File, text string) {
+	if _, err := to.WriteString(text); err != nil {
+		n.Error(err)
+	}
+}
+
+func (n *node) exit() { must(n.T, errors.Join(n.stdout.Close(), n.stderr.Close())) }
+
+// relayPID starts the relay if necessary.
+func (n *node) relayPID() int {
+	must(n.T, n.call(n.Context(), followMethod, id))
+	pid, err := pidMethod.Call(n.Context(), n.process, none{})
+	must(n.T, err)
+	return pid
+}
+
+func (n *node) killRelay(pid int) {
+	must(n.T, syscall.Kill(pid, syscall.SIGKILL))
+	for syscall.Kill(pid, 0) == nil {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func (n *node) log() string {
+	must(n.T, n.Flush(n.Context(), id))
+	log, err := logfile.Open(n.link)
+	must(n.T, err)
+	text, err := io.ReadAll(log)
+	must(n.T, errors.Join(err, log.Close()))
+	return string(text)
+}
+
+func TestAKilledRelayLosesAndRepeatsNoLine(t *testing.T) {
+	n := newNode(t)
+	ctx, stop := context.WithCancel(t.Context())
+	var printing sync.WaitGroup
+	var printed [2]bytes.Buffer
+	for i, stream := range []*os.File{n.stdout, n.stderr} {
+		printing.Go(func() {
+			for line := 0; ctx.Err() == nil && printed[i].Len() < 20<<20; {
+				var lines []byte
+				for range 1000 {
+					lines = fmt.Appendf(lines, "%d %060d\n", i, line)
+					line++
+				}
+				printed[i].Write(lines)
+				n.print(stream, string(lines))
+			}
+		})
+	}
+	for range 20 {
+		n.killRelay(n.relayPID())
+	}
+	n.relayPID()
+	stop()
+	printing.Wait()
+	n.exit()
+	var logged [2]bytes.Buffer
+	for line := range strings.Lines(n.log()) {
+		logged[line[0]&1].WriteString(line)
+	}
+	for i := range printed {
+		if logged[i].String() != printed[i].String() {
+			t.Errorf("%s: %d bytes were printed, and %d logged", streams[i], printed[i].Len(), logged[i].Len())
+		}
+	}
+}
+
+func TestAWriteThatWasCutShortIsFinished(t *testing.T) {
+	n := newNode(t)
+	must(t, n.process.Stop(t.Context()))
+	output := []byte("one\ntwo\nthr")
+	s, err := openSpool(n.folder.spool(id, crilog.Stderr))
+	must(t, err)
+	_, err = s.file.WriteAt(output, headerSize)
+	s.save(batch{To: 8, Time: 1})
+	records, _ := crilog.Encode(nil, output, crilog.Stderr, time.Unix(0, 1), writeSize, false)
+	must(t, errors.Join(err, s.file.Close(), os.WriteFile(n.link, records[:len(records)-9], 0)))
+
+	n.print(n.stderr, "ee\nlast words")
+	n.exit() // only the agent holds the FIFOs now
+	if got := n.log(); got != "one\ntwo\nthree\nlast words" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAnAttachmentGetsOutputAtOnceAndSaysWhyItEnds(t *testing.T) {
+	n := newNode(t)
+	attach := func(stdout, stderr io.Writer) <-chan error {
+		attachment, err := n.Attach(t.Context(), id)
+		must(t, err)
+		ended := make(chan error, 1)
+		go func() { ended <- attachment.Copy(t.Context(), stdout, stderr) }()
+		return ended
+	}
+	shown, terminal := io.Pipe()
+	ended := attach(terminal, io.Discard)
+	n.print(n.stdout, "$ ")
+	prompt := make([]byte, 2)
+	if _, err := io.ReadFull(shown, prompt); err != nil || string(prompt) != "$ " {
+		t.Fatalf("got %q, %v", prompt, err)
+	}
+	n.killRelay(n.relayPID())
+	if err := <-ended; !errors.Is(err, errDetached) {
+		t.Errorf("without the relay it ends with %v", err)
+	}
+
+	n.relayPID()
+	var stdout, stderr bytes.Buffer
+	ended = attach(&stdout, &stderr)
+	large := strings.Repeat("\x00\r\n", 100_000)
+	n.print(n.stdout, large)
+	n.print(n.stderr, "failed")
+	n.exit()
+	if err := <-ended; err != nil || stdout.String() != large || stderr.String() != "failed" {
+		t.Errorf("got %d bytes and %q, then %v", stdout.Len(), stderr.String(), err)
+	}
+}
