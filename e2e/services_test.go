@@ -147,8 +147,7 @@ func TestServicesByNameAndByPort(t *testing.T) {
 
 func TestPodsFollowTheHostsNetwork(t *testing.T) {
 	onBareHost(t, func(h *host) {
-		resolver := h.write("resolv.conf", "")
-		h.run("mount", "--bind", resolver, "/etc/resolv.conf")
+		h.useResolvConf("")
 		h.startContainerd()
 		h.startAgent()
 		h.importImages()

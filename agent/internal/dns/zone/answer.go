@@ -37,10 +37,14 @@ func (f Folder) Answer(q dns.Question) (*dns.Msg, error) {
 	var found *node
 	var err error
 	apex := origin
-	if dns.IsSubDomain(origin, name) {
+	switch {
+	case dns.IsSubDomain(origin, name):
 		labels := dns.SplitDomainName(name)
 		found, err = f.lookup(labels[:len(labels)-dns.CountLabel(origin)], q)
-	} else {
+	case strings.Contains(name, ".svc."+origin):
+		// With ndots:5, a Service's full name is first tried with each of the host's search domains. Forwarding that would
+		// make it slow while there is no uplink, and musl gives up a search at the first failure.
+	default:
 		found, apex, err = f.lookupReverse(name, q)
 	}
 	if err != nil || apex == "" {
