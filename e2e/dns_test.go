@@ -140,8 +140,8 @@ func TestDNS(t *testing.T) {
 		h.importNginx()
 		h.deploy(nginxManifests, deployment("web", "v1", 1), service("web", "ports: [{port: 80, targetPort: 8080}]"),
 			service("balancer", "type: LoadBalancer, ports: [{port: 53, targetPort: 8080}]"),
-			barePod("plain", httpServer+", "+httpProbe, "dnsPolicy: Default"),
-			barePod("shared", httpServer+", "+httpProbe, "hostNetwork: true, dnsPolicy: ClusterFirstWithHostNet"),
+			barePod("plain", httpServer, "dnsPolicy: Default"),
+			barePod("shared", httpServer, "hostNetwork: true, dnsPolicy: ClusterFirstWithHostNet"),
 			"{apiVersion: v1, kind: Service, metadata: {name: alias}, spec: {type: ExternalName, externalName: outside.test}}",
 			"{apiVersion: v1, kind: Service, metadata: {name: listed}, spec: {ports: [{port: 80}]}}",
 			"{apiVersion: v1, kind: Endpoints, metadata: {name: listed}, subsets: [{addresses: [{ip: 192.0.2.1}], ports: [{port: 80}]}]}")
@@ -151,7 +151,7 @@ func TestDNS(t *testing.T) {
 		if hosts := h.getFrom(web, "/read?/etc/hosts"); strings.Contains(hosts, address) {
 			h.Fatalf("the hosts file has a Service:\n%s", hosts)
 		}
-		equal(h, "the export's kube-system", strings.Contains(h.berth("export", "-A"), "namespace: kube-system"), false)
+		equal(h, "the export's kube-system", strings.Contains(h.berth("export"), "kube-system"), false)
 
 		h.kill(h.agent)
 		equal(h, "through nginx", []string{h.getFrom(nginx, "/web"), h.getFrom(nginx, "/alias")}, []string{page, "outside"})

@@ -104,7 +104,7 @@ func (w *worker) claimsReady() error {
 	return nil
 }
 
-// ensureSandbox returns once the pod has an address, and its hosts file lists the Services.
+// ensureSandbox returns once the pod has an address, and can look up the Services.
 func (w *worker) ensureSandbox(ctx context.Context) error {
 	if w.sandbox != nil {
 		return nil
