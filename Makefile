@@ -19,7 +19,7 @@ NFPM := bin/nfpm-$(NFPM_VERSION)
 BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
 # "make lint" vets everything.
 TEST := go test -vet=off
-E2E = $(TEST) -count=1 -timeout=30m $(TESTFLAGS)
+E2E = PATH="$$PATH:$(CURDIR)/bin/nginx" $(TEST) -count=1 -timeout=30m $(TESTFLAGS)
 CONTAINERD_VERSION = $(shell awk '$$1 == "github.com/containerd/containerd/v2" { print $$2 }' go.mod)
 UNITS = $(DESTDIR)$(PREFIX)/lib/systemd/system
 THROWAWAY := $(CURDIR)/scripts/throwaway-host.sh
@@ -39,7 +39,7 @@ LONG_PACKAGES := ./agent ./agent/api ./cmd/berth ./store
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(TEST) -race -skip '$(LONG)'
 
 .PHONY: build cross bench demo demo-images test unit unit-without-race traces test-containerd2 test-cgroup2 \
-  test-systemd lint deb rpm install prerequisites clean
+  test-systemd lint deb rpm install prerequisites nginx clean
 
 build:
 	$(BUILD) -o bin/berth ./cmd/berth
@@ -62,7 +62,7 @@ demo-images:
 	go run ./demo/image bin/demo-app bin/demo-images.tar
 
 # Every test. Each of those in e2e makes a throwaway host of its own, and mostly waits.
-test: prerequisites unit-without-race
+test: prerequisites nginx unit-without-race
 	@scripts/prerequisites.sh gcc iptables script
 	$(RACE) -exec '"$(THROWAWAY)"' $(CONCURRENT)
 	$(E2E) -p=1 ./e2e/...
@@ -83,7 +83,7 @@ traces:
 	@bin/agent.test -test.run='^TestTraces$$' -traces "$$FILE"
 
 # The end-to-end tests again, with the containerd whose client berth uses.
-test-containerd2: prerequisites bin/containerd-$(CONTAINERD_VERSION)/containerd
+test-containerd2: prerequisites nginx bin/containerd-$(CONTAINERD_VERSION)/containerd
 	PATH="$(CURDIR)/bin/containerd-$(CONTAINERD_VERSION):$$PATH" $(E2E) ./e2e
 
 bin/containerd-%/containerd:
@@ -148,6 +148,10 @@ ifneq ($(DESTDIR)$(shell test -w /etc && echo root),) # a user may install under
 	test -e "$(DESTDIR)/etc/default/berth" || install -D -m 644 systemd/berth.default "$(DESTDIR)/etc/default/berth"
 	test -e "$(DESTDIR)/etc/berth/manifests" || install -d -m 750 "$(DESTDIR)/etc/berth/manifests"
 endif
+
+# The DNS test puts nginx into an image.
+nginx:
+	@command -v nginx >/dev/null || test -x bin/nginx/nginx || scripts/fetch-nginx.sh bin/nginx/nginx
 
 prerequisites:
 	@scripts/prerequisites.sh containerd runc ip unshare nft

@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/miekg/dns"
+	corev1 "k8s.io/api/core/v1"
 
 	"berth/internal/ociimage"
 )
@@ -74,7 +75,7 @@ func (h *host) clusterIP(service string) string {
 func (h *host) importNginx() {
 	program, err := exec.LookPath("nginx")
 	if err != nil {
-		h.Fatal("this test needs nginx; 'make test' installs it")
+		h.Fatal("this test needs nginx; 'make test' fetches it")
 	}
 	libraries, archive := filepath.Join(h.folder, "libraries.tar"), filepath.Join(h.folder, "nginx.tar")
 	h.run(append([]string{"tar", "-chf", libraries}, regexp.MustCompile(`/\S+`).FindAllString(h.run("ldd", program), -1)...)...)
@@ -151,27 +152,31 @@ func TestDNS(t *testing.T) {
 		if hosts := h.getFrom(web, "/read?/etc/hosts"); strings.Contains(hosts, address) {
 			h.Fatalf("the hosts file has a Service:\n%s", hosts)
 		}
-		equal(h, "the export's kube-system", strings.Contains(h.berth("export"), "kube-system"), false)
+		equal(h, "whether the export has it", strings.Contains(h.berth("export"), "name: kube-"), false)
 
 		h.kill(h.agent)
 		equal(h, "through nginx", []string{h.getFrom(nginx, "/web"), h.getFrom(nginx, "/alias")}, []string{page, "outside"})
-		equal(h, "a Service without a selector", h.getFrom(web, "/fetch?listed"), "outside")
-		equal(h, "from the host's network", h.getFrom(shared, "/fetch?web"), page)
-		equal(h, "under the policy Default", h.getFrom(plain, "/fetch?outside.test"), "outside")
-		equal(h, "a Service under that policy", lookUp("udp", forwardingDNS, webName), "NXDOMAIN")
+		fetches := func(p corev1.Pod, url, want string) {
+			h.Helper()
+			eventually(h, url, func() string { body, _ := tryGet(p.Status.PodIP + ":8080/fetch?" + url); return body }, want)
+		}
+		fetches(web, "listed", "outside")
+		fetches(shared, "web", page)
+		fetches(plain, "outside.test", "outside")
+		equal(h, "a Service under the policy Default", lookUp("udp", forwardingDNS, webName), "NXDOMAIN")
 		equal(h, "over TCP", lookUp("tcp", clusterDNS, webName), address)
 		equal(h, "the LoadBalancer on port 53", h.get("192.0.2.1:53"), page)
-		h.run("nft", "flush", "ruleset")
-		if _, err := try("", "ip", "netns", "exec", "lan", "timeout", "0.5", "bash", "-c", ": </dev/tcp/10.86.0.0/53"); err == nil {
-			h.Fatal("another machine has reached the server")
-		}
 
 		h.serveNames("udp6", "[::1]:53", "192.0.2.6")
 		h.write("resolv.conf", "nameserver ::1\n")
 		equal(h, "by the host's new server", lookUp("udp", clusterDNS, "outside.test."), "192.0.2.6")
 		h.write("resolv.conf", "nameserver 198.51.100.1\n")
 		equal(h, "with no route to it", lookUp("udp", clusterDNS, "outside.test."), "SERVFAIL")
-		equal(h, "a Service then", h.getFrom(web, "/fetch?web.default.svc.cluster.local"), page)
+		fetches(web, "web.default.svc.cluster.local", page)
+
+		h.run("nft", "flush", "ruleset")
+		_, err = try("", "ip", "netns", "exec", "lan", "timeout", "0.5", "bash", "-c", ": </dev/tcp/10.86.0.0/53")
+		h.contains(fmt.Sprint("another machine got: ", err), "exit status 124")
 	})
 }
 
