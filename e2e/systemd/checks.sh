@@ -45,6 +45,7 @@ field() { guest berth get "$1" -o "jsonpath=$2"; }
 tasks() { guest ctr -n berth tasks ls | awk '$3 == "RUNNING" { print $1, $2 }' | sort; }
 via_ingress() { guest bash -c 'exec 3<>/dev/tcp/127.0.0.1/80 && printf "GET / HTTP/1.0\r\n\r\n" >&3 && cat <&3'; }
 ingress_units() { guest systemctl list-units --no-legend --plain 'berth-ingress-*' | awk '{ print $1 }'; }
+relay_units() { guest systemctl list-units --no-legend --plain 'berth-relay-*' | awk '{ print $1 }'; }
 settled() { eventually same "3 of 3 pods ready" unit StatusText; }
 no_container_restarted() {
   settled

@@ -56,6 +56,17 @@ has '^v1 web-' via_ingress
 same 1 guest systemctl show --value -p NRestarts "$ingress"
 guest systemctl start berth
 
+step "The relay is a unit too. systemd restarts it while the agent is down, and it writes under /var/log."
+relay=$(relay_units)
+read -r _ pid < <(tasks | grep "^$(field pod/slow '{.metadata.uid}')")
+guest systemctl stop berth
+guest bash -c "kill -KILL $(guest systemctl show --value -p MainPID "$relay"); echo unattended >/proc/$pid/fd/1"
+eventually has 'Z stdout F unattended$' guest sh -c 'cat /var/log/pods/default_slow_*/app/0.log'
+has 'Z stderr F sleeping$' guest sh -c 'cat /var/log/containers/slow_default_app-*.log'
+guest systemctl start berth
+settled
+same "$relay" relay_units
+
 step "A restart of the agent or of containerd touches no pod."
 guest systemctl restart berth
 no_container_restarted
@@ -74,7 +85,9 @@ no_container_restarted
 same 1 guest grep -cxz BERTH_MAX_PODS=77 "/proc/$(unit MainPID)/environ"
 same 67108864 memory_limit
 
-step "The reinstall has replaced the ingress."
+step "The reinstall has replaced the relay and the ingress."
+has_new_relay() { [[ $(relay_units) == berth-relay-* && $(relay_units) != *"$relay"* ]]; }
+eventually has_new_relay
 has_new_ingress() { [[ $(ingress_units) == berth-ingress-* && $(ingress_units) != *"$ingress"* ]]; }
 eventually has_new_ingress
 has '^v1 web-' via_ingress
@@ -99,7 +112,7 @@ eventually same 1 field pod/slow '{.status.containerStatuses[0].restartCount}'
 settled
 eventually has '^v1 web-' via_ingress
 # Had systemd signalled it, the hook would not have come first.
-same $'sleeping\nhook\ngot terminated' guest berth logs slow --previous
+same $'sleeping\nunattended\nhook\ngot terminated' guest berth logs slow --previous
 same 0 grep -c '^Stopping berth-.*scope' <(journal -b -1)
 
 step "The agent has waited for a slow nofail mount, and for the network."
@@ -116,6 +129,8 @@ guest berth reset --yes >/dev/null
 same "" guest ctr -n berth containers ls -q
 same "" guest systemctl list-units --no-legend 'berth-*.scope'
 eventually same "" ingress_units
+eventually same "" relay_units
+same "" guest find /var/log/pods /var/log/containers -mindepth 1
 guest systemctl start berth
 eventually same "0 of 0 pods ready" unit StatusText
 

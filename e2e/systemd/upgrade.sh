@@ -58,6 +58,8 @@ step "Old logs can be read, and running containers go on writing to them."
 same "sleeping" guest berth logs slow
 guest berth exec slow -- /bin/app write /proc/1/fd/1 upgraded
 eventually same $'sleeping\nupgraded' guest berth logs slow
+has 'have no times' guest berth logs slow --timestamps
+has 'attach works once it has been restarted' guest berth attach slow
 
 step "No container has restarted, no object has changed, and the Service answers."
 no_container_restarted
