@@ -51,7 +51,7 @@ func (w *worker) dropSandbox() error {
 	if !w.allExited() {
 		return nil
 	}
-	w.traffic.Remove(w.uid)
+	w.leaveNetwork()
 	w.sandbox = nil
 	return w.sandboxes.Remove(w.uid)
 }
