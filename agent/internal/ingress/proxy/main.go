@@ -35,6 +35,8 @@ const (
 	maxRetirement = time.Hour
 	// heapGrowth is GOGC. The live heap is small, so at Go's default a busy proxy would collect all the time.
 	heapGrowth = 200
+	// trimDelay is how long after the last client a burst's memory is given back. Go would keep it for minutes.
+	trimDelay = 2 * time.Second
 )
 
 // Main is the process's main function.
@@ -45,6 +47,8 @@ func Main(ctx context.Context, dir string, log *zap.Logger) error {
 		priority = "<6>" // info; a line without one counts as an error
 	}
 	p := New(State{}, newAsyncWriter(os.Stdout, priority))
+	trim := time.AfterFunc(trimDelay, debug.FreeOSMemory)
+	p.onIdle = func() { trim.Reset(trimDelay) }
 	var updating sync.Mutex
 	update := func(state State) error {
 		updating.Lock()

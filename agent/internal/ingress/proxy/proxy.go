@@ -19,6 +19,8 @@ type Proxy struct {
 	balancer  *balancer
 	metrics   metrics
 	accessLog io.Writer
+	// onIdle, if it is set, is called whenever the last connection has closed.
+	onIdle func()
 	// requests counts those under way, upgraded connections included.
 	requests atomic.Int64
 	// waiting counts those of them that wait for an endpoint.

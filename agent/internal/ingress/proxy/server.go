@@ -101,11 +101,20 @@ func (l *frontListener) Accept() (net.Conn, error) {
 			turnAway(conn, secure)
 			continue
 		}
-		conn = &clientConn{Conn: conn, closed: sync.OnceFunc(func() { counts.connections.Add(-1) })}
+		if tcp, ok := conn.(*net.TCPConn); ok {
+			conn = newRawConn(tcp)
+		}
+		conn = &clientConn{Conn: conn, closed: sync.OnceFunc(l.proxy.connectionClosed)}
 		if secure {
 			conn = tls.Server(conn, l.tls)
 		}
 		return conn, nil
+	}
+}
+
+func (p *Proxy) connectionClosed() {
+	if p.metrics.connections.Add(-1) == 0 && p.onIdle != nil {
+		p.onIdle()
 	}
 }
 

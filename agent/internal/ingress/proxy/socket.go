@@ -1,17 +1,14 @@
 package proxy
 
 import (
-	"errors"
 	"net"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
 // socket is a TCP connection to a pod. It asks the kernel what the pod can have seen.
 type socket struct {
-	net.Conn
-	raw syscall.RawConn
+	*rawConn
 	// written counts the bytes of the current request.
 	written int64
 
@@ -20,23 +17,17 @@ type socket struct {
 }
 
 func newSocket(conn *net.TCPConn) *socket {
-	raw, _ := conn.SyscallConn() // it fails only on a nil connection
-	s := &socket{Conn: conn, raw: raw}
-	var one [1]byte
-	s.peek = func(fd uintptr) {
-		_, err := unix.Read(int(fd), one[:]) // Go's sockets do not block
-		s.quiet = errors.Is(err, unix.EAGAIN)
-	}
+	s := &socket{rawConn: newRawConn(conn)}
+	oneByte := &transfer{trap: unix.SYS_READ, buffer: make([]byte, 1)}
+	s.peek = func(fd uintptr) { s.quiet = !oneByte.call(fd) }
 	return s
 }
 
 func (s *socket) Write(p []byte) (int, error) {
-	n, err := s.Conn.Write(p)
+	n, err := s.rawConn.Write(p)
 	s.written += int64(n)
 	return n, err
 }
-
-func (s *socket) CloseWrite() error { return s.Conn.(*net.TCPConn).CloseWrite() }
 
 // isQuiet reports whether an idle connection is open and has nothing to read. If not, it is of no further use.
 func (s *socket) isQuiet() bool { return s.raw.Control(s.peek) == nil && s.quiet }
