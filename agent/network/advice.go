@@ -75,11 +75,11 @@ func (f firewall) advice(drops string) string {
 		who = "the nftables chain " + f.nftChain
 		lasting = "also put the rules in that chain in /etc/nftables.conf"
 	}
-	text := who + " drops " + drops
-	if lasting != "" {
-		text += "; to outlast a reboot, " + lasting
+	text := who + " drops " + drops + "; allow it with: " + strings.Join(slices.Compact(commands), " && ")
+	if lasting != "" { // as a comment, so that the rest of the line can be pasted
+		text += " # to outlast a reboot, " + lasting
 	}
-	return text + "; allow it with: " + strings.Join(slices.Compact(commands), " && ")
+	return text
 }
 
 // allow returns the command that lets packets pass one way.
