@@ -67,7 +67,7 @@ type Kind struct {
 func Kinds() []*Kind {
 	return []*Kind{
 		Pods, ReplicationControllers, Services, DaemonSets, Deployments, ReplicaSets, StatefulSets, CloneSets,
-		CronJobs, Jobs, ControllerRevisions, Ingresses,
+		CronJobs, Jobs, ControllerRevisions, Ingresses, HTTPRoutes, Gateways, ReferenceGrants,
 		Namespaces, ConfigMaps, Secrets, Claims, Volumes, Endpoints, EndpointSlices, Events,
 		NetworkPolicies,
 	}

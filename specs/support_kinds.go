@@ -20,6 +20,7 @@ var (
 	meaningless   = kindRule{ignored, "it has no meaning on one host"}
 	otherWorkload = kindRule{skippable, "berth does not run this kind of workload"}
 	noAutoscaling = kindRule{warned, "nothing will scale or resize the workload"}
+	noRouting     = kindRule{warned, "no traffic will be routed by its rules"}
 	noController  = kindRule{warned, "no controller here acts on it"}
 )
 
@@ -33,6 +34,7 @@ var otherKinds = map[string]kindRule{
 	"ControllerRevision":             meaningless,
 	"CustomResourceDefinition":       meaningless,
 	"Event":                          meaningless,
+	"GatewayClass":                   meaningless,
 	"IngressClass":                   meaningless,
 	"Lease":                          meaningless,
 	"Node":                           meaningless,
@@ -47,6 +49,10 @@ var otherKinds = map[string]kindRule{
 	"StorageClass":                   meaningless,
 	"HorizontalPodAutoscaler":        noAutoscaling,
 	"VerticalPodAutoscaler":          noAutoscaling,
+	"GRPCRoute":                      noRouting,
+	"TCPRoute":                       noRouting,
+	"TLSRoute":                       noRouting,
+	"UDPRoute":                       noRouting,
 	"LimitRange":                     {warned, "its limits will not be enforced"},
 	"ResourceQuota":                  {warned, "its limits will not be enforced"},
 	"MutatingWebhookConfiguration":   noController,

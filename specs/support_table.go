@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"berth/internal/routespec"
 )
 
 // fieldRules gives each field its support level, by its Go type's name and its own: "Container.image". A field that a
@@ -112,6 +114,32 @@ var supportedFields = map[string]string{
 	"IngressServiceBackend": "name port",
 	"ServiceBackendPort":    "name number",
 
+	"HTTPRouteSpec":             "parentRefs hostnames rules",
+	"ParentReference":           "group kind namespace name sectionName port",
+	"HTTPRouteRule":             "name matches filters backendRefs timeouts",
+	"HTTPRouteMatch":            "path headers queryParams method",
+	"HTTPPathMatch":             "type value",
+	"HTTPHeaderMatch":           "type name value",
+	"HTTPQueryParamMatch":       "type name value",
+	"HTTPHeaderFilter":          "set add remove",
+	"HTTPRequestRedirectFilter": "scheme hostname path port statusCode",
+	"HTTPURLRewriteFilter":      "hostname path",
+	"HTTPPathModifier":          "type replaceFullPath replacePrefixMatch",
+	"HTTPBackendRef":            "group kind name namespace port weight filters",
+	"HTTPRouteTimeouts":         "request backendRequest",
+	"HTTPRouteFilter":           "type requestHeaderModifier responseHeaderModifier requestRedirect urlRewrite",
+
+	"GatewaySpec":           "gatewayClassName listeners",
+	"Listener":              "name hostname port protocol tls allowedRoutes",
+	"ListenerTLSConfig":     "mode certificateRefs",
+	"SecretObjectReference": "group kind name namespace",
+	"AllowedRoutes":         "namespaces kinds",
+	"RouteNamespaces":       "from selector",
+	"RouteGroupKind":        "group kind",
+	"ReferenceGrantSpec":    "from to",
+	"ReferenceGrantFrom":    "group kind namespace",
+	"ReferenceGrantTo":      "group kind name",
+
 	"ServiceSpec": `type selector ports clusterIP clusterIPs ipFamilies ipFamilyPolicy externalIPs
 		loadBalancerSourceRanges allocateLoadBalancerNodePorts sessionAffinity sessionAffinityConfig
 		publishNotReadyAddresses externalTrafficPolicy internalTrafficPolicy externalName`,
@@ -148,6 +176,7 @@ var otherFields = []struct {
 		PersistentVolumeClaimTemplate.metadata ServiceSpec.trafficDistribution loadBalancerClass`,
 		fieldRule{level: ignored}},
 	{"PodSpec.serviceAccountName serviceAccount", fieldRule{level: ignored, accepted: []string{"default"}}},
+	{"GatewaySpec.infrastructure defaultScope HTTPRouteSpec.useDefaultGateways", fieldRule{level: ignored}},
 	{"PodSpec.schedulerName", fieldRule{level: ignored, accepted: []string{corev1.DefaultSchedulerName}}},
 	{"PodSpec.priority preemptionPolicy", fieldRule{level: ignored, accepted: []string{"0", "PreemptLowerPriority"}}},
 
@@ -160,6 +189,13 @@ var otherFields = []struct {
 	{"PersistentVolumeSpec.persistentVolumeReclaimPolicy",
 		fieldRule{warned, "berth never deletes or empties this folder", []string{"Retain"}}},
 	{"PersistentVolumeSpec.mountOptions", fieldRule{warned, "the folder is used as the host has mounted it", nil}},
+	{"HTTPRouteFilter.requestMirror", fieldRule{warned, "no request is copied", nil}},
+	{"HTTPRouteFilter.cors", fieldRule{warned, "the pods must answer cross-origin requests themselves", nil}},
+	{"HTTPRouteRule.retry", fieldRule{warned, "a request that has reached a pod is never sent again", nil}},
+	{"HTTPRouteRule.sessionPersistence", fieldRule{warned, "a client's requests may go to any pod", nil}},
+	{"GatewaySpec.addresses", fieldRule{warned, "its routes are served wherever the ingress listens", nil}},
+	{"GatewaySpec.allowedListeners", fieldRule{warned, "berth has no ListenerSets", nil}},
+	{"GatewaySpec.tls ListenerTLSConfig.options", fieldRule{warned, "the ingress's own TLS settings apply", nil}},
 	{"ServiceSpec.loadBalancerIP", fieldRule{warned, "a LoadBalancer answers at the host's own addresses", nil}},
 	{"ServiceSpec.healthCheckNodePort", fieldRule{warned, "nothing will answer health checks on that port", nil}},
 
@@ -171,6 +207,7 @@ var otherFields = []struct {
 	{`PodSpec.resourceClaims schedulingGates evictionResponders ResourceRequirements.claims
 		VolumeProjection.clusterTrustBundle podCertificate`,
 		fieldRule{reason: needsCluster}},
+	{"HTTPRouteFilter.extensionRef externalAuth", fieldRule{reason: routespec.Unenforced}},
 	{"IngressBackend.resource", fieldRule{reason: "a route can lead only to a Service"}},
 	{"Volume.gitRepo image", fieldRule{reason: "fill an emptyDir from an init container"}},
 	{"LifecycleHandler.tcpSocket", fieldRule{reason: "such a hook always fails, in Kubernetes too"}},

@@ -62,7 +62,7 @@ func (c *Controller) checkConsent(tx *store.Tx) bool {
 	return true
 }
 
-var routeKinds = []*specs.Kind{specs.Ingresses}
+var routeKinds = []*specs.Kind{specs.Ingresses, specs.HTTPRoutes}
 
 func (c *Controller) reportConsent(ok bool) {
 	if ok {

@@ -17,6 +17,8 @@ import (
 // closed answers for a route whose access rules cannot be enforced.
 var closed = &Refusal{http.StatusForbidden, "this route is closed, because its access rules cannot be enforced"}
 
+func (r *Rule) close() { *r = Rule{Source: r.Source, Match: r.Match, Refusal: closed} }
+
 // target finds a Service's port by its name or number. If it fails, the target refuses its requests with status.
 func (c *compiler) target(namespace, name string, port intstr.IntOrString, status int) (Target, error) {
 	missing := Target{Weight: 1, Refusal: &Refusal{status, "this route's Service is not available"}}

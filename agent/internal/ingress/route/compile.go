@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -49,7 +50,10 @@ type status struct {
 }
 
 // DependsOn reports whether a change to an object may change the result.
-func (c Compiled) DependsOn(key specs.Key) bool { return key.Kind == specs.Ingresses || c.read[key] }
+func (c Compiled) DependsOn(key specs.Key) bool {
+	kinds := []*specs.Kind{specs.Ingresses, specs.HTTPRoutes, specs.Gateways, specs.ReferenceGrants}
+	return slices.Contains(kinds, key.Kind) || c.read[key]
+}
 
 // StatusUpdates returns the records whose status must change, if the ingress answers at the given addresses.
 func (c Compiled) StatusUpdates(addresses []netip.Addr, now metav1.Time) (changed []specs.Record) {
@@ -69,16 +73,27 @@ type compiler struct {
 	view     View
 	options  Options
 	rules    []rankedRule
+	gateways map[specs.Key]*gateway
 	reported map[string]bool
 }
 
 // Compile makes the table. What is wrong with one object changes no other object's rules.
 func Compile(view View, options Options) Compiled {
-	c := compiler{view: view, options: options, reported: map[string]bool{}}
+	c := compiler{view: view, options: options, gateways: map[specs.Key]*gateway{}, reported: map[string]bool{}}
 	c.read = map[specs.Key]bool{}
 	c.Table.HTTPPort, c.Table.HTTPSPort = options.HTTPPort, options.HTTPSPort
-	for _, record := range view.List(specs.Ingresses, "") {
-		c.ingress(record)
+	// The order of age decides whose certificate a host gets.
+	withTLS := slices.Concat(view.List(specs.Ingresses, ""), view.List(specs.Gateways, ""))
+	slices.SortFunc(withTLS, func(a, b specs.Record) int { return cmp.Compare(a.Sequence, b.Sequence) })
+	for _, record := range withTLS {
+		if specs.KindOf(record.Object) == specs.Ingresses {
+			c.ingress(record)
+		} else {
+			c.gateway(record)
+		}
+	}
+	for _, record := range view.List(specs.HTTPRoutes, "") {
+		c.httpRoute(record)
 	}
 	c.orderRules()
 	return c.Compiled
@@ -145,6 +160,7 @@ func (c *compiler) orderRules() {
 	slices.SortStableFunc(c.rules, func(a, b rankedRule) int { return a.compare(&b) })
 	winners := map[string]specs.Object{}
 	for _, r := range c.rules {
+		r.Match.AnyDepth = r.Match.AnyDepth && strings.HasPrefix(r.Match.Host, "*")
 		match := string(marshal(r.Match))
 		winner, isHidden := winners[match]
 		switch {

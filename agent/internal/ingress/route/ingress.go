@@ -95,8 +95,8 @@ func (i *ingressCompiler) withinBudget(rules []rankedRule) []rankedRule {
 		return rules
 	}
 	i.report(i.ingress, "it is closed: "+errTooLarge.Error())
-	for n, r := range rules {
-		rules[n].Rule = Rule{Source: r.Source, Match: r.Match, Refusal: closed}
+	for n := range rules {
+		rules[n].close()
 	}
 	return rules
 }

@@ -16,6 +16,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"berth/agent/client"
 	"berth/cmd/berth/internal/diagnose"
@@ -32,6 +33,8 @@ type related struct {
 	dependents []specs.Object
 	// storage is filled in only for a claim.
 	storage diagnose.Storage
+	// routing is filled in only for a route or a Gateway.
+	routing routing
 	// policies is the NetworkPolicies that select a pod.
 	policies []specs.Object
 }
@@ -102,6 +105,14 @@ func (w writer) body(obj specs.Object, r related) {
 		w.service(obj, r.dependents)
 	case *networkingv1.NetworkPolicy:
 		w.networkPolicy(obj)
+	case *networkingv1.Ingress:
+		w.ingress(obj, r.routing)
+	case *gatewayv1.HTTPRoute:
+		w.httpRoute(obj, r.routing)
+	case *gatewayv1.Gateway:
+		w.gateway(obj, r.routing)
+	case *gatewayv1.ReferenceGrant:
+		w.referenceGrant(obj)
 	default:
 		w.generic(obj, r.dependents)
 	}
@@ -121,6 +132,8 @@ func fetchRelated(ctx context.Context, agent *client.Client, obj specs.Object) (
 		})
 	case specs.Pods:
 		r.policies, err = fetchPolicies(ctx, agent, obj.(*corev1.Pod))
+	case specs.Ingresses, specs.HTTPRoutes, specs.Gateways:
+		r.routing, err = fetchRouting(ctx, agent, obj)
 	case specs.Claims:
 		r.storage, err = fetchStorage(ctx, agent, obj)
 		r.storage.Events = diagnose.SortEvents(slices.Clone(r.events))

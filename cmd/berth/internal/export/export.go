@@ -74,6 +74,7 @@ const (
 	ownedWorkloads // after the workloads that may adopt them
 	otherWorkloads
 	pods
+	routes // after the Gateways and Secrets that guard them
 )
 
 func stageOf(kind *specs.Kind) stage {
@@ -97,6 +98,8 @@ func stageOf(kind *specs.Kind) stage {
 		return services
 	case specs.Pods:
 		return pods
+	case specs.Ingresses, specs.HTTPRoutes:
+		return routes
 	}
 	return configuration
 }

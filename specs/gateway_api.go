@@ -1,0 +1,81 @@
+package specs
+
+import (
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+)
+
+// What the kinds of the Gateway API share.
+
+func gatewayKind(name, resource, shortName, columnNames string) Kind {
+	return Kind{
+		GroupVersionKind: schema.GroupVersionKind{Group: gatewayv1.GroupName, Version: "v1", Kind: name},
+		Resource:         resource,
+		ShortName:        shortName,
+		Columns:          columns(columnNames, ""),
+		olderVersions:    []string{"v1beta1"},
+		sharesGroup:      true,
+		skipsRetired:     true,
+	}
+}
+
+// relabelVersion converts between versions that have the same fields.
+func relabelVersion[T Object](obj T, version string) T {
+	converted := obj.DeepCopyObject().(T)
+	kind := converted.GetObjectKind()
+	kind.SetGroupVersionKind(kind.GroupVersionKind().GroupKind().WithVersion(version))
+	return converted
+}
+
+func orDefault[T any](field **T, value T) {
+	if *field == nil {
+		*field = &value
+	}
+}
+
+// gatewayReference checks the fields of a reference to another object. Those that are nil may be left out.
+func (c *checks) gatewayReference(
+	path *field.Path, group gatewayv1.Group, kind gatewayv1.Kind, namespace *gatewayv1.Namespace,
+	name *gatewayv1.ObjectName,
+) {
+	if group != "" {
+		c.matches(path.Child("group"), string(group), validation.IsDNS1123Subdomain)
+	}
+	c.matches(path.Child("kind"), string(kind), isKindName)
+	optionalMatches(c, path.Child("namespace"), namespace, validation.IsDNS1123Label)
+	optionalMatches(c, path.Child("name"), name, isObjectName)
+}
+
+func isKindName(kind string) []string { return validation.IsDNS1035Label(strings.ToLower(kind)) }
+
+func isObjectName(name string) []string {
+	if len(name) > validation.DNS1123SubdomainMaxLength {
+		return []string{validation.MaxLenError(validation.DNS1123SubdomainMaxLength)}
+	}
+	return nil
+}
+
+func optionalMatches[T ~string](c *checks, path *field.Path, value *T, format func(string) []string) {
+	if value != nil {
+		c.matches(path, string(*value), format)
+	}
+}
+
+func (c *checks) optionalPort(path *field.Path, port *int32) {
+	if port != nil {
+		c.port(path, intstr.FromInt32(*port))
+	}
+}
+
+// someItems checks the length of a list that may not be empty.
+func (c *checks) someItems(path *field.Path, items, most int) {
+	if items == 0 {
+		c.add(field.Required(path, ""))
+	}
+	c.maxItems(path, items, most)
+}
