@@ -48,7 +48,7 @@ func couldHaveMade(job *batchv1.Job, pod Pod) bool {
 	if ptr.Deref(job.Spec.CompletionMode, "") == batchv1.IndexedCompletion {
 		made = newIndexedPod(job, pod.completionIndex())
 	}
-	made.Spec.NodeName = pod.Spec.NodeName
+	made.Spec.NodeName, made.Spec.EphemeralContainers = pod.Spec.NodeName, pod.Spec.EphemeralContainers
 	return equality.Semantic.DeepEqual(made.Spec, pod.Spec)
 }
 

@@ -24,7 +24,7 @@ func checkedFields() []string {
 			walk(t.Elem())
 		default:
 			for name, value := range jsonFields(reflect.New(t).Elem()) {
-				name = t.Name() + "." + name
+				name = ruleType(t) + "." + name
 				found[name] = true
 				if fieldRules[name].level == supported {
 					walk(value.Type())

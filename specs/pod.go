@@ -38,6 +38,9 @@ var Pods = define(Kind{
 // defaultPod also sets the defaults that Kubernetes gives to pods but not to templates.
 func defaultPod(pod *corev1.Pod) {
 	defaultPodSpec(&pod.Spec)
+	for c := range EphemeralContainers(&pod.Spec) {
+		defaultContainer(c)
+	}
 	pod.Spec.EnableServiceLinks = cmp.Or(pod.Spec.EnableServiceLinks, new(true))
 	for c := range AllContainers(&pod.Spec) {
 		for name, limit := range c.Resources.Limits {
@@ -60,6 +63,7 @@ func validatePod(pod *corev1.Pod) field.ErrorList {
 	var c checks
 	c.podMetadata(metadataPath, pod.Labels, pod.Annotations)
 	c.podSpec(specPath, &pod.Spec)
+	c.ephemeralContainers(&pod.Spec)
 	oneOf(&c, specPath.Child("restartPolicy"), pod.Spec.RestartPolicy,
 		corev1.RestartPolicyAlways, corev1.RestartPolicyOnFailure, corev1.RestartPolicyNever)
 	return c.errs
@@ -69,6 +73,10 @@ func validatePodUpdate(next, old *corev1.Pod) field.ErrorList {
 	old = old.DeepCopy()
 	defaultPod(old) // it may have been stored by a release with fewer defaults
 	allowed := &old.Spec
+	if errs := validateEphemeralUpdate(next.Spec.EphemeralContainers, allowed.EphemeralContainers); len(errs) > 0 {
+		return errs
+	}
+	allowed.EphemeralContainers = next.Spec.EphemeralContainers
 	allowed.Tolerations = next.Spec.Tolerations
 	deadline := next.Spec.ActiveDeadlineSeconds
 	if ptr.Deref(deadline, math.MaxInt64) > ptr.Deref(allowed.ActiveDeadlineSeconds, math.MaxInt64) {
@@ -209,5 +217,6 @@ func podFields(pod *corev1.Pod) fields.Set {
 
 func exportPod(pod, applied *corev1.Pod) []string {
 	pod.Spec.NodeName = applied.Spec.NodeName
+	pod.Spec.EphemeralContainers = nil // no pod can be created with them
 	return nil
 }

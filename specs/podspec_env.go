@@ -23,7 +23,7 @@ func Subscript(fieldPath string) (group, key string, ok bool) {
 
 // ContainerNamed returns a pod's container of any kind, or nil.
 func ContainerNamed(spec *corev1.PodSpec, name string) *corev1.Container {
-	for c := range AllContainers(spec) {
+	for c := range AllContainersWithEphemeral(spec) {
 		if c.Name == name {
 			return c
 		}

@@ -81,7 +81,7 @@ func RequiredConfigOf(namespace string, spec *corev1.PodSpec) []Key {
 }
 
 func configOf(used keySet, spec *corev1.PodSpec) []Key {
-	for c := range AllContainers(spec) {
+	for c := range AllContainersWithEphemeral(spec) {
 		for _, from := range c.EnvFrom {
 			if from.ConfigMapRef != nil {
 				used.refer(ConfigMaps, from.ConfigMapRef.Name, from.ConfigMapRef.Optional)

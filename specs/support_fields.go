@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -74,9 +75,17 @@ func (s *supportChecker) walk(path *field.Path, v reflect.Value) {
 		}
 	default:
 		for name, value := range jsonFields(v) {
-			s.field(path.Child(name), v.Type().Name(), name, value)
+			s.field(path.Child(name), ruleType(v.Type()), name, value)
 		}
 	}
+}
+
+// ruleType is the name under which fieldRules has a struct's fields. Ephemeral containers share the others' rules.
+func ruleType(t reflect.Type) string {
+	if t == reflect.TypeFor[corev1.EphemeralContainer]() {
+		return "Container"
+	}
+	return t.Name()
 }
 
 func (s *supportChecker) field(path *field.Path, parent, name string, value reflect.Value) {

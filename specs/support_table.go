@@ -33,7 +33,8 @@ var supportedFields = map[string]string{
 	"PodSpec": `containers initContainers volumes restartPolicy terminationGracePeriodSeconds securityContext
 		imagePullSecrets os hostNetwork hostPID hostIPC shareProcessNamespace
 		hostname subdomain setHostnameAsFQDN hostAliases dnsPolicy
-		dnsConfig readinessGates runtimeClassName enableServiceLinks activeDeadlineSeconds`,
+		dnsConfig readinessGates runtimeClassName enableServiceLinks activeDeadlineSeconds
+		ephemeralContainers`,
 	"PodOS":                "name",
 	"PodReadinessGate":     "conditionType",
 	"LocalObjectReference": "name",
@@ -43,7 +44,7 @@ var supportedFields = map[string]string{
 
 	"Container": `name image imagePullPolicy command args workingDir ports env envFrom resources restartPolicy
 		volumeMounts securityContext startupProbe livenessProbe readinessProbe lifecycle terminationMessagePath
-		terminationMessagePolicy stdin stdinOnce tty`,
+		terminationMessagePolicy stdin stdinOnce tty targetContainerName`,
 	"ContainerPort":        "name containerPort protocol hostPort hostIP",
 	"ResourceRequirements": "limits requests",
 	"VolumeMount":          "name mountPath readOnly subPath subPathExpr mountPropagation",
@@ -213,7 +214,6 @@ var otherFields = []struct {
 	{"LifecycleHandler.tcpSocket", fieldRule{reason: "such a hook always fails, in Kubernetes too"}},
 	{"PodSpec.hostUsers SecurityContext.procMount",
 		fieldRule{reason: "pods have no user namespaces", accepted: []string{"true", "Default"}}},
-	{"PodSpec.ephemeralContainers", fieldRule{reason: "a running pod cannot be given more containers; use exec"}},
 	{`PodSpec.resources hostnameOverride Container.restartPolicyRules EnvVarSource.fileKeyRef
 		VolumeMount.bindMountOptions EmptyDirVolumeSource.mode KeyToPath.user DownwardAPIVolumeFile.user
 		ConfigMapVolumeSource.defaultUser SecretVolumeSource.defaultUser DownwardAPIVolumeSource.defaultUser

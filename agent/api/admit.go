@@ -24,9 +24,8 @@ type written struct {
 	warnings []string
 }
 
-// admit creates a user's object, or replaces the one of its name.
-func (p Parts) admit(tx *store.Tx, next specs.Object) (written, error) {
-	admitter := admission.Admitter{
+func (p Parts) admitter() admission.Admitter {
+	return admission.Admitter{
 		Store:          p.Store,
 		MaxPods:        p.MaxPods,
 		MaxStoreBytes:  p.MaxStoreBytes,
@@ -34,7 +33,11 @@ func (p Parts) admit(tx *store.Tx, next specs.Object) (written, error) {
 		RuntimeClasses: p.RuntimeClasses,
 		Node:           specs.LocalNode(p.NodeName),
 	}
-	result, err := admitter.Write(tx, next)
+}
+
+// admit creates a user's object, or replaces the one of its name.
+func (p Parts) admit(tx *store.Tx, next specs.Object) (written, error) {
+	result, err := p.admitter().Write(tx, next)
 	if err != nil {
 		return written{}, err
 	}

@@ -117,7 +117,7 @@ func (s *server) isRunning(key specs.Key, containerID string) bool {
 	if !ok {
 		return false
 	}
-	statuses := specs.AllStatuses(record.Object.(*corev1.Pod))
+	statuses := specs.AllStatusesWithEphemeral(record.Object.(*corev1.Pod))
 	return slices.ContainsFunc(statuses, func(status corev1.ContainerStatus) bool {
 		return status.ContainerID == containerID && status.State.Running != nil
 	})
@@ -126,7 +126,7 @@ func (s *server) isRunning(key specs.Key, containerID string) bool {
 // containerStatus returns the status of the container that a request names, which is optional if the pod has only one.
 func containerStatus(p *corev1.Pod, name string) (corev1.ContainerStatus, error) {
 	var names []string
-	for container := range specs.AllContainers(&p.Spec) {
+	for container := range specs.AllContainersWithEphemeral(&p.Spec) {
 		names = append(names, container.Name)
 	}
 	if name == "" && len(p.Spec.Containers) == 1 {
@@ -136,7 +136,7 @@ func containerStatus(p *corev1.Pod, name string) (corev1.ContainerStatus, error)
 		return corev1.ContainerStatus{}, fmt.Errorf("container %q is not valid for pod %s; choose one of: %s",
 			name, p.Name, strings.Join(names, ", "))
 	}
-	for _, status := range specs.AllStatuses(p) {
+	for _, status := range specs.AllStatusesWithEphemeral(p) {
 		if status.Name == name {
 			return status, nil
 		}

@@ -145,8 +145,8 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 	}
 	if !kind.Internal {
 		routes[all]["POST"] = s.create
-		routes[one]["PUT"] = s.replace
-		routes[one]["PATCH"] = s.patch
+		routes[one]["PUT"] = s.update
+		routes[one]["PATCH"] = s.update
 		routes[one+"/status"] = verbs{"GET": s.get}
 	}
 	if kind.IsScalable() {
@@ -157,6 +157,9 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 		routes[one+"/exec"] = verbs{"GET": s.exec, "POST": s.exec}
 		if _, ok := s.Runtime.(Attacher); ok {
 			routes[one+"/attach"] = verbs{"GET": s.attach, "POST": s.attach}
+		}
+		routes[one+"/ephemeralcontainers"] = verbs{
+			"GET": s.get, "PUT": s.writeEphemeralContainers, "PATCH": s.writeEphemeralContainers,
 		}
 		if s.Ports != nil {
 			routes[one+"/portforward"] = verbs{"GET": s.portForward, "POST": s.portForward}

@@ -64,7 +64,7 @@ func (s *server) usage(c call) error {
 	usage.Elapsed = s.Store.Now().Elapsed
 	for _, record := range records {
 		p := record.Object.(*corev1.Pod)
-		for _, status := range specs.AllStatuses(p) {
+		for _, status := range specs.AllStatusesWithEphemeral(p) {
 			if status.State.Running == nil {
 				continue
 			}

@@ -122,28 +122,30 @@ func (s *server) create(c call) error {
 	return c.respond(http.StatusCreated, obj, err)
 }
 
-func (s *server) replace(c call) error {
-	obj, err := c.object()
+// update serves a PUT or a PATCH.
+func (s *server) update(c call) error {
+	wanted, err := c.wantedObject()
 	if err != nil {
 		return err
 	}
-	stored, err := s.change(c, func(specs.Object) (specs.Object, error) { return obj, nil })
-	return c.respond(http.StatusOK, stored, err)
+	obj, err := s.change(c, wanted)
+	return c.respond(http.StatusOK, obj, err)
 }
 
-func (s *server) patch(c call) error {
-	patch, err := c.patcher()
-	if err != nil {
-		return err
+// wantedObject returns how a PUT or a PATCH turns the stored object into the one that it asks for.
+func (c call) wantedObject() (func(stored specs.Object) (specs.Object, error), error) {
+	if c.Method == http.MethodPut {
+		obj, err := c.object()
+		return func(specs.Object) (specs.Object, error) { return obj, nil }, err
 	}
-	obj, err := s.change(c, func(stored specs.Object) (specs.Object, error) {
+	patch, err := c.patcher()
+	return func(stored specs.Object) (specs.Object, error) {
 		patched, err := patch(c.versioned(stored))
 		if err != nil {
 			return nil, err
 		}
 		return c.decode(patched)
-	})
-	return c.respond(http.StatusOK, obj, err)
+	}, err
 }
 
 // patcher reads a request's patch, which is done before a transaction so that a slow client holds up none.

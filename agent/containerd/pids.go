@@ -5,6 +5,8 @@ import (
 	"os"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"berth/agent/internal/cgroupfs"
 )
 
 // DefaultPidsLimit returns a limit that leaves the host most of its processes: 4096, or a quarter of what the kernel
@@ -14,7 +16,7 @@ func DefaultPidsLimit() int64 { return defaultPidsLimit(os.DirFS("/proc/sys/kern
 func defaultPidsLimit(kernel fs.FS) int64 {
 	limit := int64(4096)
 	for _, setting := range []string{"pid_max", "threads-max"} {
-		if allowed, err := counter(kernel, setting, ""); err == nil {
+		if allowed, err := cgroupfs.ReadNumber(kernel, setting); err == nil {
 			limit = min(limit, allowed/4)
 		}
 	}

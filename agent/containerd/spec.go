@@ -1,6 +1,7 @@
 package containerd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,8 +37,12 @@ func (r *Runtime) spec(
 	if err != nil {
 		return nil, err
 	}
-	options := slices.Concat(
-		process(image.config, config), r.isolation(config), pause, r.mounts(config), r.security(image, config, most))
+	target, err := r.joinTarget(ctx, config.PIDTarget)
+	if err != nil {
+		return nil, fmt.Errorf("the target container: %w", err)
+	}
+	options := slices.Concat(process(image.config, config), r.isolation(config), pause, target,
+		r.mounts(config), r.security(image, config, most))
 	spec, err := oci.GenerateSpec(namespaces.WithNamespace(ctx, namespace), r.client, record, options...)
 	if err != nil {
 		return nil, err
@@ -81,6 +86,22 @@ func (r *Runtime) isolation(config pod.Config) []oci.SpecOpts {
 		options = append(options, oci.WithLinuxNamespace(specs.LinuxNamespace{Type: specs.CgroupNamespace}))
 	}
 	return options
+}
+
+// joinTarget returns what makes a container see the processes of another. id may be empty.
+func (r *Runtime) joinTarget(ctx context.Context, id string) ([]oci.SpecOpts, error) {
+	if id == "" {
+		return nil, nil
+	}
+	record, err := r.record(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	pid, err := r.runningProcess(ctx, record)
+	if pid == 0 {
+		return nil, cmp.Or(err, errors.New("it is not running"))
+	}
+	return []oci.SpecOpts{join(specs.PIDNamespace, fmt.Sprintf("/proc/%d/ns/pid", pid))}, nil
 }
 
 func join(kind specs.LinuxNamespaceType, path string) oci.SpecOpts {

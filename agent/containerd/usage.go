@@ -2,53 +2,36 @@ package containerd
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"path"
-	"strconv"
-	"strings"
 	"time"
+
+	"berth/agent/internal/cgroupfs"
 )
 
-// Usage implements api.Runtime. It asks the kernel, so it works while containerd is unavailable.
+// Usage implements api.Runtime.
 func (r *Runtime) Usage(id string) (cpu time.Duration, memory int64, err error) {
-	return r.cgroups.usage(os.DirFS(cgroupRoot), id)
+	stats, err := r.Stats(id)
+	if stats.Memory != nil {
+		memory = stats.Memory.WorkingSet
+	}
+	return stats.CPU.Used, memory, err
 }
 
-// usage returns the processor time that a container has had, and its working
-// set: all its memory, less the files that the kernel would drop first.
-func (c cgroups) usage(root fs.FS, id string) (cpu time.Duration, memory int64, err error) {
-	read := func(hierarchy, file, key string) int64 {
-		n, failure := counter(root, path.Join(hierarchy, c.folder(id)[1:], file), key)
-		err = errors.Join(err, failure)
-		return n
-	}
-	if c.unified {
-		cpu = time.Duration(read("", "cpu.stat", "usage_usec ")) * time.Microsecond
-	} else {
-		cpu = time.Duration(read("cpuacct", "cpuacct.usage", ""))
-	}
-	switch {
-	case c.noMemory: // nothing counts it
-	case c.unified:
-		memory = read("", "memory.current", "") - read("", "memory.stat", "inactive_file ")
-	default:
-		memory = read("memory", "memory.usage_in_bytes", "") - read("memory", "memory.stat", "total_inactive_file ")
-	}
-	return cpu, max(memory, 0), err
+// Stats returns what a container takes. It asks the kernel, so it works while containerd is unavailable.
+func (r *Runtime) Stats(id string) (cgroupfs.Stats, error) {
+	return r.cgroups.stats(os.DirFS(cgroupRoot), id)
 }
 
-// counter reads the number on the first line that begins with key.
-func counter(root fs.FS, file, key string) (int64, error) {
-	text, err := fs.ReadFile(root, file)
-	if err != nil {
-		return 0, err
+func (c cgroups) stats(root fs.FS, id string) (cgroupfs.Stats, error) {
+	cgroup := cgroupfs.Cgroup{Root: root, Unified: c.unified, Path: c.folder(id)}
+	cpu, err := cgroup.CPU()
+	stats := cgroupfs.Stats{Path: cgroup.Path, CPU: cpu}
+	stats.Threads, _ = cgroup.Threads() // the host may lack that controller
+	if c.noMemory {
+		return stats, err
 	}
-	for line := range strings.Lines(string(text)) {
-		if number, ok := strings.CutPrefix(line, key); ok {
-			return strconv.ParseInt(strings.TrimSpace(number), 10, 64)
-		}
-	}
-	return 0, fmt.Errorf("%s has no line %q", file, key)
+	memory, memoryErr := cgroup.Memory()
+	stats.Memory = &memory
+	return stats, errors.Join(err, memoryErr)
 }

@@ -207,7 +207,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	}
 	log.Info("serving",
 		zap.String("version", o.Version), zap.String("socket", o.Socket), zap.String("containerd", address))
-	return serve(ctx, o.endpoints(listener, apiParts), node.SetProblem, log)
+	return serve(ctx, o.endpoints(listener, apiParts, runtime), node.SetProblem, log)
 }
 
 func (o *Options) folders() layout.Folders { return layout.Folders{State: o.StateDir, Run: o.RunDir} }

@@ -46,7 +46,7 @@ func (o *Options) checkAddresses() (err error) {
 }
 
 // endpoints returns the socket, and the other endpoints that the options ask for.
-func (o *Options) endpoints(socket net.Listener, parts api.Parts) []endpoint {
+func (o *Options) endpoints(socket net.Listener, parts api.Parts, containers metrics.ContainerStats) []endpoint {
 	endpoints := []endpoint{{"--socket", func() (net.Listener, error) { return socket, nil }, api.New(parts)}}
 	if o.Listen != "" {
 		open := func() (net.Listener, error) { return parts.Access.Listen(o.Listen) }
@@ -63,7 +63,8 @@ func (o *Options) endpoints(socket net.Listener, parts api.Parts) []endpoint {
 		endpoints = append(endpoints, endpoint{"--metrics-address", open, metrics.Handler(metrics.Node{
 			Store: parts.Store, Name: parts.NodeName, Version: parts.Version, Problems: parts.Problems,
 			Collectors: []prometheus.Collector{o.ingressProcess()},
-			DiskUse:    func() (float64, error) { return parts.Runtime.DiskUse(context.Background()) },
+			Containers: containers, ClaimsFolder: parts.ClaimsFolder,
+			DiskUse: func() (float64, error) { return parts.Runtime.DiskUse(context.Background()) },
 		})})
 	}
 	return endpoints

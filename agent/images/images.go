@@ -72,12 +72,12 @@ func (c Collector) users() map[string]string {
 
 func imagesOf(obj specs.Object) (images []string) {
 	if pod, ok := obj.(*corev1.Pod); ok {
-		for _, status := range specs.AllStatuses(pod) { // it may still run the image that it had before
+		for _, status := range specs.AllStatusesWithEphemeral(pod) { // it may still run the image that it had before
 			images = append(images, status.Image)
 		}
 	}
 	if spec, ok := specs.KeptPodSpecOf(obj); ok {
-		for container := range specs.AllContainers(spec) {
+		for container := range specs.AllContainersWithEphemeral(spec) {
 			images = append(images, container.Image)
 		}
 	}

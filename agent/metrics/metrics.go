@@ -1,5 +1,5 @@
-// Package metrics shows the node to Prometheus, under kube-state-metrics' names where that has one.
-// It keeps nothing: each scrape reads the store.
+// Package metrics shows the node to Prometheus, under the names of kube-state-metrics, cAdvisor and the kubelet where
+// they have one. Nothing is measured between scrapes, and only the sizes of claims are kept.
 package metrics
 
 import (
@@ -26,13 +26,16 @@ type Node struct {
 	Problems *health.Problems
 	// Collectors add the metrics of other processes.
 	Collectors []prometheus.Collector
+	// Containers are not measured without Containers, nor claims without ClaimsFolder.
+	Containers   ContainerStats
+	ClaimsFolder string
 }
 
 // Handler serves /metrics.
 func Handler(node Node) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
-		collector{node},
+		collector{node, &claimSizes{}},
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
@@ -42,7 +45,10 @@ func Handler(node Node) http.Handler {
 	return mux
 }
 
-type collector struct{ Node }
+type collector struct {
+	Node
+	claimSizes *claimSizes
+}
 
 // Describe declares nothing, which leaves the collector free to send what there is.
 func (collector) Describe(chan<- *prometheus.Desc) {}
@@ -57,6 +63,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	c.nodeCondition(top, corev1.NodeReady, statusOf(err == nil))
 	c.collectProblems(top)
+	c.collectContainers(top)
+	c.collectClaims(top)
 	for _, kind := range specs.Kinds() {
 		if kind.Diagnostic {
 			continue

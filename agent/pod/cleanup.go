@@ -73,16 +73,18 @@ func (w *worker) forget(id string) {
 	delete(w.observed, id)
 }
 
-// isNeeded reports whether an ID is that of some container's latest attempt. An init container that has succeeded is
-// removed, with its shim, once the store has its status.
+// isNeeded reports whether an ID is that of some container's latest attempt. An init container that has succeeded, or
+// an ephemeral one that has exited, is removed with its shim once the store has its status.
 func (w *worker) isNeeded(id string) bool {
 	i := slices.IndexFunc(w.containers, func(c *container) bool { return c.attempt != nil && c.attempt.id == id })
 	if i < 0 {
 		return false
 	}
-	succeeded := func(stored corev1.ContainerStatus) bool {
+	role := w.containers[i].role
+	hasEnded := func(stored corev1.ContainerStatus) bool {
 		exit := stored.State.Terminated
-		return IDOf(stored.ContainerID) == id && exit != nil && exit.ExitCode == 0
+		return IDOf(stored.ContainerID) == id && exit != nil &&
+			(role == ephemeral || role == initContainer && exit.ExitCode == 0)
 	}
-	return w.containers[i].role != initContainer || !slices.ContainsFunc(w.pod.Status.InitContainerStatuses, succeeded)
+	return !slices.ContainsFunc(specs.AllStatusesWithEphemeral(w.pod), hasEnded)
 }

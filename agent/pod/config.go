@@ -77,6 +77,10 @@ func (w *worker) configure(
 	if err := checkNonRoot(config.Security, image.User); err != nil {
 		return Config{}, redact, err
 	}
+	config.PIDTarget, err = w.pidTarget(c)
+	if err != nil {
+		return Config{}, redact, err
+	}
 	if err := w.logs.prepare(config.ID); err != nil {
 		return Config{}, redact, err
 	}

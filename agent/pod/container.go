@@ -19,12 +19,14 @@ const (
 	regular       role = iota
 	initContainer      // an init container that runs to completion
 	sidecar            // an init container that keeps running
+	ephemeral          // added to a running pod, to debug it
 )
 
 // container is one container of a pod's spec, across all its attempts.
 type container struct {
 	spec     *corev1.Container
 	role     role
+	target   string                           // the container whose PID namespace an ephemeral one joins
 	attempt  *attempt                         // the latest; nil before the first
 	previous *corev1.ContainerStateTerminated // how the previous attempt ended
 	// waiting says why no new attempt has begun, if one is due.

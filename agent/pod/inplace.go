@@ -14,7 +14,8 @@ func (w *worker) superseded(c *container) bool {
 	if c.outdated() {
 		return true
 	}
-	if c.role == initContainer || !c.attempt.mayBeAlive() || !kruise.IsUpdating(w.pod) || kruise.InGrace(w.pod) {
+	runsOnce := c.role == initContainer || c.role == ephemeral
+	if runsOnce || !c.attempt.mayBeAlive() || !kruise.IsUpdating(w.pod) || kruise.InGrace(w.pod) {
 		return false
 	}
 	info, seen := w.observed[c.attempt.id]

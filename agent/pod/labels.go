@@ -56,7 +56,9 @@ func containerLabels(pod *corev1.Pod, name string) map[string]string {
 // checkpointPod returns the part of a pod that a checkpoint holds. It has no status, and no owner, because the owner
 // may be gone by the time the pod is recovered.
 func checkpointPod(pod *corev1.Pod) *corev1.Pod {
-	return &corev1.Pod{TypeMeta: pod.TypeMeta, Spec: pod.Spec, ObjectMeta: metav1.ObjectMeta{
+	spec := pod.Spec
+	spec.EphemeralContainers = unfinishedEphemeral(pod)
+	return &corev1.Pod{TypeMeta: pod.TypeMeta, Spec: spec, ObjectMeta: metav1.ObjectMeta{
 		Name:                       pod.Name,
 		GenerateName:               pod.GenerateName,
 		Namespace:                  pod.Namespace,
@@ -90,6 +92,7 @@ func (w *worker) syncLabels(ctx context.Context) bool {
 		edit := editBetween(info.Labels, want)
 		saved := info.Note.Pod
 		upToDate := saved.Generation == w.pod.Generation &&
+			len(saved.Spec.EphemeralContainers) == len(unfinishedEphemeral(w.pod)) &&
 			maps.Equal(saved.Labels, w.pod.Labels) && maps.Equal(saved.Annotations, w.pod.Annotations)
 		if len(edit) == 0 && upToDate {
 			continue

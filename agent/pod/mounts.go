@@ -18,7 +18,7 @@ import (
 // usedVolumes returns the volumes that some container mounts.
 func usedVolumes(spec *corev1.PodSpec) []corev1.Volume {
 	return slices.DeleteFunc(slices.Clone(spec.Volumes), func(v corev1.Volume) bool {
-		for c := range specs.AllContainers(spec) {
+		for c := range specs.AllContainersWithEphemeral(spec) {
 			if slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name }) {
 				return false
 			}

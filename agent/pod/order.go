@@ -25,7 +25,7 @@ func (w *worker) ranInSandbox(c *container) bool {
 func (w *worker) initProgress() int {
 	inits, reached := len(w.pod.Spec.InitContainers), 0
 	for i, c := range w.containers {
-		if w.ranInSandbox(c) {
+		if c.role != ephemeral && w.ranInSandbox(c) {
 			reached = i
 		}
 	}
@@ -46,6 +46,8 @@ func (w *worker) syncContainers(ctx context.Context) {
 		switch initProgress := w.initProgress(); {
 		case c.attempt.mayBeAlive():
 			w.supervise(ctx, c)
+		case c.role == ephemeral:
+			w.syncEphemeral(ctx, c)
 		case i > initProgress && initProgress < len(w.pod.Spec.InitContainers):
 		case i < initProgress && c.role == initContainer:
 		case inPostStart && c.attempt == nil: // users rely on a postStart hook to delay later containers
@@ -64,6 +66,9 @@ func (w *worker) done(c *container) bool {
 	policy := w.pod.Spec.RestartPolicy
 	if c.role == initContainer && c.attempt.succeeded() {
 		return w.ranInSandbox(c)
+	}
+	if c.role == ephemeral {
+		return true
 	}
 	return policy == corev1.RestartPolicyNever || policy == corev1.RestartPolicyOnFailure && c.attempt.succeeded()
 }
@@ -88,7 +93,7 @@ func (w *worker) stopAll(ctx context.Context, grace time.Duration) {
 		c.image.forget()
 		if c.attempt.mayBeAlive() {
 			w.stop(ctx, c, grace, c.role == sidecar && laterAlive)
-			laterAlive = true
+			laterAlive = laterAlive || c.role != ephemeral
 		}
 	}
 }

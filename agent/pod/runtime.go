@@ -147,6 +147,8 @@ type Config struct {
 	// Hostname is the variable HOSTNAME, unless the image or Env sets that.
 	Hostname string
 	Pause    Pause
+	// PIDTarget is the ID of a running container whose PID namespace it joins, in place of any other.
+	PIDTarget string
 
 	// LogPath is an empty file, which the runtime may replace with a link to the log. It may keep other files of the
 	// container's under names that begin with it.

@@ -85,6 +85,10 @@ func (w *worker) status(now specs.Now, certain bool) corev1.PodStatus {
 	initProgress := w.initProgress()
 	everBegun := w.anyContainer(func(c *container) bool { return c.role == regular && c.attempt != nil })
 	for i, c := range w.containers {
+		if c.role == ephemeral {
+			status.EphemeralContainerStatuses = append(status.EphemeralContainerStatuses, w.ephemeralStatus(c))
+			continue
+		}
 		own := w.containerStatus(c, i < initProgress)
 		if c.role == regular {
 			status.ContainerStatuses = append(status.ContainerStatuses, own)

@@ -152,6 +152,7 @@ func (w *worker) reload() bool {
 	for i, spec := range slices.Collect(specs.AllContainers(&w.pod.Spec)) {
 		w.containers[i].spec = spec
 	}
+	w.loadEphemeral()
 	return true
 }
 

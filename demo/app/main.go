@@ -13,6 +13,8 @@
 //	app unreachable URL succeed if a request fails
 //	app get URL [HOST]  print the answer to one request
 //	app load URL [HOST] send requests until SIGTERM, and print how many were lost
+//	app fill PATH       write a file of 2 MiB, and serve
+//	app nest N          wait for a chain of N descendants, of which the last sleeps
 package main
 
 import (
@@ -72,6 +74,10 @@ func main() {
 		}
 	case "get":
 		err = get(args[1], args[2])
+	case "fill":
+		err = fillAndServe(args[1])
+	case "nest":
+		err = nest(number)
 	case "load":
 		sendLoad(args[1], args[2])
 	default:

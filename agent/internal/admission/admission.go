@@ -32,6 +32,8 @@ type Admitter struct {
 	// RuntimeClasses are the names that a pod's runtimeClassName may have without a warning.
 	RuntimeClasses []string
 	Node           specs.Node
+	// AddsEphemeralContainers is for the one subresource that may.
+	AddsEphemeralContainers bool
 }
 
 // Result is what Write did.
@@ -92,6 +94,9 @@ func (a Admitter) validate(tx *store.Tx, next, old specs.Object) (warnings []str
 	if service, ok := next.(*corev1.Service); ok {
 		oldService, _ := old.(*corev1.Service)
 		warnings, errs = a.assignAddresses(tx, service, oldService)
+	}
+	if !a.AddsEphemeralContainers {
+		errs = append(errs, specs.KeepsEphemeralContainers(next, old)...)
 	}
 	specErrs, specWarnings := specs.Admit(next, old, a.MaxPods)
 	return append(warnings, specWarnings...), slices.Concat(errs, specErrs, rollout.CheckUpdate(tx, next, old))

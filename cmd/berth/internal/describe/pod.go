@@ -22,7 +22,7 @@ func (w writer) pod(pod *corev1.Pod) {
 	w.optional("Reason", pod.Status.Reason)
 	w.optional("Message", pod.Status.Message)
 	w.field("IP", pod.Status.PodIP)
-	w.podSpec(&pod.Spec, specs.AllStatuses(pod))
+	w.podSpec(&pod.Spec, specs.AllStatusesWithEphemeral(pod))
 	w.conditions(pod, "Type", "Status")
 	w.optional("QoS Class", string(pod.Status.QOSClass))
 }
@@ -42,6 +42,13 @@ func (w writer) podSpec(spec *corev1.PodSpec, statuses []corev1.ContainerStatus)
 		w.section("Init Containers").containers(spec.InitContainers, statuses)
 	}
 	w.section("Containers").containers(spec.Containers, statuses)
+	var ephemeral []corev1.Container
+	for c := range specs.EphemeralContainers(spec) {
+		ephemeral = append(ephemeral, *c)
+	}
+	if len(ephemeral) > 0 {
+		w.section("Ephemeral Containers").containers(ephemeral, statuses)
+	}
 	w.podVolumes(spec.Volumes)
 }
 

@@ -63,6 +63,9 @@ func DefaultContainer(pod *corev1.Pod) (name, notice string) {
 	for _, container := range pod.Spec.Containers {
 		names = append(names, container.Name)
 	}
+	for _, container := range pod.Spec.EphemeralContainers {
+		names = append(names, container.Name+" (ephem)")
+	}
 	for _, container := range pod.Spec.InitContainers {
 		names = append(names, container.Name+" (init)")
 	}
@@ -72,9 +75,9 @@ func DefaultContainer(pod *corev1.Pod) (name, notice string) {
 	return names[0], notice
 }
 
-// ContainerNames lists a pod's containers, init containers first.
+// ContainerNames lists a pod's containers, init containers first and ephemeral ones last.
 func ContainerNames(pod *corev1.Pod) (names []string) {
-	for container := range specs.AllContainers(&pod.Spec) {
+	for container := range specs.AllContainersWithEphemeral(&pod.Spec) {
 		names = append(names, container.Name)
 	}
 	return names
