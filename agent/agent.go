@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/agent/internal/admission"
 	"berth/agent/internal/changefeed"
 	"berth/agent/internal/claims"
 	"berth/agent/internal/events"
@@ -44,6 +45,16 @@ type Parts struct {
 	Filter       policies.Filter
 }
 
+func (p *Parts) admitter() admission.Admitter {
+	return admission.Admitter{
+		Store:         p.Store,
+		MaxPods:       p.MaxPods,
+		MaxStoreBytes: p.MaxStoreBytes,
+		ServiceRange:  p.ServiceRange,
+		Node:          specs.LocalNode(p.Host.Name),
+	}
+}
+
 // Agent makes what runs on the node follow what is in the store.
 type Agent struct {
 	node         *node.Node
@@ -70,6 +81,7 @@ func New(parts Parts) (*Agent, error) {
 		a.node.Warn(nil, "StoreRepaired", damage.Error()+outcome)
 	}
 	a.router = traffic.New(a.node, parts.Traffic)
+	parts.Routes.NodeName, parts.Routes.Admitter = parts.Host.Name, parts.admitter()
 	a.ingress = ingress.New(parts.Store, a.router, a.node, parts.Log, parts.Routes)
 	parts.Ingress = a.ingress
 	a.claims = claims.New(parts.Store, parts.Volumes, a.node, parts.Log)

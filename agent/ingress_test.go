@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"berth/agent/agenttest"
+	"berth/agent/internal/ingress/certs"
 	"berth/agent/traffic"
 	"berth/specs"
 	"berth/store"
@@ -193,12 +194,19 @@ func TestTheIngressGetsOnlyTheGoodKeysOfItsRoutes(t *testing.T) {
 		wantKey := func(key string) {
 			t.Helper()
 			state, _ := h.IngressState()
-			equal(h, "certificates", len(state.Certificates), 1)
-			equal(h, "the key", state.Certificates[0].Key, key)
+			keys := map[string]string{}
+			for _, certificate := range state.Certificates {
+				keys[strings.Join(certificate.Hosts, " ")] = certificate.Key
+			}
+			authority, err := certs.OpenAuthority(h.Store)
+			h.must(err)
+			own := string(authority.HostKey) // and www.b.test has none, which would go before the wildcard
+			equal(h, "the keys", keys, map[string]string{"*.b.test": key, "a.test": own})
+			equal(h, "the fallback's key", state.Fallback.Key, own)
 		}
 		chain, key := newPair()
 		h.apply(routedService, secret("good", chain, key), secret("unused", chain, key), secret("bad", "x", "y"),
-			ingressYAML("web", "tls: [{hosts: [a.test], secretName: bad}, {hosts: [b.test], secretName: good}]"))
+			ingressYAML("web", "tls: [{hosts: [a.test], secretName: bad}, {hosts: ['*.b.test'], secretName: good}, {hosts: [www.b.test]}]"))
 		wantKey(key)
 		h.wantIngressProblem("BadCertificate", "default/bad of Ingress web")
 

@@ -64,13 +64,7 @@ func newLoop(parts Parts, n *node.Node, subscribers ...changefeed.Subscriber) *l
 		pings:    make(chan struct{}),
 		rechecks: map[specs.Key]time.Duration{},
 		refused:  admission.Backoff{},
-		admitter: admission.Admitter{
-			Store:         parts.Store,
-			MaxPods:       parts.MaxPods,
-			MaxStoreBytes: parts.MaxStoreBytes,
-			ServiceRange:  parts.ServiceRange,
-			Node:          specs.LocalNode(parts.Host.Name),
-		},
+		admitter: parts.admitter(),
 	}
 	l.feed = changefeed.New(parts.Store, l.guard, subscribers...)
 	return l

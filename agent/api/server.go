@@ -105,6 +105,7 @@ func New(parts Parts) http.Handler {
 		DiffPath:              {"POST": s.diff},
 		UsagePath:             {"GET": s.usage},
 		PullsPath:             {"GET": s.listPulls},
+		AuthorityPath:         {"GET": s.authority},
 		BackupPath:            {"GET": s.backup},
 		PrunePath:             {"POST": s.pruneImages},
 		ImagesPath:            {"GET": s.listImages, "DELETE": s.removeImage},

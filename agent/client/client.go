@@ -186,3 +186,8 @@ func eachIn(decoder *json.Decoder, read func() error) error {
 func (c *Client) Backup(ctx context.Context) (io.ReadCloser, error) {
 	return c.open(ctx, request{method: http.MethodGet, path: api.BackupPath})
 }
+
+// IngressAuthority returns the certificate of the ingress's own authority, as PEM.
+func (c *Client) IngressAuthority(ctx context.Context) (io.ReadCloser, error) {
+	return c.open(ctx, request{method: http.MethodGet, path: api.AuthorityPath})
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"berth/agent/internal/ingress"
+	"berth/agent/internal/ingress/certs"
 )
 
 // IngressOptions are the settings of the ingress. With the zero value it opens no port.
@@ -11,6 +12,9 @@ type IngressOptions = ingress.Options
 
 // DefaultIngressWait is how long a request waits for the successor of a Service's last pod.
 const DefaultIngressWait = ingress.DefaultWait
+
+// DefaultACMEDirectory is Let's Encrypt's.
+const DefaultACMEDirectory = certs.LetsEncrypt
 
 const (
 	// memoryPerConnection covers a connection whose request has the largest header, and the one to its pod.

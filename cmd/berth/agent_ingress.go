@@ -1,7 +1,9 @@
 package main
 
 import (
+	"net/mail"
 	"net/netip"
+	"net/url"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -37,6 +39,14 @@ func ingressFlags() []cli.Flag {
 		},
 		&cli.BoolFlag{
 			Name: "ingress-access-log", EnvVars: envVars("ingress-access-log"), Usage: "log each request of the ingress",
+		},
+		&cli.StringFlag{
+			Name: "acme-email", EnvVars: envVars("acme-email"),
+			Usage: "get certificates by ACME, accepting the server's terms, with the contact `ADDRESS`",
+		},
+		&cli.StringFlag{
+			Name: "acme-directory", Value: daemon.DefaultACMEDirectory, EnvVars: envVars("acme-directory"),
+			Usage: "get them from the ACME server at `URL`",
 		},
 	}
 }
@@ -76,7 +86,24 @@ func ingressOptions(c *cli.Context) (o daemon.IngressOptions, err error) {
 		}
 		o.TrustedProxies = append(o.TrustedProxies, trusted)
 	}
-	return o, nil
+	o.ACME.Email, o.ACME.Directory = c.String("acme-email"), c.String("acme-directory")
+	return o, checkACME(c, o.ACME.Email, o.ACME.Directory)
+}
+
+func checkACME(c *cli.Context, email, directory string) error {
+	if email == "" && directory != daemon.DefaultACMEDirectory && directory != "" {
+		return usageError(c, "--acme-directory needs --acme-email")
+	}
+	if email == "" {
+		return nil
+	}
+	if address, err := mail.ParseAddress(email); err != nil || address.Address != email {
+		return usageError(c, "--acme-email must be an address such as ops@example.org, not %q", email)
+	}
+	if server, err := url.Parse(directory); err != nil || server.Scheme != "https" || server.Host == "" {
+		return usageError(c, "--acme-directory must be an https URL, not %q", directory)
+	}
+	return nil
 }
 
 // listOf reads a flag that may be repeated, and may have commas.

@@ -61,7 +61,8 @@ func newApp() *cli.App {
 			createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
 			scaleCommand(), setCommand(), labelCommand(), annotateCommand(), rolloutCommand(), waitCommand(),
 			logsCommand(), execCommand(), attachCommand(), imageCommand(), backupCommand(), restoreCommand(),
-			kubeconfigCommand(), agentCommand(), versionCommand(), doctorCommand(), resetCommand(), completionCommand(),
+			kubeconfigCommand(), caCommand(),
+			agentCommand(), versionCommand(), doctorCommand(), resetCommand(), completionCommand(),
 		},
 	}
 	app.Commands = append(app.Commands, subprocessCommands()...)

@@ -1,13 +1,16 @@
 // Package ingress is the agent's side of the ingress. It runs the process while there is a route, opens its ports,
 // gives it routes, endpoints and certificates, and tells pod workers when a pod's requests have ended.
 //
-// Two goroutines do that. One follows the store: routes, Secrets, ports and status. The other publishes the state, and
-// never waits for the disk, so that endpoints follow the pods even when the store cannot be written.
+// Three goroutines do that. One follows the store: routes, Secrets, ports and status. One publishes the state, and
+// never waits for the disk, so that endpoints follow the pods even when the store cannot be written. The third talks
+// to the ACME server.
 package ingress
 
 import (
 	"context"
+	"errors"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,7 +18,9 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth/agent/internal/admission"
 	"berth/agent/internal/changefeed"
+	"berth/agent/internal/ingress/certs"
 	"berth/agent/internal/ingress/proxy"
 	"berth/agent/internal/ingress/route"
 	"berth/agent/internal/panics"
@@ -35,6 +40,7 @@ const (
 	reasonClosed      = "IngressNotEnabled"
 	reasonRoute       = "BadRoute"
 	reasonCertificate = "BadCertificate"
+	reasonACME        = "CertificateNotIssued"
 )
 
 // Process is the ingress process. The methods but the last are those of subprocess.Process.
@@ -52,6 +58,7 @@ type Process interface {
 type Node interface {
 	SetProblem(reason string, messages ...string)
 	Warn(about specs.Object, reason, message string)
+	RecordEvent(about specs.Object, eventType, reason, message string)
 }
 
 // Parts holds a controller's settings and its process.
@@ -63,6 +70,9 @@ type Parts struct {
 	MemoryLimit int64
 	// FollowsFolder says that FolderApplied will be called.
 	FollowsFolder bool
+	NodeName      string
+	// Admitter writes the Secrets of ACME's certificates.
+	Admitter admission.Admitter
 }
 
 // Controller makes the ingress process follow the store and the pods.
@@ -74,9 +84,11 @@ type Controller struct {
 	log    *zap.Logger
 
 	// Each wakes one of Run's goroutines.
-	storeChanged, stateChanged chan struct{}
+	storeChanged, stateChanged, routesSynced chan struct{}
 	// plan is nil until the routes have been read.
 	plan          atomic.Pointer[plan]
+	synced        atomic.Pointer[syncedPlan]
+	own           atomic.Pointer[ownCertificates]
 	folderApplied atomic.Bool
 	// replacing says that some requests wait for a pod, and so that changes of workloads matter.
 	replacing atomic.Bool
@@ -87,13 +99,15 @@ type Controller struct {
 	// These belong to the goroutine that publishes.
 	outages map[route.Backend]outage
 	last    *proxy.State
+	// This belongs to the goroutine that renews certificates.
+	issuer *certs.Issuer
 
 	mu sync.Mutex
 	// published is closed at the end of the next publication to begin.
 	published chan struct{}
 	// routed has the pods that the ingress may know. It is nil until the first publication.
 	routed     map[types.UID]specs.Key
-	supplement Supplement
+	challenges map[string]string
 }
 
 // plan is what the store asks of the ingress.
@@ -103,6 +117,12 @@ type plan struct {
 	certificates []proxy.Certificate
 	// watched has the backends' Services and the certificates' Secrets.
 	watched map[specs.Key]bool
+}
+
+// syncedPlan is a plan that the process and its ports have been brought in line with.
+type syncedPlan struct {
+	*plan
+	servesHTTP bool
 }
 
 // New returns a controller that has not been started. It must come before the router is given any Service, so that
@@ -116,8 +136,11 @@ func New(objects *store.Store, router *traffic.Router, node Node, log *zap.Logge
 		node:         node,
 		storeChanged: make(chan struct{}, 1),
 		stateChanged: make(chan struct{}, 1),
+		routesSynced: make(chan struct{}, 1),
 		published:    make(chan struct{}),
 	}
+	c.own.Store(&ownCertificates{})
+	c.issuer = c.newIssuer()
 	if c.Process == nil {
 		return c
 	}
@@ -150,6 +173,7 @@ func (c *Controller) Run(ctx context.Context) {
 		c.Process.Run(ctx, func(err error) { c.report(reasonDown, "No route is served: ", err) })
 	})
 	running.Go(func() { c.repeat(ctx, "updating the ingress", c.stateChanged, c.publish) })
+	running.Go(func() { c.repeat(ctx, "renewing certificates", c.routesSynced, c.renewCertificates) })
 	c.repeat(ctx, "reading the routes", c.storeChanged, c.sync)
 }
 
@@ -210,6 +234,7 @@ func (c *Controller) sync(ctx context.Context) (retry time.Duration) {
 	if p == nil { // the store is closed
 		return retryPeriod
 	}
+	err = errors.Join(err, c.issueOwn(p))
 	c.Flush(ctx) // the state comes before the ports, or the first clients would get a 404
 	var wanted []Address
 	if p.HasRoutes && consented {
@@ -219,6 +244,8 @@ func (c *Controller) sync(ctx context.Context) (retry time.Duration) {
 	if ctx.Err() != nil {
 		return 0
 	}
+	c.synced.Store(&syncedPlan{p, slices.Contains(open, c.HTTP)})
+	trySend(c.routesSynced)
 	statusErr := c.recordStatus(open)
 	if err != nil || listenErr != nil || statusErr != nil || len(open) < len(wanted) {
 		return retryPeriod

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"berth/agent/internal/ingress/certs"
 	"berth/agent/internal/subprocess"
 )
 
@@ -20,6 +21,7 @@ type Options struct {
 	Asked bool
 	// Classes are those of the Ingresses to serve. With none, all are served.
 	Classes []string
+	ACME    certs.ACME
 	// The rest are as in proxy.Settings.
 	TrustedProxies []netip.Prefix
 	Wait           time.Duration

@@ -14,22 +14,6 @@ import (
 	"berth/specs"
 )
 
-// Supplement is the part of the state that does not come from the routes' Secrets. See proxy.State.
-type Supplement struct {
-	// Certificates come after those of the Secrets.
-	Certificates []proxy.Certificate
-	Fallback     *proxy.Certificate
-	Challenges   map[string]string
-}
-
-// SetSupplement replaces the supplement, and returns when the process has it. It must not be changed afterwards.
-func (c *Controller) SetSupplement(ctx context.Context, supplement Supplement) {
-	c.mu.Lock()
-	c.supplement = supplement
-	c.mu.Unlock()
-	c.Flush(ctx)
-}
-
 // Flush returns when every earlier change has been given to the process, or has failed to be, or when ctx has ended.
 func (c *Controller) Flush(ctx context.Context) {
 	c.mu.Lock()
@@ -91,6 +75,7 @@ func (c *Controller) takeState() (state *proxy.State, published chan struct{}, r
 	if p == nil {
 		return nil, nil, 0
 	}
+	own := c.own.Load()
 	state = &proxy.State{
 		Settings: proxy.Settings{
 			TrustedProxies: c.TrustedProxies,
@@ -101,9 +86,9 @@ func (c *Controller) takeState() (state *proxy.State, published chan struct{}, r
 			HTTPSPort:      c.HTTPS.Port,
 		},
 		Table:        p.Table,
-		Certificates: slices.Concat(p.certificates, c.supplement.Certificates),
-		Fallback:     c.supplement.Fallback,
-		Challenges:   c.supplement.Challenges,
+		Certificates: slices.Concat(p.certificates, own.byHost),
+		Fallback:     own.fallback,
+		Challenges:   c.challenges,
 	}
 	c.forgetGonePods()
 	outages := map[route.Backend]outage{}
