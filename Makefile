@@ -95,7 +95,7 @@ test-cgroup2: prerequisites bin/systemd-root.tar
 	rm -rf bin/cgroup2
 	mkdir -p bin/cgroup2/built
 	cp -r --parents e2e docs scripts bin/cgroup2
-	$(TEST) -c -o bin/cgroup2/e2e.test ./e2e
+	$(TEST) -tags=urfave_cli_no_docs,grpcnotrace,virtual -c -o bin/cgroup2/e2e.test ./e2e
 	bin/cgroup2/e2e.test -build-to bin/cgroup2/built
 	scripts/virtual-host.sh bin/systemd-root.tar bin/cgroup2 \
 	  env -C e2e ../e2e.test -built /work/built -test.v -test.parallel=1 -test.run='$(value TESTS)'

@@ -73,3 +73,27 @@ func TestASharedProcessNamespace(t *testing.T) {
 		equal(h, "containers after a reset", h.ctr("containers", "ls", "-q"), "")
 	})
 }
+
+// runc's shim stands in for gVisor's here, so this shows what berth asks of that shim, and not what gVisor makes of it.
+func TestAGVisorPodIsOneSandbox(t *testing.T) {
+	onBareHost(t, func(h *host) {
+		h.must(os.Symlink(strings.TrimSpace(h.run("which", "containerd-shim-runc-v2")), h.folder+"/containerd-shim-runsc-v1"))
+		h.Setenv("PATH", h.folder+":"+os.Getenv("PATH"))
+		h.startContainerd()
+		h.startAgent("--runtime-class", "gvisor=io.containerd.runsc.v1")
+		h.importImages()
+		h.deploy(barePod("p", httpServer+", resources: {limits: {memory: 64Mi}}", `runtimeClassName: gvisor,
+			initContainers: [{name: init, image: "localhost/demo:v1", args: [exit, "0"], resources: {limits: {memory: 32Mi}}}]`))
+		pause, app := string(h.pod("p").UID)+".pause", idOf(h.pod("p"))
+		h.contains(h.ctr("containers", "info", pause), `container-type": "sandbox"`, `"limit": 67108864`, `/net"`)
+		h.contains(h.ctr("containers", "info", app), `container-type": "container"`, `sandbox-id": "`+pause)
+
+		h.ctr("tasks", "kill", "--signal", "KILL", pause) // gVisor's containers end with their kernel
+		eventually(h, "its process", func() int { return h.pauseOf("p") }, 0)
+		h.ctr("tasks", "kill", "--signal", "KILL", app)
+		h.awaitRestarts("p", 1)
+		equal(h, "runs of the init container in a new sandbox", h.pod("p").Status.InitContainerStatuses[0].RestartCount, 1)
+		h.berth("delete", "pod", "p")
+		h.awaitNoLeaks(0)
+	})
+}

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs a command as root in an emulated amd64 machine with Debian's kernel and cgroup v2, and no network:
+# Runs a command as root in an emulated amd64 machine with Debian's kernel, cgroup v2, AppArmor and no network:
 #   virtual-host.sh ROOT-ARCHIVE FOLDER COMMAND...
 # The machine gets a copy of FOLDER as its working directory. KERNEL_ARGS is added to the kernel's command line.
 set -euo pipefail
@@ -16,7 +16,7 @@ tar -xf "$archive" -C root
 
 # The cloud kernel has NVMe and ext4 built in, so it needs no initrd.
 kernel=$(apt-cache depends linux-image-cloud-amd64 | awk '$1 == "Depends:" { print $2; exit }')
-apt-get -qq -o APT::Sandbox::User=root download "$kernel" kmod
+apt-get -qq -o APT::Sandbox::User=root download "$kernel" kmod apparmor
 for package in *.deb; do
   dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C root
 done
@@ -28,6 +28,7 @@ cat >root/init <<END
 export PATH=/usr/sbin:/usr/bin HOME=/root
 mount -t proc proc /proc
 mount -t sysfs sys /sys
+mount -t securityfs security /sys/kernel/security
 mount -t cgroup2 cgroup /sys/fs/cgroup
 mkdir /dev/pts /dev/shm
 mount -t devpts devpts /dev/pts

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 )
 
 // singleHostWarnings warns of valid settings that behave differently on one host than in a cluster.
@@ -12,7 +13,7 @@ func singleHostWarnings(obj Object) (warnings []string) {
 	if !ok {
 		return nil
 	}
-	warnings = slices.Concat(optInWarnings(obj), hostIPWarnings(spec), rollOnConfigWarnings(obj))
+	warnings = slices.Concat(optInWarnings(obj), hostIPWarnings(spec), rollOnConfigWarnings(obj), appArmorWarnings(spec))
 	strategy := KindOf(obj).rules.strategy(obj)
 	const because = "a rollout starts a new pod beside an old one, "
 	if remedy := strategy.surgeRemedy; remedy != "" && (spec.HostNetwork || len(HostPorts(spec)) > 0) {
@@ -29,4 +30,16 @@ func singleHostWarnings(obj Object) (warnings []string) {
 			"only one of its pods can have the host's port; put a Service in front of them instead")
 	}
 	return warnings
+}
+
+func appArmorWarnings(spec *corev1.PodSpec) []string {
+	profiles := []*corev1.AppArmorProfile{ptr.Deref(spec.SecurityContext, corev1.PodSecurityContext{}).AppArmorProfile}
+	for c := range AllContainers(spec) {
+		profiles = append(profiles, ptr.Deref(c.SecurityContext, corev1.SecurityContext{}).AppArmorProfile)
+	}
+	isLocal := func(p *corev1.AppArmorProfile) bool { return p != nil && p.LocalhostProfile != nil }
+	if !slices.ContainsFunc(profiles, isLocal) {
+		return nil
+	}
+	return []string{"if the host has no AppArmor, the pod runs without the profile that it names"}
 }

@@ -76,7 +76,7 @@ var supportedFields = map[string]string{
 		readOnlyRootFilesystem seccompProfile appArmorProfile`,
 	"Capabilities":    "add drop",
 	"SeccompProfile":  "type localhostProfile",
-	"AppArmorProfile": "type",
+	"AppArmorProfile": "type localhostProfile",
 	"Sysctl":          "name value",
 
 	"Volume": "name emptyDir hostPath persistentVolumeClaim ephemeral configMap secret downwardAPI projected",
@@ -183,8 +183,6 @@ var otherFields = []struct {
 
 	{"PodSecurityContext.seLinuxOptions SecurityContext.seLinuxOptions",
 		fieldRule{warned, "the container gets no SELinux label of its own", nil}},
-	{"AppArmorProfile.localhostProfile",
-		fieldRule{warned, "a host without AppArmor runs the container without this profile", nil}},
 	{"VolumeProjection.serviceAccountToken",
 		fieldRule{warned, "there is no cluster to give a token for, so the file will be missing", nil}},
 	{"PersistentVolumeSpec.persistentVolumeReclaimPolicy",

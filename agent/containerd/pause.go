@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/containerd/containerd/api/services/tasks/v1"
@@ -32,9 +31,10 @@ const (
 	sandboxAnnotation = "io.kubernetes.cri.sandbox-id"
 )
 
-// isGVisor reports whether a runtime class is runsc, or its shim.
+// isGVisor reports whether a runtime class is gVisor's shim. runc's shim could not follow containers that share
+// a gVisor kernel, because they are one process to the host.
 func (r *Runtime) isGVisor(class string) bool {
-	return strings.Contains(filepath.Base(r.options.RuntimeClasses[class]), "runsc")
+	return strings.HasPrefix(r.options.RuntimeClasses[class], "io.containerd.runsc.")
 }
 
 // joinPause starts the pause container of a pod that needs one, unless it runs, and returns what makes a container
@@ -163,6 +163,7 @@ func (r *Runtime) pauseSpec(ctx context.Context, record *containers.Container, c
 	spec.Version = ociVersion
 	spec.Process.Rlimits = nil
 	spec.Process.OOMScoreAdj = new(max(pauseOOMScore, most.minOOMScore))
+	spec.Linux.Resources.Pids = r.cgroups.pids(r.options.PidsLimit)
 	if gVisor { // to the host, all of the pod's processes are this one
 		spec.Linux.Sysctl = config.Sysctls
 		if err := r.cgroups.limit(spec.Linux.Resources, config.Pause.Resources); err != nil {

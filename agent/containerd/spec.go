@@ -50,7 +50,7 @@ func (r *Runtime) spec(
 	if len(spec.Process.Args) == 0 {
 		return nil, errors.New("no command specified: the image has none, and the container gives none")
 	}
-	if r.appArmor {
+	if r.appArmor && !r.isGVisor(config.RuntimeClass) {
 		if err := confine(spec, config.Security); err != nil {
 			return nil, err
 		}
