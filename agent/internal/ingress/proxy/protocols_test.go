@@ -75,7 +75,7 @@ X-Real-Ip: 192.0.2.9
 func TestResponsesArePassedOnAsTheyAre(t *testing.T) {
 	t.Parallel()
 	more := make(chan struct{})
-	f := newFixture(t, startPod(t, "a", func(w http.ResponseWriter, r *http.Request) {
+	f := newFixture(t, startPod(t, "a", func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusEarlyHints)
 		w.Header()["Content-Type"] = nil
 		w.Header().Set("Content-Length", "12")
