@@ -42,7 +42,9 @@ type Parts struct {
 	ServicesFile string
 	// PoliciesFile is the same for the NetworkPolicies, which Filter enforces.
 	PoliciesFile string
-	Filter       policies.Filter
+	// IngressesFile and HTTPRoutesFile are the same for the routes.
+	IngressesFile, HTTPRoutesFile string
+	Filter                        policies.Filter
 }
 
 func (p *Parts) admitter() admission.Admitter {
@@ -57,16 +59,15 @@ func (p *Parts) admitter() admission.Admitter {
 
 // Agent makes what runs on the node follow what is in the store.
 type Agent struct {
-	node         *node.Node
-	loop         *loop
-	pods         *pod.Manager
-	router       *traffic.Router
-	ingress      *ingress.Controller
-	claims       *claims.Controller
-	prefetcher   *prefetch.Prefetcher
-	enforcer     *policies.Enforcer
-	servicesCopy *recovery.Copy
-	policiesCopy *recovery.Copy
+	node       *node.Node
+	loop       *loop
+	pods       *pod.Manager
+	router     *traffic.Router
+	ingress    *ingress.Controller
+	claims     *claims.Controller
+	prefetcher *prefetch.Prefetcher
+	enforcer   *policies.Enforcer
+	copies     recovery.Copies
 	// rebuilding says that the store was lost, so the pods in the kernel's rules are not known yet.
 	rebuilding bool
 	// podsUnknown says that pods may be running of which the store has no record.
@@ -95,9 +96,7 @@ func New(parts Parts) (*Agent, error) {
 	parts.Policies = a.enforcer
 	a.pods = pod.NewManager(a.node, a.router, parts.Parts)
 	a.prefetcher = prefetch.New(parts.Store, a.pods, a.node)
-	a.servicesCopy = recovery.NewCopy(parts.Store, parts.ServicesFile, parts.Log,
-		specs.Services, specs.Endpoints, specs.EndpointSlices)
-	a.policiesCopy = recovery.NewCopy(parts.Store, parts.PoliciesFile, parts.Log, specs.NetworkPolicies, specs.Namespaces)
+	a.copies = copiesFor(parts)
 	if err := a.recoverStore(parts.Store, parts.Log); err != nil {
 		return nil, err
 	}
@@ -114,8 +113,7 @@ func New(parts Parts) (*Agent, error) {
 		services.Routing(a.router),
 		a.enforcer, // before pods too: a pod that was applied with a policy starts under it
 		a.ingress,
-		a.servicesCopy,
-		a.policiesCopy,
+		a.copies,
 		recovery.NewOrphans(parts.Store, a.node),
 		a.prefetcher,
 		podsync.Workers(a.pods),
@@ -126,10 +124,23 @@ func New(parts Parts) (*Agent, error) {
 	return a, nil
 }
 
+// copiesFor lists what stays in force when the store is lost.
+func copiesFor(parts Parts) recovery.Copies {
+	copyOf := func(path string, kinds ...*specs.Kind) *recovery.Copy {
+		return recovery.NewCopy(parts.Store, path, parts.Log, kinds...)
+	}
+	return recovery.Copies{
+		copyOf(parts.ServicesFile, specs.Services, specs.Endpoints, specs.EndpointSlices),
+		copyOf(parts.PoliciesFile, specs.NetworkPolicies, specs.Namespaces),
+		copyOf(parts.IngressesFile, specs.Ingresses),
+		copyOf(parts.HTTPRoutesFile, specs.HTTPRoutes, specs.Gateways, specs.ReferenceGrants, specs.Namespaces),
+	}
+}
+
 // recoverStore prepares a store that was lost or restored. It leaves any other as it is.
 func (a *Agent) recoverStore(objects *store.Store, log *zap.Logger) error {
 	lost := recovery.IsLost(objects)
-	recovered := lost && recovery.RecoverAll(a.servicesCopy, a.policiesCopy)
+	recovered := lost && recovery.RecoverAll(a.copies...)
 	restored := objects.Setting(store.OriginSetting) != ""
 	if restored {
 		if err := recovery.HoldWorkloads(objects); err != nil {
@@ -156,8 +167,9 @@ func (a *Agent) Run(ctx context.Context) {
 	running.Go(func() { a.serveRoutes(ctx) })
 	a.claims.Start(ctx, a.Synced())
 	running.Go(func() { a.enforce(ctx) })
-	running.Go(func() { a.servicesCopy.Run(ctx) })
-	running.Go(func() { a.policiesCopy.Run(ctx) })
+	for _, c := range a.copies {
+		running.Go(func() { c.Run(ctx) })
+	}
 	a.loop.run(ctx)
 	a.prefetcher.Wait()
 	running.Wait()

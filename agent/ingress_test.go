@@ -155,7 +155,7 @@ func TestAnUpgradeAloneOpensNoPort(t *testing.T) {
 					tx.SetSetting("ingress-consent", "")
 					return nil
 				}))
-				h.whileStopped(func() { h.file("web.yaml", ingressYAML("web")) })
+				h.whileStopped(func() { h.file("web.yaml", ingressYAML("web"), httpRouteYAML) })
 				for range 2 {
 					h.pass(time.Minute)
 					h.wantIngressOn()
@@ -217,5 +217,22 @@ func TestTheIngressGetsOnlyTheGoodKeysOfItsRoutes(t *testing.T) {
 		h.apply(secret("good", chain, otherKey))
 		wantKey(key)
 		h.wantIngressProblem("BadCertificate", "default/good")
+	})
+}
+
+const httpRouteYAML = `{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: shop}, spec: {
+  parentRefs: [{name: absent}], hostnames: [shop.test], rules: [{backendRefs: [{name: web, port: 80}]}]}}`
+
+func TestRoutesOutliveTheStore(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(deploymentYAML("web", "v1", 2), routedService, ingressYAML("web"), httpRouteYAML)
+		before, _ := h.IngressState()
+		equal(h, "rules", len(before.Table.Rules), 2)
+		h.whileStopped(h.loseStore)
+		h.pass(time.Minute)
+		h.wantIngressOn(":80", ":443")
+		h.wantBackend("2 endpoints")
+		after, _ := h.IngressState()
+		equal(h, "rules", len(after.Table.Rules), 2)
 	})
 }

@@ -109,6 +109,7 @@ func (n *Node) Start(listener net.Listener) (err error) {
 		Store: n.Store, MaxPods: n.MaxPods, ServicesFile: filepath.Join(run, "services.json"),
 		MaxStoreBytes: n.MaxStoreBytes, ServiceRange: network.DefaultServices,
 		Filter: n.Filter, PoliciesFile: filepath.Join(run, "policies.json"),
+		IngressesFile: filepath.Join(run, "ingresses.json"), HTTPRoutesFile: filepath.Join(run, "httproutes.json"),
 		Traffic: traffic.Parts{Kernel: n.Kernel, Hosts: n.Sandboxes, Zone: n.Zone(), Drain: traffic.DefaultDrain},
 		Routes:  ingress.Parts{Options: n.Ingress, Process: n.ingress, FollowsFolder: n.Beside != nil},
 		Parts: pod.Parts{

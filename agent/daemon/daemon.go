@@ -141,6 +141,8 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	parts.Host.Name = strings.ToLower(hostname)
 	parts.Filter = filter
 	parts.PoliciesFile = o.folders().Policies()
+	parts.IngressesFile = o.folders().Ingresses()
+	parts.HTTPRoutesFile = o.folders().HTTPRoutes()
 	parts.Routes = o.forIngress()
 	node, err := agent.New(parts)
 	if err != nil {

@@ -51,6 +51,12 @@ func (f Folders) Services() string { return filepath.Join(f.Run, "services.json"
 // Policies is the same for the NetworkPolicies.
 func (f Folders) Policies() string { return filepath.Join(f.Run, "policies.json") }
 
+// Ingresses is the same for the Ingresses.
+func (f Folders) Ingresses() string { return filepath.Join(f.Run, "ingresses.json") }
+
+// HTTPRoutes is the same for the HTTPRoutes, with what decides where they are served.
+func (f Folders) HTTPRoutes() string { return filepath.Join(f.Run, "httproutes.json") }
+
 // Zone has the names that the DNS server answers for.
 func (f Folders) Zone() string { return filepath.Join(f.Run, "dns") }
 

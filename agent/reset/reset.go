@@ -206,7 +206,8 @@ func (n *Node) removePodFiles() error {
 			return err
 		}
 	}
-	for _, path := range []string{n.folders.Services(), n.folders.Policies()} {
+	copies := []string{n.folders.Services(), n.folders.Policies(), n.folders.Ingresses(), n.folders.HTTPRoutes()}
+	for _, path := range copies {
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

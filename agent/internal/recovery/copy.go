@@ -52,6 +52,16 @@ func (c *Copy) Notify(_ context.Context, batch changefeed.Batch) {
 	})
 }
 
+// Copies is a changefeed.Subscriber for several copies.
+type Copies []*Copy
+
+// Notify implements changefeed.Subscriber.
+func (all Copies) Notify(ctx context.Context, batch changefeed.Batch) {
+	for _, c := range all {
+		c.Notify(ctx, batch)
+	}
+}
+
 // Run writes the copy after each change, until ctx ends.
 func (c *Copy) Run(ctx context.Context) {
 	for c.path != "" {
