@@ -114,14 +114,17 @@ func (h *host) withoutLoss(what, app string, disturb func()) {
 // The application closes its connections as soon as it gets SIGTERM.
 func TestTheIngressLosesNoRequest(t *testing.T) {
 	onHost(t, func(h *host) {
-		h.deploy(deployment("web", "v1", 1), ingressFor("web"))
+		web := func(version string) string { // no pod is stopped merely because its time is up
+			return strings.Replace(deployment("web", version, 1), "containers:", "terminationGracePeriodSeconds: 3600, containers:", 1)
+		}
+		h.deploy(web("v1"), ingressFor("web"))
 		h.awaitIngress("web", "v1")
 		first := ingresses()
 		equal(h, "the ingress's user", h.statusOf(first[0], "Uid"), 65534)
 		equal(h, "its capabilities", h.statusOf(first[0], "CapEff"), 0)
 
 		h.withoutLoss("a rolling update", "web", func() {
-			h.deploy(deployment("web", "v2", 1))
+			h.deploy(web("v2"))
 			h.awaitPods("v2 Ready")
 		})
 		h.withoutLoss("the replacement of the only pod", "web", func() {
@@ -148,7 +151,7 @@ func TestTheIngressLosesNoRequest(t *testing.T) {
 			h.kill(h.agent)
 			h.agent = h.spawn(upgraded, "agent")
 			eventually(h, "the ingress's processes", func() int { return len(ingresses()) }, 2)
-			h.deploy(deployment("web", "v3", 1))
+			h.deploy(web("v3"))
 			h.awaitPods("v3 Ready")
 		})
 		answer, err := load.RoundTrip(kept, request)
@@ -156,8 +159,17 @@ func TestTheIngressLosesNoRequest(t *testing.T) {
 		h.contains(answer, "v3 ")
 		eventually(h, "the ingress's processes", func() int { return len(ingresses()) }, 1)
 
+		// A request that never ends holds its pod, until the ingress dies with it.
+		endless, err := net.Dial("tcp", "127.0.0.1:80")
+		h.must(err)
+		defer func() { _ = endless.Close() }()
+		_, err = io.WriteString(endless, "GET /sleep?1h HTTP/1.1\r\nHost: web.test\r\n\r\n")
+		h.must(err)
+		h.deploy(web("v1"))
+		h.awaitPods("v1 Ready", "v3 Terminating")
 		h.must(syscall.Kill(ingresses()[0], syscall.SIGKILL))
-		equal(h, "the answer after the ingress's death", viaIngress("127.0.0.1:80", "web"), "v3")
+		h.awaitPods("v1 Ready")
+		equal(h, "the answer after the ingress's death", viaIngress("127.0.0.1:80", "web"), "v1")
 	})
 }
 
