@@ -37,24 +37,28 @@ func TestCertificatesComeFromTheNodeAndThenFromACME(t *testing.T) {
 
 		pebble := acmetest.Start(h.T, 80)
 		h.Setenv("SSL_CERT_FILE", h.write("pebble.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pebble.Certificate().Raw}))))
+		trouble := func() string {
+			now, _, _ := strings.Cut(h.berth("status"), "EARLIER")
+			return now
+		}
 		restart := func() {
 			h.kill(h.agent)
 			h.startAgent("--acme-email", "ops@shop.test", "--acme-directory", pebble.Directory)
 			eventually(h, "the failure shows", func() bool {
-				return strings.Contains(h.berth("status"), "Ingress default/unknown: no new certificate for unknown.shop.test: the next try is at")
+				return strings.Contains(trouble(), "Ingress default/unknown: no new certificate for unknown.shop.test: the next try is at")
 			}, true)
 		}
 		restart()
 		awaitTrusted("www.shop.test", pebble.Roots)
 		awaitTrusted("unknown.shop.test", own)
 		h.contains(h.berth("get", "secret", "www-tls"), "kubernetes.io/tls")
-		h.contains(h.berth("status"), "authorization error for unknown.shop.test")
+		h.contains(trouble(), "authorization error for unknown.shop.test")
 
 		restart()
 		equal(h, "the orders", pebble.Orders.Load(), 2)
 		awaitTrusted("www.shop.test", pebble.Roots)
 		h.berth("delete", "ingress", "unknown")
-		eventually(h, "the failure shows", func() bool { return strings.Contains(h.berth("status"), "no new certificate") }, false)
+		eventually(h, "the failure shows", func() bool { return strings.Contains(trouble(), "no new certificate") }, false)
 		h.contains(h.berth("get", "events"), "CertificateIssued")
 	})
 }
