@@ -60,6 +60,9 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 		place.Line = 0
 	}
 	kind, rule, err := classify(head.TypeMeta)
+	if rule == noController && !r.NamesOnly && isRoutePolicy(head.Kind, data) {
+		rule = routePolicy
+	}
 	switch {
 	case err != nil:
 		r.Problems = append(r.Problems, place.withError(err))
@@ -134,8 +137,11 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 	for _, err := range errs {
 		r.Problems = append(r.Problems, place.withError(err))
 	}
+	manifest := Manifest{Place: place, JSON: data, Object: obj}
 	if len(r.Problems) == before {
-		r.keep(Manifest{Place: place, JSON: data, Object: obj})
+		r.keep(manifest)
+	} else if closed, ok := closedForm(manifest, errs); ok {
+		r.Closed = append(r.Closed, closed)
 	}
 }
 

@@ -33,6 +33,8 @@ type Reader struct {
 	Manifests []Manifest // those without problems
 	Problems  Problems
 	Warnings  Problems
+	// Closed has the routes that are refused only for their access rules, each with ClosedAnnotation added.
+	Closed []Manifest
 
 	size, values, objects int
 	// stopped says that a limit on the whole apply has been reported, and nothing more is read.
@@ -179,7 +181,7 @@ func (r *Reader) withinLimits(source string) bool {
 }
 
 // stop ends the reading at a limit. It drops the manifests so far, because they are incomplete.
-func (r *Reader) stop() { r.stopped, r.Manifests = true, nil }
+func (r *Reader) stop() { r.stopped, r.Manifests, r.Closed = true, nil, nil }
 
 // keep adds a manifest that has no problems of its own.
 func (r *Reader) keep(m Manifest) {

@@ -21,7 +21,12 @@ var (
 func Validate(obj Object) (errs field.ErrorList, warnings []string) {
 	errs = slices.Concat(ValidateMetadata(obj), KindOf(obj).rules.validate(obj), validateProgressDeadline(obj))
 	refused, warnings := checkSupport(obj)
-	return append(errs, refused...), slices.Concat(warnings, KindOf(obj).rules.warnings(obj), singleHostWarnings(obj))
+	errs = append(errs, refused...)
+	if IsClosed(obj) {
+		errs = slices.DeleteFunc(errs, isUnenforced)
+		warnings = append(warnings, "it answers every request with 403, because of the annotation "+ClosedAnnotation)
+	}
+	return errs, slices.Concat(warnings, KindOf(obj).rules.warnings(obj), singleHostWarnings(obj))
 }
 
 // ValidateMetadata checks an object's name, namespace, labels, annotations and owners.

@@ -22,6 +22,8 @@ type source struct {
 
 	manifests          []specs.Manifest
 	problems, warnings specs.Problems
+	// closed is specs.Reader.Closed.
+	closed []specs.Manifest
 }
 
 func (s source) failed() bool { return s.unmounted || len(s.problems) > 0 }
@@ -88,6 +90,12 @@ func (f *Follower) readSources(ctx context.Context, listed []source, disks *disk
 			sources = append(sources, s.tree.emptyResources()...)
 		}
 		sources = append(sources, s)
+		// Nobody may be there to see that a route's new access rule is refused, so the route must not stay open.
+		if len(s.closed) > 0 {
+			closed := source{path: s.path, manifests: s.closed}
+			room -= closed.fitInto(room)
+			sources = append(sources, closed)
+		}
 	}
 	f.holdMovedClaims(sources, before)
 	sources, held := f.holdFormerBases(sources, before.Bases)
@@ -125,6 +133,7 @@ func (f *Follower) readSource(ctx context.Context, s *source) {
 		empty = "the kustomization renders no manifest; to remove its objects, remove its files"
 	}
 	s.manifests, s.problems, s.warnings = reader.Manifests, reader.Problems, reader.Warnings
+	s.closed = reader.Closed
 	if len(s.manifests)+len(s.problems)+len(s.warnings) == 0 {
 		s.problems = specs.Problems{{Source: s.path, Message: empty}}
 	}

@@ -15,7 +15,7 @@ const NotEnforced = "berth would not enforce this access rule"
 
 // Unenforced is the reason why a route with such a rule is refused.
 const Unenforced = NotEnforced + ", and does not serve a route without it. " +
-	"If an earlier version is applied, delete that to close the route"
+	`Remove the rule, or add the annotation berth/closed: "true" to have the route answer 403`
 
 // Controllers are too many to list their annotations, so these are told by their words. A doubt ends in a refusal.
 const (

@@ -2,7 +2,6 @@ package route
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -13,11 +12,6 @@ import (
 	"berth/internal/routespec"
 	"berth/specs"
 )
-
-// closed answers for a route whose access rules cannot be enforced.
-var closed = &Refusal{http.StatusForbidden, "this route is closed, because its access rules cannot be enforced"}
-
-func (r *Rule) close() { *r = Rule{Source: r.Source, Match: r.Match, Refusal: closed} }
 
 // target finds a Service's port by its name or number. If it fails, the target refuses its requests with status.
 func (c *compiler) target(namespace, name string, port intstr.IntOrString, status int) (Target, error) {

@@ -41,8 +41,9 @@ func (c *compiler) httpRoute(record specs.Record) {
 		}
 	}
 	rules := h.allRules()
-	if errs, _ := specs.Validate(route); len(errs) > 0 {
-		rejectAll("it is closed: " + errs[0].Field + ": " + specs.Explain(errs[0]))
+	errs, _ := specs.Validate(route)
+	if why := whyClosed(route, errs); why != "" {
+		rejectAll(why)
 		for i := range rules {
 			rules[i].close()
 		}

@@ -49,9 +49,9 @@ func (c *compiler) ingress(record specs.Record) {
 		c.Table.Certificates = append(c.Table.Certificates, certificate)
 	}
 	i := ingressCompiler{c, ingress, settings, rankedRule{Rule: Rule{Source: sourceOf(ingress)}, owner: record}}
-	if len(errs) > 0 {
+	if why := whyClosed(ingress, errs); why != "" {
 		i.common.Refusal = closed
-		c.report(ingress, "it is closed: "+errs[0].Field+": "+specs.Explain(errs[0]))
+		c.report(ingress, why)
 	} else {
 		i.applySettings()
 	}
