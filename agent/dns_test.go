@@ -243,3 +243,17 @@ func TestAServiceCanChangeBetweenASelectorAndEndpoints(t *testing.T) {
 		equal(h, "objects", h.endpointObjects(), shown)
 	})
 }
+
+func TestANameThatCannotBeWrittenIsReportedAndRetried(t *testing.T) {
+	onHost(t, func(h *host) {
+		obstacle := filepath.Join(h.Zone(), "services", "default")
+		h.pass(time.Second)
+		h.must(os.WriteFile(obstacle, nil, 0o600))
+		h.apply(serviceYAML("web", port80), deploymentYAML("web", "v1", 1))
+		h.wantEvent(h.service("web"), "FailedDNSUpdate")
+		h.wantTargets(h.service("web").Spec.ClusterIP, 80, h.pods()...)
+		h.must(os.Remove(obstacle))
+		h.pass(time.Minute)
+		equal(h, "its address", h.lookUp("web.default"), []string{h.service("web").Spec.ClusterIP})
+	})
+}

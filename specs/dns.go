@@ -2,16 +2,25 @@ package specs
 
 import (
 	"encoding/binary"
+	"fmt"
 	"net/netip"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const (
-	// ClusterDomain ends the names of Services and pods.
-	ClusterDomain = "cluster.local"
+// ClusterDomain ends the names of Services and pods.
+const ClusterDomain = "cluster.local"
 
+// The limits of a resolv.conf, as in Kubernetes. The last counts characters, spaces included.
+const (
+	MaxNameservers       = 3
+	MaxDNSSearches       = 32
+	MaxDNSSearchesLength = 2048
+)
+
+const (
 	nodeDNSName    = "kube-dns"
 	managedByLabel = "app.kubernetes.io/managed-by"
 )
@@ -62,4 +71,28 @@ func NodeDNSSubsets(s *corev1.Service) []corev1.EndpointSubset {
 func UsesClusterDNS(spec *corev1.PodSpec) bool {
 	return spec.DNSPolicy == corev1.DNSClusterFirstWithHostNet ||
 		spec.DNSPolicy == corev1.DNSClusterFirst && !spec.HostNetwork
+}
+
+// ClusterSearches returns the search domains by which a pod finds Services.
+func ClusterSearches(namespace string) []string {
+	return []string{namespace + ".svc." + ClusterDomain, "svc." + ClusterDomain, ClusterDomain}
+}
+
+// dnsWarnings says what of a pod's dnsConfig will not fit into its resolv.conf, whatever the host's has.
+func dnsWarnings(namespace string, spec *corev1.PodSpec) (warnings []string) {
+	if spec.DNSConfig == nil {
+		return nil
+	}
+	searches := spec.DNSConfig.Searches
+	if UsesClusterDNS(spec) {
+		searches = append(ClusterSearches(namespace), searches...)
+		if len(spec.DNSConfig.Nameservers) == MaxNameservers {
+			warnings = append(warnings, "the last of its dnsConfig.nameservers is left out: the node's own comes first")
+		}
+	}
+	if len(searches) > MaxDNSSearches || len(strings.Join(searches, " ")) > MaxDNSSearchesLength {
+		const format = "the last of its dnsConfig.searches are left out: the whole list may have %d domains and %d characters"
+		warnings = append(warnings, fmt.Sprintf(format, MaxDNSSearches, MaxDNSSearchesLength))
+	}
+	return warnings
 }

@@ -94,7 +94,7 @@ func (c *checks) dnsSettings(path *field.Path, spec *corev1.PodSpec) {
 		corev1.DNSClusterFirst, corev1.DNSClusterFirstWithHostNet, corev1.DNSDefault, corev1.DNSNone)
 	dns := cmp.Or(spec.DNSConfig, &corev1.PodDNSConfig{})
 	path = path.Child("dnsConfig")
-	if n := len(dns.Nameservers); n > 3 || n == 0 && spec.DNSPolicy == corev1.DNSNone {
+	if n := len(dns.Nameservers); n > MaxNameservers || n == 0 && spec.DNSPolicy == corev1.DNSNone {
 		c.add(field.Invalid(path.Child("nameservers"), dns.Nameservers,
 			"must list at most 3 servers, and with the dnsPolicy None at least 1"))
 	}

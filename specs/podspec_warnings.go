@@ -14,6 +14,7 @@ func singleHostWarnings(obj Object) (warnings []string) {
 		return nil
 	}
 	warnings = slices.Concat(optInWarnings(obj), hostIPWarnings(spec), rollOnConfigWarnings(obj), appArmorWarnings(spec))
+	warnings = append(warnings, dnsWarnings(obj.GetNamespace(), spec)...)
 	strategy := KindOf(obj).rules.strategy(obj)
 	const because = "a rollout starts a new pod beside an old one, "
 	if remedy := strategy.surgeRemedy; remedy != "" && (spec.HostNetwork || len(HostPorts(spec)) > 0) {

@@ -65,7 +65,7 @@ func (m maintenance) serveDNS(ctx context.Context) {
 	})
 }
 
-// refreshResolvers does nothing until the relay runs, because the pods of a release without DNS may have working servers.
+// refreshResolvers does nothing until the relay runs: the pods of a release without DNS may have working servers.
 func (m maintenance) refreshResolvers(ctx context.Context) (done bool) {
 	pods, _ := m.api.Store.List(specs.Pods, "")
 	if len(pods) > 0 && m.relay.Start(ctx) != nil { // superviseRelay reports it

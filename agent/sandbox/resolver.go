@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"net/netip"
 	"os"
@@ -15,9 +16,6 @@ import (
 	"berth/agent/internal/dns/resolvconf"
 	"berth/specs"
 )
-
-// The kubelet's limits for a search list.
-const maxSearches, maxSearchesLength = 32, 2048
 
 // HostResolvers returns the host's file that a pod's resolv.conf is made from, so that a caller can detect a change.
 func HostResolvers() string {
@@ -34,24 +32,36 @@ func (s *Sandboxes) StartedWithDNS(uid types.UID) bool {
 // RefreshResolver updates a pod's resolv.conf from the host's, which may get its servers long after a boot. A pod
 // without a sandbox needs none.
 func (s *Sandboxes) RefreshResolver(p *corev1.Pod) error {
-	given, givenErr := readIfExists(s.path(p.UID, writtenResolver))
 	host, err := readIfExists(resolvconf.HostPath)
-	resolver := s.resolver(p, host)
-	if err != nil || givenErr != nil || resolver == given {
-		return errors.Join(err, givenErr)
+	if err != nil {
+		return err
 	}
-	file, err := os.OpenFile(s.path(p.UID, "resolv.conf"), os.O_WRONLY, 0)
+	return s.replaceResolver(p.UID, s.resolver(p, host))
+}
+
+// replaceResolver leaves a file that a container has changed, as a VPN's client does.
+func (s *Sandboxes) replaceResolver(uid types.UID, resolver string) error {
+	given, err := readIfExists(s.path(uid, writtenResolver))
+	if err != nil || resolver == given {
+		return err
+	}
+	file, err := os.OpenFile(s.path(uid, "resolv.conf"), os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	_, err = file.WriteString(resolver) // in place, since it is mounted, and never empty in between
+	current, err := io.ReadAll(io.LimitReader(file, int64(len(given)+len(resolver))))
+	interrupted := strings.HasPrefix(string(current), resolver) // by the end of an earlier agent
+	if err != nil || string(current) != given && !interrupted {
+		return errors.Join(err, file.Close())
+	}
+	_, err = file.WriteAt([]byte(resolver), 0) // in place, since it is mounted, and never empty in between
 	return errors.Join(
 		err,
 		file.Truncate(int64(len(resolver))),
 		file.Close(),
-		os.WriteFile(s.path(p.UID, writtenResolver), []byte(resolver), 0o600),
+		os.WriteFile(s.path(uid, writtenResolver), []byte(resolver), 0o600),
 	)
 }
 
@@ -65,10 +75,9 @@ func (s *Sandboxes) resolver(p *corev1.Pod, host string) string {
 	case !s.ServiceRange.IsValid():
 	case specs.UsesClusterDNS(&p.Spec):
 		server, _ := specs.DNSAddresses(s.ServiceRange)
-		searches := []string{p.Namespace + ".svc." + specs.ClusterDomain, "svc." + specs.ClusterDomain, specs.ClusterDomain}
 		config = resolvconf.Config{
 			Servers:  []netip.Addr{server},
-			Searches: append(searches, config.Searches...),
+			Searches: append(specs.ClusterSearches(p.Namespace), config.Searches...),
 			Options:  []string{"ndots:5"},
 		}
 	case !p.Spec.HostNetwork && !areReachableFromPods(config.Servers):
@@ -105,9 +114,9 @@ func addDNSConfig(config *resolvconf.Config, own *corev1.PodDNSConfig) {
 
 // withinLimits drops what is repeated, and then what a C library would ignore or refuse.
 func withinLimits(config resolvconf.Config) resolvconf.Config {
-	config.Servers = firstDistinct(config.Servers, resolvconf.MaxServers)
-	config.Searches = firstDistinct(config.Searches, maxSearches)
-	for len(strings.Join(config.Searches, " ")) > maxSearchesLength {
+	config.Servers = firstDistinct(config.Servers, specs.MaxNameservers)
+	config.Searches = firstDistinct(config.Searches, specs.MaxDNSSearches)
+	for len(strings.Join(config.Searches, " ")) > specs.MaxDNSSearchesLength {
 		config.Searches = config.Searches[:len(config.Searches)-1]
 	}
 	return config

@@ -1,8 +1,10 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 
@@ -11,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"berth/agent/internal/dns/resolvconf"
+	"berth/specs"
 )
 
 func resolverFor(t *testing.T, spec, host string) string {
@@ -58,7 +61,7 @@ func TestResolvConfUnderEachPolicy(t *testing.T) {
 }
 
 func TestALongSearchListIsCutAtItsEnd(t *testing.T) {
-	for length, want := range map[int]int{3: maxSearches, 200: 12} {
+	for length, want := range map[int]int{3: specs.MaxDNSSearches, 200: 12} {
 		host := "search"
 		for i := range 40 {
 			host += fmt.Sprintf(" %0*d", length, i)
@@ -66,6 +69,22 @@ func TestALongSearchListIsCutAtItsEnd(t *testing.T) {
 		got := resolvconf.Parse(resolverFor(t, "dnsPolicy: ClusterFirst", host)).Searches
 		if len(got) != want || !strings.HasPrefix(got[0], "shop.") {
 			t.Errorf("domains of %d characters: got %d, the first %s; want %d", length, len(got), got[0], want)
+		}
+	}
+}
+
+func TestAResolvConfThatAContainerHasChangedIsLeftAlone(t *testing.T) {
+	const given, next, own = "nameserver 192.0.2.111\n", "nameserver 192.0.2.2\n", "nameserver 192.0.2.3\n"
+	for current, want := range map[string]string{given: next, next + "1\n": next, own: own, given + own: given + own} {
+		s := New(t.TempDir(), "", nil)
+		err := errors.Join(
+			os.Mkdir(s.path("p", ""), 0o700),
+			os.WriteFile(s.path("p", writtenResolver), []byte(given), 0o600),
+			os.WriteFile(s.path("p", "resolv.conf"), []byte(current), 0o600),
+			s.replaceResolver("p", next),
+		)
+		if got, _ := os.ReadFile(s.path("p", "resolv.conf")); err != nil || string(got) != want {
+			t.Errorf("%q became %q, with the error %v; want %q", current, got, err, want)
 		}
 	}
 }

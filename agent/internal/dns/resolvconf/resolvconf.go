@@ -9,9 +9,6 @@ import (
 // HostPath is the host's file.
 const HostPath = "/etc/resolv.conf"
 
-// MaxServers is how many name servers a C library uses.
-const MaxServers = 3
-
 // Config is the settings of one file.
 type Config struct {
 	Servers  []netip.Addr

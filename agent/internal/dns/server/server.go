@@ -58,7 +58,7 @@ func (s *Server) upstreams() []netip.Addr {
 	if len(servers) == 0 {
 		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
 	}
-	return servers[:min(len(servers), resolvconf.MaxServers)]
+	return servers[:min(len(servers), specs.MaxNameservers)]
 }
 
 // handlerAt returns the handler for one of specs.DNSAddresses.
