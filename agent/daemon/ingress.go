@@ -17,7 +17,7 @@ const DefaultIngressWait = ingress.DefaultWait
 const DefaultACMEDirectory = certs.LetsEncrypt
 
 const (
-	// memoryPerConnection covers a connection whose request has the largest header, and the one to its pod.
+	// memoryPerConnection is about what the worst of headers takes once it is parsed.
 	memoryPerConnection = 512 << 10
 	mostConnections     = 16384
 )
@@ -29,7 +29,7 @@ func (o *Options) ingressProcess() ingress.Subprocess {
 	return ingress.NewSubprocess(o.folders().Subprocesses())
 }
 
-// forIngress lets the ingress have up to half of the memory, when it is at its limits.
+// forIngress lets the ingress have about half of the memory, when it is at its limits.
 func (o *Options) forIngress() ingress.Parts {
 	parts := ingress.Parts{Options: o.Ingress, Process: o.ingressProcess(), FollowsFolder: o.ManifestDir != ""}
 	affordable := int(min(availableMemory()/2/memoryPerConnection, mostConnections))
