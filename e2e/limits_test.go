@@ -81,6 +81,7 @@ func TestLimitsMetricsAndDebugging(t *testing.T) {
 		const fills, limited = "image: 'localhost/demo:v1', args: [fill, /tmp/file]", ", resources: {limits: {ephemeral-storage: %s}}"
 		h.apply(
 			barePod("layer", fills+fmt.Sprintf(limited, "1Mi")),
+			barePod("log", "image: 'localhost/demo:v1', args: [count, '10000']"+fmt.Sprintf(limited, "200Ki")),
 			barePod("volume", fills+", volumeMounts: [{name: v, mountPath: /tmp}]", "volumes: [{name: v, emptyDir: {sizeLimit: 1Mi}}]"),
 		)
 		h.deploy(
@@ -115,7 +116,7 @@ func TestLimitsMetricsAndDebugging(t *testing.T) {
 		h.berth("exec", "within", "-c", "debug", "--", "app", "exists", "/proc/1/root/tmp/file")
 		h.contains(h.berth("describe", "pod", "within"), "Ephemeral Containers:")
 
-		for _, name := range []string{"layer", "volume"} {
+		for _, name := range []string{"layer", "log", "volume"} {
 			eventually(h, "the reason of "+name, func() string { return h.pod(name).Status.Reason }, "Evicted")
 		}
 		h.contains(h.pod("layer").Status.Message, "total limit of containers 1Mi")
