@@ -146,16 +146,3 @@ func Needs(pod *corev1.Pod, keys []Key) bool {
 	return slices.ContainsFunc(slices.Concat(ConfigOf(pod.Namespace, &pod.Spec), ClaimsOf(pod), PullSecretsOf(pod)),
 		func(key Key) bool { return slices.Contains(keys, key) })
 }
-
-// FindContainer returns a pod's container by its name, even an ephemeral one.
-func FindContainer(spec *corev1.PodSpec, name string) (corev1.Container, bool) {
-	for _, container := range spec.EphemeralContainers {
-		if container.Name == name {
-			return corev1.Container(container.EphemeralContainerCommon), true
-		}
-	}
-	if container := ContainerNamed(spec, name); container != nil {
-		return *container, true
-	}
-	return corev1.Container{}, false
-}

@@ -18,7 +18,7 @@ type Attacher interface {
 
 func (s *server) attach(c call) error {
 	attach := func(ctx context.Context, p *corev1.Pod, to corev1.ContainerStatus, streams pod.Process) (int, error) {
-		container, _ := specs.FindContainer(&p.Spec, to.Name)
+		container := specs.ContainerNamed(&p.Spec, to.Name)
 		return 0, s.Runtime.(Attacher).Attach(ctx, pod.IDOf(to.ContainerID), streams, container.StdinOnce)
 	}
 	return s.stream(c, attach)

@@ -36,7 +36,7 @@ func attach(s *session) error {
 	}
 	name := s.resolveContainer(chosen, s.String("container"))
 	stdin, tty := s.Bool("stdin"), s.Bool("tty")
-	if container, found := specs.FindContainer(&chosen.Spec, name); found { // otherwise the agent lists the names
+	if container := specs.ContainerNamed(&chosen.Spec, name); container != nil { // otherwise the agent lists the names
 		if stdin && !container.Stdin {
 			return fmt.Errorf("container %q takes no input; give it 'stdin: true', or leave out --stdin", name)
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -9,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/urfave/cli/v2"
+
+	"berth/agent/containerd"
 )
 
 func TestFlagsBeatVariablesAndVariablesBeatTheSettingsFile(t *testing.T) {
@@ -51,6 +54,30 @@ func TestThePackagedSettingsShowTheDefaults(t *testing.T) {
 		}
 		if shown := regexp.MustCompile(`(?m)^#` + setting.EnvVars[0] + `=(.*)`).FindSubmatch(text); shown != nil && string(shown[1]) != setting.Value {
 			t.Errorf("%s is shown as %s, and is %s", setting.EnvVars[0], shown[1], setting.Value)
+		}
+	}
+}
+
+func TestThePidsLimitHasADefaultAndARange(t *testing.T) {
+	for flag, want := range map[string]string{
+		"--log-level=info":     fmt.Sprint(containerd.DefaultPidsLimit()),
+		"--pids-limit=0":       "0",
+		"--pids-limit=9000":    "9000",
+		"--pids-limit=-1":      "--pids-limit must be from 32 to 4194304, or 0 for no limit",
+		"--pids-limit=5000000": "--pids-limit must be from 32 to 4194304, or 0 for no limit",
+	} {
+		command, got := agentCommand(), ""
+		command.Action = func(c *cli.Context) error {
+			options, err := agentOptions(c)
+			got = fmt.Sprint(options.PidsLimit)
+			if err != nil {
+				got = err.Error()
+			}
+			return nil
+		}
+		err := (&cli.App{Commands: []*cli.Command{command}}).Run([]string{"berth", "agent", flag})
+		if err != nil || !strings.HasPrefix(got, want) {
+			t.Errorf("%s: got %q and %v, want %q", flag, got, err, want)
 		}
 	}
 }

@@ -88,6 +88,9 @@ func Pod(pod *corev1.Pod) *Problem {
 		const detail = "containerd cannot say whether its containers run"
 		return &Problem{Object: pod, reason: "Unknown", detail: detail, Severe: true}
 	}
+	if pod.Status.Reason == specs.ReasonEvicted { // its exit codes say nothing of the cause
+		return &Problem{Object: pod, reason: pod.Status.Reason, detail: pod.Status.Message, Severe: true}
+	}
 	if gate := specs.PodCondition(pod, kruise.InPlaceGate); gate.Reason != "" && gate.Reason != kruise.InPlaceReason {
 		return &Problem{Object: pod, reason: gate.Reason, detail: gate.Message, Severe: true}
 	}

@@ -12,7 +12,8 @@ import (
 func TestPodProblems(t *testing.T) {
 	for status, want := range map[string]string{
 		`{phase: Succeeded}`: "",
-		`{phase: Unknown}`:   "severe Unknown: containerd cannot say whether its containers run",
+		`{phase: Failed, reason: Evicted, message: It wrote too much.}`: "severe Evicted: It wrote too much.",
+		`{phase: Unknown}`: "severe Unknown: containerd cannot say whether its containers run",
 		`{containerStatuses: [{name: a, state: {waiting: {reason: ContainerCreating}}}]}`:                                              "",
 		`{containerStatuses: [{name: a, state: {running: {}}}]}`:                                                                       "NotReady: container a runs, and is not ready",
 		`{containerStatuses: [{name: a, state: {running: {}}}, {name: b, state: {waiting: {reason: ErrImagePull, message: denied}}}]}`: "severe ErrImagePull: denied",
