@@ -79,8 +79,13 @@ func TestLogsOutliveKillsUpgradesAndAFullDisk(t *testing.T) {
 		}, true)
 		h.killRelay()
 		h.printAs(pid, "neither\nhalf a ")
+		plain := h.write(fmt.Sprintf("state/logs/%s/released.log", talker.UID), strings.Repeat("a plain line\n", 1<<20))
 		h.startAgent()
 		eventually(h, "the next agent starts it", log, "sleeping\nnew\nno relay\nno agent\nneither\n")
+		eventually(h, "an earlier release's log is capped", func() bool {
+			info, err := os.Stat(plain)
+			return err == nil && info.Sys().(*syscall.Stat_t).Blocks*512 <= 10<<20
+		}, true)
 
 		h.kill(h.agent)
 		old, upgraded := relayPID(), filepath.Join(h.folder, "berth")
@@ -98,7 +103,14 @@ func TestLogsOutliveKillsUpgradesAndAFullDisk(t *testing.T) {
 		h.printAs(pid, strings.Repeat("lost or kept\n", lines)) // far more than the pipes hold
 		problem := func() bool { return strings.Contains(h.berth("get", "nodes", "-o", "json"), "LogsDropped") }
 		eventually(h, "the node has a problem", problem, true)
+		// With a name this long, even the symlink to its log needs a block.
+		late := "late-" + strings.Repeat("x", 58)
+		h.deploy(barePod(late, image+"args: [sleep]", "terminationGracePeriodSeconds: 0"))
 		h.must(os.Remove(logDir + "/filler"))
+		h.printAs(h.running()[idOf(h.pod(late))], "room\n")
+		eventually(h, "a pod that started on the full disk has a log", func() bool {
+			return strings.Contains(h.berth("logs", late), "room\n")
+		}, true)
 		notice := regexp.MustCompile(`berth: (\d+) lines of this log were dropped: no space left on device\n`)
 		eventually(h, "the lines that are kept or counted", func() int {
 			text, dropped := log(), 0

@@ -26,7 +26,7 @@ func (r *Runtime) connect(
 		}
 	}
 	if r.options.Output != nil {
-		task.Stdout, task.Stderr, err = r.options.Output.Open(ctx, config.ID, config.LogPath, attemptOf(config.Note))
+		task.Stdout, task.Stderr, err = r.options.Output.Open(ctx, config.ID, logOf(config))
 	} else {
 		// The two streams reach the file by different names. Given the same name, the shim opens the file once and
 		// closes it when the first stream ends, which loses the final error message of a program that crashes. The
@@ -42,13 +42,14 @@ func (r *Runtime) connect(
 	return done, err
 }
 
-func attemptOf(checkpoint pod.Checkpoint) crilog.Attempt {
-	return crilog.Attempt{
-		Namespace: checkpoint.Pod.Namespace,
-		Pod:       checkpoint.Pod.Name,
-		UID:       string(checkpoint.Pod.UID),
-		Container: checkpoint.Container,
-		Number:    checkpoint.Attempt,
+func logOf(config pod.Config) crilog.Location {
+	return crilog.Location{
+		Namespace: config.Note.Pod.Namespace,
+		Pod:       config.Note.Pod.Name,
+		UID:       string(config.Note.Pod.UID),
+		Container: config.Note.Container,
+		Attempt:   config.Note.Attempt,
+		Link:      config.LogPath,
 	}
 }
 

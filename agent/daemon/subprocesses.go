@@ -38,7 +38,7 @@ func (m maintenance) superviseRelay(ctx context.Context) {
 func (m maintenance) stopIdleRelay(ctx context.Context) {
 	idle := func() bool {
 		pods, _ := m.api.Store.List(specs.Pods, "")
-		return len(pods) == 0
+		return len(pods) == 0 && len(m.output.IDs()) == 0
 	}
 	if !idle() { // an earlier release may have started them
 		_ = m.relay.Start(ctx) // superviseRelay reports a failure

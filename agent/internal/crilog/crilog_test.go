@@ -165,21 +165,20 @@ func TestLogsAreWhereShippersLookUntilTheyAreRemoved(t *testing.T) {
 		}))
 		return regexp.MustCompile(`[0-9a-f]{64}`).ReplaceAllString(names, "ID")
 	}
-	attempt := Attempt{Namespace: "shop", Pod: "web", UID: "123", Container: "app", Number: 2}
-	_, err := Create(dir, links+"/failed.log", attempt)
-	must(t, err)
-	path, err := Create(dir, links+"/retried.log", attempt)
-	must(t, err)
+	location := Location{Dir: dir, Namespace: "shop", Pod: "web", UID: "123", Container: "app", Attempt: 2}
+	for _, name := range []string{"failed.log", "retried.log", "retried.log"} {
+		location.Link = filepath.Join(links, name)
+		must(t, location.Create())
+	}
 	must(t, Remove(links+"/failed.log"))
-	must(t, os.WriteFile(rotatedPath(path, 1), nil, fileMode))
+	must(t, os.WriteFile(rotatedPath(location.Path(), 1), nil, fileMode))
 	const pod = "pods/shop_web_123"
 	want := "containers/web_shop_app-ID.log " + pod + " " + pod + "/app " + pod + "/app/2.log " + pod + "/app/2.log.1 "
 	if got := files(); got != want {
 		t.Errorf("got %s", got)
 	}
-	attempt.Pod = strings.Repeat("p", 253)
-	_, err = Create(dir, links+"/long.log", attempt)
-	must(t, err)
+	location.Pod, location.Link = strings.Repeat("p", 253), links+"/long.log"
+	must(t, location.Create())
 	must(t, RemoveAll(links))
 	if got := files(); got != "" {
 		t.Errorf("left %s", got)

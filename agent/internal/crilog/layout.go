@@ -14,41 +14,59 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Attempt names one run of a container.
-type Attempt struct {
+// Location says where the log of one run of a container is. If Dir is /var/log, that is where log shippers look:
+//
+//	DIR/pods/NAMESPACE_POD_UID/CONTAINER/ATTEMPT.log
+//	DIR/containers/POD_NAMESPACE_CONTAINER-HASH.log, a symlink to that
+type Location struct {
+	Dir                            string
 	Namespace, Pod, UID, Container string
-	Number                         int32
+	Attempt                        int32
+	// Link is a symlink to the log too. That is how the agent finds it, whatever its Dir is by then.
+	Link string
 }
 
-// Create makes an empty log where log shippers look for it, if dir is /var/log, and returns its path:
-//
-//	DIR/pods/NAMESPACE_POD_UID/CONTAINER/NUMBER.log
-//	DIR/containers/POD_NAMESPACE_CONTAINER-HASH.log, a symlink to that
-//
-// link becomes a symlink to it too. That is how the agent finds the log, whatever dir is by then.
-func Create(dir, link string, a Attempt) (path string, err error) {
-	folder := fit(a.Namespace+"_", a.Pod, "_"+a.UID)
-	path = filepath.Join(dir, "pods", folder, a.Container, fmt.Sprint(a.Number, ".log"))
-	// A container that could not be started leaves its number to the next one.
-	siblings, _ := os.ReadDir(filepath.Dir(link))
+// Path returns the log's newest file.
+func (l Location) Path() string {
+	return filepath.Join(l.Dir, "pods", fit(l.Namespace+"_", l.Pod, "_"+l.UID), l.Container, fmt.Sprint(l.Attempt, ".log"))
+}
+
+// Create makes whatever is missing of the log and its symlinks.
+func (l Location) Create() error {
+	path := l.Path()
+	// The link comes first, so that Remove finds whatever a crash leaves.
+	if target, _ := os.Readlink(l.Link); target != path {
+		if err := l.takeOver(); err != nil {
+			return err
+		}
+		if err := errors.Join(remove(l.Link), os.Symlink(path, l.Link)); err != nil {
+			return err
+		}
+	}
+	alias := aliasOf(path, l.Link)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.MkdirAll(filepath.Dir(alias), 0o755)); err != nil {
+		return err
+	}
+	if err := os.Symlink(path, alias); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE, fileMode)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// takeOver removes the log of a container that could not be started, and so has left its number to this one.
+func (l Location) takeOver() error {
+	siblings, err := os.ReadDir(filepath.Dir(l.Link))
 	for _, sibling := range siblings {
-		other := filepath.Join(filepath.Dir(link), sibling.Name())
-		if target, _ := os.Readlink(other); target == path || other == link {
+		other := filepath.Join(filepath.Dir(l.Link), sibling.Name())
+		if target, _ := os.Readlink(other); target == l.Path() {
 			err = errors.Join(err, Remove(other))
 		}
 	}
-	if err != nil {
-		return "", err
-	}
-	// The link comes first, so that Remove finds whatever a crash leaves.
-	if err := os.Symlink(path, link); err != nil {
-		return "", err
-	}
-	alias := aliasOf(path, link)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.MkdirAll(filepath.Dir(alias), 0o755)); err != nil {
-		return "", err
-	}
-	return path, errors.Join(os.WriteFile(path, nil, fileMode), os.Symlink(path, alias))
+	return err
 }
 
 // fit shortens a pod's name so that a file's name with it is not too long.
@@ -67,7 +85,7 @@ func aliasOf(path, link string) string {
 	return filepath.Join(pod, "..", "..", "containers", alias)
 }
 
-// Remove removes a file. If that is a link of Create's, the log goes first. What is gone already is no error.
+// Remove removes a file. If that is a Location's Link, the log goes first. What is gone already is no error.
 func Remove(link string) error {
 	if path, err := os.Readlink(link); err == nil {
 		files := []string{aliasOf(path, link), path}

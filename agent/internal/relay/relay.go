@@ -3,6 +3,7 @@ package relay
 
 import (
 	"context"
+	"runtime/debug"
 
 	"go.uber.org/zap"
 
@@ -14,6 +15,9 @@ import (
 // Name is the relay's command, and its folder.
 const Name = "relay"
 
+// heapGrowth is the percentage by which the heap grows between collections. Go's default would keep 4 MiB of garbage.
+const heapGrowth = 40
+
 // State is what the agent tells the relay.
 type State struct {
 	Zone zone.Folder `json:"zone"`
@@ -24,6 +28,7 @@ type Process = subprocess.Process[State]
 
 // Serve is the relay's main function.
 func Serve(ctx context.Context, dir string, log *zap.Logger) error {
+	debug.SetGCPercent(heapGrowth)
 	dns := &dnsServer{log: log}
 	defer dns.drain()
 	logs := stdio.NewServer(dir, log)

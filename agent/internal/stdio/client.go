@@ -2,6 +2,7 @@ package stdio
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,10 +18,14 @@ import (
 	"berth/agent/internal/subprocess"
 )
 
+// replyTimeout is how long the relay may take over a request before the agent asks whether it hangs.
+const replyTimeout = 2 * flushTimeout
+
 // Relay is the agent's side of the process that has the Server.
 type Relay interface {
 	subprocess.Callee
 	Start(ctx context.Context) error
+	Recheck()
 	Dir() string
 }
 
@@ -98,13 +103,11 @@ func (c *Client) Has(id string) bool {
 	return c.containers[id] != nil
 }
 
-// Open makes a container's log, with a link to it, and returns the FIFOs for its shim. The relay is draining them.
-// A failure may leave parts for Remove.
-func (c *Client) Open(ctx context.Context, id, link string, attempt crilog.Attempt) (stdout, stderr string, err error) {
-	path, err := crilog.Create(c.logDir, link, attempt)
-	if err != nil {
-		return "", "", fmt.Errorf("making the log: %w", err)
-	}
+// Open makes a container's log, under the client's folder for logs, and returns the FIFOs for its shim. The relay is
+// draining them. A failure may leave parts for Remove.
+func (c *Client) Open(ctx context.Context, id string, log crilog.Location) (stdout, stderr string, err error) {
+	log.Dir = c.logDir
+	_ = log.Create() // a full disk must not keep the container from running; the relay tries again, and reports it
 	err = os.Mkdir(c.folder.container(id), 0o700)
 	for _, stream := range streams {
 		err = errors.Join(err,
@@ -114,7 +117,8 @@ func (c *Client) Open(ctx context.Context, id, link string, attempt crilog.Attem
 	if err := errors.Join(err, c.hold(id)); err != nil {
 		return "", "", fmt.Errorf("making the pipes for the log: %w", err)
 	}
-	if err := os.Symlink(path, c.folder.log(id)); err != nil {
+	location, _ := json.Marshal(log) // strings and a number cannot fail
+	if err := os.WriteFile(c.folder.location(id), location, 0o600); err != nil {
 		return "", "", err
 	}
 	if err := c.call(ctx, followMethod, id); err != nil {
@@ -133,8 +137,12 @@ func (c *Client) call(ctx context.Context, method subprocess.Method[string, none
 		if err := c.relay.Start(ctx); err != nil && !errors.Is(err, subprocess.ErrNotRunning) {
 			return err
 		}
-		_, err := method.Call(ctx, c.relay, id)
-		if !errors.Is(err, subprocess.ErrNotRunning) {
+		attempt, cancel := context.WithTimeout(ctx, replyTimeout)
+		_, err := method.Call(attempt, c.relay, id)
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
+			c.relay.Recheck()
+		} else if !errors.Is(err, subprocess.ErrNotRunning) {
 			return err
 		}
 		select {

@@ -24,10 +24,12 @@ type buffers struct {
 
 // containerLog is the log of one container, which its streams share.
 type containerLog struct {
-	server *Server
+	server   *Server
+	location crilog.Location
 
 	mu      sync.Mutex
 	writer  crilog.Writer
+	created bool
 	closed  bool
 	dropped int   // lines, since the last that was written
 	cause   error // of that
@@ -83,9 +85,9 @@ func (l *containerLog) recover(s *spool, stream crilog.Stream) {
 	s.commit(s.To)
 }
 
-// reserve is the writer's, but first says where lines are missing.
+// reserve is the writer's, after prepare.
 func (l *containerLog) reserve(length int) (int64, error) {
-	if err := l.reportDropped(); err != nil {
+	if err := l.prepare(); err != nil {
 		return 0, err
 	}
 	return l.writer.Reserve(length, l.server.limit.Load())
@@ -104,7 +106,14 @@ func (l *containerLog) drop(records []byte, cause error) {
 	l.dropped += bytes.Count(records, []byte("\n"))
 }
 
-func (l *containerLog) reportDropped() error {
+// prepare makes the log, if the agent could not, and says in it where lines are missing.
+func (l *containerLog) prepare() error {
+	if !l.created {
+		if err := l.location.Create(); err != nil {
+			return err
+		}
+		l.created = true
+	}
 	if l.dropped == 0 {
 		return nil
 	}
@@ -130,7 +139,7 @@ func (l *containerLog) retryLater() {
 	l.retry = time.AfterFunc(retryInterval, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if !l.closed && l.reportDropped() != nil {
+		if !l.closed && l.dropped > 0 && l.prepare() != nil {
 			l.retry.Reset(retryInterval)
 		}
 	})
@@ -140,7 +149,7 @@ func (l *containerLog) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
-	if l.reportDropped() != nil {
+	if l.dropped > 0 && l.prepare() != nil {
 		l.retry.Stop()
 		l.server.problems.set(l.writer.Path, nil)
 	}

@@ -2,6 +2,7 @@ package stdio
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,7 +15,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"berth/agent/internal/crilog"
 	"berth/agent/internal/subprocess"
 )
 
@@ -123,11 +123,16 @@ func (s *Server) follow(id string) (*container, error) {
 	if c := s.containers[id]; c != nil {
 		return c, nil
 	}
-	path, err := os.Readlink(s.folder.log(id))
+	log := &containerLog{server: s}
+	location, err := os.ReadFile(s.folder.location(id))
+	if err == nil {
+		err = json.Unmarshal(location, &log.location)
+	}
 	if err != nil {
 		return nil, err
 	}
-	c := &container{log: &containerLog{server: s, writer: crilog.Writer{Path: path}}}
+	log.writer.Path = log.location.Path()
+	c := &container{log: log}
 	for _, name := range streams {
 		stream, err := openStream(s.folder, id, name, c.log)
 		if err != nil {

@@ -105,7 +105,8 @@ func (s *spool) moveToMemory() error {
 	if err != nil {
 		return errors.Join(err, file.Close())
 	}
-	err = errors.Join(s.file.Truncate(0), s.file.Close())
+	_ = s.file.Truncate(0) // or else the next relay repeats an unfinished line
+	_ = s.file.Close()
 	*s = spool{file: file, end: n}
-	return err
+	return nil
 }

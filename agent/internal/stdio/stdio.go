@@ -49,8 +49,8 @@ func (f folder) limit() string { return string(f) + ".limit" }
 
 func (f folder) container(id string) string { return filepath.Join(string(f), id) }
 
-// log is a symlink to the container's log. It is made last.
-func (f folder) log(id string) string { return filepath.Join(f.container(id), "log") }
+// location has the container's crilog.Location, as JSON. It is made last.
+func (f folder) location(id string) string { return filepath.Join(f.container(id), "log.json") }
 
 func (f folder) fifo(id string, stream crilog.Stream) string {
 	return filepath.Join(f.container(id), string(stream))

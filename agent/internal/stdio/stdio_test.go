@@ -71,7 +71,7 @@ func newNode(t *testing.T) *node {
 		n.Close()
 		must(t, errors.Join(subprocess.RemoveAll(context.Background(), host), os.RemoveAll(dir)))
 	})
-	stdout, stderr, err := n.Open(t.Context(), id, n.link, crilog.Attempt{Pod: "p", Container: "c"})
+	stdout, stderr, err := n.Open(t.Context(), id, crilog.Location{Pod: "p", Container: "c", Link: n.link})
 	must(t, err)
 	n.stdout, err = os.OpenFile(stdout, os.O_RDWR, 0)
 	must(t, err)
@@ -163,6 +163,34 @@ func TestAWriteThatWasCutShortIsFinished(t *testing.T) {
 	n.exit() // only the agent holds the FIFOs now
 	if got := n.log(); got != "one\ntwo\nthree\nlast words" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestOutputFlowsWhenTheSpoolCannotBeWritten(t *testing.T) {
+	n := newNode(t)
+	must(t, n.process.Stop(t.Context()))
+	server := NewServer(n.process.Dir(), zap.NewNop())
+	must(t, server.Start())
+	c, err := server.follow(id)
+	must(t, err)
+	stdout := c.streams[0]
+	n.print(n.stdout, "before\nhalf a ")
+	stdout.step()
+	readOnly, err := os.Open(n.folder.spool(id, crilog.Stdout))
+	must(t, err)
+	stdout.mu.Lock()
+	must(t, stdout.spool.file.Close())
+	stdout.spool.file = readOnly
+	stdout.mu.Unlock()
+
+	more := strings.Repeat("more than the FIFO holds\n", 10_000)
+	n.print(n.stdout, "line\n"+more)
+	n.exit()
+	_, err = server.flush(t.Context(), id, nil)
+	must(t, err)
+	server.Stop()
+	if got := logfile.End(n.link, 1<<20, 1<<20); got != "before\nhalf a line\n"+more {
+		t.Errorf("got %d bytes: %.50q", len(got), got)
 	}
 }
 
