@@ -13,8 +13,8 @@ import (
 	"berth/agent/pod"
 )
 
-var errNoOutput = errors.New("an earlier release of berth started this container, so its output goes only to its log; " +
-	"attach works once it has been restarted")
+var errNoOutput = errors.New("an earlier release of berth started this container, " +
+	"so its output goes only to its log; attach works once it has been restarted")
 
 // Attach joins streams to a container's own process until that or ctx ends. The end of the input detaches, unless
 // stdinOnce is set and there is no terminal: then it ends the process's input for good, and the output goes on.

@@ -90,7 +90,8 @@ func (s *session) logOptions() (options client.LogOptions, err error) {
 	if s.IsSet("selector") && !s.IsSet("tail") {
 		options.Tail = 10
 	}
-	if moment := s.String("since-time"); moment != "" {
+	moment := s.String("since-time")
+	if moment != "" {
 		options.SinceTime, err = time.Parse(time.RFC3339, moment)
 	}
 	switch {
@@ -99,7 +100,7 @@ func (s *session) logOptions() (options client.LogOptions, err error) {
 	case options.Since < 0:
 		err = usageError(s.Context, "--since must be more than 0")
 	case err != nil:
-		err = usageError(s.Context, "--since-time must be a time such as 2026-01-02T15:04:05Z, not %q", s.String("since-time"))
+		err = usageError(s.Context, "--since-time must be a time such as 2026-01-02T15:04:05Z, not %q", moment)
 	case options.Since > 0 && !options.SinceTime.IsZero():
 		err = usageError(s.Context, "give only one of --since and --since-time")
 	}

@@ -28,7 +28,8 @@ type Location struct {
 
 // Path returns the log's newest file.
 func (l Location) Path() string {
-	return filepath.Join(l.Dir, "pods", fit(l.Namespace+"_", l.Pod, "_"+l.UID), l.Container, fmt.Sprint(l.Attempt, ".log"))
+	pod := fit(l.Namespace+"_", l.Pod, "_"+l.UID)
+	return filepath.Join(l.Dir, "pods", pod, l.Container, fmt.Sprint(l.Attempt, ".log"))
 }
 
 // Create makes whatever is missing of the log and its symlinks.

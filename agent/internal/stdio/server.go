@@ -185,7 +185,8 @@ func (s *Server) ended(_ context.Context, of streamOf, _ []*os.File) (bool, erro
 	if err != nil {
 		return false, err
 	}
-	return slices.ContainsFunc(c.streams, func(s *stream) bool { return s.name == of.Stream && s.step() == noWriter }), nil
+	hasEnded := func(s *stream) bool { return s.name == of.Stream && s.step() == noWriter }
+	return slices.ContainsFunc(c.streams, hasEnded), nil
 }
 
 func (s *Server) forget(_ context.Context, id string, _ []*os.File) (none, error) {

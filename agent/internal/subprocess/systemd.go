@@ -75,7 +75,8 @@ func notify(state string, rights []byte) error {
 		return err
 	}
 	defer func() { _ = unix.Close(fd) }()
-	return os.NewSyscallError("sd_notify", unix.Sendmsg(fd, []byte(state), rights, &unix.SockaddrUnix{Name: address}, 0))
+	err = unix.Sendmsg(fd, []byte(state), rights, &unix.SockaddrUnix{Name: address}, 0)
+	return os.NewSyscallError("sd_notify", err)
 }
 
 // storedSockets returns the sockets that systemd has kept from the process before.
