@@ -68,7 +68,7 @@ func NewClient(ctx context.Context, relay Relay, logDir string, limit int64) (*C
 		_ = c.hold(entry.Name()) // a container that was being made is made anew
 	}
 	_ = os.WriteFile(c.folder.limit(), strconv.AppendInt(nil, limit, 10), 0o600) // a full /run must not stop the agent
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
 	_, _ = limitMethod.Call(ctx, relay, none{}) // a relay that starts reads the file by itself
 	return c, nil

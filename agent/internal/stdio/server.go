@@ -107,7 +107,7 @@ func (s *Server) Handlers() []subprocess.Handler {
 func (s *Server) readLimit() {
 	text, _ := os.ReadFile(s.folder.limit())
 	limit, err := strconv.ParseInt(string(text), 10, 64)
-	if err != nil {
+	if err != nil || limit <= 0 {
 		limit = fallbackLimit
 	}
 	s.limit.Store(limit)

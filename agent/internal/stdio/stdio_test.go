@@ -148,6 +148,49 @@ func TestAKilledRelayLosesAndRepeatsNoLine(t *testing.T) {
 	}
 }
 
+func TestFloodsStayWithinTheLimitAndHoldUpNoNeighbour(t *testing.T) {
+	n := newNode(t)
+	const limit = 256 << 10
+	next, err := NewClient(t.Context(), n.process, n.logDir, limit) // as after a change of the agent's settings
+	must(t, err)
+	defer next.Close()
+	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	var flooding sync.WaitGroup
+	var floods []string
+	for i := range writers + 1 {
+		name := fmt.Sprint("flood", i)
+		log := crilog.Location{Dir: n.logDir, Pod: name, Container: "c", Link: n.link + name}
+		stdout, _, err := next.Open(t.Context(), name, log)
+		must(t, err)
+		fifo, err := os.OpenFile(stdout, os.O_RDWR, 0)
+		must(t, err)
+		lines := strings.Repeat("0123456789012345678901234567890123456789\n", 10_000)
+		n.print(fifo, lines)
+		flooding.Go(func() {
+			for ctx.Err() == nil {
+				n.print(fifo, lines)
+			}
+			_ = fifo.Close()
+		})
+		floods = append(floods, log.Path())
+	}
+	n.print(n.stdout, "quiet\n")
+	for ctx.Err() == nil && logfile.End(n.link, 1, 100) != "quiet\n" {
+		time.Sleep(time.Millisecond)
+	}
+	if ctx.Err() != nil {
+		t.Error("the neighbour's line waits for the end of the floods")
+	}
+	stop()
+	flooding.Wait()
+	must(t, n.process.Stop(t.Context()))
+	for _, path := range floods {
+		if size := crilog.Size(path); size == 0 || size > limit {
+			t.Errorf("%s has %d bytes", path, size)
+		}
+	}
+}
+
 func TestAWriteThatWasCutShortIsFinished(t *testing.T) {
 	n := newNode(t)
 	must(t, n.process.Stop(t.Context()))

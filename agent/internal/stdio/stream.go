@@ -63,9 +63,11 @@ func (s *stream) start() {
 	s.log.drain(s.spool, s.name, false) // what the relay before has left
 	s.running.Go(func() {
 		_ = s.raw.Read(func(uintptr) (done bool) {
-			for s.step() == moved {
+			for {
+				if s.step() != moved {
+					return s.closed.Load()
+				}
 			}
-			return s.closed.Load()
 		})
 	})
 }
