@@ -1,6 +1,7 @@
 package specs
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strconv"
@@ -26,13 +27,15 @@ func defaultHTTPFilters(filters []gatewayv1.HTTPRouteFilter) {
 	}
 }
 
-func (c *checks) httpFilters(path *field.Path, filters []gatewayv1.HTTPRouteFilter, matches []gatewayv1.HTTPRouteMatch) {
+func (c *checks) httpFilters(
+	path *field.Path, filters []gatewayv1.HTTPRouteFilter, matches []gatewayv1.HTTPRouteMatch,
+) {
 	c.maxItems(path, len(filters), maxGatewayItems)
 	types := sets.New[string]()
 	for i, filter := range filters {
 		at := path.Index(i)
 		c.httpFilterType(at, filter)
-		if filter.Type != gatewayv1.HTTPRouteFilterRequestMirror && filter.Type != gatewayv1.HTTPRouteFilterExtensionRef {
+		if filter.Type != "RequestMirror" && filter.Type != "ExtensionRef" {
 			c.unique(at.Child("type"), string(filter.Type), types)
 		}
 		c.headerChanges(at.Child("requestHeaderModifier"), filter.RequestHeaderModifier)
@@ -123,7 +126,9 @@ func (c *checks) redirect(path *field.Path, redirect *gatewayv1.HTTPRequestRedir
 	oneOf(c, path.Child("statusCode"), strconv.Itoa(*redirect.StatusCode), "301", "302", "303", "307", "308")
 }
 
-func (c *checks) pathModifier(path *field.Path, change *gatewayv1.HTTPPathModifier, matches []gatewayv1.HTTPRouteMatch) {
+func (c *checks) pathModifier(
+	path *field.Path, change *gatewayv1.HTTPPathModifier, matches []gatewayv1.HTTPRouteMatch,
+) {
 	if change == nil {
 		return
 	}
@@ -150,21 +155,22 @@ func (c *checks) replacement(path *field.Path, value *string, isNamedByType bool
 
 func httpFilterWarnings(parent *field.Path, filters []gatewayv1.HTTPRouteFilter) (warnings []string) {
 	for i, filter := range filters {
-		for _, changes := range []*gatewayv1.HTTPHeaderFilter{filter.RequestHeaderModifier, filter.ResponseHeaderModifier} {
-			if changes == nil {
-				continue
-			}
-			names := slices.Clone(changes.Remove)
-			for _, line := range slices.Concat(changes.Set, changes.Add) {
-				names = append(names, string(line.Name))
-			}
-			for _, name := range names {
-				if routespec.IsFramingHeader(name) {
-					path := parent.Child("filters").Index(i).String()
-					warnings = append(warnings, path+" cannot change "+name+", which belongs to the connection")
-				}
+		for _, name := range changedHeaders(cmp.Or(filter.RequestHeaderModifier, filter.ResponseHeaderModifier)) {
+			if routespec.IsFramingHeader(name) {
+				path := parent.Child("filters").Index(i).String()
+				warnings = append(warnings, path+" cannot change "+name+", which belongs to the connection")
 			}
 		}
 	}
 	return warnings
+}
+
+func changedHeaders(changes *gatewayv1.HTTPHeaderFilter) (names []string) {
+	if changes == nil {
+		return nil
+	}
+	for _, line := range slices.Concat(changes.Set, changes.Add) {
+		names = append(names, string(line.Name))
+	}
+	return append(names, changes.Remove...)
 }

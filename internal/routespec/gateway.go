@@ -21,7 +21,8 @@ func IsKnownFilter(filterType gatewayv1.HTTPRouteFilterType) bool {
 // IsFramingHeader reports whether a header says how one connection carries a message. No filter may change those.
 func IsFramingHeader(name string) bool {
 	switch strings.ToLower(name) {
-	case "connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade":
+	case "connection", "content-length", "keep-alive", "proxy-connection", "te", "trailer",
+		"transfer-encoding", "upgrade":
 		return true
 	}
 	return false

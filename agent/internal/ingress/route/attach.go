@@ -75,7 +75,7 @@ func (c *compiler) attach(route *gatewayv1.HTTPRoute) (attachments []attachment,
 		var accepted metav1.Condition
 		switch {
 		case *ref.Group != gatewayv1.GroupName || *ref.Kind != "Gateway": // a Service in a mesh is not to be published
-			accepted = isFalse("Accepted", "NoMatchingParent", "berth serves a route only for a parent that is a Gateway")
+			accepted = isFalse("Accepted", "NoMatchingParent", "a route's parent must be a Gateway")
 		case !exists:
 			accepted = isTrue("Accepted", "There is no such Gateway, so the route is served on the default ports")
 			e.add(commonHosts(route, ""), "", withoutGateway)

@@ -93,7 +93,7 @@ func (c *compiler) listenerCertificates(owner *gatewayv1.Gateway, l *listener) {
 			continue
 		}
 		if c.get(key) == nil {
-			l.resolved = isFalse("ResolvedRefs", "InvalidCertificateRef", fmt.Sprintf("there is no Secret %q", key.Name))
+			l.resolved = isFalse("ResolvedRefs", "InvalidCertificateRef", "there is no Secret "+key.Name)
 		}
 		c.Table.Certificates = append(c.Table.Certificates,
 			Certificate{certificate.Source, certificate.Hosts, key.Namespace, key.Name})
