@@ -155,23 +155,39 @@ func trueFirst(a, b bool) int {
 	}
 }
 
-// orderRules fills the table. It leaves out each rule that an earlier one hides, and reports it.
+// orderRules fills the table. Of the rules that have the same match it keeps one, and reports the others.
 func (c *compiler) orderRules() {
 	slices.SortStableFunc(c.rules, func(a, b rankedRule) int { return a.compare(&b) })
-	winners := map[string]specs.Object{}
+	var kept []rankedRule
+	places := map[string]int{}
 	for _, r := range c.rules {
 		r.Match.AnyDepth = r.Match.AnyDepth && strings.HasPrefix(r.Match.Host, "*")
 		match := string(marshal(r.Match))
-		winner, isHidden := winners[match]
-		switch {
-		case !isHidden:
-			winners[match] = r.owner.Object
-			c.Table.Rules = append(c.Table.Rules, r.Rule)
-		case winner != r.owner.Object && !r.isSpare:
-			c.report(r.owner.Object, fmt.Sprintf("%s gets no requests: the older %s %s/%s has the same one",
-				r.Match.describe(), specs.KindOf(winner).Kind, winner.GetNamespace(), winner.GetName()))
+		place, isTaken := places[match]
+		if !isTaken {
+			places[match] = len(kept)
+			kept = append(kept, r)
+			continue
+		}
+		winner, loser := kept[place], r
+		if r.protects(&winner) {
+			winner, loser = r, winner
+		}
+		kept[place] = winner
+		if winner.Source != loser.Source && !loser.isSpare {
+			c.report(loser.owner.Object, fmt.Sprintf("%s gets no requests: the %s %s/%s has the same one",
+				r.Match.describe(), winner.Source.Kind, winner.Source.Namespace, winner.Source.Name))
 		}
 	}
+	for _, r := range kept {
+		c.Table.Rules = append(c.Table.Rules, r.Rule)
+	}
+}
+
+// protects reports whether a rule replaces an older one that has the same match, so that its access rules hold.
+// Another namespace could take a host away by that.
+func (r *rankedRule) protects(older *rankedRule) bool {
+	return r.isGuarded() && !older.isGuarded() && !r.isSpare && r.Source.Namespace == older.Source.Namespace
 }
 
 func (m Match) describe() string {

@@ -98,10 +98,14 @@ func TestBackendsThatCannotAnswer(t *testing.T) {
 	n.equal("whether another matters", n.compiled.DependsOn(specs.Services.Key("default", "b")), "false")
 }
 
-func TestTheOlderOfTwoEqualRulesWins(t *testing.T) {
+func TestOfTwoEqualRulesTheOlderWinsUnlessItsNamespaceProtectsThePath(t *testing.T) {
 	n := newNode(t, ingress("z", "", rules("h Prefix /x a")), ingress("a", "", rules("h Prefix /x/ b", "h Prefix /y b")))
 	n.want("h/x/ -> a\nh/y -> b")
-	n.wantProblems("Ingress default/a: its rule for h/x gets no requests: the older Ingress default/z")
+	n.wantProblems("Ingress default/a: its rule for h/x gets no requests: the Ingress default/z")
+
+	const lan = "n/allowlist-source-range: 10.0.0.0/8"
+	n.apply(ingress("other/guard", lan, rules("h Prefix /x a")), ingress("guard", lan, rules("h Prefix /y c")))
+	n.want("h/x -> a\nh/y -> 403\nh/y | From: 10.0.0.1 -> c")
 }
 
 func TestClassesAndAddresses(t *testing.T) {
