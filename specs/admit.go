@@ -109,7 +109,6 @@ func inherit(next, old Object) {
 	next.SetCreationTimestamp(old.GetCreationTimestamp())
 	next.SetDeletionTimestamp(old.GetDeletionTimestamp())
 	next.SetDeletionGracePeriodSeconds(old.GetDeletionGracePeriodSeconds())
-	next.SetManagedFields(nil)
 	if isNew {
 		kind.rules.generate(next)
 	}

@@ -149,7 +149,7 @@ func TestPatches(t *testing.T) {
 		s.want("PATCH", one, merge, `{"spec": {"selector": {"matchLabels": {"x": "y"}}, "template": {"metadata": {"labels": {"x": "y"}}}}}`, 422, "immutable")
 		s.want("PATCH", one, merge, `{"metadata": {"resourceVersion": "1"}}`, 409)
 		s.want("PATCH", one, merge, `{`, 422)
-		s.want("PATCH", one, "application/apply-patch+yaml", web, 415)
+		s.want("PATCH", one, "application/xml", web, 415)
 		s.get(one+"/scale", `"spec":{}`)
 	})
 }
@@ -163,7 +163,7 @@ func TestBadRequestsGetAStatus(t *testing.T) {
 		s.want("POST", pods, plain, web, 400)
 		s.want("POST", pods, plain, ``, 400)
 		s.want("POST", pods, plain, `null`, 422)
-		s.want("POST", pods, "application/yaml", bare, 415)
+		s.want("POST", pods, "application/xml", bare, 415)
 		s.want("POST", pods, "application/vnd.kubernetes.protobuf", bare, 400, "not the protobuf")
 		s.want("POST", pods, plain, strings.Repeat(" ", specs.MaxObjectBytes+1), 413)
 		s.want("POST", pods+"?dryRun=true", plain, bare, 400)

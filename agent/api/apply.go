@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth/agent/internal/fieldmanager"
 	"berth/specs"
 	"berth/store"
 )
@@ -131,12 +132,18 @@ func (p Parts) Apply(tx *store.Tx, manifest specs.Manifest) (warnings, problems 
 }
 
 func (p Parts) applyOne(tx *store.Tx, manifest specs.Manifest) (written, error) {
-	key := specs.KeyOf(manifest.Object)
-	current, _ := tx.Get(key)
+	current, _ := tx.Get(specs.KeyOf(manifest.Object))
 	next, err := specs.Merge(current.Object, manifest)
 	if err != nil {
 		return written{}, err
 	}
+	fieldmanager.UpdateAsApplied(current.Object, next)
+	return p.admitApplied(tx, next)
+}
+
+// admitApplied is admit for an object that somebody has applied, on either side.
+func (p Parts) admitApplied(tx *store.Tx, next specs.Object) (written, error) {
+	key := specs.KeyOf(next)
 	w, err := p.admit(tx, next)
 	if record, _ := tx.Get(key); err == nil && (record.Held || record.Followed) { // even if nothing else changes
 		record.Object = specs.Copy(record.Object)

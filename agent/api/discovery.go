@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
 
+	"berth/agent/internal/openapi"
 	"berth/specs"
 )
 
@@ -71,7 +72,7 @@ func (s *server) discoveryRoutes() map[string]verbs {
 	}
 	for _, gv := range groupVersions() {
 		routes[rootOf(gv)] = document(func() metav1.APIResourceList { return s.resourcesIn(gv) })
-		routes[openAPIPath+rootOf(gv)] = document(func() openAPI { return s.openAPIOf(gv) })
+		routes[openAPIPath+rootOf(gv)] = document(func() openapi.Document { return s.openAPIOf(gv) })
 	}
 	return routes
 }

@@ -5,12 +5,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/agent/internal/fieldmanager"
 	"berth/store"
 )
 
 // writeEphemeralContainers serves a PUT or a PATCH of a whole pod, of which only the ephemeral containers count.
 func (s *server) writeEphemeralContainers(c call) error {
-	wanted, err := c.wantedObject()
+	wanted, err := c.wantedObject(fieldmanager.EphemeralContainers)
 	if err != nil {
 		return err
 	}
@@ -28,6 +29,7 @@ func (s *server) writeEphemeralContainers(c call) error {
 		}
 		pod = record.Object.(*corev1.Pod).DeepCopy()
 		pod.UID, pod.ResourceVersion = sent.GetUID(), sent.GetResourceVersion()
+		pod.ManagedFields = sent.GetManagedFields()
 		pod.Spec.EphemeralContainers = sent.(*corev1.Pod).Spec.EphemeralContainers
 		_, err = admitter.Write(tx, pod)
 		return err

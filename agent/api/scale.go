@@ -8,13 +8,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth/agent/internal/fieldmanager"
 	"berth/specs"
 )
+
+var scaleType = metav1.TypeMeta{APIVersion: "autoscaling/v1", Kind: "Scale"}
 
 func scaleOf(obj specs.Object) *autoscalingv1.Scale {
 	counts := specs.PodCountsOf(obj)
 	return &autoscalingv1.Scale{
-		TypeMeta: metav1.TypeMeta{APIVersion: autoscalingv1.SchemeGroupVersion.String(), Kind: "Scale"},
+		TypeMeta: scaleType,
 		ObjectMeta: metav1.ObjectMeta{
 			Name: obj.GetName(), Namespace: obj.GetNamespace(), UID: obj.GetUID(),
 			ResourceVersion: obj.GetResourceVersion(), CreationTimestamp: obj.GetCreationTimestamp(),
@@ -34,11 +37,29 @@ func (s *server) getScale(c call) error {
 }
 
 func (s *server) writeScale(c call) error {
-	wanted, err := c.wantedScale()
+	manager, err := c.manager(fieldmanager.Scale)
 	if err != nil {
 		return err
 	}
-	obj, err := s.change(c, func(stored specs.Object) (specs.Object, error) {
+	read := c.scaleUpdater
+	if c.isServerSideApply() {
+		read = c.scaleApplier
+	}
+	edit, err := read(manager)
+	if err != nil {
+		return err
+	}
+	obj, err := s.change(c, edit)
+	if err == nil {
+		send(c, http.StatusOK, scaleOf(obj))
+	}
+	return err
+}
+
+// scaleUpdater reads a PUT of a Scale, or a PATCH that is not a server-side apply.
+func (c call) scaleUpdater(manager fieldmanager.Manager) (editFunc, error) {
+	wanted, err := c.wantedScale()
+	return tracked(manager, func(stored specs.Object) (specs.Object, error) {
 		data, err := wanted(scaleOf(stored))
 		if err != nil {
 			return nil, err
@@ -47,17 +68,54 @@ func (s *server) writeScale(c call) error {
 		if err := json.Unmarshal(data, &scale); err != nil {
 			return nil, apierrors.NewBadRequest("this is not a valid Scale: " + err.Error())
 		}
-		next := specs.Copy(stored)
-		next.SetUID(scale.UID)
-		next.SetResourceVersion(scale.ResourceVersion)
-		replicas, _ := specs.ReplicasOf(next)
-		*replicas = scale.Spec.Replicas
-		return next, nil
-	})
-	if err == nil {
-		send(c, http.StatusOK, scaleOf(obj))
+		return scaled(stored, scale.ObjectMeta, scale.Spec.Replicas), nil
+	}), err
+}
+
+// scaled returns a copy of a workload with other replicas, and with the preconditions in a Scale's metadata.
+func scaled(stored specs.Object, scale metav1.ObjectMeta, replicas int32) specs.Object {
+	next := specs.Copy(stored)
+	next.SetUID(scale.UID)
+	next.SetResourceVersion(scale.ResourceVersion)
+	field, _ := specs.ReplicasOf(next)
+	*field = replicas
+	return next
+}
+
+// appliedScale is a Scale that may leave its replicas to others. Its spec is also that of a workload.
+type appliedScale struct {
+	metav1.TypeMeta `json:",inline"`
+	Metadata        metav1.ObjectMeta `json:"metadata,omitzero"`
+	Spec            struct {
+		Replicas *int32 `json:"replicas,omitempty"`
+	} `json:"spec,omitzero"`
+}
+
+// scaleApplier reads a server-side apply of a Scale, which is one of the workload's replicas alone.
+func (c call) scaleApplier(manager fieldmanager.Manager) (editFunc, error) {
+	data, err := c.yamlBody()
+	if err != nil {
+		return nil, err
 	}
-	return err
+	var scale appliedScale
+	if err := json.Unmarshal(data, &scale); err != nil {
+		return nil, apierrors.NewBadRequest("this is not a valid Scale: " + err.Error())
+	}
+	if scale.TypeMeta != scaleType {
+		return nil, apierrors.NewBadRequest("this is not a valid Scale: it must be of the kind Scale, in autoscaling/v1")
+	}
+	workload := metav1.TypeMeta{APIVersion: c.apiVersion(), Kind: c.key.Kind.Kind}
+	configuration, err := json.Marshal(appliedScale{TypeMeta: workload, Spec: scale.Spec})
+	return func(stored specs.Object) (specs.Object, error) {
+		merged, err := manager.Apply(stored, configuration, c.flag("force"))
+		if err != nil {
+			return nil, err
+		}
+		specs.Default(merged)
+		next := scaled(stored, scale.Metadata, specs.PodCountsOf(merged).Desired)
+		next.SetManagedFields(merged.GetManagedFields())
+		return next, nil
+	}, err
 }
 
 // wantedScale returns how a request turns the current Scale into the one that it asks for.

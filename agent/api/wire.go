@@ -92,6 +92,9 @@ type protobufType interface {
 // jsonBody returns the object in a request as JSON, so that all objects are checked alike. Kubernetes'
 // typed clients send protobuf, which is read through empty. They all take JSON for a response.
 func (c call) jsonBody(empty runtime.Object) ([]byte, error) {
+	if c.mediaType() == runtime.ContentTypeYAML && c.ContentLength != 0 {
+		return c.yamlBody()
+	}
 	data, err := c.body(c.editLimit())
 	if err != nil {
 		return nil, err
@@ -118,4 +121,17 @@ func (c call) jsonBody(empty runtime.Object) ([]byte, error) {
 	}
 	typed.GetObjectKind().SetGroupVersionKind(envelope.GroupVersionKind())
 	return json.Marshal(typed)
+}
+
+// yamlBody returns the YAML or JSON document in a request as JSON.
+func (c call) yamlBody() ([]byte, error) {
+	data, err := c.body(specs.MaxObjectBytes)
+	if err != nil {
+		return nil, err
+	}
+	data, err = specs.YAMLToJSON(data)
+	if err != nil && !errors.Is(err, specs.ErrTooLarge) {
+		return nil, apierrors.NewBadRequest("the body is not one object in YAML: " + err.Error())
+	}
+	return data, err
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"berth/agent/internal/fieldmanager"
 	"berth/specs"
 	"berth/store"
 )
@@ -43,19 +44,28 @@ func (c call) decode(data []byte) (specs.Object, error) {
 		errs = append(errs, field.Invalid(field.NewPath("apiVersion"), specs.VersionOf(obj), detail))
 	}
 	if len(errs) > 0 {
-		details := specs.FirstErrors(errs).ToAggregate()
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("this is not a valid %s: %v", c.key.Kind.Kind, details))
+		return nil, c.undecodable(errs)
 	}
+	return obj, c.place(obj)
+}
+
+func (c call) undecodable(errs field.ErrorList) error {
+	details := specs.FirstErrors(errs).ToAggregate()
+	return apierrors.NewBadRequest(fmt.Sprintf("this is not a valid %s: %v", c.key.Kind.Kind, details))
+}
+
+// place gives an object the namespace in the URL, and checks that it names no other object than the URL does.
+func (c call) place(obj specs.Object) error {
 	obj.SetNamespace(c.key.Kind.Key(cmp.Or(obj.GetNamespace(), c.key.Namespace), "").Namespace)
 	if obj.GetNamespace() != c.key.Namespace || c.key.Name != "" && obj.GetName() != c.key.Name {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("the object is %s/%s, which is not what the URL names",
+		return apierrors.NewBadRequest(fmt.Sprintf("the object is %s/%s, which is not what the URL names",
 			obj.GetNamespace(), obj.GetName()))
 	}
-	return obj, nil
+	return nil
 }
 
 func (c call) object() (specs.Object, error) {
-	accepted := []string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf}
+	accepted := []string{runtime.ContentTypeJSON, runtime.ContentTypeYAML, runtime.ContentTypeProtobuf}
 	if c.mediaType() != "" && !slices.Contains(accepted, c.mediaType()) {
 		return nil, unsupportedMedia(c.mediaType(), accepted...)
 	}
@@ -78,12 +88,20 @@ func unsupportedMedia[T ~string](got string, accepted ...T) error {
 
 // write admits the object that next returns. It passes on the warnings, and leaves the response to its caller.
 func (s *server) write(c call, next func(*store.Tx) (specs.Object, error)) (specs.Object, error) {
-	var w written
-	err := s.transact(c, nil, func(tx *store.Tx) error {
+	return s.writeWith(c, func(tx *store.Tx) (written, error) {
 		obj, err := next(tx)
-		if err == nil {
-			w, err = s.admit(tx, obj)
+		if err != nil {
+			return written{}, err
 		}
+		return s.admit(tx, obj)
+	})
+}
+
+// writeWith is write for a caller that admits the object itself.
+func (s *server) writeWith(c call, admit func(*store.Tx) (written, error)) (specs.Object, error) {
+	var w written
+	err := s.transact(c, nil, func(tx *store.Tx) (err error) {
+		w, err = admit(tx)
 		return err
 	})
 	c.warn(w.warnings...)
@@ -94,8 +112,11 @@ func (s *server) write(c call, next func(*store.Tx) (specs.Object, error)) (spec
 	return w.object, err
 }
 
+// An editFunc turns the stored object, which it leaves unchanged, into the one that a request asks for.
+type editFunc func(stored specs.Object) (specs.Object, error)
+
 // change is write for an object that has to exist.
-func (s *server) change(c call, edit func(stored specs.Object) (specs.Object, error)) (specs.Object, error) {
+func (s *server) change(c call, edit editFunc) (specs.Object, error) {
 	return s.write(c, func(tx *store.Tx) (specs.Object, error) {
 		record, ok := tx.Get(c.key)
 		if !ok {
@@ -106,10 +127,15 @@ func (s *server) change(c call, edit func(stored specs.Object) (specs.Object, er
 }
 
 func (s *server) create(c call) error {
+	manager, err := c.manager("")
+	if err != nil {
+		return err
+	}
 	obj, err := c.object()
 	if err != nil {
 		return err
 	}
+	manager.Update(nil, obj)
 	obj, err = s.write(c, func(tx *store.Tx) (specs.Object, error) {
 		if obj.GetName() == "" && obj.GetGenerateName() != "" {
 			obj.SetName(tx.FreeName(c.key, obj.GetGenerateName()))
@@ -124,7 +150,10 @@ func (s *server) create(c call) error {
 
 // update serves a PUT or a PATCH.
 func (s *server) update(c call) error {
-	wanted, err := c.wantedObject()
+	if c.isServerSideApply() {
+		return s.serverSideApply(c)
+	}
+	wanted, err := c.wantedObject("")
 	if err != nil {
 		return err
 	}
@@ -132,8 +161,32 @@ func (s *server) update(c call) error {
 	return c.respond(http.StatusOK, obj, err)
 }
 
-// wantedObject returns how a PUT or a PATCH turns the stored object into the one that it asks for.
-func (c call) wantedObject() (func(stored specs.Object) (specs.Object, error), error) {
+// wantedObject returns the edit that a PUT or a PATCH asks for, with its managedFields.
+func (c call) wantedObject(subresource string) (editFunc, error) {
+	manager, err := c.manager(subresource)
+	if err != nil {
+		return nil, err
+	}
+	if c.isServerSideApply() {
+		return c.applier(manager)
+	}
+	edit, err := c.updater()
+	return tracked(manager, edit), err
+}
+
+// tracked gives a manager the fields that an edit changes.
+func tracked(manager fieldmanager.Manager, edit editFunc) editFunc {
+	return func(stored specs.Object) (specs.Object, error) {
+		next, err := edit(stored)
+		if err == nil {
+			manager.Update(stored, next)
+		}
+		return next, err
+	}
+}
+
+// updater reads a PUT, or a PATCH that is not a server-side apply.
+func (c call) updater() (editFunc, error) {
 	if c.Method == http.MethodPut {
 		obj, err := c.object()
 		return func(specs.Object) (specs.Object, error) { return obj, nil }, err
@@ -151,12 +204,8 @@ func (c call) wantedObject() (func(stored specs.Object) (specs.Object, error), e
 // patcher reads a request's patch, which is done before a transaction so that a slow client holds up none.
 func (c call) patcher() (func(specs.Patchable) ([]byte, error), error) {
 	patchType := types.PatchType(c.mediaType())
-	if patchType == types.ApplyYAMLPatchType {
-		return nil, failure(http.StatusUnsupportedMediaType, metav1.StatusReasonUnsupportedMediaType,
-			"berth has no server-side apply; leave out --server-side")
-	}
 	if !slices.Contains(specs.PatchTypes, patchType) {
-		return nil, unsupportedMedia(c.mediaType(), specs.PatchTypes...)
+		return nil, unsupportedMedia(c.mediaType(), append(slices.Clip(specs.PatchTypes), types.ApplyYAMLPatchType)...)
 	}
 	patch, err := c.body(c.editLimit())
 	if err != nil {

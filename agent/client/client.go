@@ -102,6 +102,7 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 		return nil, err
 	}
 	sent.ContentLength = max(sent.ContentLength, r.length)
+	sent.Header.Set("User-Agent", "berth") // its name in managedFields
 	if r.contentType != "" {
 		sent.Header.Set("Content-Type", r.contentType)
 	}

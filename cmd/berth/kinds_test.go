@@ -119,7 +119,7 @@ func (s *sample) checkDiscovery() {
 		equal(s, "the scale subresource", resources[s.kind.Resource+"/scale"].Kind == "Scale", s.kind.IsScalable())
 
 		_, openAPI := s.request("GET", "/openapi/v3"+root, "")
-		equal(s, "whether OpenAPI has it", strings.Contains(openAPI, `"kind":"`+s.kind.Kind+`"`), !s.kind.Internal)
+		equal(s, "whether OpenAPI has it", strings.Contains(openAPI, `"kind":"`+s.kind.Kind+`"`), true)
 	}
 }
 

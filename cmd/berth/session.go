@@ -107,6 +107,10 @@ func (s *session) printObjects(f printer.Format, objects []specs.Object, single 
 	converted := make([]specs.Object, len(objects))
 	for i, obj := range objects {
 		converted[i] = printer.InRequestedVersion(obj, s.Args().Slice())
+		if f.Name != "jsonpath" && !s.Bool("show-managed-fields") && len(obj.GetManagedFields()) > 0 {
+			converted[i] = specs.Copy(converted[i])
+			converted[i].SetManagedFields(nil)
+		}
 	}
 	if single {
 		return f.One(s, converted[0])

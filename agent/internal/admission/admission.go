@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth/agent/internal/expired"
+	"berth/agent/internal/fieldmanager"
 	"berth/rollout"
 	"berth/specs"
 	"berth/store"
@@ -62,6 +63,9 @@ func (a Admitter) Write(tx *store.Tx, next specs.Object) (Result, error) {
 	next = specs.Convert(next, key.Kind.Version)
 	warnings = slices.Concat(warnings, admitOwners(tx, next, old), a.unknownRuntimeClass(next), a.unselectedNode(next))
 	warnings = append(warnings, admitEndpoints(tx, next)...)
+	if exists {
+		fieldmanager.KeepTimes(next, old)
+	}
 	if exists && specs.Equal(next, old) {
 		rollout.Perform(tx, rollout.FollowConfig(tx, key))
 		return Result{Object: next, Warnings: warnings}, nil

@@ -20,6 +20,7 @@ func WithoutServerMetadata(obj specs.Object) specs.Object {
 	obj.SetUID("")
 	obj.SetResourceVersion("")
 	obj.SetGeneration(0)
+	obj.SetManagedFields(nil)
 	obj.SetCreationTimestamp(metav1.Time{})
 	delete(obj.GetAnnotations(), specs.LastAppliedAnnotation)
 	delete(obj.GetAnnotations(), specs.RevisionAnnotation)
