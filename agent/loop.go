@@ -126,7 +126,7 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 			services.EnsureNodeDNS(tx, l.ServiceRange)
 		}
 		events.Record(tx, slices.Concat(reports.Events, passEvents)...)
-		if slices.ContainsFunc(tx.Changes(), isDeletion) {
+		if slices.ContainsFunc(tx.Changes(), isDeletion) || slices.ContainsFunc(tx.Changes(), isEviction) {
 			tx.UseReserve()
 		}
 		changes = append(changes, tx.Changes()...)
@@ -155,6 +155,12 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 
 func isDeletion(change store.Change) bool {
 	return !change.IsDiagnostic() && (change.After == nil || change.After.GetDeletionTimestamp() != nil)
+}
+
+// isEviction reports whether a change ends an evicted pod, whose files are deleted only after that commit.
+func isEviction(change store.Change) bool {
+	p, isPod := change.After.(*corev1.Pod)
+	return isPod && p.Status.Reason == specs.ReasonEvicted
 }
 
 // catchUp queues the passes that others' commits and the passing of time have made due. It returns the changes that

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -121,5 +122,23 @@ func TestLimitsMetricsAndDebugging(t *testing.T) {
 		}
 		h.contains(h.pod("layer").Status.Message, "total limit of containers 1Mi")
 		equal(h, "the phase of the pod within its limit", h.pod("within").Status.Phase, corev1.PodRunning)
+	})
+}
+
+func TestAPodThatFillsTheWholeDiskIsEvictedFromIt(t *testing.T) {
+	onBareHost(t, func(h *host) {
+		containerdRoot := filepath.Join(h.folder, "containerd")
+		h.must(errors.Join(os.Mkdir(statePath(""), 0o700), os.Mkdir(containerdRoot, 0o700)))
+		h.run("mount", "-t", "tmpfs", "-o", "size=128m", "small", statePath(""))
+		h.must(os.Mkdir(statePath("shared"), 0o700))
+		h.run("mount", "--bind", statePath("shared"), containerdRoot)
+		h.startContainerd()
+		h.startAgent()
+		h.importImages()
+		h.deploy(barePod("p", httpServer+", volumeMounts: [{name: v, mountPath: /v}]", "volumes: [{name: v, emptyDir: {sizeLimit: 1Mi}}]"))
+		file := statePath("volumes/" + string(h.pod("p").UID) + "/v/file")
+		h.contains(fmt.Sprint(os.WriteFile(file, make([]byte, 128<<20), 0o600)), "no space")
+		eventually(h, "the reason", func() string { return h.pod("p").Status.Reason }, "Evicted")
+		eventually(h, "the pod's files", func() int { return count(file) }, 0)
 	})
 }

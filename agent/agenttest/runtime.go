@@ -231,7 +231,8 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 		if _, ok := w.Images[config.Image]; !ok {
 			return pod.ErrNotFound
 		}
-		if target := w.Containers[config.PIDTarget]; config.PIDTarget != "" && (target == nil || target.State != pod.Running) {
+		target := w.Containers[config.PIDTarget]
+		if config.PIDTarget != "" && (target == nil || target.State != pod.Running) {
 			return errors.New("the target container: it is not running")
 		}
 		labels := pod.LabelEdit(config.Labels).Apply(nil)
