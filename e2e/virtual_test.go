@@ -18,7 +18,10 @@ func TestAppArmor(t *testing.T) {
 			h.deploy(test.manifest)
 			equal(h, "the profile of "+test.name, h.getFrom(h.pod(test.name), "/read?/proc/self/attr/current"), test.want+"\n")
 		}
-		h.berth("exec", "plain", "--", "/bin/app", "exists", "/")
+		eventually(h, "a command runs under the profile", func() bool { // an emulated containerd may answer too late
+			_, err := try("", berthPath(), "exec", "plain", "--", "/bin/app", "exists", "/")
+			return err == nil
+		}, true)
 		h.berth("delete", "pods", "--all")
 		h.awaitNoLeaks(0)
 	})
