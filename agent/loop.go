@@ -121,6 +121,7 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 		for _, report := range reports.Services {
 			l.guard(report.Key, func() { services.RecordStatus(tx, report) })
 		}
+		rollout.Perform(tx, rollout.EnsureClasses(tx))
 		passEvents := l.runPasses(tx)
 		if l.Traffic.Zone != "" { // after the passes, which may have removed its namespace
 			services.EnsureNodeDNS(tx, l.ServiceRange)

@@ -27,6 +27,7 @@ func init() { // not an initializer, since the passes use the table
 		controllerRevisionController(),
 		podController(),
 		namespaceController(),
+		serviceAccountController(),
 		claimController(),
 		volumeController(),
 	}

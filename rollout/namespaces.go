@@ -55,11 +55,12 @@ func CheckDelete(view View, obj specs.Object) error {
 	return nil
 }
 
-// nextForNamespace empties a namespace that has been deleted, and then removes it with its events.
+// nextForNamespace gives a namespace its default ServiceAccount. It empties one that has been deleted, and then
+// removes it with its events.
 func nextForNamespace(view View, record specs.Record, _ int, now specs.Now) Plan {
 	var emptying, ending Plan
 	if record.Object.GetDeletionTimestamp() == nil {
-		return emptying
+		return ensureDefaultAccount(view, record.Object.GetName())
 	}
 	empty := true
 	for _, kind := range specs.Kinds() {

@@ -17,6 +17,7 @@ const DefaultMaxPods = 1000
 // status and the server-set metadata from old, the stored object that next replaces. old is nil for a new
 // object. next keeps its API version.
 func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []string) {
+	defer KindOf(next).rules.observe(next) // once it has its generation
 	dropped := KindOf(next).rules.dropDisabled(next)
 	Default(next)
 	inherit(next, old)

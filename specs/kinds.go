@@ -44,6 +44,11 @@ type Kind struct {
 	// skipsRetired says that the versions which berth does not serve are skipped. An earlier release skipped the whole
 	// kind, and the other objects in such files must still be applied.
 	skipsRetired bool
+	// storedOnly says that no controller acts on the kind. So its fields need no support level, and a manifest that
+	// has its name and another apiVersion is skipped.
+	storedOnly bool
+	// validateName replaces the rule that a name is a DNS subdomain.
+	validateName func(name string, isPrefix bool) []string
 	// serverAnnotations are written by a cluster's controller, and so are dropped from manifests.
 	serverAnnotations []string
 	// templatePath is where a workload has its pod template, if that is not spec.template.
@@ -69,7 +74,9 @@ func Kinds() []*Kind {
 		Pods, ReplicationControllers, Services, DaemonSets, Deployments, ReplicaSets, StatefulSets, CloneSets,
 		CronJobs, Jobs, ControllerRevisions, Ingresses, HTTPRoutes, Gateways, ReferenceGrants,
 		Namespaces, ConfigMaps, Secrets, Claims, Volumes, Endpoints, EndpointSlices, Events,
-		NetworkPolicies,
+		NetworkPolicies, ServiceAccounts, Roles, RoleBindings, ClusterRoles, ClusterRoleBindings,
+		DisruptionBudgets, Autoscalers, LimitRanges, ResourceQuotas,
+		PriorityClasses, StorageClasses, IngressClasses, RuntimeClasses,
 	}
 }
 

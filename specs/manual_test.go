@@ -34,7 +34,7 @@ func checkedFields() []string {
 	}
 	walk(reflect.TypeFor[corev1.PodSpec]())
 	for _, kind := range Kinds() {
-		if spec := structField(kind.New(), "Spec"); spec.IsValid() && !kind.HasPodTemplate() {
+		if spec := structField(kind.New(), "Spec"); spec.IsValid() && kind.listsFields() {
 			walk(spec.Type())
 		}
 	}
@@ -66,8 +66,8 @@ func TestTheManualListsEverySupportLevel(t *testing.T) {
 
 	actual := map[string][]string{}
 	for _, kind := range Kinds() {
-		if !kind.Internal {
-			actual["Stored"] = append(actual["Stored"], kind.Kind)
+		if row := map[bool]string{false: "Run", true: "Stored, without effect"}[kind.storedOnly]; !kind.Internal {
+			actual[row] = append(actual[row], kind.Kind)
 		}
 	}
 	kindRows := map[supportLevel]string{ignored: "Skipped, with a note", warned: "Skipped, with a warning", skippable: "Refused, unless skipped"}

@@ -143,6 +143,7 @@ func PullSecretsOf(pod *corev1.Pod) []Key {
 
 // Needs reports whether a pod refers to any of some objects.
 func Needs(pod *corev1.Pod, keys []Key) bool {
-	return slices.ContainsFunc(slices.Concat(ConfigOf(pod.Namespace, &pod.Spec), ClaimsOf(pod), PullSecretsOf(pod)),
-		func(key Key) bool { return slices.Contains(keys, key) })
+	needed := slices.Concat(ConfigOf(pod.Namespace, &pod.Spec), ClaimsOf(pod), PullSecretsOf(pod))
+	needed = append(needed, ServiceAccountOf(pod.Namespace, &pod.Spec))
+	return slices.ContainsFunc(needed, func(key Key) bool { return slices.Contains(keys, key) })
 }

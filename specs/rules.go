@@ -21,6 +21,8 @@ type rules[T Object] struct {
 	dropDisabled func(T) []string
 	// initStatus gives a new object its first status.
 	initStatus func(T)
+	// observe completes the status of an admitted object whose kind has no controller to do that.
+	observe func(T)
 	// generate fills in what is made of a new object's identity, such as a Job's selector.
 	generate func(T)
 	// inherit carries over what the agent has chosen, such as an address, to an update that does not repeat it.
@@ -62,6 +64,7 @@ func define[T Object](kind Kind, typed rules[T]) *Kind {
 	kind.rules = rules[Object]{
 		setDefaults: eraseSetter(typed.setDefaults),
 		initStatus:  eraseSetter(typed.initStatus),
+		observe:     eraseSetter(typed.observe),
 		generate:    eraseSetter(typed.generate),
 		inherit: func(next, old Object) {
 			if typed.inherit != nil {

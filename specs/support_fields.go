@@ -48,7 +48,7 @@ func checkSupport(obj Object) (field.ErrorList, []string) {
 		}
 		s.walk(path, reflect.ValueOf(spec))
 		s.ignored = append(s.ignored, tokens...)
-	} else if spec := structField(obj, "Spec"); spec.IsValid() && !KindOf(obj).HasPodTemplate() {
+	} else if spec := structField(obj, "Spec"); spec.IsValid() && KindOf(obj).listsFields() {
 		s.walk(specPath, spec)
 	}
 	if len(s.ignored) > 0 {
@@ -59,6 +59,9 @@ func checkSupport(obj Object) (field.ErrorList, []string) {
 	}
 	return s.errs, s.warnings
 }
+
+// listsFields reports whether fieldRules has the fields of the kind's own spec.
+func (k *Kind) listsFields() bool { return !k.HasPodTemplate() && !k.storedOnly }
 
 type supportChecker struct {
 	checks

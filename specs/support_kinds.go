@@ -29,32 +29,19 @@ var (
 var otherKinds = map[string]kindRule{
 	"APIService":                     meaningless,
 	"CSIDriver":                      meaningless,
-	"ClusterRole":                    meaningless,
-	"ClusterRoleBinding":             meaningless,
 	"ControllerRevision":             meaningless,
 	"CustomResourceDefinition":       meaningless,
 	"Event":                          meaningless,
 	"GatewayClass":                   meaningless,
-	"IngressClass":                   meaningless,
 	"Lease":                          meaningless,
 	"Node":                           meaningless,
-	"PodDisruptionBudget":            meaningless,
 	"PodSecurityPolicy":              meaningless,
 	"PodTemplate":                    meaningless,
-	"PriorityClass":                  meaningless,
-	"Role":                           meaningless,
-	"RoleBinding":                    meaningless,
-	"RuntimeClass":                   meaningless,
-	"ServiceAccount":                 meaningless,
-	"StorageClass":                   meaningless,
-	"HorizontalPodAutoscaler":        noAutoscaling,
 	"VerticalPodAutoscaler":          noAutoscaling,
 	"GRPCRoute":                      noRouting,
 	"TCPRoute":                       noRouting,
 	"TLSRoute":                       noRouting,
 	"UDPRoute":                       noRouting,
-	"LimitRange":                     {warned, "its limits will not be enforced"},
-	"ResourceQuota":                  {warned, "its limits will not be enforced"},
 	"MutatingWebhookConfiguration":   noController,
 	"ValidatingWebhookConfiguration": noController,
 	"AdvancedCronJob":                otherWorkload,
@@ -83,11 +70,14 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 
 	version, err := schema.ParseGroupVersion(meta.APIVersion)
 	_, ourGroup := findKind(func(k *Kind) bool {
-		return k.Group == version.Group && (!k.sharesGroup || suggest(meta.Kind, []string{k.Kind}) != "")
+		sharesGroup := k.sharesGroup || k.storedOnly
+		return k.Group == version.Group && (!sharesGroup || suggest(meta.Kind, []string{k.Kind}) != "")
 	})
 	// A custom resource may share the name of a core kind, as Knative's Service does.
 	custom := err == nil && !ourGroup && strings.Contains(version.Group, ".") && (!ourName || !kind.HasPodTemplate())
 	switch {
+	case ourName && kind.storedOnly && (!custom || version.Group == kind.Group):
+		return nil, kindRule{warned, "it would have no effect, and is stored only as " + kind.APIVersion()}, nil
 	case ourName && meta.APIVersion == "":
 		return nil, kindRule{}, field.Required(apiVersion, "use "+kind.APIVersion())
 	case ourName && kind.skipsRetired && (version.Group == kind.Group || version.Group == "extensions"):

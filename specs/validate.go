@@ -36,8 +36,12 @@ func ValidateMetadata(obj Object) field.ErrorList {
 		obj = Copy(obj)
 		delete(obj.GetAnnotations(), LastAppliedAnnotation)
 	}
-	namespaced := !KindOf(obj).NodeWide
-	return validation.ValidateObjectMetaAccessor(obj, namespaced, validation.NameIsDNSSubdomain, metadataPath)
+	kind := KindOf(obj)
+	validateName := validation.NameIsDNSSubdomain
+	if kind.validateName != nil {
+		validateName = kind.validateName
+	}
+	return validation.ValidateObjectMetaAccessor(obj, !kind.NodeWide, validateName, metadataPath)
 }
 
 // checks collects the errors of one object.

@@ -103,7 +103,9 @@ func isInUse(tx *store.Tx, obj specs.Object) bool {
 		return isBound(obj)
 	}
 	return rollout.CheckDelete(tx, obj) != nil || slices.ContainsFunc(specs.Kinds(), func(kind *specs.Kind) bool {
-		return !kind.Diagnostic && len(tx.List(kind, obj.GetName())) > 0
+		return !kind.Diagnostic && slices.ContainsFunc(tx.List(kind, obj.GetName()), func(content specs.Record) bool {
+			return kind != specs.ServiceAccounts || !specs.IsBuiltIn(content.Object)
+		})
 	})
 }
 
@@ -120,8 +122,10 @@ func configInUse(tx *store.Tx) map[specs.Key]bool {
 			for _, key := range specs.ConfigOf(namespace, spec) {
 				used[key] = true
 			}
-			for _, secret := range spec.ImagePullSecrets {
-				used[specs.Secrets.Key(namespace, secret.Name)] = true
+			pod := &corev1.Pod{Spec: *spec}
+			pod.Namespace = namespace
+			for _, key := range specs.PullSecretsOf(specs.WithAccountPullSecrets(pod, tx.Get)) {
+				used[key] = true
 			}
 		}
 	}

@@ -147,6 +147,7 @@ func (w *worker) startPull(ctx context.Context, c *container, name string) {
 
 // keyring reads a pod's imagePullSecrets. Missing or invalid Secrets are skipped, and listed in problems.
 func (m *Manager) keyring(pod *corev1.Pod) (keyring registry.Keyring, problems []string) {
+	pod = specs.WithAccountPullSecrets(pod, m.node.Get) // a pod may be older than its account
 	for _, key := range specs.PullSecretsOf(pod) {
 		record, ok := m.node.Get(key)
 		if !ok {

@@ -112,6 +112,9 @@ func perform(tx *store.Tx, step rollout.Step) {
 	if step.Verb == rollout.Create {
 		rollout.Perform(tx, rollout.EnsureNamespace(tx, key.Namespace))
 		step.Record.Uninspected = key.Kind == specs.Claims || key.Kind == specs.Volumes
+		if pod, isPod := step.Record.Object.(*corev1.Pod); isPod {
+			pod.Spec.ImagePullSecrets = specs.WithAccountPullSecrets(pod, tx.Get).Spec.ImagePullSecrets
+		}
 	}
 	rollout.Perform(tx, []rollout.Step{step})
 	if step.Expired {

@@ -24,7 +24,7 @@ func Workers(manager *pod.Manager) changefeed.Subscriber {
 	})
 }
 
-// Inputs wakes the workers of the pods that use a ConfigMap, Secret or claim that has changed.
+// Inputs wakes the workers of the pods that use a ConfigMap, Secret, claim or ServiceAccount that has changed.
 type Inputs struct {
 	Store   *store.Store
 	Manager *pod.Manager
@@ -35,7 +35,7 @@ func (i Inputs) Notify(_ context.Context, batch changefeed.Batch) {
 	byNamespace := map[string][]specs.Key{}
 	batch.Each(func(change store.Change) {
 		switch key := change.Key; key.Kind {
-		case specs.ConfigMaps, specs.Secrets, specs.Claims:
+		case specs.ConfigMaps, specs.Secrets, specs.Claims, specs.ServiceAccounts:
 			byNamespace[key.Namespace] = append(byNamespace[key.Namespace], key)
 		}
 	})
@@ -44,7 +44,7 @@ func (i Inputs) Notify(_ context.Context, batch changefeed.Batch) {
 		for _, record := range records {
 			p := record.Object.(*corev1.Pod)
 			batch.Guard(specs.KeyOf(p), func() {
-				if specs.Needs(p, changed) {
+				if specs.Needs(specs.WithAccountPullSecrets(p, i.Store.Get), changed) {
 					i.Manager.Wake(p.UID)
 				}
 			})

@@ -21,14 +21,15 @@ type View interface {
 
 // Options are the agent's settings that bear on routes.
 type Options struct {
-	// Classes, unless it is empty, has the only classes that are served. An Ingress with no class is always served.
+	// Classes, unless it is empty, has the only classes that are served. An Ingress with no class, or with the
+	// built-in one, is always served.
 	Classes []string
 	// HTTPPort and HTTPSPort are as in Table.
 	HTTPPort, HTTPSPort int
 }
 
 func (o Options) serves(class string) bool {
-	return class == "" || len(o.Classes) == 0 || slices.Contains(o.Classes, class)
+	return class == "" || class == specs.BuiltInClass || len(o.Classes) == 0 || slices.Contains(o.Classes, class)
 }
 
 // Compiled is what follows from the node's routes.

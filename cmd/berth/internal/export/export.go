@@ -4,6 +4,7 @@ package export
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"path"
 	"slices"
 
@@ -51,7 +52,25 @@ func Objects(ctx context.Context, agent *client.Client, o Options) (objects []sp
 		}
 		objects = append(objects, listed...)
 	}
+	warnOfMissingAccounts(objects, o.Warn)
 	return objects, nil
+}
+
+// warnOfMissingAccounts names the ServiceAccounts without which a cluster, unlike berth, creates no pod.
+func warnOfMissingAccounts(objects []specs.Object, warn func(string)) {
+	exported := map[specs.Key]bool{}
+	for _, obj := range objects { // accounts come before workloads
+		exported[specs.KeyOf(obj)] = true
+		spec, _, hasPods := specs.PodSpecOf(obj)
+		if !hasPods {
+			continue
+		}
+		account := specs.ServiceAccountOf(obj.GetNamespace(), spec)
+		if account.Name != specs.DefaultServiceAccount && !exported[account] {
+			const format = "%s: a cluster needs the ServiceAccount %q, which this node does not have"
+			warn(fmt.Sprintf(format, specs.Ref(obj), account.Name))
+		}
+	}
 }
 
 // kindsInOrder lists the kinds that users can write, each after those that it may need.
@@ -106,7 +125,7 @@ func stageOf(kind *specs.Kind) stage {
 
 // isDesired reports whether somebody asked for an object, and whether it belongs to a namespace, if one is given.
 func isDesired(obj specs.Object, namespace string) bool {
-	if obj.GetDeletionTimestamp() != nil || specs.IsDiagnostic(obj) || specs.IsNodeDNS(obj) {
+	if obj.GetDeletionTimestamp() != nil || specs.IsDiagnostic(obj) || specs.IsBuiltIn(obj) {
 		return false
 	}
 	switch obj := obj.(type) {

@@ -25,7 +25,7 @@ func Manifest(stored specs.Object) (text []byte, needs []string, err error) {
 	obj := manifest.WithoutServerMetadata(specs.AsApplied(stored))
 	obj.SetOwnerReferences(nil)
 	obj.SetGenerateName("")
-	needs = append(serviceAccountNeeds(obj), specs.Export(obj, applied)...)
+	needs = specs.Export(obj, applied)
 	if service, ok := obj.(*corev1.Service); ok {
 		needs = append(needs, nodePortNeeds(service)...)
 		dropAddresses(service, applied.(*corev1.Service))
@@ -36,15 +36,6 @@ func Manifest(stored specs.Object) (text []byte, needs []string, err error) {
 	}
 	text, err = render.JSONToYAML(manifest.WithoutDefaults(doc, kind))
 	return text, needs, err
-}
-
-func serviceAccountNeeds(obj specs.Object) []string {
-	spec, _, ok := specs.PodSpecOf(obj)
-	if !ok || spec.ServiceAccountName == "" || spec.ServiceAccountName == "default" {
-		return nil
-	}
-	const format = "a cluster needs the ServiceAccount %q, which berth does not keep"
-	return []string{fmt.Sprintf(format, spec.ServiceAccountName)}
 }
 
 func nodePortNeeds(service *corev1.Service) (needs []string) {

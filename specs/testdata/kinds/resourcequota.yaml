@@ -1,0 +1,6 @@
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: sample
+spec:
+  hard: {pods: "10"}
