@@ -1,10 +1,11 @@
-// Package access decides who reaches the API over the network. It keeps the node's
+// Package access decides who reaches the API over TCP. It keeps the node's
 // certificate authority and the list of valid client certificates, and does the mutual TLS.
 //
 // The clock is not used, since a node may boot in 1970. No certificate expires: one is valid until it is revoked.
 package access
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
@@ -38,6 +39,8 @@ const setting = "access"
 type state struct {
 	Authority *pki.Pair `json:"authority"` // nil until the first Listen
 	Grants    []Grant   `json:"grants"`
+	// Loopback is the address of the loopback port, while a grant is Local.
+	Loopback string `json:"loopback,omitempty"`
 }
 
 // Grant is a valid client certificate.
@@ -45,6 +48,8 @@ type Grant struct {
 	Name   string    `json:"name"`
 	Serial string    `json:"serial"`
 	Issued time.Time `json:"issued"`
+	// Local says that it was issued for the loopback port, and keeps that open.
+	Local bool `json:"local,omitempty"`
 }
 
 // Credentials is all that a client needs. The node keeps no copy of the key.
@@ -69,11 +74,15 @@ type Authority struct {
 	state   state
 	address string
 	serials map[net.Conn]string // of the clients that are connected
+
+	loopback        net.Listener // nil while the port is closed
+	loopbackChanged sync.Cond
 }
 
 // Open reads the authority in a store. It writes nothing.
 func Open(objects *store.Store) (*Authority, error) {
 	a := &Authority{store: objects, serials: map[net.Conn]string{}}
+	a.loopbackChanged.L = &a.mu
 	if stored := objects.Setting(setting); stored != "" {
 		if err := json.Unmarshal([]byte(stored), &a.state); err != nil {
 			return nil, fmt.Errorf("reading the node's certificate authority: %w", err)
@@ -109,12 +118,16 @@ func (a *Authority) Grants() []Grant {
 func (a *Authority) Issue(name string) (Credentials, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if name == "" {
-		name = "kubectl-" + strings.ToLower(rand.Text()[:6])
-	}
-	switch {
-	case a.address == "":
+	if a.address == "" {
 		return Credentials{}, ErrNotListening
+	}
+	return a.grant(Grant{Name: name}, a.address)
+}
+
+// grant completes and stores a grant for a client that is to connect to an address.
+func (a *Authority) grant(grant Grant, address string) (Credentials, error) {
+	name := cmp.Or(grant.Name, "kubectl-"+strings.ToLower(rand.Text()[:6]))
+	switch {
 	case len(validation.IsDNS1123Label(name)) > 0:
 		return Credentials{}, fmt.Errorf("%q: %w", name, ErrBadName)
 	case slices.ContainsFunc(a.state.Grants, func(g Grant) bool { return g.Name == name }):
@@ -128,12 +141,17 @@ func (a *Authority) Issue(name string) (Credentials, error) {
 	if err != nil {
 		return Credentials{}, err
 	}
-	grant := Grant{Name: name, Serial: serialOf(parsed.Leaf), Issued: time.Now().Truncate(time.Second)}
-	if err := a.save(state{a.state.Authority, append(slices.Clone(a.state.Grants), grant)}); err != nil {
+	grant.Name, grant.Serial, grant.Issued = name, serialOf(parsed.Leaf), time.Now().Truncate(time.Second)
+	next := a.state
+	next.Grants = append(slices.Clone(next.Grants), grant)
+	if grant.Local {
+		next.Loopback = address
+	}
+	if err := a.save(next); err != nil {
 		return Credentials{}, err
 	}
 	return Credentials{
-		Name: name, Address: a.address, ServerName: serverName,
+		Name: name, Address: address, ServerName: serverName,
 		Authority: a.state.Authority.Certificate, Certificate: client.Certificate, Key: client.Key,
 	}, nil
 }
@@ -154,9 +172,13 @@ func (a *Authority) Revoke(name string) ([]Grant, error) {
 	if name != "" && len(revoked) == 0 {
 		return nil, fmt.Errorf("%q: %w", name, ErrUnknown)
 	}
+	if hasLocal(next.Grants) {
+		next.Loopback = a.state.Loopback
+	}
 	if err := a.save(next); err != nil {
 		return nil, err
 	}
+	a.closeUnusedLoopback()
 	for conn, serial := range a.serials {
 		if !a.isValid(serial) {
 			_ = conn.Close()

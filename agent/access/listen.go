@@ -20,6 +20,19 @@ const maxConnections = 256
 func (a *Authority) Listen(address string) (net.Listener, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	opened, err := a.listen(address)
+	if err != nil {
+		return nil, err
+	}
+	bound := *opened.Addr().(*net.TCPAddr)
+	if bound.IP.IsUnspecified() {
+		bound.IP = nil
+	}
+	a.address = bound.String()
+	return opened, nil
+}
+
+func (a *Authority) listen(address string) (net.Listener, error) {
 	config, err := a.serverConfig()
 	if err != nil {
 		return nil, fmt.Errorf("making the node's certificate: %w", err)
@@ -28,11 +41,6 @@ func (a *Authority) Listen(address string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	bound := *tcp.Addr().(*net.TCPAddr)
-	if bound.IP.IsUnspecified() {
-		bound.IP = nil
-	}
-	a.address = bound.String()
 	return listener{netutil.LimitListener(tcp, maxConnections), a, config}, nil
 }
 

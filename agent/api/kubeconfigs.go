@@ -10,8 +10,8 @@ import (
 	"berth/agent/access"
 )
 
-// KubeconfigsPath lists the access.Grants, and takes ?name= to hand out access.Credentials. Deleting it, or
-// a name below it, revokes.
+// KubeconfigsPath lists the access.Grants, and takes ?name= to hand out access.Credentials. With ?orLocal=true,
+// a node that does not listen opens a loopback port for them. Deleting it, or a name below it, revokes.
 const KubeconfigsPath = "/berth/v1/kubeconfigs"
 
 // onSocket keeps a client that came over TLS from issuing itself a second certificate, or revoking those of others.
@@ -42,7 +42,11 @@ func (s *server) listGrants(c call) error {
 }
 
 func (s *server) grant(c call) error {
-	credentials, err := s.Access.Issue(c.param("name"))
+	issue := s.Access.Issue
+	if c.flag("orLocal") {
+		issue = s.Access.IssueOrOpen
+	}
+	credentials, err := issue(c.param("name"))
 	if err == nil {
 		credentials.Node = s.NodeName
 		send(c, http.StatusCreated, credentials)

@@ -15,6 +15,12 @@ func (c *Client) Grant(ctx context.Context, name string) (access.Credentials, er
 	return fetch(ctx, c, r, access.Credentials{})
 }
 
+// GrantOrOpen is Grant, but has a node that does not listen on the network open a loopback port.
+func (c *Client) GrantOrOpen(ctx context.Context, name string) (access.Credentials, error) {
+	query := url.Values{"name": {name}, "orLocal": {"true"}}
+	return fetch(ctx, c, request{method: http.MethodPost, path: api.KubeconfigsPath, query: query}, access.Credentials{})
+}
+
 // Grants lists the client certificates that are valid.
 func (c *Client) Grants(ctx context.Context) ([]access.Grant, error) {
 	return fetch(ctx, c, request{method: http.MethodGet, path: api.KubeconfigsPath}, []access.Grant{})

@@ -48,6 +48,9 @@ func (o *Options) checkAddresses() (err error) {
 // endpoints returns the socket, and the other endpoints that the options ask for.
 func (o *Options) endpoints(socket net.Listener, parts api.Parts, containers metrics.ContainerStats) []endpoint {
 	endpoints := []endpoint{{"--socket", func() (net.Listener, error) { return socket, nil }, api.New(parts)}}
+	if parts.Access != nil {
+		endpoints = append(endpoints, endpoint{"the local kubeconfigs", parts.Access.ListenLocal, endpoints[0].handler})
+	}
 	if o.Listen != "" {
 		open := func() (net.Listener, error) { return parts.Access.Listen(o.Listen) }
 		endpoints = append(endpoints, endpoint{"--listen", open, endpoints[0].handler})

@@ -2,9 +2,13 @@ package main
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"net"
 	"net/url"
+	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -14,16 +18,19 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"berth/agent/access"
+	"berth/cmd/berth/internal/kubeconfig"
 	"berth/cmd/berth/internal/printer"
 	"berth/specs"
 )
 
 func kubeconfigCommand() *cli.Command {
 	return &cli.Command{
-		Name: "kubeconfig", Usage: "Print a config with which kubectl can drive this node, or revoke one",
+		Name: "kubeconfig", Usage: "Make a config with which kubectl, Helm and k9s can drive this node, or revoke one",
 		UsageText: "berth kubeconfig [options]",
-		Description: `The agent has to run with --listen. Whoever has the config is as good as root on the node.
+		Description: `Whoever has the config is as good as root on the node. It works from other machines if the agent
+runs with --listen. Otherwise the agent opens a port on 127.0.0.1, until the last such config is revoked.
 
+sudo berth kubeconfig --install
 berth kubeconfig --name laptop --server https://192.0.2.7:6443 >laptop.yaml
 berth kubeconfig --revoke laptop`,
 		Flags: []cli.Flag{
@@ -32,17 +39,19 @@ berth kubeconfig --revoke laptop`,
 				Name:  "server",
 				Usage: "have kubectl reach the node at `URL`", DefaultText: "where the agent listens",
 			},
+			boolFlag("install", "add the config to $KUBECONFIG or ~/.kube/config, and make it the current one"),
 			boolFlag("list", "list the configs that are valid"),
 			&cli.StringFlag{Name: "revoke", Usage: "revoke the config `NAME`"},
 			boolFlag("revoke-all", "revoke every config"),
 			socketFlag(),
 		},
-		Action: action(kubeconfig),
+		Action: action(runKubeconfig),
 	}
 }
 
-func kubeconfig(s *session) error {
-	actions := []bool{s.IsSet("name") || s.IsSet("server"), s.Bool("list"), s.IsSet("revoke"), s.Bool("revoke-all")}
+func runKubeconfig(s *session) error {
+	makes := s.IsSet("name") || s.IsSet("server") || s.Bool("install")
+	actions := []bool{makes, s.Bool("list"), s.IsSet("revoke"), s.Bool("revoke-all")}
 	switch {
 	case s.NArg() > 0 || len(slices.DeleteFunc(actions, func(asked bool) bool { return !asked })) > 1:
 		return usageError(s.Context,
@@ -60,13 +69,53 @@ func kubeconfig(s *session) error {
 	if s.IsSet("server") && (err != nil || server.Scheme != "https" || server.Hostname() == "") {
 		return usageError(s.Context, "--server must be a URL such as https://192.0.2.7:6443")
 	}
-	credentials, err := s.agent.Grant(s.ctx, s.String("name"))
+	if s.Bool("install") {
+		return s.installConfig()
+	}
+	return s.printConfig()
+}
+
+func (s *session) newConfig() (config.Config, error) {
+	grant := s.agent.GrantOrOpen
+	if s.IsSet("server") { // a loopback port would not be at that URL
+		grant = s.agent.Grant
+	}
+	credentials, err := grant(s.ctx, s.String("name"))
+	return configFor(credentials, s.String("server")), err
+}
+
+func (s *session) printConfig() error {
+	made, err := s.newConfig()
 	if err != nil {
 		return err
 	}
-	text, err := yaml.Marshal(configFor(credentials, s.String("server")))
+	if file, ok := s.App.Writer.(*os.File); ok {
+		if err := kubeconfig.KeepPrivate(file); err != nil {
+			s.warn("other users may be able to read this config: " + err.Error())
+		}
+	}
+	text, err := yaml.Marshal(made)
 	s.print(string(text))
 	return err
+}
+
+func (s *session) installConfig() error {
+	file, err := kubeconfig.Open()
+	if err != nil {
+		return err
+	}
+	made, err := s.newConfig()
+	if err != nil {
+		return err
+	}
+	context, err := file.Install(made)
+	if err != nil {
+		name, _, _ := strings.Cut(made.AuthInfos[0].Name, "@")
+		_, revokeErr := s.agent.Revoke(s.ctx, name)
+		return errors.Join(err, revokeErr)
+	}
+	s.println(fmt.Sprintf("context %q is now the current one in %s", context, file.Path))
+	return nil
 }
 
 // configFor names each part after the node, so that the configs of several nodes can be merged.
