@@ -63,12 +63,13 @@ func (s *server) discoveryRoutes() map[string]verbs {
 			return metav1.APIVersions{TypeMeta: coreType("APIVersions"), Versions: []string{"v1"}}
 		}),
 		"/apis": document(func() metav1.APIGroupList {
-			return metav1.APIGroupList{TypeMeta: coreType("APIGroupList"), Groups: groups()}
+			return metav1.APIGroupList{TypeMeta: coreType("APIGroupList"), Groups: s.groups()}
 		}),
 		"/openapi/v2": {"GET": openAPIV2}, openAPIPath: document(openAPIIndex),
 	}
-	for i, group := range groups() {
-		routes["/apis/"+group.Name] = document(func() metav1.APIGroup { return groups()[i] })
+	routes["/version/{$}"] = routes["/version"]
+	for i, group := range s.groups() {
+		routes["/apis/"+group.Name] = document(func() metav1.APIGroup { return s.groups()[i] })
 	}
 	for _, gv := range groupVersions() {
 		routes[rootOf(gv)] = document(func() metav1.APIResourceList { return s.resourcesIn(gv) })
@@ -77,8 +78,8 @@ func (s *server) discoveryRoutes() map[string]verbs {
 	return routes
 }
 
-func groups() (all []metav1.APIGroup) {
-	for _, gv := range groupVersions() {
+func (s *server) groups() (all []metav1.APIGroup) {
+	for _, gv := range append(groupVersions(), s.computedGroupVersions()...) {
 		version := metav1.GroupVersionForDiscovery{GroupVersion: gv.String(), Version: gv.Version}
 		if i := slices.IndexFunc(all, func(g metav1.APIGroup) bool { return g.Name == gv.Group }); i >= 0 {
 			all[i].Versions = append(all[i].Versions, version)

@@ -67,6 +67,7 @@ type Parts struct {
 type server struct {
 	Parts
 	memory *memory
+	meter  meter
 }
 
 // call is one request. Its key says what the path names, as far as it does.
@@ -85,7 +86,7 @@ type verbs map[string]func(call) error
 
 // New returns the API.
 func New(parts Parts) http.Handler {
-	s := &server{parts, newMemory()}
+	s := &server{Parts: parts, memory: newMemory()}
 	mux := http.NewServeMux()
 	for _, kind := range specs.Kinds() {
 		for _, version := range kind.Versions() {
@@ -113,6 +114,7 @@ func New(parts Parts) http.Handler {
 		PullPath:              {"POST": s.pullImage},
 	})
 	maps.Copy(others, profileRoutes())
+	maps.Copy(others, s.computedRoutes())
 	if s.Access != nil {
 		others[KubeconfigsPath] = verbs{
 			"GET":    onSocket(s.listGrants),
@@ -183,6 +185,9 @@ func (v verbs) on(s *server, kind *specs.Kind, version string) http.HandlerFunc 
 }
 
 func (v verbs) serve(c call) error {
+	if c.key.Kind != nil && c.impersonated() != "" {
+		return forbidden(noOtherUsers + "; leave out --as")
+	}
 	if handle, ok := v[c.Method]; ok {
 		return handle(c)
 	}

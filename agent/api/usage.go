@@ -55,13 +55,21 @@ type Pull struct {
 }
 
 func (s *server) usage(c call) error {
-	usage := Usage{Containers: []ContainerUsage{}}
+	var usage Usage
 	// Only the disk needs containerd. If containerd is unavailable, the Node says why.
 	ctx, cancel := context.WithTimeout(c.Context(), time.Second)
 	defer cancel()
 	usage.Disk, _ = s.Runtime.DiskUse(ctx)
-	records, _ := s.Store.List(specs.Pods, "")
 	usage.Elapsed = s.Store.Now().Elapsed
+	usage.Containers = s.containerUsage()
+	send(c, http.StatusOK, usage)
+	return nil
+}
+
+// containerUsage measures each running container.
+func (s *server) containerUsage() []ContainerUsage {
+	all := []ContainerUsage{}
+	records, _ := s.Store.List(specs.Pods, "")
 	for _, record := range records {
 		p := record.Object.(*corev1.Pod)
 		for _, status := range specs.AllStatusesWithEphemeral(p) {
@@ -79,11 +87,10 @@ func (s *server) usage(c call) error {
 			if err != nil {
 				one.Error = err.Error()
 			}
-			usage.Containers = append(usage.Containers, one)
+			all = append(all, one)
 		}
 	}
-	send(c, http.StatusOK, usage)
-	return nil
+	return all
 }
 
 func (s *server) listPulls(c call) error {
