@@ -156,5 +156,5 @@ func TestDeletingANamespace(t *testing.T) {
 	for _, record := range w.where(func(specs.Object) bool { return true }) {
 		left = append(left, specs.KeyOf(record.Object).String())
 	}
-	equal(w, "what is left", left, []string{"namespaces//default", kept.String()})
+	equal(w, "what is left", left, []string{"namespaces//default", kept.String(), "serviceaccounts/default/default"})
 }

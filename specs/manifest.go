@@ -60,7 +60,7 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 		place.Line = 0
 	}
 	kind, rule, err := classify(head.TypeMeta)
-	if rule == noController && !r.NamesOnly && isRoutePolicy(head.Kind, data) {
+	if rule == needsOperator && !r.NamesOnly && isRoutePolicy(head.Kind, data) {
 		rule = routePolicy
 	}
 	switch {
@@ -69,10 +69,17 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 	case len(data) > MaxObjectBytes:
 		r.Problems = append(r.Problems, place.WithMessage("", errTooManyBytes.Error()))
 	case kind != nil:
+		before := len(r.Problems)
 		r.object(place, kind, head, data)
+		r.skipIfInvalid(kind, head, before)
 	case rule.level == skippable && !r.SkipUnsupported:
 		const remedy = "; pass --skip-unsupported to apply the rest without it"
 		r.Problems = append(r.Problems, place.WithMessage("kind", rule.reason+remedy))
+	case rule.level == ignored:
+		r.Notes = append(r.Notes, place.WithMessage("", "skipped: "+rule.reason))
+	case rule == needsOperator:
+		namespace := cmp.Or(head.Metadata.Namespace, r.Namespace, metav1.NamespaceDefault)
+		r.Warnings = append(r.Warnings, place.WithMessage("", "skipped: "+withoutOperator(head, data, namespace)))
 	default:
 		r.Warnings = append(r.Warnings, place.WithMessage("", "skipped: "+rule.reason))
 	}
@@ -143,6 +150,19 @@ func (r *Reader) object(place Problem, kind *Kind, head header, data json.RawMes
 	} else if closed, ok := closedForm(manifest, errs); ok {
 		r.Closed = append(r.Closed, closed)
 	}
+}
+
+// skipIfInvalid turns the problems from the index first on into warnings, if SkipInvalid asks for that.
+func (r *Reader) skipIfInvalid(kind *Kind, head header, first int) {
+	key := kind.Key(cmp.Or(head.Metadata.Namespace, r.Namespace, metav1.NamespaceDefault), head.Metadata.Name)
+	if !kind.storedOnly || r.stopped || r.SkipInvalid == nil || !r.SkipInvalid(key) {
+		return
+	}
+	for _, problem := range r.Problems[first:] {
+		problem.Message += "; it is skipped"
+		r.Warnings = append(r.Warnings, problem)
+	}
+	r.Problems = r.Problems[:first]
 }
 
 // withoutFollowOnErrors drops validation errors about values that are missing only because they failed to decode.

@@ -76,7 +76,7 @@ func TestTheManualListsEverySupportLevel(t *testing.T) {
 	}
 	// Of the supported fields, the manual lists the outermost.
 	outermost := map[string]string{"PodSpec": "Pod", "Container": "Container", "Volume": "Volume", "ServiceSpec": "Service"}
-	fieldRows := map[supportLevel]string{ignored: "Note", warned: "Warning", refused: "Refused"}
+	fieldRows := map[supportLevel]string{ignored: "No effect", warned: "Warning", refused: "Refused"}
 	for path, rule := range fieldRules {
 		parent, name, _ := strings.Cut(path, ".")
 		row := fieldRows[rule.level]

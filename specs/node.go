@@ -1,7 +1,6 @@
 package specs
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"runtime"
@@ -164,21 +163,4 @@ func (c *checks) nodeFieldRequirement(path *field.Path, r corev1.NodeSelectorReq
 		return
 	}
 	c.matches(path.Child("values").Index(0), r.Values[0], utilvalidation.IsDNS1123Subdomain)
-}
-
-// removeNodeSelection clears the fields that Node.Mismatch reads, and the affinity. It names the other parts that
-// the affinity had.
-func removeNodeSelection(spec *corev1.PodSpec) (others []string) {
-	affinity := cmp.Or(spec.Affinity, &corev1.Affinity{})
-	if node := affinity.NodeAffinity; node != nil && len(node.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
-		others = append(others, "the preferred nodeAffinity")
-	}
-	if affinity.PodAffinity != nil {
-		others = append(others, "podAffinity")
-	}
-	if affinity.PodAntiAffinity != nil {
-		others = append(others, "podAntiAffinity")
-	}
-	spec.NodeName, spec.NodeSelector, spec.Affinity = "", nil, nil
-	return others
 }

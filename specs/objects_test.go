@@ -59,7 +59,7 @@ spec: {template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, imag
 	}
 }
 
-func TestSkippedKindsAndIgnoredFieldsCauseWarnings(t *testing.T) {
+func TestSkippedKindsCauseWarnings(t *testing.T) {
 	r := specs.Reader{SkipUnsupported: true}
 	r.ReadPath("testdata/from-a-cluster.yaml")
 	r.Read("in", strings.NewReader(`
@@ -72,10 +72,9 @@ func TestSkippedKindsAndIgnoredFieldsCauseWarnings(t *testing.T) {
 {apiVersion: apps.kruise.io/v1alpha1, kind: BroadcastJob, metadata: {name: j}}`))
 	must(t, r.Err())
 	equal(t, "warnings", lines(r.Warnings), []string{
-		`testdata/from-a-cluster.yaml: Pod "p": ignored, as meaningless on one host: nodeName, tolerations, the API token volume kube-api-access-x2v9k`,
-		`in: Role "r": skipped: it has no meaning on one host`,
+		`in: Role "r": skipped: nothing will come of it; berth stores it only as rbac.authorization.k8s.io/v1`,
 		`in: Ingress "i": skipped: no traffic will be routed by this version; use networking.k8s.io/v1`,
-		`in: IngressRoute "c": skipped: no controller here acts on it`,
+		`in: IngressRoute "c": skipped: no controller here acts on it, so what it asks for will not happen`,
 		`in: BroadcastJob "j": skipped: berth does not run this kind of workload`,
 	})
 }

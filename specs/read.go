@@ -27,12 +27,16 @@ type Reader struct {
 	Namespace       string
 	Recursive       bool
 	SkipUnsupported bool
+	// SkipInvalid, if it is set, says whether to skip an invalid object of a kind that is stored without effect.
+	SkipInvalid func(Key) bool
 	// NamesOnly reads manifests just to learn which objects they name, as delete does.
 	NamesOnly bool
 
 	Manifests []Manifest // those without problems
 	Problems  Problems
 	Warnings  Problems
+	// Notes are about what is left out with no loss.
+	Notes Problems
 	// Closed has the routes that are refused only for their access rules, each with ClosedAnnotation added.
 	Closed []Manifest
 

@@ -70,7 +70,7 @@ func validateSecretUpdate(next, old *corev1.Secret) field.ErrorList {
 
 func secretWarnings(secret *corev1.Secret) []string {
 	if secret.Type == corev1.SecretTypeServiceAccountToken && len(secret.Data[corev1.ServiceAccountTokenKey]) == 0 {
-		return []string{"no token will be put in it: there is no cluster to give one for"}
+		return []string{"no token will be put in it, because pods have no Kubernetes API"}
 	}
 	return nil
 }

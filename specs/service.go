@@ -272,12 +272,6 @@ func serviceWarnings(s *corev1.Service) (warnings []string) {
 	if dualStack || slices.ContainsFunc(s.Spec.ExternalIPs, isIPv6) {
 		warnings = append(warnings, "it will answer over IPv4 only")
 	}
-	for _, port := range s.Spec.Ports {
-		if port.NodePort != 0 && (port.NodePort < FirstNodePort || port.NodePort > LastNodePort) {
-			const format = "the nodePort %d works here, but most clusters allow only %d to %d"
-			warnings = append(warnings, fmt.Sprintf(format, port.NodePort, FirstNodePort, LastNodePort))
-		}
-	}
 	return warnings
 }
 

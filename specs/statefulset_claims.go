@@ -127,10 +127,6 @@ func validateClaimTemplate(set *appsv1.StatefulSet, i int) (field.ErrorList, []s
 	}
 	var support supportChecker
 	support.walk(path.Child("spec"), reflect.ValueOf(template.Spec))
-	for _, name := range support.ignored {
-		warning := "ignored, as meaningless on one host: " + path.Child("spec", name).String()
-		support.warnings = append(support.warnings, warning)
-	}
 	return append(errs, support.errs...), support.warnings
 }
 

@@ -16,7 +16,7 @@ type supportLevel int
 const (
 	refused   supportLevel = iota // the workload cannot run properly without it
 	supported                     // it works as in Kubernetes; each field inside it has a level of its own
-	ignored                       // it has no meaning on one host
+	ignored                       // it changes nothing on one host, and causes no warning
 	warned                        // the workload runs without it, but something is lost
 	skippable                     // refused, unless the user asks to skip it
 )
@@ -35,29 +35,28 @@ func checkSupport(obj Object) (field.ErrorList, []string) {
 	var s supportChecker
 	if spec, path, ok := PodSpecOf(obj); ok {
 		spec = spec.DeepCopy()
-		spec.DeprecatedServiceAccount = "" // a copy of serviceAccountName
-		if KindOf(obj).selectsNodes {
-			s.ignored = removeNodeSelection(spec)
-		}
-		var tokens []string
 		for i, volume := range spec.Volumes {
 			if IsTokenVolume(volume) {
 				spec.Volumes[i].Projected = nil
-				tokens = append(tokens, "the API token volume "+volume.Name)
 			}
 		}
 		s.walk(path, reflect.ValueOf(spec))
-		s.ignored = append(s.ignored, tokens...)
 	} else if spec := structField(obj, "Spec"); spec.IsValid() && KindOf(obj).listsFields() {
 		s.walk(specPath, spec)
 	}
-	if len(s.ignored) > 0 {
-		s.warnings = slices.Insert(s.warnings, 0, "ignored, as meaningless on one host: "+strings.Join(s.ignored, ", "))
+	return s.errs, append(s.warnings, finalizerWarnings(obj)...)
+}
+
+// finalizerWarnings leaves out Kubernetes' own finalizers, whose work berth does or has no need of.
+func finalizerWarnings(obj Object) []string {
+	others := slices.DeleteFunc(slices.Clone(obj.GetFinalizers()), func(name string) bool {
+		domain, _, _ := strings.Cut(name, "/")
+		return domain == "kubernetes.io" || strings.HasSuffix(domain, ".kubernetes.io")
+	})
+	if len(others) == 0 || obj.GetDeletionTimestamp() != nil {
+		return nil
 	}
-	if len(obj.GetFinalizers()) > 0 && obj.GetDeletionTimestamp() == nil {
-		s.warnings = append(s.warnings, "metadata.finalizers is ignored: deletion waits for no other controller")
-	}
-	return s.errs, s.warnings
+	return []string{"metadata.finalizers is ignored: a deletion will not wait for " + firstFew(others)}
 }
 
 // listsFields reports whether fieldRules has the fields of the kind's own spec.
@@ -65,7 +64,7 @@ func (k *Kind) listsFields() bool { return !k.HasPodTemplate() && !k.storedOnly 
 
 type supportChecker struct {
 	checks
-	ignored, warnings []string
+	warnings []string
 }
 
 func (s *supportChecker) walk(path *field.Path, v reflect.Value) {
@@ -105,9 +104,6 @@ func (s *supportChecker) field(path *field.Path, parent, name string, value refl
 	case supported:
 		s.walk(path, value)
 	case ignored:
-		if !slices.Contains(s.ignored, name) {
-			s.ignored = append(s.ignored, name)
-		}
 	case warned:
 		s.warnings = append(s.warnings, path.String()+" is ignored: "+rule.reason)
 	default:

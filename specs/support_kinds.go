@@ -17,33 +17,36 @@ type kindRule struct {
 }
 
 var (
-	meaningless   = kindRule{ignored, "it has no meaning on one host"}
+	noEffect      = kindRule{ignored, "it changes nothing on one host"}
 	otherWorkload = kindRule{skippable, "berth does not run this kind of workload"}
-	noAutoscaling = kindRule{warned, "nothing will scale or resize the workload"}
+	noAutoscaling = kindRule{warned, "nothing will scale or resize the workload, so it keeps its own settings"}
 	noRouting     = kindRule{warned, "no traffic will be routed by its rules"}
-	noController  = kindRule{warned, "no controller here acts on it"}
+	noWebhooks    = kindRule{warned, "its webhooks will never be called, so objects are stored as they are written"}
+	noNewAPIs     = kindRule{warned, "its API will not be served, so whatever uses that will fail"}
+	// needsOperator is for custom resources, whose reason depends on the document. See withoutOperator.
+	needsOperator = kindRule{level: warned}
 )
 
 // otherKinds gives a support level to the kinds that berth knows of but does not take from users.
 // They are matched by name alone, so a skipped kind may have any apiVersion. The table of kinds takes precedence.
 var otherKinds = map[string]kindRule{
-	"APIService":                     meaningless,
-	"CSIDriver":                      meaningless,
-	"ControllerRevision":             meaningless,
-	"CustomResourceDefinition":       meaningless,
-	"Event":                          meaningless,
-	"GatewayClass":                   meaningless,
-	"Lease":                          meaningless,
-	"Node":                           meaningless,
-	"PodSecurityPolicy":              meaningless,
-	"PodTemplate":                    meaningless,
+	"APIService":                     noNewAPIs,
+	"CSIDriver":                      noEffect,
+	"ControllerRevision":             noEffect,
+	"CustomResourceDefinition":       noNewAPIs,
+	"Event":                          noEffect,
+	"GatewayClass":                   noEffect,
+	"Lease":                          noEffect,
+	"Node":                           noEffect,
+	"PodSecurityPolicy":              noEffect,
+	"PodTemplate":                    noEffect,
 	"VerticalPodAutoscaler":          noAutoscaling,
 	"GRPCRoute":                      noRouting,
 	"TCPRoute":                       noRouting,
 	"TLSRoute":                       noRouting,
 	"UDPRoute":                       noRouting,
-	"MutatingWebhookConfiguration":   noController,
-	"ValidatingWebhookConfiguration": noController,
+	"MutatingWebhookConfiguration":   noWebhooks,
+	"ValidatingWebhookConfiguration": noWebhooks,
 	"AdvancedCronJob":                otherWorkload,
 	"BroadcastJob":                   otherWorkload,
 	"UnitedDeployment":               otherWorkload,
@@ -77,7 +80,7 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 	custom := err == nil && !ourGroup && strings.Contains(version.Group, ".") && (!ourName || !kind.HasPodTemplate())
 	switch {
 	case ourName && kind.storedOnly && (!custom || version.Group == kind.Group):
-		return nil, kindRule{warned, "it would have no effect, and is stored only as " + kind.APIVersion()}, nil
+		return nil, otherVersionOf(kind), nil
 	case ourName && meta.APIVersion == "":
 		return nil, kindRule{}, field.Required(apiVersion, "use "+kind.APIVersion())
 	case ourName && kind.skipsRetired && (version.Group == kind.Group || version.Group == "extensions"):
@@ -89,11 +92,23 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 		detail := fmt.Sprintf("a %s has apiVersion %s", kind.Kind, kind.APIVersion())
 		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, detail)
 	case custom:
-		return nil, noController, nil
+		return nil, needsOperator, nil
 	}
 	known := slices.Sorted(maps.Keys(otherKinds))
 	for _, kind := range Kinds() {
 		known = append(known, kind.Kind)
 	}
 	return nil, kindRule{}, field.Invalid(kindPath, meta.Kind, "unknown kind"+suggest(meta.Kind, known))
+}
+
+// otherVersionOf is for a manifest of a kind that is only stored, in a version that is not served.
+func otherVersionOf(kind *Kind) kindRule {
+	stored := "berth stores it only as " + kind.APIVersion()
+	switch kind {
+	case Autoscalers:
+		return kindRule{warned, noAutoscaling.reason + "; " + stored}
+	case DisruptionBudgets, PriorityClasses, IngressClasses:
+		return kindRule{ignored, noEffect.reason + ", and " + stored}
+	}
+	return kindRule{warned, "nothing will come of it; " + stored}
 }

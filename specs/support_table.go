@@ -3,8 +3,6 @@ package specs
 import (
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"berth/internal/routespec"
 )
 
@@ -176,15 +174,13 @@ var otherFields = []struct {
 		PersistentVolumeSpec.volumeAttributesClassName nodeAffinity LocalVolumeSource.fsType
 		PersistentVolumeClaimTemplate.metadata ServiceSpec.trafficDistribution loadBalancerClass`,
 		fieldRule{level: ignored}},
-	{"PodSpec.serviceAccountName serviceAccount", fieldRule{level: ignored, accepted: []string{"default"}}},
+	{"PodSpec.serviceAccountName serviceAccount schedulerName priority preemptionPolicy", fieldRule{level: ignored}},
 	{"GatewaySpec.infrastructure defaultScope HTTPRouteSpec.useDefaultGateways", fieldRule{level: ignored}},
-	{"PodSpec.schedulerName", fieldRule{level: ignored, accepted: []string{corev1.DefaultSchedulerName}}},
-	{"PodSpec.priority preemptionPolicy", fieldRule{level: ignored, accepted: []string{"0", "PreemptLowerPriority"}}},
 
 	{"PodSecurityContext.seLinuxOptions SecurityContext.seLinuxOptions",
 		fieldRule{warned, "the container gets no SELinux label of its own", nil}},
 	{"VolumeProjection.serviceAccountToken",
-		fieldRule{warned, "there is no cluster to give a token for, so the file will be missing", nil}},
+		fieldRule{warned, "pods have no Kubernetes API and no token, so the file will be missing", nil}},
 	{"PersistentVolumeSpec.persistentVolumeReclaimPolicy",
 		fieldRule{warned, "berth never deletes or empties this folder", []string{"Retain"}}},
 	{"PersistentVolumeSpec.mountOptions", fieldRule{warned, "the folder is used as the host has mounted it", nil}},

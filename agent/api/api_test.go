@@ -159,7 +159,7 @@ func TestBadRequestsGetAStatus(t *testing.T) {
 		misspelt := strings.Replace(web, `"spec": {`, `"spec": {"replcas": 2, `, 1)
 		s.want("POST", deployments, plain, misspelt, 400, "spec.replcas")
 		s.want("POST", deployments+"?fieldValidation=Warn&dryRun=All", plain, misspelt, 201, `299 - "unknown field \"spec.replcas\""`)
-		s.want("POST", pods, plain, strings.Replace(bare, `"spec": {`, `"spec": {"nodeSelector": {"a": "b"}, `, 1), 201, `299 - "ignored`)
+		s.want("POST", pods, plain, strings.Replace(bare, `"spec": {`, `"spec": {"securityContext": {"seLinuxOptions": {"user": "u"}}, `, 1), 201, `299 - "spec.securityContext.seLinuxOptions is ignored`)
 		s.want("POST", pods, plain, web, 400)
 		s.want("POST", pods, plain, ``, 400)
 		s.want("POST", pods, plain, `null`, 422)

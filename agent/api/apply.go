@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -76,7 +77,7 @@ func (s *server) apply(c call) error {
 		return err
 	}
 	s.warnOfPortConflicts(c, results, servicePlaces, services)
-	for _, warning := range reader.Warnings {
+	for _, warning := range slices.Concat(reader.Warnings, reader.Notes) {
 		if !applied[warning.Object] {
 			c.warn(warning.String()) // about a document that was skipped, and so has no result
 		}

@@ -119,7 +119,7 @@ func (f *Follower) filedPaths() (paths []string) {
 }
 
 func (f *Follower) readSource(ctx context.Context, s *source) {
-	reader := specs.Reader{SkipUnsupported: f.SkipUnsupported}
+	reader := specs.Reader{SkipUnsupported: f.SkipUnsupported, SkipInvalid: f.isNew}
 	empty := "it has no manifest; to remove its objects, remove the file"
 	if s.tree == nil {
 		reader.ReadPath(s.path)
@@ -132,9 +132,16 @@ func (f *Follower) readSource(ctx context.Context, s *source) {
 		reader.Read(s.path, bytes.NewReader(output))
 		empty = "the kustomization renders no manifest; to remove its objects, remove its files"
 	}
-	s.manifests, s.problems, s.warnings = reader.Manifests, reader.Problems, reader.Warnings
+	s.manifests, s.problems, s.warnings = reader.Manifests, reader.Problems, slices.Concat(reader.Warnings, reader.Notes)
 	s.closed = reader.Closed
 	if len(s.manifests)+len(s.problems)+len(s.warnings) == 0 {
 		s.problems = specs.Problems{{Source: s.path, Message: empty}}
 	}
+}
+
+// isNew keeps a mistake in an object that the node has never had, and that has no effect, from holding up its file.
+// An earlier release skipped such objects unread.
+func (f *Follower) isNew(key specs.Key) bool {
+	_, exists := f.Store.Get(key)
+	return !exists
 }

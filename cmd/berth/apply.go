@@ -88,13 +88,16 @@ func (s *session) manifestsToApply() (*specs.Reader, error) {
 	if err := s.readManifests(reader); err != nil {
 		return nil, err
 	}
+	for _, note := range reader.Notes {
+		s.note(note.String())
+	}
 	for _, warning := range reader.Warnings {
 		s.warn(warning.String())
 	}
 	switch {
 	case len(reader.Manifests) > 0:
 		return reader, nil
-	case len(reader.Problems)+len(reader.Warnings) == 0:
+	case len(reader.Problems)+len(reader.Warnings)+len(reader.Notes) == 0:
 		return nil, errors.New("no objects passed to " + s.Command.Name +
 			": the input has no manifest (in a folder, .yaml, .yml and .json files are read)")
 	}

@@ -89,6 +89,9 @@ func (s *session) warn(warning string) {
 	}
 }
 
+// note prints something that is no loss, and so no warning.
+func (s *session) note(text string) { s.notice("Note: " + text) }
+
 // printDone prints what a command has done, with a mark if this is a dry run.
 func (s *session) printDone(what string) {
 	s.println(what + map[string]string{"client": " (dry run)", "server": " (server dry run)"}[s.dryRun])

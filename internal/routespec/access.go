@@ -69,7 +69,7 @@ func CheckAnnotations(annotations map[string]string) (errs field.ErrorList, warn
 		}
 	}
 	if len(ignored) > 0 {
-		warnings = []string{"these annotations have no effect in berth: " + strings.Join(ignored, ", ")}
+		warnings = []string{"requests will be served without what these annotations ask for: " + strings.Join(ignored, ", ")}
 	}
 	return errs, warnings
 }

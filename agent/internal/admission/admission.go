@@ -89,6 +89,7 @@ func (a Admitter) Write(tx *store.Tx, next specs.Object) (Result, error) {
 	}
 	record.Object = next
 	perform(tx, rollout.Step{Verb: verb, Record: record})
+	warnings = append(warnings, noAPIWarnings(tx, next, old)...)
 	return Result{Object: next, Verb: verb, Warnings: warnings}, nil
 }
 
