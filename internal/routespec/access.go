@@ -30,6 +30,9 @@ const (
 	// harmlessWords are in names that have one of those, and protect nothing.
 	harmlessWords = `cors limit-whitelist limit-allowlist access-log ssl-policy negotiation-policy lb-policy
 		allow-http access-control-allow`
+	// needlessNames tune buffers or switch on WebSockets. The ingress streams bodies and passes upgrades unasked.
+	needlessNames = `proxy-buffering proxy-request-buffering proxy-buffer-size proxy-buffers-number proxy-buffers
+		proxy-busy-buffers-size proxy-max-temp-file-size client-body-buffer-size proxy-http-version websocket-services`
 	// plainAccessWords mark an access rule in any domain.
 	plainAccessWords = "auth-url auth-type auth-secret basic-auth forward-auth whitelist allowlist source-range"
 	// harmlessDirectives begin the names of the nginx directives that cannot turn a client away.
@@ -58,7 +61,7 @@ func CheckAnnotations(annotations map[string]string) (errs field.ErrorList, warn
 		isForController := hasWord(domain, controllerWords) || strings.HasPrefix(name, "ingress.")
 		isOff := value == "false" || value == "off"
 		switch {
-		case value == "" || key == ClassAnnotation:
+		case value == "" || key == ClassAnnotation || slices.Contains(strings.Fields(needlessNames), name):
 		case isForController && strings.Contains(name, "snippet") && isHarmlessSnippet(value):
 			ignored = append(ignored, key)
 		case isForController && isAccessName(name) && !isOff,
