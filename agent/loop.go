@@ -124,7 +124,9 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 		rollout.Perform(tx, rollout.EnsureClasses(tx))
 		passEvents := l.runPasses(tx)
 		if l.Traffic.Zone != "" { // after the passes, which may have removed its namespace
+			passed := len(tx.Changes())
 			services.EnsureNodeDNS(tx, l.ServiceRange)
+			l.enqueue(tx, tx.Changes()[passed:]) // a new namespace needs a pass
 		}
 		events.Record(tx, slices.Concat(reports.Events, passEvents)...)
 		if slices.ContainsFunc(tx.Changes(), isDeletion) || slices.ContainsFunc(tx.Changes(), isEviction) {
