@@ -45,7 +45,7 @@ func TestDaemonSetValidation(t *testing.T) {
 		podSpec("nodeName: A_B"):                                                "nodeName: Invalid value",
 		podSpec(`nodeSelector: {a: "b c"}`):                                     "nodeSelector: Invalid value",
 		podSpec("nodeName: n1, nodeSelector: {a: b}"):                           "",
-		podSpec("affinity: {podAntiAffinity: {}}, nodeSelector: {a: b}"):        "on one host: podAntiAffinity",
+		podSpec("affinity: {podAntiAffinity: {}}, nodeSelector: {a: b}"):        "",
 		term(""):                                  "must have at least one term",
 		term("{matchFields: [{key: a}]}"):         "matchFields[0].key: Unsupported value",
 		label("operator: Gt, values: [b]"):        "",

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// computedResource is answered for each request and never stored, so it is not in the table of kinds.
+// computedResource is computed for each request, so it is not in the table of kinds.
 type computedResource struct {
 	metav1.APIResource
 	in schema.GroupVersion
@@ -17,7 +17,7 @@ type computedResource struct {
 }
 
 func (s *server) computedResources() []computedResource {
-	return slices.Concat(reviewResources(), s.metricsResources())
+	return append(slices.Concat(reviewResources(), s.metricsResources()), s.eventsResource())
 }
 
 func (s *server) computedGroupVersions() (all []schema.GroupVersion) {
@@ -52,10 +52,6 @@ func (s *server) computedRoutes() map[string]verbs {
 func (s *server) computedIn(gv schema.GroupVersion) metav1.APIResourceList {
 	list := metav1.APIResourceList{TypeMeta: coreType("APIResourceList"), GroupVersion: gv.String()}
 	for _, resource := range s.computedResources() {
-		resource.Verbs = []string{"get", "list"}
-		if resource.create != nil {
-			resource.Verbs = []string{"create"}
-		}
 		if resource.in == gv {
 			list.APIResources = append(list.APIResources, resource.APIResource)
 		}

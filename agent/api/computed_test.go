@@ -52,3 +52,14 @@ func TestResourceMetrics(t *testing.T) {
 		s.get(metrics+"/nodes", `"kind":"NodeMetrics"`, `"usage":{"cpu":"`)
 	})
 }
+
+func TestEventsInTheirOwnGroup(t *testing.T) {
+	withServer(t, func(s *server) {
+		s.want("POST", deployments, plain, web, 201)
+		const events = "/apis/events.k8s.io/v1/namespaces/default/events"
+		parts := []string{`"apiVersion":"events.k8s.io/v1"`, `"regarding":{"kind":"Deployment"`, `"note":"Scaled up`}
+		s.get(events, parts...)
+		s.get(events+"?watch=1&timeoutSeconds=1", parts...)
+		s.want("GET", events+"/none", "", "", 404)
+	})
+}

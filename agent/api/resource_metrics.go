@@ -36,10 +36,12 @@ type containerMetrics struct {
 }
 
 func (s *server) metricsResources() []computedResource {
+	verbs := []string{"get", "list"}
+	nodes := metav1.APIResource{Name: "nodes", Kind: "NodeMetrics", Verbs: verbs}
+	pods := metav1.APIResource{Name: "pods", Kind: "PodMetrics", Verbs: verbs, Namespaced: true}
 	return []computedResource{
-		{in: metricsVersion, read: s.nodeMetrics, APIResource: metav1.APIResource{Name: "nodes", Kind: "NodeMetrics"}},
-		{in: metricsVersion, read: s.podMetrics,
-			APIResource: metav1.APIResource{Name: "pods", Kind: "PodMetrics", Namespaced: true}},
+		{APIResource: nodes, in: metricsVersion, read: s.nodeMetrics},
+		{APIResource: pods, in: metricsVersion, read: s.podMetrics},
 	}
 }
 

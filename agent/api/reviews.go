@@ -18,7 +18,7 @@ const noOtherUsers = "berth has no other users: roles grant nothing, and pods ha
 
 func reviewResources() []computedResource {
 	review := func(name, kind string) metav1.APIResource {
-		return metav1.APIResource{Name: name + "s", SingularName: name, Kind: kind}
+		return metav1.APIResource{Name: name + "s", SingularName: name, Kind: kind, Verbs: []string{"create"}}
 	}
 	authorization, authentication := authorizationv1.SchemeGroupVersion, authenticationv1.SchemeGroupVersion
 	return []computedResource{

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -77,8 +78,10 @@ type call struct {
 	key specs.Key
 	// version is the one in which objects are read and sent.
 	version string
-	objects *store.Store
-	held    *requestMemory
+	// inEventsGroup has events sent as those of events.k8s.io.
+	inEventsGroup bool
+	objects       *store.Store
+	held          *requestMemory
 }
 
 // verbs maps a path's methods to their handlers. A handler that returns an error has sent nothing.
@@ -174,7 +177,8 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 func (v verbs) on(s *server, kind *specs.Kind, version string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		key := specs.Key{Kind: kind, Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}
-		c := call{w, r, key, version, s.Store, &requestMemory{memory: s.memory}}
+		held := &requestMemory{memory: s.memory}
+		c := call{ResponseWriter: w, Request: r, key: key, version: version, objects: s.Store, held: held}
 		defer c.held.endDecoding()
 		c.awaitBody() // the server also waits for a body that no handler reads
 		if err := v.serve(c); err != nil {
@@ -210,9 +214,17 @@ func rootOf(gv schema.GroupVersion) string {
 }
 
 // versioned returns an object in the version of the request's path.
-func (c call) versioned(obj specs.Object) specs.Object { return specs.Convert(obj, c.version) }
+func (c call) versioned(obj specs.Object) specs.Object {
+	if c.inEventsGroup {
+		return toEventsGroup(obj.(*corev1.Event))
+	}
+	return specs.Convert(obj, c.version)
+}
 
 func (c call) apiVersion() string {
+	if c.inEventsGroup {
+		return eventsv1.SchemeGroupVersion.String()
+	}
 	return schema.GroupVersion{Group: c.key.Kind.Group, Version: c.version}.String()
 }
 
