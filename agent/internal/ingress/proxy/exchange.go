@@ -42,8 +42,9 @@ type exchange struct {
 
 func newExchange(p *Proxy, w http.ResponseWriter, r *http.Request) *exchange {
 	x := &exchange{proxy: p, config: p.config.Load(), request: r, began: time.Now()}
-	x.client = identify(r, x.config.Settings.TrustedProxies)
+	x.client = identify(r, &x.config.Settings)
 	x.responseWriter = responseWriter{ResponseWriter: w, multiplexed: r.ProtoMajor > 1, retiring: &p.retiring}
+	x.finalOnly = !r.ProtoAtLeast(1, 1)
 	if r.ContentLength != 0 {
 		x.body = newRequestBody(w, r)
 	}
@@ -75,6 +76,7 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	r.Out.URL.RawQuery = r.In.URL.RawQuery // ReverseProxy drops the parameters that Go cannot parse
 	delete(header, "Expect")               // the server meets it when the body is first read
 	delete(header, "Proxy")                // CGI would make it HTTP_PROXY
+	r.Out.Trailer = nil                    // it has only their names
 	// The requests inside such a connection would pass no rule.
 	if strings.Contains(strings.ToLower(header.Get("Upgrade")), "h2c") {
 		delete(header, "Upgrade")

@@ -83,6 +83,9 @@ func (x *exchange) send(r *http.Request, e *endpoint) (response *http.Response, 
 // accept readies a pod's response for the client.
 func (x *exchange) accept(response *http.Response) *http.Response {
 	x.proxy.balancer.markAlive(x.decision.Backend, x.endpoint)
+	if _, named := response.Header["Server"]; !named { // as the conformance suite for Ingress asks
+		response.Header["Server"] = []string{"berth"}
+	}
 	x.decision.RewriteResponse(response.Header)
 	x.length = response.ContentLength
 	if response.StatusCode == http.StatusSwitchingProtocols {

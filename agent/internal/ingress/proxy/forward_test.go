@@ -22,7 +22,7 @@ func TestPodsTakeTurnsOnKeptConnections(t *testing.T) {
 	seen := map[string]int{}
 	for range 10 {
 		seen[f.post("x")]++
-		eventually(t, "the request has ended", func() bool { return f.proxy.requests.Load() == 0 })
+		eventually(t, "the request has ended", func() bool { return f.proxy.requests.held() == 0 })
 	}
 	for connection, count := range seen {
 		if count != 5 {
@@ -133,7 +133,7 @@ func TestRequestsWaitForTheSuccessorOfTheOnlyPod(t *testing.T) {
 
 	f.setBackend(Backend{Replacing: true})
 	waiting := f.start(func() string { return f.post("x") })
-	eventually(t, "the request waits", func() bool { return f.proxy.requests.Load() == 1 })
+	eventually(t, "the request waits", func() bool { return f.proxy.requests.held() == 1 })
 	f.setBackend(Backend{Endpoints: []Endpoint{deadPod(t, "not listening yet")}})
 	eventually(t, "it has been tried", func() bool { return f.proxy.Metrics().Retries > 1 })
 	f.setBackend(Backend{Endpoints: []Endpoint{echoPod(t, "successor")}})
@@ -154,7 +154,7 @@ func TestAWaitingRequestFollowsItsRouteToAnotherService(t *testing.T) {
 	f := newFixture(t)
 	f.setBackend(Backend{Replacing: true})
 	waiting := f.start(func() string { return f.post("x") })
-	eventually(t, "the request waits", func() bool { return f.proxy.requests.Load() == 1 })
+	eventually(t, "the request waits", func() bool { return f.proxy.requests.held() == 1 })
 	green := route.Backend{Namespace: "default", Service: "green", Port: 80}
 	f.update(func(s *State) {
 		s.Table.Rules = []route.Rule{{Targets: []route.Target{{Weight: 1, Backend: green}}}}

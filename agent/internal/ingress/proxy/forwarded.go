@@ -20,12 +20,9 @@ type client struct {
 
 // identify believes a trusted proxy's word about its client: the last address in X-Forwarded-For that is not a trusted
 // proxy's. Whatever comes before that is the client's own claim.
-func identify(r *http.Request, proxies []netip.Prefix) client {
-	isProxy := func(address netip.Addr) bool {
-		return slices.ContainsFunc(proxies, func(p netip.Prefix) bool { return p.Contains(address) })
-	}
+func identify(r *http.Request, settings *Settings) client {
 	c := client{peer: parseAddress(r.RemoteAddr)}
-	c.Addr, c.Scheme, c.trusted = c.peer, "http", isProxy(c.peer)
+	c.Addr, c.Scheme, c.trusted = c.peer, "http", settings.trusts(c.peer)
 	if r.TLS != nil {
 		c.Scheme = "https"
 	}
@@ -38,7 +35,7 @@ func identify(r *http.Request, proxies []netip.Prefix) client {
 	hops := strings.FieldsFunc(strings.Join(r.Header["X-Forwarded-For"], ","), func(r rune) bool { return r == ',' })
 	for _, hop := range slices.Backward(hops) {
 		c.Addr = parseAddress(strings.TrimSpace(hop)) // one that is no address is in no range
-		if !isProxy(c.Addr) {
+		if !settings.trusts(c.Addr) {
 			break
 		}
 	}

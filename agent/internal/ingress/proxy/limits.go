@@ -19,6 +19,8 @@ const (
 	lingerTimeout = 2 * time.Second
 
 	maxStreams = 100
+	// maxRefusing is how many requests past the limit may be in the middle of getting a 503.
+	maxRefusing = 100
 	// receiveWindow is how much of its requests' bodies one HTTP/2 connection may have in memory.
 	receiveWindow = 256 << 10
 	maxFrameBytes = 16 << 10

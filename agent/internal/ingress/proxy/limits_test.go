@@ -1,15 +1,19 @@
 package proxy
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"berth/agent/internal/ingress/route"
+	"berth/internal/h2test"
 )
 
 func TestRequestsPastALimitAreRefused(t *testing.T) {
@@ -50,10 +54,88 @@ func TestStreamsPastTheLimitAreRefused(t *testing.T) {
 	protocols.SetUnencryptedHTTP2(true)
 	f.client.Transport = &http.Transport{Protocols: &protocols}
 	waiting := f.start(func() string { return f.get("/") })
-	eventually(t, "the request waits", func() bool { return f.proxy.requests.Load() == 1 })
+	eventually(t, "the request waits", func() bool { return f.proxy.requests.held() == 1 })
 	wantPrefix(t, f.get("/"), "503 503 too many requests")
 	f.setBackend(Backend{Endpoints: []Endpoint{echoPod(t, "a")}})
 	wantPrefix(t, <-waiting, "200 a")
+}
+
+func TestOneClientLeavesSlotsForOthers(t *testing.T) {
+	settings := &Settings{MaxConnections: 8, TrustedProxies: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}}
+	for addresses, want := range map[string]int{
+		"192.0.2.1":                   6,
+		"192.0.2.1 192.0.2.2":         8,
+		"2001:db8::1 2001:db8::2":     6,
+		"2001:db8::1 2001:db8:0:1::1": 8,
+		"10.0.0.1":                    8,
+	} {
+		var s slots
+		var taken []netip.Addr
+		for _, address := range slices.Repeat(strings.Fields(addresses), 10) {
+			if peer := netip.MustParseAddr(address); s.take(peer, settings) {
+				taken = append(taken, peer)
+			}
+		}
+		for _, peer := range taken {
+			s.release(peer)
+		}
+		if len(taken) != want || s.held() != 0 || len(s.byClient) != 0 {
+			t.Errorf("%s got %d slots, want %d; %v are left", addresses, len(taken), want, s.byClient)
+		}
+	}
+}
+
+func TestStreamsCountUntilTheirClientsTakeTheResponses(t *testing.T) {
+	t.Parallel()
+	const limit, connections = 3, 3
+	f := newFixture(t)
+	f.update(func(s *State) { s.Settings.MaxConnections = limit })
+	var clients []*h2test.Client
+	answers := map[string]int{}
+	for range connections {
+		conn, _ := f.dial("")
+		client := h2test.New(conn)
+		clients = append(clients, client)
+		for range maxStreams {
+			client.Send("GET", "web", "/")
+			answers[client.Receive()]++
+		}
+	}
+	const answered = limit + maxRefusing
+	wantPrefix(t, fmt.Sprint(answers), fmt.Sprintf("map[503:%d reset:%d]", answered, connections*maxStreams-answered))
+	for _, client := range clients {
+		_ = client.Close()
+	}
+	eventually(t, "there is room again", func() bool { return f.proxy.requests.held()+f.proxy.refusing.Load() == 0 })
+}
+
+func TestHTTP2CannotChangeThePodsRequestLine(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, endpointAt("a", lenientPod(t)))
+	conn, _ := f.dial("")
+	client := h2test.New(conn)
+	for _, c := range []struct{ method, host, path, want string }{
+		{"GET", "web", "/a b", "200"},
+		{"GET /admin?", "web", "/", "400"},
+		{"GET", "web", "/?a b", "400"},
+		{"GET", "web other", "/", "400"},
+	} {
+		client.Send(c.method, c.host, c.path)
+		wantPrefix(t, client.Receive(), c.want)
+	}
+}
+
+// lenientPod answers 200 to anything.
+func lenientPod(t *testing.T) net.Listener {
+	listener := listen(t)
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+			_, _ = io.Copy(io.Discard, conn)
+			_ = conn.Close()
+		}
+	}()
+	return listener
 }
 
 func TestARoutesTimeouts(t *testing.T) {

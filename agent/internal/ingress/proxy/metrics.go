@@ -33,7 +33,6 @@ type RouteMetrics struct {
 }
 
 type metrics struct {
-	connections                                  atomic.Int64
 	refusedConnections, refusedRequests, retries atomic.Uint64
 }
 
@@ -67,8 +66,8 @@ func (c *counters) record(status int, latency time.Duration) {
 // Metrics reads the counters.
 func (p *Proxy) Metrics() Metrics {
 	m := Metrics{
-		Connections:        p.metrics.connections.Load(),
-		Requests:           p.requests.Load(),
+		Connections:        p.connections.held(),
+		Requests:           p.requests.held(),
 		RefusedConnections: p.metrics.refusedConnections.Load(),
 		RefusedRequests:    p.metrics.refusedRequests.Load(),
 		Retries:            p.metrics.retries.Load(),

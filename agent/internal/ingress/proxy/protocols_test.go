@@ -101,6 +101,26 @@ func TestResponsesArePassedOnAsTheyAre(t *testing.T) {
 	}
 }
 
+func TestAnHTTP10ClientGetsOnlyTheFinalResponse(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, startPod(t, "a", func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusEarlyHints)
+	}))
+	wantPrefix(t, f.raw("GET / HTTP/1.0\n\n"), "200")
+}
+
+func TestAResponseNamesAServer(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, startPod(t, "a", func(w http.ResponseWriter, r *http.Request) {
+		w.Header()["Server"] = r.URL.Query()["server"]
+	}))
+	for path, want := range map[string]string{"/": "berth", "/?server=own": "own"} {
+		response, err := f.client.Get(f.url(path))
+		wantPrefix(t, summarize(response, err), "200")
+		wantPrefix(t, response.Header.Get("Server"), want)
+	}
+}
+
 func echoLines(w http.ResponseWriter, r *http.Request) {
 	control := http.NewResponseController(w)
 	_ = control.EnableFullDuplex()
@@ -197,6 +217,47 @@ func TestGRPC(t *testing.T) {
 			service.SetServingStatus("", healthpb.HealthCheckResponse_NOT_SERVING)
 		}
 	}
+}
+
+func TestAGRPCStreamHoldsItsPodWhileNewCallsGoToTheSuccessor(t *testing.T) {
+	t.Parallel()
+	start := func(name string, answer healthpb.HealthCheckResponse_ServingStatus) Endpoint {
+		listener, server, service := listen(t), grpc.NewServer(), health.NewServer()
+		service.SetServingStatus("", answer)
+		healthpb.RegisterHealthServer(server, service)
+		go func() { _ = server.Serve(listener) }()
+		t.Cleanup(server.Stop)
+		return endpointAt(name, listener)
+	}
+	f := newFixture(t, start("old", healthpb.HealthCheckResponse_NOT_SERVING))
+	f.setRule(route.H2C, route.Limits{})
+	conn, _ := grpc.NewClient(f.plain.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	t.Cleanup(func() { _ = conn.Close() })
+	client := healthpb.NewHealthClient(conn)
+	watching, stopWatching := context.WithCancel(t.Context())
+	defer stopWatching()
+	stream, err := client.Watch(watching, &healthpb.HealthCheckRequest{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	update, err := stream.Recv()
+	wantPrefix(t, fmt.Sprint(update.GetStatus(), " ", err), "NOT_SERVING")
+
+	f.setBackend(Backend{Replacing: true})
+	call := f.start(func() string {
+		answer, err := client.Check(t.Context(), &healthpb.HealthCheckRequest{})
+		return fmt.Sprint(answer.GetStatus(), " ", err)
+	})
+	eventually(t, "the call waits", func() bool { return f.proxy.waiting.Load() == 1 })
+	f.setBackend(Backend{Endpoints: []Endpoint{deadPod(t, "dead"), start("new", healthpb.HealthCheckResponse_SERVING)}})
+	wantPrefix(t, <-call, "SERVING")
+	ended, end := context.WithCancel(t.Context())
+	end()
+	if f.proxy.AwaitDrained(ended, "old") == nil {
+		t.Error("a pod with an open stream is drained")
+	}
+	stopWatching()
+	_ = f.proxy.AwaitDrained(t.Context(), "old")
 }
 
 func TestAWebSocketOutlastsItsPodsDrainAndItsRoutesTimeouts(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"golang.org/x/net/http/httpguts"
+
 	"berth/agent/internal/ingress/route"
 )
 
@@ -20,11 +22,14 @@ type Proxy struct {
 	metrics   metrics
 	accessLog io.Writer
 	// onIdle, if it is set, is called whenever the last connection has closed.
-	onIdle func()
-	// requests counts those under way, upgraded connections included.
-	requests atomic.Int64
+	onIdle      func()
+	connections slots
+	// requests are those under way, upgraded connections included.
+	requests slots
 	// waiting counts those of them that wait for an endpoint.
 	waiting atomic.Int64
+	// refusing counts the requests past the limit whose refusals are still being sent.
+	refusing atomic.Int64
 	// retiring makes each response the last of its connection.
 	retiring atomic.Bool
 }
@@ -71,13 +76,15 @@ func (p *Proxy) AwaitDrained(ctx context.Context, pod string) error {
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := newExchange(p, w, r)
 	defer x.finish()
-	underWay := p.requests.Add(1)
-	defer p.requests.Add(-1)
+	if !p.requests.take(x.client.peer, &x.config.Settings) {
+		p.refuseExcess(x)
+		return
+	}
+	defer x.whenSent(func() { p.requests.release(x.client.peer) })
 	answer, isChallenge := x.config.challenge(r)
 	switch {
-	case underWay > int64(x.config.Settings.MaxConnections):
-		p.metrics.refusedRequests.Add(1)
-		x.refuse(http.StatusServiceUnavailable, "too many requests are under way")
+	case x.multiplexed && !fitsHTTP1(r):
+		x.refuse(http.StatusBadRequest, "the method, the host or the query is not valid")
 	case countFields(r.Header) > maxHeaderFields:
 		x.refuse(http.StatusRequestHeaderFieldsTooLarge, "too many header fields")
 	case r.Method == http.MethodConnect:
@@ -88,6 +95,23 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		x.route()
 	}
+}
+
+// refuseExcess resets an HTTP/2 stream if many refusals wait for their clients already, since each holds memory.
+func (p *Proxy) refuseExcess(x *exchange) {
+	p.metrics.refusedRequests.Add(1)
+	defer x.whenSent(func() { p.refusing.Add(-1) })
+	if p.refusing.Add(1) > maxRefusing && x.multiplexed {
+		panic(http.ErrAbortHandler)
+	}
+	x.refuse(http.StatusServiceUnavailable, "too many requests are under way")
+}
+
+// fitsHTTP1 checks what net/http checks only in HTTP/1. A space in a method or a query would end that part of the
+// request line, so a pod might read another path than the one that has passed the access rules.
+func fitsHTTP1(r *http.Request) bool {
+	return httpguts.ValidHeaderFieldName(r.Method) && httpguts.ValidHostHeader(r.Host) &&
+		!strings.Contains(r.URL.RawQuery, " ")
 }
 
 func (c *config) challenge(r *http.Request) (answer string, ok bool) {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"sync"
 	"time"
 )
@@ -73,9 +74,9 @@ func (p *Proxy) Retire(ctx context.Context) {
 // hasClients does not count idle connections once there is no route for them.
 func (p *Proxy) hasClients() bool {
 	if len(p.config.Load().Table.Rules) == 0 {
-		return p.requests.Load() > 0
+		return p.requests.held() > 0
 	}
-	return p.metrics.connections.Load() > 0
+	return p.connections.held() > 0
 }
 
 // frontListener turns clients away at once while there are too many. Left in the kernel's queue, they would hang.
@@ -87,7 +88,6 @@ type frontListener struct {
 }
 
 func (l *frontListener) Accept() (net.Conn, error) {
-	counts := &l.proxy.metrics
 	for {
 		conn, err := l.Listener.Accept()
 		if err != nil {
@@ -95,16 +95,16 @@ func (l *frontListener) Accept() (net.Conn, error) {
 		}
 		settings := &l.proxy.config.Load().Settings
 		secure := l.port == settings.HTTPSPort
-		if counts.connections.Add(1) > int64(settings.MaxConnections) {
-			counts.connections.Add(-1)
-			counts.refusedConnections.Add(1)
+		peer := parseAddress(conn.RemoteAddr().String())
+		if !l.proxy.connections.take(peer, settings) {
+			l.proxy.metrics.refusedConnections.Add(1)
 			turnAway(conn, secure)
 			continue
 		}
 		if tcp, ok := conn.(*net.TCPConn); ok {
 			conn = newRawConn(tcp)
 		}
-		conn = &clientConn{Conn: conn, closed: sync.OnceFunc(l.proxy.connectionClosed)}
+		conn = &clientConn{Conn: conn, closed: sync.OnceFunc(func() { l.proxy.connectionClosed(peer) })}
 		if secure {
 			conn = tls.Server(conn, l.tls)
 		}
@@ -112,8 +112,8 @@ func (l *frontListener) Accept() (net.Conn, error) {
 	}
 }
 
-func (p *Proxy) connectionClosed() {
-	if p.metrics.connections.Add(-1) == 0 && p.onIdle != nil {
+func (p *Proxy) connectionClosed(peer netip.Addr) {
+	if p.connections.release(peer) == 0 && p.onIdle != nil {
 		p.onIdle()
 	}
 }

@@ -4,6 +4,7 @@ package proxy
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"berth/agent/internal/ingress/route"
@@ -37,6 +38,10 @@ type Settings struct {
 	// MemoryLimit is the soft limit of the Go runtime, in bytes.
 	MemoryLimit int64 `json:"memoryLimit,omitempty"`
 	AccessLog   bool  `json:"accessLog,omitempty"`
+}
+
+func (s *Settings) trusts(address netip.Addr) bool {
+	return slices.ContainsFunc(s.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(address) })
 }
 
 // Backend is a Service's port, with the pods that serve it.

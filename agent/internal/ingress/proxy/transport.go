@@ -99,7 +99,8 @@ func (t *transport) dialHTTP1(r *http.Request, secure bool, timeout time.Duratio
 	return newUpstreamConn(t, s, encrypted), nil
 }
 
-// roundTripHTTP2 can leave retries to http.Transport, which repeats only a stream that the server has refused.
+// roundTripHTTP2 can leave retries to http.Transport, which repeats only a stream without a body, and only if
+// the server has refused it or called it malformed.
 func (t *transport) roundTripHTTP2(r *http.Request, secure bool, connect time.Duration) (*http.Response, error) {
 	r.URL.Scheme, r.URL.Host = "http", t.address
 	if secure {

@@ -12,6 +12,7 @@ import (
 type responseWriter struct {
 	http.ResponseWriter
 	multiplexed bool // HTTP/2
+	finalOnly   bool // HTTP/1.0, whose clients would take an interim response for the final one
 	retiring    *atomic.Bool
 	body        *requestBody
 
@@ -22,6 +23,9 @@ type responseWriter struct {
 }
 
 func (w *responseWriter) WriteHeader(status int) {
+	if status < http.StatusOK && w.finalOnly {
+		return
+	}
 	if status >= http.StatusOK {
 		w.status, w.firstByte = status, time.Now()
 		header := w.Header()
@@ -81,6 +85,20 @@ func (w *responseWriter) finish() {
 	if w.multiplexed {
 		w.limitWrites(time.Now().Add(writeTimeout))
 	}
+}
+
+// whenSent calls done once the server has let go of the response. An HTTP/2 stream outlasts its handler, with all of
+// its request, for as long as the client does not take the last frame.
+func (w *responseWriter) whenSent(done func()) {
+	if !w.multiplexed {
+		done()
+		return
+	}
+	closed := w.ResponseWriter.(http.CloseNotifier).CloseNotify() //nolint:staticcheck // the context ends with the handler
+	go func() {
+		<-closed
+		done()
+	}()
 }
 
 type hijackedConn struct {

@@ -100,6 +100,19 @@ func TestNoSpellingOfAPathPassesAnAccessRule(t *testing.T) {
 		h/admin%2Fx | From: 10.0.0.1 -> a /admin%2Fx`)
 }
 
+func TestARewriteThatIgnoresCasePassesNoAccessRule(t *testing.T) {
+	newNode(t, ingress("open", "n/rewrite-target: /$2", rules("h Specific /shop(/|$)(.*) a")),
+		ingress("admin", "n/allowlist-source-range: 10.0.0.0/8, n/rewrite-target: /administration",
+			rules("h Prefix /shop/administration a")),
+	).want(`
+		h/SHOP/cart -> a /cart
+		h/shop/administration -> 403
+		h/SHOP/administration -> 403
+		h/%C5%BFhop/administration -> 403
+		h/SHOP/administration;x -> 403
+		h/SHOP/administration | From: 10.0.0.1 -> a /administration`)
+}
+
 func TestWhatAPodReceivesIsNeverUnderAGuardedPath(t *testing.T) {
 	n := guardedAdmin(t)
 	parts := rapid.SampledFrom([]string{"/", "/", "admin", "%61dmin", "public", "..", ".", "%2e", "%2F", "%5c", `\`, ";"})

@@ -30,6 +30,7 @@ func TestPathTypes(t *testing.T) {
 		prefix/x/y -> b
 		prefix/x/y/z -> b
 		prefix/x/yz -> c
+		prefix/x/z -> c
 		prefix/xy -> 404
 		prefix/caf%C3%A9/a%20b/c -> a /caf%C3%A9/a%20b/c
 		both/one -> b

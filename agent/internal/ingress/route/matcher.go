@@ -86,6 +86,8 @@ type request struct {
 	host, port string
 	path       path
 	query      url.Values // parsed when a rule first asks
+	// ignoresCase is for plain paths. It is set only in the search for other guards.
+	ignoresCase bool
 }
 
 // maxHostBytes is the length of the longest name in DNS.
@@ -134,10 +136,20 @@ func (m *Matcher) otherGuards(req *request, found *rule) (guards []*rule) {
 	if !m.hasGuards {
 		return nil
 	}
-	for _, reading := range req.path.otherReadings() {
-		other := m.find(req, reading)
+	add := func(other *rule) {
 		if other != nil && other != found && other.isGuarded() && !slices.Contains(guards, other) {
 			guards = append(guards, other)
+		}
+	}
+	readings := req.path.otherReadings()
+	for _, reading := range readings {
+		add(m.find(req, reading))
+	}
+	// A pattern that ignores case may rewrite "/API/admin" to what "/api/admin" leads to.
+	if found.Match.PathType == Regexp && found.Filters.Path != nil {
+		req.ignoresCase = true
+		for _, reading := range append(readings, req.path.decoded) {
+			add(m.find(req, reading))
 		}
 	}
 	return guards
@@ -175,7 +187,7 @@ func (r *rule) matches(req *request, decodedPath string) bool {
 	if match.Scheme != "" && match.Scheme != req.client.Scheme || match.Method != "" && match.Method != req.Method {
 		return false
 	}
-	if !r.matchesPath(decodedPath) {
+	if !r.matchesPath(decodedPath, req.ignoresCase) {
 		return false
 	}
 	for _, header := range match.Headers {
@@ -199,15 +211,18 @@ func (r *rule) matches(req *request, decodedPath string) bool {
 	return true
 }
 
-func (r *rule) matchesPath(decoded string) bool {
-	switch r.Match.PathType {
-	case Exact:
-		return decoded == r.Match.Path
-	case Regexp:
-		return r.matchesPattern(r.Match.Path, decoded)
-	default:
-		return hasPrefix(decoded, r.Match.Path)
+func (r *rule) matchesPath(decoded string, ignoreCase bool) bool {
+	own := r.Match.Path
+	if r.Match.PathType == Regexp {
+		return r.matchesPattern(own, decoded)
 	}
+	if ignoreCase {
+		decoded, own = foldCase(decoded), foldCase(own)
+	}
+	if r.Match.PathType == Exact {
+		return decoded == own
+	}
+	return hasPrefix(decoded, own)
 }
 
 func (r *rule) matchesValue(match ValueMatch, value string) bool {

@@ -114,6 +114,9 @@ func hasPrefix(decoded, prefix string) bool {
 	return ok && (rest == "" || rest[0] == '/')
 }
 
+// foldCase goes by way of upper case, since a pattern takes "ſ" for "s".
+func foldCase(text string) string { return strings.ToLower(strings.ToUpper(text)) }
+
 // escapePath escapes what a path cannot have as it is, and keeps the escapes that it has.
 func escapePath(text string) string {
 	parts := strings.Split(text, "%")
