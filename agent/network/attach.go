@@ -34,8 +34,8 @@ func (n *Network) Attach(namespace string) (netip.Addr, error) {
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	if err := n.addToBridge(hostEnd); err != nil {
-		return netip.Addr{}, fmt.Errorf("adding a port to %s: %w", bridgeName, err)
+	if err := n.addPort(hostEnd); err != nil {
+		return netip.Addr{}, err
 	}
 	everywhere := netip.PrefixFrom(everyAddress, 0)
 	if err := n.configureInside(ns, netip.PrefixFrom(ip, n.pods.Bits()), everywhere); err != nil {

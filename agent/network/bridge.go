@@ -40,7 +40,8 @@ func (n *Network) repairBridge() (links []netlink.Link, repaired []string, err e
 		return nil, repaired, err
 	}
 	reattached, err := n.repairPorts(links)
-	if reattached {
+	refiltered := n.repairFilters(links)
+	if reattached || refiltered {
 		repaired = append(repaired, "the pods' links to "+bridgeName)
 	}
 	return links, repaired, err

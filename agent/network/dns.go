@@ -29,8 +29,14 @@ func (n *Network) AttachServer(namespace string, ip netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	if err := n.addToBridge(hostEnd); err != nil {
-		return fmt.Errorf("adding a port to %s: %w", bridgeName, err)
+	if err := n.addPort(hostEnd); err != nil {
+		return err
 	}
 	return n.configureInside(ns, netip.PrefixFrom(ip, 32), n.pods)
+}
+
+// HasServer reports whether the link that AttachServer made for an address may still be there.
+func (n *Network) HasServer(ip netip.Addr) bool {
+	_, err := netlink.LinkByName(podLinkFor(ip))
+	return !errors.As(err, &netlink.LinkNotFoundError{})
 }

@@ -3,6 +3,7 @@ package network
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math"
 	"net/netip"
 	"slices"
@@ -12,6 +13,10 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 )
+
+const filterPriority = 1
+
+var errNoFilters = errors.New("the kernel lacks sch_ingress or cls_bpf; install them, and restart the agent")
 
 // frameField is some bytes of an Ethernet frame, at an offset. Its length is even.
 type frameField struct {
@@ -74,13 +79,12 @@ func addFilter(link int, pod, gateway netip.Addr) error {
 		return err
 	}
 	// The library can attach only eBPF programs.
-	const priority = 1
 	request := nl.NewNetlinkRequest(unix.RTM_NEWTFILTER, unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK)
 	request.AddData(&nl.TcMsg{
 		Ifindex: int32(link),
 		Handle:  1,
 		Parent:  netlink.HANDLE_MIN_INGRESS,
-		Info:    netlink.MakeHandle(priority, nl.Swap16(unix.ETH_P_ALL)),
+		Info:    netlink.MakeHandle(filterPriority, nl.Swap16(unix.ETH_P_ALL)),
 	})
 	request.AddData(nl.NewRtAttr(nl.TCA_KIND, nl.ZeroTerminated("bpf")))
 	options := nl.NewRtAttr(nl.TCA_OPTIONS, nil)
@@ -92,14 +96,40 @@ func addFilter(link int, pod, gateway netip.Addr) error {
 	return err
 }
 
-// filteredLinks returns the indexes of the links that have an ingress qdisc. Filters can be listed only link by link.
-func filteredLinks() (map[int]bool, error) {
-	qdiscs, err := retryDump(func() ([]netlink.Qdisc, error) { return netlink.QdiscList(nil) })
-	filtered := map[int]bool{}
-	for _, qdisc := range qdiscs {
-		if qdisc.Attrs().Parent == netlink.HANDLE_INGRESS {
-			filtered[qdisc.Attrs().LinkIndex] = true
-		}
+// isUnsupported reports whether addFilter has failed because the kernel lacks the qdisc, the classifier or all of tc.
+func isUnsupported(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EOPNOTSUPP)
+}
+
+func hasFilter(link netlink.Link) bool {
+	filters, _ := netlink.FilterList(link, netlink.HANDLE_MIN_INGRESS) // addFilter will meet the same error
+	return slices.ContainsFunc(filters, func(f netlink.Filter) bool {
+		return f.Type() == "bpf" && f.Attrs().Priority == filterPriority && f.Attrs().Protocol == unix.ETH_P_ALL
+	})
+}
+
+// repairFilters adds the filters that pods' links lack. Pods work without them, so a failure only goes to Problems.
+func (n *Network) repairFilters(links []netlink.Link) (repaired bool) {
+	if errors.Is(n.filterErr, errNoFilters) { // each try would run modprobe, and cause an event that asks for the next
+		return false
 	}
-	return filtered, err
+	var problem error
+	for _, link := range links {
+		if !isPodLink(link) || hasFilter(link) {
+			continue
+		}
+		err := addFilter(link.Attrs().Index, podAddress(link), n.gateway)
+		if isUnsupported(err) {
+			problem = errNoFilters
+			break
+		}
+		if err != nil && !errors.Is(err, unix.ENODEV) { // or its pod has just gone
+			problem = fmt.Errorf("adding the tc filter of %s: %w", link.Attrs().Name, err)
+		}
+		repaired = repaired || err == nil
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.filterErr = problem
+	return repaired
 }

@@ -37,6 +37,7 @@ type Network struct {
 	mu        sync.Mutex
 	last      netip.Addr // the address that was given out last
 	repairErr error      // what Maintain could not repair in its last round
+	filterErr error      // why some pod's link has no filter; written with links held too
 }
 
 // Setup makes the bridge and its rules for a range of pod addresses, or takes over those that are there.

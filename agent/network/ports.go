@@ -39,14 +39,23 @@ var portFlags = map[uint16]uint8{
 	unix.IFLA_BRPORT_BCAST_FLOOD:   0,
 }
 
+// addPort is addToBridge for a new link, which gets its filter before it is up.
+func (n *Network) addPort(hostEnd netlink.Link) error {
+	err := addFilter(hostEnd.Attrs().Index, podAddress(hostEnd), n.gateway)
+	if err != nil && !isUnsupported(err) { // which repairFilters reports
+		return fmt.Errorf("adding the tc filter of %s: %w", hostEnd.Attrs().Name, err)
+	}
+	if err := n.addToBridge(hostEnd); err != nil {
+		return fmt.Errorf("adding a port to %s: %w", bridgeName, err)
+	}
+	return nil
+}
+
 // addToBridge makes a pod's link a port of the bridge. The flags come after the rest that repairPorts cannot see.
 func (n *Network) addToBridge(hostEnd netlink.Link) error {
 	pod, index := podAddress(hostEnd), hostEnd.Attrs().Index
 	if _, err := enforce(withoutIPv6(hostEnd.Attrs().Name)); err != nil { // for any time that it has no bridge
 		return err
-	}
-	if err := addFilter(index, pod, n.gateway); err != nil {
-		return fmt.Errorf("adding its tc filter, which needs the kernel modules sch_ingress and cls_bpf: %w", err)
 	}
 	if err := netlink.LinkSetMasterByIndex(hostEnd, n.bridge); err != nil {
 		return err
@@ -70,14 +79,12 @@ func (n *Network) addToBridge(hostEnd netlink.Link) error {
 // repairPorts adds the pods' links that are not proper ports: those that something has changed, and those of a release
 // whose pods talked to each other across the bridge.
 func (n *Network) repairPorts(links []netlink.Link) (repaired bool, err error) {
-	flagged, flagErr := flaggedPorts()
-	filtered, filterErr := filteredLinks()
-	if err := errors.Join(flagErr, filterErr); err != nil {
+	flagged, err := flaggedPorts()
+	if err != nil {
 		return false, err
 	}
 	broken := slices.DeleteFunc(slices.Clone(links), func(link netlink.Link) bool {
-		index := link.Attrs().Index
-		intact := link.Attrs().MasterIndex == n.bridge && isUp(link) && flagged[index] && filtered[index]
+		intact := link.Attrs().MasterIndex == n.bridge && isUp(link) && flagged[link.Attrs().Index]
 		return intact || !isPodLink(link)
 	})
 	err = n.reroute(broken)

@@ -17,6 +17,9 @@ func (n *Network) Problems() []string {
 	if n.repairErr != nil {
 		problems = append(problems, n.repairErr.Error())
 	}
+	if n.filterErr != nil {
+		problems = append(problems, "pods can forge addresses and evade NetworkPolicies: "+n.filterErr.Error())
+	}
 	n.mu.Unlock()
 	found, err := conflicts(Options{n.pods, n.services})
 	if err != nil {

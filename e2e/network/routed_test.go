@@ -216,3 +216,22 @@ func TestRunningPodsAreConvertedInPlace(t *testing.T) {
 		client.cannotReach(web.ip+":8080", web)
 	})
 }
+
+// Another classifier in the filter's place stands in for a kernel that has none.
+func TestPodsWorkWithoutTheirFilters(t *testing.T) {
+	onHost(t, func(h *host) {
+		web, client := h.pod("web"), h.pod("client")
+		h.forward("web", forwardTo("10.86.0.10:80", web))
+		h.asReleased(web, client)
+		h.sh(fmt.Sprintf("tc qdisc add dev %[1]s ingress && "+
+			"tc filter add dev %[1]s ingress prio 1 protocol arp bpf bytecode '1,6 0 0 0'", firstVeth))
+		h.open()
+		wantText(h, strings.Join(h.Problems(), "\n"), "evade NetworkPolicies", firstVeth)
+		if seen := client.reaches("10.86.0.10:80", web); seen != client.ip {
+			h.Errorf("one pod saw another as %s", seen)
+		}
+		h.sh("tc filter del dev " + firstVeth + " ingress")
+		h.maintain()
+		eventually(h, "no problem", func() bool { return len(h.Problems()) == 0 })
+	})
+}
