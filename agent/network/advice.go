@@ -22,6 +22,11 @@ var (
 	forwardHook = hook{"FORWARD", "pods' traffic", []way{fromBridge, toBridge}}
 	inputHook   = hook{"INPUT", "pods' answers to probes and to the ingress", []way{fromBridge}}
 	outputHook  = hook{"OUTPUT", "the host's probes and the ingress's requests to pods", []way{toBridge}}
+
+	// betweenPods is forwardHook for a firewall that has rules for pods, but only for some of their traffic.
+	betweenPods = hook{"FORWARD", "traffic between pods", []way{
+		{"-i " + bridgeName + " -o", "iifname " + bridgeName + " oifname", "in on " + bridgeName + " out"},
+	}}
 )
 
 // firewall is a base chain that drops packets, and what it lets through before that.
@@ -43,7 +48,11 @@ const (
 )
 
 // exceptions are the packets that some rule accepts.
-type exceptions struct{ from, to, established bool }
+type exceptions struct {
+	from, to    bool // some that come from the bridge, and some that go to it
+	between     bool // all that do both
+	established bool
+}
 
 // blocks reports whether pods cannot work behind the firewall.
 func (f firewall) blocks() bool {
@@ -55,6 +64,9 @@ func (f firewall) blocks() bool {
 	}
 	return !f.from || !f.to && f.manager != firewalld // which lets answers and DNATed connections in by itself
 }
+
+// separatesPods reports whether the firewall drops packets that are routed from the bridge back to it.
+func (f firewall) separatesPods() bool { return f.hook.chain == forwardHook.chain && !f.between }
 
 // advice says that the firewall drops something, and ends with a command that allows it.
 func (f firewall) advice(drops string) string {
@@ -107,11 +119,23 @@ func firewallProblems() (problems []string) {
 		problems = append(problems, fmt.Sprintf("listing the host's firewall chains: %v", err))
 	}
 	for _, f := range all {
-		if f.blocks() {
+		switch {
+		case f.separatesPods():
+			if !f.blocks() {
+				f.hook = betweenPods
+			}
+			problems = append(problems, "pods cannot reach each other or DNS: "+f.advice(f.hook.drops))
+		case f.blocks():
 			problems = append(problems, f.advice(f.hook.drops))
 		}
 	}
 	return problems
+}
+
+// FirewallDropsDNS reports whether a firewall seems to keep pods from the node's DNS server. Problems says which.
+func (n *Network) FirewallDropsDNS() bool {
+	all, _ := firewalls() // Problems has the error
+	return slices.ContainsFunc(all, firewall.separatesPods)
 }
 
 // ClosedInputs names the firewalls that close the host's own ports to pods, and says how to open them. That is no

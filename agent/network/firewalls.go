@@ -110,8 +110,7 @@ func (w *walk) through(name string) (drops bool) {
 			case *expr.Meta:
 				loaded, conditional = e.Key, true
 			case *expr.Cmp:
-				// A pattern such as berth+ is compared without the closing zero.
-				if e.Op == is && bytes.HasPrefix([]byte(packName(bridgeName)), e.Data) {
+				if matchesBridge(e) {
 					links = append(links, loaded)
 				}
 				loaded, conditional = 0, true
@@ -122,7 +121,37 @@ func (w *walk) through(name string) (drops bool) {
 		w.established = w.established || stateful && !denies // its verdict may be in a map
 		w.from = w.from || passes && slices.Contains(links, expr.MetaKeyIIFNAME)
 		w.to = w.to || passes && slices.Contains(links, expr.MetaKeyOIFNAME)
+		w.between = w.between || passes && len(links) > 0 && !isNarrow(rule)
 		if denies && !conditional {
+			return true
+		}
+	}
+	return false
+}
+
+// matchesBridge allows for a pattern such as berth+, which is compared without the closing zero.
+func matchesBridge(c *expr.Cmp) bool {
+	return c.Op == is && bytes.HasPrefix([]byte(packName(bridgeName)), c.Data)
+}
+
+// isNarrow reports whether a rule asks more of a packet than the bridge's name and a source address: another link, a
+// destination, a protocol or a state.
+func isNarrow(rule *nftables.Rule) bool {
+	const sourceAt = 12
+	for i, e := range rule.Exprs {
+		var narrows bool
+		switch e := e.(type) {
+		case *expr.Meta:
+			next, isCmp := rule.Exprs[min(i+1, len(rule.Exprs)-1)].(*expr.Cmp)
+			narrows = e.Key != expr.MetaKeyNFPROTO && (!isCmp || !matchesBridge(next))
+		case *expr.Payload:
+			narrows = e.Base != expr.PayloadBaseNetworkHeader || e.Offset != sourceAt
+		case *expr.Match:
+			narrows = e.Name != "comment"
+		case *expr.Ct:
+			narrows = true
+		}
+		if narrows {
 			return true
 		}
 	}

@@ -2,6 +2,7 @@ package network
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"os"
 	"slices"
@@ -16,6 +17,7 @@ const (
 	getInfo, infoSize, firstRulesAt, policiesAt, sizeAt = 64, 84, 36, 56, 80  // ipt_getinfo
 	getEntries, entriesSizeAt, entriesAt                = 65, 32, 40          // ipt_get_entries
 	inAt, outAt, targetAt, nextAt, entrySize            = 16, 32, 88, 90, 112 // ipt_entry
+	destMaskAt, protocolAt, invertedAt                  = 12, 80, 83          // ipt_ip, with which that begins
 	verdictAt, dropVerdict, acceptVerdict               = 32, -1, -2          // xt_standard_target
 )
 
@@ -57,9 +59,13 @@ func (e *exceptions) addLegacy(entries []byte) {
 		}
 		matches := entry[entrySize:order.Uint16(entry[targetAt:])]
 		hasMatch := func(name string) bool { return bytes.Contains(matches, []byte(name+"\x00")) }
-		e.from = e.from || bytes.HasPrefix(entry[inAt:], []byte(bridgeName+"\x00"))
-		e.to = e.to || bytes.HasPrefix(entry[outAt:], []byte(bridgeName+"\x00"))
-		e.established = e.established || slices.ContainsFunc(stateMatches, hasMatch)
+		in, out := unix.ByteSliceToString(entry[inAt:outAt]), unix.ByteSliceToString(entry[outAt:])
+		stateful := slices.ContainsFunc(stateMatches, hasMatch)
+		narrow := stateful || entry[destMaskAt] != 0 || order.Uint16(entry[protocolAt:]) != 0 || entry[invertedAt] != 0
+		e.from = e.from || in == bridgeName
+		e.to = e.to || out == bridgeName
+		e.between = e.between || !narrow && cmp.Or(in, out) == bridgeName && cmp.Or(out, in) == bridgeName
+		e.established = e.established || stateful
 	}
 }
 

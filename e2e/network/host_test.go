@@ -142,6 +142,39 @@ func TestFirewalls(t *testing.T) {
 	}
 }
 
+// Such a firewall did no harm while pods were bridged.
+func TestFirewallsThatAllowOnlySomeOfPodsTraffic(t *testing.T) {
+	onHost(t, func(h *host) {
+		web, client := h.pod("web"), h.pod("client")
+		iptables := strings.Join([]string{
+			"iptables -P FORWARD DROP",
+			"iptables -A FORWARD -i berth0 -o lan -j ACCEPT",
+			"iptables -A FORWARD -i berth0 ! -o berth0 -j ACCEPT",
+			"iptables -A FORWARD -i berth0 -p tcp --dport 443 -j ACCEPT",
+			"iptables -A FORWARD -i berth0 ! -d 10.0.0.0/8 -j ACCEPT",
+			"iptables -A FORWARD -o berth0 -m conntrack --ctstate ESTABLISHED,DNAT -j ACCEPT",
+		}, " && ")
+		for _, setup := range []string{
+			iptables,
+			strings.ReplaceAll(iptables, "iptables", "iptables-legacy"),
+			`nft 'add table inet wall; add chain inet wall c { type filter hook forward priority 0; policy drop; };
+				add rule inet wall c iifname berth0 oifname { lan, wan } accept
+				add rule inet wall c oifname berth0 ct status dnat accept'`,
+		} {
+			h.sh(setup)
+			client.cannotReach(web.ip+":8080", web)
+			problems := h.Problems()
+			if len(problems) != 1 || !h.FirewallDropsDNS() {
+				h.Fatalf("got the problems %q, want one that cuts off DNS, after: %s", problems, setup)
+			}
+			_, command, _ := strings.Cut(problems[0], "drops traffic between pods; allow it with: ")
+			h.sh(command)
+			client.reaches(web.ip+":8080", web)
+			wantNoProblems(h, h.Problems())
+		}
+	})
+}
+
 func TestFirewallsWithTheirOwnCommands(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.sh("iptables -P FORWARD DROP && iptables -N ufw-before-forward && iptables -A FORWARD -j ufw-before-forward && nft 'add table inet firewalld;" +
