@@ -213,13 +213,29 @@ func TestDNSAcrossAnUpgrade(t *testing.T) {
 		h.run("cp", "/etc/resolv.conf", filepath.Join(sandbox, "resolv.conf"))
 		h.run("cp", "/etc/resolv.conf", filepath.Join(sandbox, "resolv.given"))
 		h.run("cp", berthPath(), h.folder)
+		h.run("nft", "add table ip wall; add chain ip wall c { type filter hook forward priority 0; policy drop; }")
 		h.agent = h.spawn(filepath.Join(h.folder, "berth"), "agent")
 		eventually(h, "the relay is replaced", func() bool { return relay() != "" && !strings.Contains(relay(), oldRelay) }, true)
 		has := func(path, text string) func() bool {
 			return func() bool { return strings.Contains(h.getFrom(web, "/read?"+path), text) }
 		}
+		eventually(h, "the firewall is reported", func() bool {
+			return strings.Contains(h.berth("get", "events", "-A"), "pods cannot reach each other or DNS")
+		}, true)
+		equal(h, "behind it, the old pod keeps its server", has("/etc/resolv.conf", "nameserver 127.0.0.1")(), true)
+		h.run("nft", "delete table ip wall")
 		eventually(h, "the old pod is given DNS", has("/etc/resolv.conf", "nameserver 10.86.0.0"), true)
 		eventually(h, "and keeps its hosts lines", has("/etc/hosts", address+"\tweb."), true)
 		equal(h, "processes", h.running(), running)
+
+		// This agent has taken the sockets over, and has never had their namespaces.
+		over.Store(true)
+		asking.Wait()
+		h.run("ip", "link", "delete", "berth0a560000")
+		eventually(h, "the server's link is back", func() bool {
+			return strings.Contains(h.run("ip", "-br", "link", "show", "up"), "berth0a560000")
+		}, true)
+		eventually(h, "a name", func() string { body, _ := tryGet(web.Status.PodIP + ":8080/fetch?web.default.svc"); return body },
+			"v1 "+web.Name+"\n")
 	})
 }

@@ -191,6 +191,8 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		relay:     relayProcess,
 		output:    outputs,
 		log:       log,
+
+		dnsNamespaces: dnsNamespaces,
 	}
 	if !relayProcess.Started() { // so that the first pod has DNS; a relay that runs has it already, and may hang
 		_ = tasks.openDNS(ctx) // serveDNS tries again, and reports a failure

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -50,31 +51,57 @@ func (m maintenance) openDNS(ctx context.Context) error {
 	return err
 }
 
-// serveDNS retries openDNS until it works. It then keeps each pod's resolv.conf in step with the host's.
+// hasDNSLinks reports whether both of the server's namespaces are still connected.
+func (m maintenance) hasDNSLinks() bool {
+	cluster, forwarder := specs.DNSAddresses(m.ServiceCIDR)
+	return m.network.HasServer(cluster) && m.network.HasServer(forwarder)
+}
+
+// reopenDNS gives up the sockets and their namespaces first, so that openDNS makes new ones.
+func (m maintenance) reopenDNS(ctx context.Context) error {
+	if _, err := m.relay.Listen(ctx); err != nil {
+		return err
+	}
+	return errors.Join(m.dnsNamespaces.Close(), m.openDNS(ctx))
+}
+
+// serveDNS retries openDNS until it works, and starts again if a link of the server's is deleted.
+// It also keeps each pod's resolv.conf in step with the host's.
 func (m maintenance) serveDNS(ctx context.Context) {
 	isOpen, followed := false, "not read yet"
 	every(ctx, followPeriod, func() {
+		var err error
 		if !isOpen {
-			err := m.openDNS(ctx)
-			m.report("DNSDown", "Pods have no DNS: ", err)
-			isOpen = err == nil
+			err = m.openDNS(ctx)
 		}
+		if err == nil && !m.hasDNSLinks() {
+			m.warn("NetworkMended", "Something else had deleted a link of the DNS server")
+			err = m.reopenDNS(ctx)
+		}
+		m.report("DNSDown", "Pods have no DNS: ", err)
+		isOpen = err == nil
 		if now := sandbox.HostResolvers(); isOpen && now != followed && m.refreshResolvers(ctx) {
 			followed = now
 		}
 	})
 }
 
-// refreshResolvers does nothing until the relay runs: the pods of a release without DNS may have working servers.
+// refreshResolvers leaves the pods of a release without DNS their servers, which may work, until the relay runs and
+// they can reach it.
 func (m maintenance) refreshResolvers(ctx context.Context) (done bool) {
 	pods, _ := m.api.Store.List(specs.Pods, "")
 	if len(pods) > 0 && m.relay.Start(ctx) != nil { // superviseRelay reports it
 		return false
 	}
+	isCutOff := sync.OnceValue(m.network.FirewallDropsDNS)
+	done = true
 	for _, record := range pods {
-		if err := m.sandboxes.RefreshResolver(record.Object.(*corev1.Pod)); err != nil {
-			m.node.Warn(record.Object, "FailedResolverUpdate", err.Error())
+		pod := record.Object.(*corev1.Pod)
+		if m.sandboxes.PredatesDNS(pod.UID) && isCutOff() {
+			done = false
+		} else if err := m.sandboxes.RefreshResolver(pod); err != nil {
+			m.node.Warn(pod, "FailedResolverUpdate", err.Error())
 		}
 	}
-	return true
+	return done
 }

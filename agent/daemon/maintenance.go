@@ -35,6 +35,8 @@ type maintenance struct {
 	relay     *relay.Process
 	output    *stdio.Client
 	log       *zap.Logger
+
+	dnsNamespaces *sandbox.ServerNamespaces // belongs to serveDNS
 }
 
 func (m maintenance) warn(reason, message string) { m.node.Warn(nil, reason, message) }

@@ -29,6 +29,12 @@ func (s *Sandboxes) StartedWithDNS(uid types.UID) bool {
 	return err == nil
 }
 
+// PredatesDNS reports whether a pod has a sandbox that a release without DNS has made.
+func (s *Sandboxes) PredatesDNS(uid types.UID) bool {
+	_, err := os.Stat(s.path(uid, "resolv.conf"))
+	return err == nil && !s.StartedWithDNS(uid)
+}
+
 // RefreshResolver updates a pod's resolv.conf from the host's, which may get its servers long after a boot. A pod
 // without a sandbox needs none.
 func (s *Sandboxes) RefreshResolver(p *corev1.Pod) error {

@@ -14,6 +14,13 @@ memory_limit() {
   guest sh -c "cd /proc/$pid/root/sys/fs/cgroup && cat memory.max memory/memory.limit_in_bytes 2>/dev/null"
 }
 
+# A request to a Service, from the pod with the UID in $slow. It needs no agent.
+by_name() {
+  local container
+  read -r container _ < <(tasks | grep "^$slow")
+  guest ctr -n berth tasks exec --exec-id "by-name-$RANDOM" "$container" /bin/app get http://routed
+}
+
 unpack "$1"
 cp "$2" "$root/root/berth.deb"
 cp "$3" "$root/root/images.tar"
@@ -56,13 +63,15 @@ has '^v1 web-' via_ingress
 same 1 guest systemctl show --value -p NRestarts "$ingress"
 guest systemctl start berth
 
-step "The relay is a unit too. systemd restarts it while the agent is down, and it writes under /var/log."
+step "The relay is a unit too. systemd restarts it while the agent is down, and it writes logs and serves DNS."
 relay=$(relay_units)
-read -r _ pid < <(tasks | grep "^$(field pod/slow '{.metadata.uid}')")
+slow=$(field pod/slow '{.metadata.uid}')
+read -r _ pid < <(tasks | grep "^$slow")
 guest systemctl stop berth
 guest bash -c "kill -KILL $(guest systemctl show --value -p MainPID "$relay"); echo unattended >/proc/$pid/fd/1"
 eventually has 'Z stdout F unattended$' guest sh -c 'cat /var/log/pods/default_slow_*/app/0.log'
 has 'Z stderr F sleeping$' guest sh -c 'cat /var/log/containers/slow_default_app-*.log'
+has '^v1 web-' by_name
 guest systemctl start berth
 settled
 same "$relay" relay_units
@@ -91,6 +100,11 @@ eventually has_new_relay
 has_new_ingress() { [[ $(ingress_units) == berth-ingress-* && $(ingress_units) != *"$ingress"* ]]; }
 eventually has_new_ingress
 has '^v1 web-' via_ingress
+has '^v1 web-' by_name
+
+step "The agent makes the DNS server's link anew, and hands its sockets to the relay's unit."
+guest ip link delete berth0a560000
+eventually has '^v1 web-' by_name
 
 step "The agent pings the watchdog, which replaces an agent that hangs."
 pinged=$(unit WatchdogTimestampMonotonic)
@@ -111,6 +125,7 @@ has '^all pods have stopped' journal -b -1 -u berth
 eventually same 1 field pod/slow '{.status.containerStatuses[0].restartCount}'
 settled
 eventually has '^v1 web-' via_ingress
+has '^v1 web-' by_name
 # Had systemd signalled it, the hook would not have come first.
 same $'sleeping\nunattended\nhook\ngot terminated' guest berth logs slow --previous
 same 0 grep -c '^Stopping berth-.*scope' <(journal -b -1)

@@ -41,8 +41,8 @@ func (f Folder) Answer(q dns.Question) (*dns.Msg, error) {
 	case dns.IsSubDomain(origin, name):
 		labels := dns.SplitDomainName(name)
 		found, err = f.lookup(labels[:len(labels)-dns.CountLabel(origin)], q)
-	case strings.Contains(name, ".svc."+origin):
-		// With ndots:5, a Service's full name is first tried with each of the host's search domains. Forwarding that would
+	case strings.Contains(name, ".svc."+origin) || strings.Contains(name, ".pod."+origin):
+		// With ndots:5, a full name is first tried with each of the host's search domains. Forwarding that would
 		// make it slow while there is no uplink, and musl gives up a search at the first failure.
 	default:
 		found, apex, err = f.lookupReverse(name, q)
