@@ -21,6 +21,27 @@ func IsClosed(obj Object) bool {
 
 func isRoute(obj Object) bool { return KindOf(obj) == Ingresses || KindOf(obj) == HTTPRoutes }
 
+// IsRouting reports whether a kind says which requests the ingress takes, and where they go.
+func (k *Kind) IsRouting() bool {
+	return k == Ingresses || k == HTTPRoutes || k == Gateways || k == ReferenceGrants
+}
+
+// OnlyRoutesRefused reports whether there are problems, and each is about a routing kind or a policy for routes.
+func (r *Reader) OnlyRoutesRefused() bool {
+	return len(r.Problems) > 0 && !slices.ContainsFunc(r.Problems, func(p Problem) bool { return !r.aboutRoutes[p] })
+}
+
+// noteRouteProblems is given the problems of one document.
+func (r *Reader) noteRouteProblems(problems Problems, kind string, rule kindRule) {
+	_, isRouting := findKind(func(k *Kind) bool { return k.Kind == kind && k.IsRouting() })
+	if r.aboutRoutes == nil {
+		r.aboutRoutes = map[Problem]bool{}
+	}
+	for _, problem := range problems {
+		r.aboutRoutes[problem] = isRouting || rule == routePolicy
+	}
+}
+
 func isUnenforced(err *field.Error) bool { return strings.Contains(err.Detail, routespec.NotEnforced) }
 
 // closedForm returns the manifest of a route with ClosedAnnotation added, if only its access rules are refused.

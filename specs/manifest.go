@@ -63,13 +63,13 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 	if rule == needsOperator && !r.NamesOnly && isRoutePolicy(head.Kind, data) {
 		rule = routePolicy
 	}
+	before := len(r.Problems)
 	switch {
 	case err != nil:
 		r.Problems = append(r.Problems, place.withError(err))
 	case len(data) > MaxObjectBytes:
 		r.Problems = append(r.Problems, place.WithMessage("", errTooManyBytes.Error()))
 	case kind != nil:
-		before := len(r.Problems)
 		r.object(place, kind, head, data)
 		r.skipIfInvalid(kind, head, before)
 	case rule.level == skippable && !r.SkipUnsupported:
@@ -83,6 +83,7 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 	default:
 		r.Warnings = append(r.Warnings, place.WithMessage("", "skipped: "+rule.reason))
 	}
+	r.noteRouteProblems(r.Problems[before:], head.Kind, rule)
 }
 
 func (r *Reader) list(place Problem, head header, nested bool) {

@@ -42,8 +42,9 @@ type Reader struct {
 
 	size, values, objects int
 	// stopped says that a limit on the whole apply has been reported, and nothing more is read.
-	stopped bool
-	seen    map[Key]string
+	stopped     bool
+	seen        map[Key]string
+	aboutRoutes map[Problem]bool
 }
 
 // Err returns the problems found so far, or nil.

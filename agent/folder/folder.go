@@ -44,7 +44,7 @@ type Follower struct {
 	Event func(about specs.Object, eventType, reason, message string)
 	// SetProblem says all that is wrong with the node for one reason.
 	SetProblem func(reason string, messages ...string)
-	// Applied, if it is set, is called whenever all of the folder is in the store.
+	// Applied, if it is set, is called whenever all of the folder is in the store, but for routes that are refused.
 	Applied func()
 	// MaxPods is the agent's --max-pods. Zero is its default.
 	MaxPods int
@@ -128,17 +128,18 @@ func (f *Follower) sync(ctx context.Context, now listing) {
 	if disks.err != nil {
 		problems = append(problems, specs.Problem{Source: f.Path, Message: disks.err.Error()})
 	}
+	routeProblems := routeProblemsOf(sources)
 	diskProblems := after.explainUnmounted(disks.unmounted)
 	if len(problems)+len(diskProblems)+len(f.unreferenced) > 0 {
 		f.missing = nil // it may be in what has not been read
 	} else {
-		f.findMissing(after.Held)
+		f.findMissing(after.Held, len(routeProblems) > 0)
 		diskProblems = after.explainHeld()
 		if f.Applied != nil {
 			f.Applied()
 		}
 	}
-	f.report(problems, diskProblems)
+	f.report(append(problems, routeProblems...), diskProblems)
 }
 
 func (f *Follower) report(problems specs.Problems, diskProblems []string) {

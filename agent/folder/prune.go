@@ -29,12 +29,14 @@ func (f *Follower) followed() (followed []specs.Record) {
 }
 
 // findMissing records since when each object that is not held has had no manifest.
-func (f *Follower) findMissing(held []string) {
+// While some routes are refused, no route counts as missing: it may have moved among those.
+func (f *Follower) findMissing(held []string, routesRefused bool) {
 	since := f.missing
 	f.missing = map[specs.Key]time.Time{}
 	for _, record := range f.followed() {
 		key := specs.KeyOf(record.Object)
-		if !isPrunable(record) || f.wanted[key] || slices.Contains(held, key.String()) {
+		if !isPrunable(record) || f.wanted[key] || slices.Contains(held, key.String()) ||
+			routesRefused && key.Kind.IsRouting() {
 			continue
 		}
 		f.missing[key] = since[key]

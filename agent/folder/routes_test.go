@@ -30,7 +30,7 @@ func TestARouteWhoseAccessRuleIsRefusedIsClosed(t *testing.T) {
 		wantRoute("open")
 
 		write("2", login)
-		n.want("default/a=1")
+		n.want("default/a=2")
 		n.wantProblems(`BadManifest: etc/manifests/a.yaml: Ingress "web": .*auth-url.*`)
 		wantRoute("closed")
 		_, version := n.store.List(specs.Ingresses, "")
@@ -50,7 +50,52 @@ func TestARouteWhoseAccessRuleIsRefusedIsClosed(t *testing.T) {
 		wantRoute("missing")
 
 		write("5", login) // or else its requests would go to a route for a shorter path
-		n.want()
+		n.want("default/a=5")
 		wantRoute("closed")
 	})
+}
+
+func TestARouteThatWasNeverServedHoldsUpOnlyTheRoutesOfItsFile(t *testing.T) {
+	ingress := func(metadata, spec string) string {
+		return fmt.Sprintf("---\n{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {%s}, spec: {%s}}\n",
+			metadata, spec)
+	}
+	const backend = "defaultBackend: {service: {name: web, port: {number: 80}}}"
+	good := ingress("name: good", backend)
+	for name, refused := range map[string]string{
+		"invalid":    ingress("name: bad", "rules: [{host: UPPER}]"),
+		"no version": "---\n{kind: Ingress, metadata: {name: bad}}\n",
+		"policy": `---
+{apiVersion: gateway.envoyproxy.io/v1alpha1, kind: SecurityPolicy, metadata: {name: bad},
+ spec: {targetRef: {kind: HTTPRoute}}}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			onNode(t, func(n *node) {
+				wantRoutes := func(want int) {
+					t.Helper()
+					if routes, _ := n.store.List(specs.Ingresses, ""); len(routes) != want {
+						n.t.Fatalf("there are %d routes, want %d", len(routes), want)
+					}
+				}
+				n.write("etc/manifests/a.yaml", configMap("a", "1")+good+refused)
+				n.write("etc/manifests/b.yaml", configMap("b", "1"))
+				n.start()
+				n.want("default/a=1", "default/b=1")
+				n.wantProblems(`BadManifest: etc/manifests/a.yaml: .*"bad".*`)
+				wantRoutes(0)
+				n.remove("etc/manifests/b.yaml")
+				n.want("default/a=1")
+
+				n.write("etc/manifests/a.yaml", configMap("a", "2")+good)
+				n.want("default/a=2")
+				n.write("etc/manifests/a.yaml", configMap("a", "3")+good+refused)
+				n.want("default/a=2") // its route may depend on what has changed
+
+				n.write("etc/manifests/a.yaml", configMap("a", "4"))
+				n.write("etc/manifests/moved.yaml", good+refused)
+				n.want("default/a=4")
+				wantRoutes(1)
+			})
+		})
+	}
 }

@@ -24,6 +24,8 @@ type source struct {
 	problems, warnings specs.Problems
 	// closed is specs.Reader.Closed.
 	closed []specs.Manifest
+	// routeProblems hold up only its routes.
+	routeProblems specs.Problems
 }
 
 func (s source) failed() bool { return s.unmounted || len(s.problems) > 0 }
@@ -136,6 +138,9 @@ func (f *Follower) readSource(ctx context.Context, s *source) {
 	s.closed = reader.Closed
 	if len(s.manifests)+len(s.problems)+len(s.warnings) == 0 {
 		s.problems = specs.Problems{{Source: s.path, Message: empty}}
+	}
+	if reader.OnlyRoutesRefused() && !f.servesRoutes(s) {
+		s.holdRoutes()
 	}
 }
 

@@ -51,10 +51,7 @@ type status struct {
 }
 
 // DependsOn reports whether a change to an object may change the result.
-func (c Compiled) DependsOn(key specs.Key) bool {
-	kinds := []*specs.Kind{specs.Ingresses, specs.HTTPRoutes, specs.Gateways, specs.ReferenceGrants}
-	return slices.Contains(kinds, key.Kind) || c.read[key]
-}
+func (c Compiled) DependsOn(key specs.Key) bool { return key.Kind.IsRouting() || c.read[key] }
 
 // StatusUpdates returns the records whose status must change, if the ingress answers at the given addresses.
 func (c Compiled) StatusUpdates(addresses []netip.Addr, now metav1.Time) (changed []specs.Record) {
