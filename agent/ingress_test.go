@@ -155,7 +155,11 @@ func TestAnUpgradeAloneOpensNoPort(t *testing.T) {
 					tx.SetSetting("ingress-consent", "")
 					return nil
 				}))
-				h.whileStopped(func() { h.file("web.yaml", ingressYAML("web"), httpRouteYAML) })
+				h.whileStopped(func() {
+					h.file("web.yaml", ingressYAML("web"), httpRouteYAML)
+					h.file("invalid.yaml", ingressYAML("invalid", "rules: [{host: UPPER}]"))
+					h.file("login.yaml", ingressYAML("login, annotations: {nginx.ingress.kubernetes.io/auth-url: x}"))
+				})
 				for range 2 {
 					h.pass(time.Minute)
 					h.wantIngressOn()
@@ -168,6 +172,16 @@ func TestAnUpgradeAloneOpensNoPort(t *testing.T) {
 			}, withFolder)
 		})
 	}
+}
+
+func TestAnIngressThatHangsIsFoundThoughNothingChanges(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(routedService, ingressYAML("web"))
+		h.pass(time.Hour)
+		hangs := h.HangIngress()
+		h.pass(time.Minute)
+		equal(h, "whether it hangs", hangs(), false)
+	})
 }
 
 func TestANewNodeServesItsFoldersRoutes(t *testing.T) {
@@ -225,7 +239,9 @@ const httpRouteYAML = `{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRout
 
 func TestRoutesOutliveTheStore(t *testing.T) {
 	onHost(t, func(h *host) {
-		h.apply(deploymentYAML("web", "v1", 2), routedService, ingressYAML("web"), httpRouteYAML)
+		const users = `{apiVersion: v1, kind: Secret, metadata: {name: users}, stringData: {auth: "a:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ="}}`
+		guarded := ingressYAML("web, annotations: {nginx.ingress.kubernetes.io/auth-secret: users}")
+		h.apply(deploymentYAML("web", "v1", 2), routedService, users, guarded, httpRouteYAML)
 		before, _ := h.IngressState()
 		equal(h, "rules", len(before.Table.Rules), 2)
 		h.whileStopped(h.loseStore)
@@ -234,5 +250,10 @@ func TestRoutesOutliveTheStore(t *testing.T) {
 		h.wantBackend("2 endpoints")
 		after, _ := h.IngressState()
 		equal(h, "rules", len(after.Table.Rules), 2)
+		for i, rule := range after.Table.Rules {
+			hadPassword := before.Table.Rules[i].Access.BasicAuth != nil
+			equal(h, "whether the "+rule.Source.Kind+" refuses all", rule.Refusal != nil, hadPassword)
+		}
+		h.wantIngressProblem("BadRoute", `it is closed: there is no Secret "users"`)
 	})
 }

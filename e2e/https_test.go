@@ -53,6 +53,7 @@ func TestCertificatesComeFromTheNodeAndThenFromACME(t *testing.T) {
 		awaitTrusted("unknown.shop.test", own)
 		h.contains(h.berth("get", "secret", "www-tls"), "kubernetes.io/tls")
 		h.contains(trouble(), "authorization error for unknown.shop.test")
+		h.contains(h.berth("describe", "ingress", "unknown"), "authorization error for unknown.shop.test")
 
 		restart()
 		equal(h, "the orders", pebble.Orders.Load(), 2)

@@ -17,6 +17,9 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/net/http2/hpack"
+
+	"berth/internal/h2test"
 	"berth/internal/load"
 )
 
@@ -123,7 +126,13 @@ func TestTheIngressLosesNoRequest(t *testing.T) {
 		equal(h, "the ingress's user", h.statusOf(first[0], "Uid"), 65534)
 		equal(h, "its capabilities", h.statusOf(first[0], "CapEff"), 0)
 
-		h.withoutLoss("a rolling update", "web", func() {
+		h.apply(`{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: shop}, spec: {
+  parentRefs: [{name: absent}], hostnames: [shop.test], rules: [{backendRefs: [{name: web, port: 80}]}]}}`)
+		h.awaitIngress("shop", "v1")
+		eventually(h, "the HTTPRoute's conditions", func() string {
+			return h.berth("get", "httproute", "shop", "-o", "jsonpath={.status.parents[0].conditions[*].status}")
+		}, "True True")
+		h.withoutLoss("a rolling update behind an HTTPRoute", "shop", func() {
 			h.deploy(web("v2"))
 			h.awaitPods("v2 Ready")
 		})
@@ -237,6 +246,30 @@ func TestTheIngressStaysWithinAMemoryCap(t *testing.T) {
 		h.Log(answers)
 		equal(h.host, "some headers were read", answers["HTTP/1.1 431 Request Header Fields Too Large"] > 0, true)
 		equal(h.host, "some clients were turned away", answers["HTTP/1.1 503 Service Unavailable"] > 0, true)
+		h.awaitIngress("web", "v1")
+
+		// Over HTTP/2, each opens all the streams that it may, with the largest header, and takes no response.
+		cookie := hpack.HeaderField{Name: "cookie", Value: strings.Repeat("a", 24<<10)}
+		var clients []*h2test.Client
+		clear(answers)
+		for range limit / 3 {
+			conn, err := net.Dial("tcp", "127.0.0.1:80")
+			h.must(err)
+			_ = conn.SetDeadline(time.Now().Add(waitTimeout))
+			client := h2test.New(conn)
+			clients = append(clients, client)
+			for range 100 {
+				client.Send("GET", "none.test", "/", cookie)
+			}
+			for range 100 {
+				answers[client.Receive()]++
+			}
+		}
+		h.Log(answers)
+		equal(h.host, "some streams were reset", answers["reset"] > 0, true)
+		for _, client := range clients {
+			_ = client.Close()
+		}
 		h.awaitIngress("web", "v1")
 
 		zeros, err := os.Open("/dev/zero")

@@ -26,6 +26,7 @@ type ingressProcess struct {
 	sockets  []subprocess.Socket
 	requests map[string]int
 	changed  chan struct{}
+	hung     bool
 }
 
 func newIngressProcess(kernel *Kernel) *ingressProcess {
@@ -88,6 +89,26 @@ func (p *ingressProcess) AwaitDrained(ctx context.Context, pod string) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+	}
+}
+
+func (p *ingressProcess) RestartIfHung(context.Context) {
+	_ = p.change(func() {
+		if p.hung {
+			p.hung = false
+			clear(p.requests)
+		}
+	})
+}
+
+// HangIngress makes the node's ingress hang, with its requests, and returns a function that reports whether it still does.
+func (n *Node) HangIngress() (hangs func() bool) {
+	p := n.ingress
+	_ = p.change(func() { p.hung = true })
+	return func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.hung
 	}
 }
 

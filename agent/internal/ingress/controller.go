@@ -1,9 +1,9 @@
 // Package ingress is the agent's side of the ingress. It runs the process while there is a route, opens its ports,
 // gives it routes, endpoints and certificates, and tells pod workers when a pod's requests have ended.
 //
-// Three goroutines do that. One follows the store: routes, Secrets, ports and status. One publishes the state, and
+// Four goroutines do that. One follows the store: routes, Secrets, ports and status. One publishes the state, and
 // never waits for the disk, so that endpoints follow the pods even when the store cannot be written. The third talks
-// to the ACME server.
+// to the ACME server, and the last asks the process whether it hangs.
 package ingress
 
 import (
@@ -33,6 +33,9 @@ import (
 // retryPeriod is how soon a port that is held, or any step that has failed, is tried again.
 const retryPeriod = 2 * time.Second
 
+// pingPeriod is how often a process that serves is asked whether it hangs. Nothing else would tell, until a pod changes.
+const pingPeriod = 30 * time.Second
+
 // The reasons of the node's problems.
 const (
 	reasonDown        = "IngressDown"
@@ -43,7 +46,7 @@ const (
 	reasonACME        = "CertificateNotIssued"
 )
 
-// Process is the ingress process. The methods but the last are those of subprocess.Process.
+// Process is the ingress process. The methods but the last two are those of subprocess.Process.
 type Process interface {
 	Run(ctx context.Context, report func(error))
 	Started() bool
@@ -52,6 +55,7 @@ type Process interface {
 	Listen(context.Context, ...subprocess.Socket) (failed map[subprocess.Socket]error, err error)
 	Set(context.Context, proxy.State) error
 	AwaitDrained(ctx context.Context, pod string) error
+	RestartIfHung(context.Context)
 }
 
 // Node is what a controller needs of the agent.
@@ -84,7 +88,7 @@ type Controller struct {
 	log    *zap.Logger
 
 	// Each wakes one of Run's goroutines.
-	storeChanged, stateChanged, routesSynced chan struct{}
+	storeChanged, stateChanged, routesSynced, portsOpened chan struct{}
 	// plan is nil until the routes have been read.
 	plan          atomic.Pointer[plan]
 	synced        atomic.Pointer[syncedPlan]
@@ -137,6 +141,7 @@ func New(objects *store.Store, router *traffic.Router, node Node, log *zap.Logge
 		storeChanged: make(chan struct{}, 1),
 		stateChanged: make(chan struct{}, 1),
 		routesSynced: make(chan struct{}, 1),
+		portsOpened:  make(chan struct{}, 1),
 		published:    make(chan struct{}),
 	}
 	c.own.Store(&ownCertificates{})
@@ -174,6 +179,7 @@ func (c *Controller) Run(ctx context.Context) {
 	})
 	running.Go(func() { c.repeat(ctx, "updating the ingress", c.stateChanged, c.publish) })
 	running.Go(func() { c.repeat(ctx, "renewing certificates", c.routesSynced, c.renewCertificates) })
+	running.Go(func() { c.repeat(ctx, "watching the ingress", c.portsOpened, c.ping) })
 	c.repeat(ctx, "reading the routes", c.storeChanged, c.sync)
 }
 
@@ -198,6 +204,14 @@ func (c *Controller) repeat(
 		case <-due:
 		}
 	}
+}
+
+func (c *Controller) ping(ctx context.Context) (again time.Duration) {
+	if !c.Process.Started() {
+		return 0
+	}
+	c.Process.RestartIfHung(ctx)
+	return pingPeriod
 }
 
 func (c *Controller) report(reason, prefix string, err error) {
@@ -246,6 +260,7 @@ func (c *Controller) sync(ctx context.Context) (retry time.Duration) {
 	}
 	c.synced.Store(&syncedPlan{p, slices.Contains(open, c.HTTP)})
 	trySend(c.routesSynced)
+	trySend(c.portsOpened)
 	statusErr := c.recordStatus(open)
 	if err != nil || listenErr != nil || statusErr != nil || len(open) < len(wanted) {
 		return retryPeriod

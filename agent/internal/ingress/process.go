@@ -12,6 +12,9 @@ import (
 // predecessorTimeout bounds the update of a process that an upgrade has replaced.
 const predecessorTimeout = 5 * time.Second
 
+// pingTimeout is how long the process may take to answer before it is suspected of hanging.
+const pingTimeout = 5 * time.Second
+
 // Subprocess is the real Process. It also speaks to those that an upgrade has replaced, and that still have clients.
 type Subprocess struct {
 	*subprocess.Process[proxy.State]
@@ -30,6 +33,15 @@ func (s Subprocess) Set(ctx context.Context, state proxy.State) error {
 	ctx, cancel := context.WithTimeout(ctx, predecessorTimeout)
 	defer cancel()
 	return errors.Join(err, proxy.Update.CallPredecessors(ctx, s.Process, state))
+}
+
+// RestartIfHung implements Process. The question takes the lock that every request needs.
+func (s Subprocess) RestartIfHung(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	if _, err := proxy.AwaitDrained.Call(ctx, s.Process, "no such pod"); errors.Is(err, context.DeadlineExceeded) {
+		s.Recheck()
+	}
 }
 
 // AwaitDrained implements Process. The current process is asked first, since it may become a predecessor meanwhile.

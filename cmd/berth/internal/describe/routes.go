@@ -70,7 +70,11 @@ func (r routing) backend(namespace, name string, port intstr.IntOrString) string
 		isPort := func(p corev1.EndpointPort) bool { return p.Name == service.Spec.Ports[i].Name }
 		ready = specs.ReadyEndpoints(endpoints, isPort)
 	}
-	return backend + " (" + cmp.Or(strings.Join(ready, ","), specs.None) + ")"
+	backend += " (" + cmp.Or(strings.Join(ready, ","), specs.None) + ")"
+	if service.Spec.SessionAffinity == corev1.ServiceAffinityClientIP {
+		backend += " (routes ignore its sessionAffinity)"
+	}
+	return backend
 }
 
 func (w writer) problems(r routing) {
