@@ -33,7 +33,8 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 	annotated := !maps.Equal(next.GetAnnotations(), old.GetAnnotations())
 	// Applying the manifest that a workload was rolled back to may change only the record of what was applied.
 	rolledBack := ConditionOf(old, RolledBackCondition).Type != ""
-	if old.GetGeneration() > 0 && specChanged || annotated && (KindOf(next).annotationsAreSpec || rolledBack) {
+	reapplied := rolledBack && (annotated || !maps.Equal(appliedFields(next), appliedFields(old)))
+	if old.GetGeneration() > 0 && specChanged || annotated && KindOf(next).annotationsAreSpec || reapplied {
 		next.SetGeneration(old.GetGeneration() + 1)
 	}
 	// Warnings about an unchanged spec have been shown already. The mutable fields of a pod cause none.
@@ -41,6 +42,21 @@ func Admit(next, old Object, maxPods int) (errs field.ErrorList, warnings []stri
 		warnings = nil
 	}
 	return errs, append(warnings, dropped...)
+}
+
+// appliedFields returns the fields that each manager has applied on the server, as JSON.
+func appliedFields(obj Object) map[string]string {
+	fields := map[string]string{}
+	for _, entry := range obj.GetManagedFields() {
+		if isServerSideApply(entry) && entry.FieldsV1 != nil {
+			fields[entry.Manager] = entry.FieldsV1.GetRawString()
+		}
+	}
+	return fields
+}
+
+func isServerSideApply(entry metav1.ManagedFieldsEntry) bool {
+	return entry.Operation == metav1.ManagedFieldsOperationApply && entry.Subresource == ""
 }
 
 // MustBeReplaced reports whether a manifest changes what cannot change in an object that runs once, and so describes

@@ -37,8 +37,11 @@ func AsApplied(obj Object) Object {
 		return obj
 	}
 	var applied metav1.TypeMeta
-	err := json.Unmarshal([]byte(obj.GetAnnotations()[LastAppliedAnnotation]), &applied)
-	if err != nil || !kind.serves(applied.APIVersion) {
+	if i := slices.IndexFunc(obj.GetManagedFields(), isServerSideApply); i >= 0 {
+		applied.APIVersion = obj.GetManagedFields()[i].APIVersion
+	}
+	_ = json.Unmarshal([]byte(obj.GetAnnotations()[LastAppliedAnnotation]), &applied) // there may be none
+	if !kind.serves(applied.APIVersion) {
 		return obj
 	}
 	return Convert(obj, applied.GroupVersionKind().Version)

@@ -38,18 +38,25 @@ type server struct {
 	t      *testing.T
 	client http.Client
 	accept string
+	pipe   *agenttest.Pipe
 }
 
 func withServer(t *testing.T, test func(*server)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		pipe := agenttest.NewPipe()
-		s := &server{Node: agenttest.NewNode(t.TempDir()), t: t}
-		s.client.Transport = &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return pipe.Dial(ctx) }}
-		s.must(s.Start(pipe))
+		s := &server{Node: agenttest.NewNode(t.TempDir()), t: t, pipe: agenttest.NewPipe()}
+		s.client.Transport = &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return s.pipe.Dial(ctx) }}
+		s.must(s.Start(s.pipe))
 		defer func() { s.must(s.Stop()) }()
 		test(s)
 	})
+}
+
+func (s *server) restart() {
+	s.must(s.Stop())
+	s.client.CloseIdleConnections()
+	s.pipe = agenttest.NewPipe()
+	s.must(s.Start(s.pipe))
 }
 
 func (s *server) must(err error) {

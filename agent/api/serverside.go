@@ -58,45 +58,72 @@ func programOf(userAgent string) string {
 	return strings.Join(strings.FieldsFunc(program, func(r rune) bool { return !unicode.IsPrint(r) }), "")
 }
 
-// applier reads a server-side apply, and returns how it turns the stored object, or nil, into the one that it asks for.
-func (c call) applier(manager fieldmanager.Manager) (editFunc, error) {
-	configuration, err := c.yamlBody()
+// configuration is the body of a server-side apply. It has only the fields that its manager cares about.
+type configuration struct {
+	json   []byte
+	object specs.Object
+}
+
+func (c call) configuration() (configuration, error) {
+	data, err := c.yamlBody()
 	if err != nil {
-		return nil, err
+		return configuration{}, err
 	}
 	// The library's errors name one mistake at a time, and quote a Secret's values.
-	if _, errs := c.key.Kind.Decode(configuration); len(errs) > 0 {
-		return nil, c.undecodable(errs)
+	obj, errs := c.key.Kind.Decode(data)
+	if len(errs) > 0 {
+		return configuration{}, c.undecodable(errs)
 	}
+	return configuration{data, obj}, nil
+}
+
+// isManifest reports whether the configuration could create its object. If not, it is an edit of some fields.
+func (a configuration) isManifest(namespace string) bool {
+	a.object.SetNamespace(namespace)
+	specs.Default(a.object)
+	errs, _ := specs.Validate(a.object)
+	return len(errs) == 0
+}
+
+// applier returns the edit that a server-side apply asks for. It takes nil for an object that does not exist.
+func (c call) applier(manager fieldmanager.Manager, applied configuration) editFunc {
 	return func(stored specs.Object) (specs.Object, error) {
-		next, err := manager.Apply(stored, configuration, c.flag("force"))
+		next, err := manager.Apply(stored, applied.json, c.flag("force"))
 		if err != nil {
 			return nil, err
 		}
 		return next, c.place(next)
-	}, nil
+	}
 }
 
 // serverSideApply creates or changes an object.
 func (s *server) serverSideApply(c call) error {
-	wanted, err := c.wantedObject("")
+	manager, err := c.manager("")
 	if err != nil {
 		return err
+	}
+	applied, err := c.configuration()
+	if err != nil {
+		return err
+	}
+	admit := s.admit
+	if applied.isManifest(c.key.Namespace) {
+		admit = s.admitApplied
 	}
 	code := http.StatusOK
 	obj, err := s.writeWith(c, func(tx *store.Tx) (written, error) {
 		record, exists := tx.Get(c.key)
-		next, err := wanted(record.Object)
-		if err != nil {
-			return written{}, err
+		if !exists && applied.object.GetUID() != "" { // it is about an object that has been deleted
+			return written{}, apierrors.NewConflict(c.key.Kind.GroupResource(), c.key.Name, errNoSuchUID)
 		}
 		if !exists {
 			code = http.StatusCreated
 		}
-		if !exists && next.GetUID() != "" { // it names an object that has been deleted
-			return written{}, apierrors.NewConflict(c.key.Kind.GroupResource(), c.key.Name, errNoSuchUID)
+		next, err := c.applier(manager, applied)(record.Object)
+		if err != nil {
+			return written{}, err
 		}
-		return s.admitApplied(tx, next)
+		return admit(tx, next)
 	})
 	return c.respond(code, obj, err)
 }

@@ -168,7 +168,8 @@ func (c call) wantedObject(subresource string) (editFunc, error) {
 		return nil, err
 	}
 	if c.isServerSideApply() {
-		return c.applier(manager)
+		applied, err := c.configuration()
+		return c.applier(manager, applied), err
 	}
 	edit, err := c.updater()
 	return tracked(manager, edit), err

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
@@ -60,6 +61,7 @@ func TestEveryKind(t *testing.T) {
 		{"rollout", always, (*sample).checkRollout},
 		{"containers", writable, (*sample).checkContainers},
 		{"writing", writable, (*sample).checkWriting},
+		{"server-side apply", writable, (*sample).checkServerSideApply},
 		{"status", (*specs.Kind).HasPodSpec, (*sample).checkStatus},
 		{"metrics", (*specs.Kind).HasPodSpec, (*sample).checkMetrics},
 		{"image protection", (*specs.Kind).HasPodSpec, (*sample).checkImageProtection},
@@ -144,6 +146,7 @@ func (s *sample) checkRoutes() {
 		code, body := s.request("PATCH", one, `{"metadata":{"labels":{"via":"`+version+`"}}}`, mergePatch...)
 		equal(s, "the answer to PATCH, "+body, code, want)
 		equal(s, "whether PATCH took effect", s.get().GetLabels()["via"] == version, !s.kind.Internal)
+		synctest.Wait() // for what a controller writes in turn
 		_, current := s.request("GET", one, "")
 		code, body = s.request("PUT", one, current, "Content-Type", "application/json")
 		equal(s, "the answer to PUT, "+body, code, want)

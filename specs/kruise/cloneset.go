@@ -22,7 +22,7 @@ type CloneSet struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              Spec   `json:"spec"`
-	Status            Status `json:"status"`
+	Status            Status `json:"status"` // +optional
 }
 
 // Spec is what a CloneSet asks for.
@@ -30,8 +30,8 @@ type Spec struct {
 	Replicas                *int32                 `json:"replicas,omitempty"`
 	Selector                *metav1.LabelSelector  `json:"selector"`
 	Template                corev1.PodTemplateSpec `json:"template"`
-	ScaleStrategy           ScaleStrategy          `json:"scaleStrategy"`
-	UpdateStrategy          UpdateStrategy         `json:"updateStrategy"`
+	ScaleStrategy           ScaleStrategy          `json:"scaleStrategy"`  // +optional
+	UpdateStrategy          UpdateStrategy         `json:"updateStrategy"` // +optional
 	RevisionHistoryLimit    *int32                 `json:"revisionHistoryLimit,omitempty"`
 	MinReadySeconds         int32                  `json:"minReadySeconds,omitempty"`
 	ProgressDeadlineSeconds *int32                 `json:"progressDeadlineSeconds,omitempty"`

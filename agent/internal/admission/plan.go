@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"berth/agent/internal/fieldmanager"
 	"berth/rollout"
 	"berth/specs"
 	"berth/store"
@@ -26,9 +27,21 @@ type Refusal struct{ Reason, Message string }
 func (a Admitter) Perform(tx *store.Tx, owner specs.Object, steps []rollout.Step) ([]rollout.Step, *Refusal) {
 	admitted, refusal := a.review(tx, owner, steps)
 	for _, step := range admitted {
+		recordRollback(tx, step)
 		perform(tx, step)
 	}
 	return admitted, refusal
+}
+
+// recordRollback updates the managedFields of a workload that a step rolls back. Whatever else a controller sets has
+// no owner.
+func recordRollback(tx *store.Tx, step rollout.Step) {
+	if step.Verb != rollout.Update || step.Record.RolledBack == 0 {
+		return
+	}
+	if stored, ok := tx.Get(specs.KeyOf(step.Record.Object)); ok && stored.RolledBack != step.Record.RolledBack {
+		fieldmanager.RecordRollback(stored.Object, step.Record.Object)
+	}
 }
 
 // planReview is the state of the checks on one plan.
@@ -98,6 +111,7 @@ func (r *planReview) admitCreate(planned specs.Object) (specs.Object, error) {
 // validateNew returns a copy of a planned object with its defaults, or why the object is invalid.
 func (r *planReview) validateNew(planned specs.Object) (specs.Object, error) {
 	next := specs.Copy(planned)
+	next.SetManagedFields(nil) // a pasted template may have some
 	if planned.GetName() == "" {
 		// The store generates the real name.
 		next.SetName(placeholderName(planned.GetGenerateName()))

@@ -28,10 +28,12 @@ func KeepTimes(next, old specs.Object) {
 
 // isSame compares two entries without their times.
 func isSame(a, b metav1.ManagedFieldsEntry) bool {
-	if a.Manager != b.Manager || a.Operation != b.Operation || a.Subresource != b.Subresource {
-		return false
-	}
-	return a.APIVersion == b.APIVersion && fieldsOf(a).Equals(fieldsOf(b)) // the store escapes their JSON differently
+	// The bytes may differ, since JSON that has been through the store has some characters escaped.
+	return hasSameManager(a, b) && a.APIVersion == b.APIVersion && fieldsOf(a).Equals(fieldsOf(b))
+}
+
+func hasSameManager(a, b metav1.ManagedFieldsEntry) bool {
+	return a.Manager == b.Manager && a.Operation == b.Operation && a.Subresource == b.Subresource
 }
 
 // fieldsOf returns the fields that an entry owns.

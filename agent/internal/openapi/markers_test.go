@@ -114,7 +114,7 @@ func collectStructs(t reflect.Type, found map[reflect.Type]bool) {
 	}
 }
 
-// readComments returns the lines above each type and field in the types' packages, by "package.Type.Field".
+// readComments returns the comments on each type and field in the types' packages, by "package.Type.Field".
 func readComments(t *testing.T, types map[reflect.Type]bool) map[string][]string {
 	t.Helper()
 	args := []string{"list", "-find", "-f", "{{.ImportPath}} {{.Dir}}"}
@@ -160,7 +160,7 @@ func readFile(t *testing.T, name, importPath string, comments map[string][]strin
 		}
 		for _, f := range body.Fields.List {
 			for _, fieldName := range f.Names {
-				comments[typeName+"."+fieldName.Name] = strings.Split(f.Doc.Text(), "\n")
+				comments[typeName+"."+fieldName.Name] = strings.Split(f.Doc.Text()+f.Comment.Text(), "\n")
 			}
 		}
 	}
