@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -248,8 +249,8 @@ func TestTheIngressStaysWithinAMemoryCap(t *testing.T) {
 		equal(h.host, "some clients were turned away", answers["HTTP/1.1 503 Service Unavailable"] > 0, true)
 		h.awaitIngress("web", "v1")
 
-		// Over HTTP/2, each opens all the streams that it may, with the largest header, and takes no response.
-		cookie := hpack.HeaderField{Name: "cookie", Value: strings.Repeat("a", 24<<10)}
+		// Over HTTP/2, each opens all the streams that it may, with a large header, and takes no response.
+		cookies := slices.Repeat([]hpack.HeaderField{{Name: "cookie", Value: strings.Repeat("a", 3500)}}, 7) // sent once
 		var clients []*h2test.Client
 		clear(answers)
 		for range limit / 3 {
@@ -259,7 +260,7 @@ func TestTheIngressStaysWithinAMemoryCap(t *testing.T) {
 			client := h2test.New(conn)
 			clients = append(clients, client)
 			for range 100 {
-				client.Send("GET", "none.test", "/", cookie)
+				client.Send("GET", "none.test", "/", cookies...)
 			}
 			for range 100 {
 				answers[client.Receive()]++

@@ -13,13 +13,16 @@ import (
 // Client speaks HTTP/2 without TLS. A write that fails shows as an error in Receive.
 type Client struct {
 	net.Conn
-	framer *http2.Framer
-	next   uint32
+	framer  *http2.Framer
+	encoder *hpack.Encoder
+	block   bytes.Buffer
+	next    uint32
 }
 
 // New begins a connection whose streams have no window for the server's data.
 func New(conn net.Conn) *Client {
 	c := &Client{Conn: conn, framer: http2.NewFramer(conn, conn), next: 1}
+	c.encoder = hpack.NewEncoder(&c.block)
 	c.framer.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
 	_, _ = io.WriteString(conn, http2.ClientPreface)
 	_ = c.framer.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize})
@@ -28,16 +31,16 @@ func New(conn net.Conn) *Client {
 
 // Send sends a request without a body. Its header must fit in one frame.
 func (c *Client) Send(method, host, path string, more ...hpack.HeaderField) {
-	var block bytes.Buffer
-	encoder := hpack.NewEncoder(&block)
+	c.block.Reset()
 	for _, field := range append([]hpack.HeaderField{
 		{Name: ":method", Value: method}, {Name: ":scheme", Value: "http"},
 		{Name: ":authority", Value: host}, {Name: ":path", Value: path},
 	}, more...) {
-		_ = encoder.WriteField(field)
+		_ = c.encoder.WriteField(field)
 	}
-	headers := http2.HeadersFrameParam{StreamID: c.next, BlockFragment: block.Bytes(), EndStream: true, EndHeaders: true}
-	_ = c.framer.WriteHeaders(headers)
+	_ = c.framer.WriteHeaders(http2.HeadersFrameParam{
+		StreamID: c.next, BlockFragment: c.block.Bytes(), EndStream: true, EndHeaders: true,
+	})
 	c.next += 2
 }
 
