@@ -39,6 +39,12 @@ func TestPoliciesHoldFromAPodsStartUntilAReset(t *testing.T) {
 		byName, backwards := reaches(client, "web"), reaches(web, client.Status.PodIP+":8080")
 		eventually(h, "the client reaches the Service by its name", byName, true)
 
+		// No policy admits anything to the client, and no selector leads to it.
+		h.deploy(strings.Replace(ingressFor("listed"), "selector: {app: listed}, ", "", 1),
+			fmt.Sprintf("{apiVersion: v1, kind: Endpoints, metadata: {name: listed}, "+
+				"subsets: [{addresses: [{ip: %s}], ports: [{port: 8080}]}]}", client.Status.PodIP))
+		h.awaitIngress("listed", "v1")
+
 		h.run("nft", "flush", "ruleset")
 		eventually(h, "the table is back", hasTable, true)
 		eventually(h, "the client reaches the Service", byName, true)
