@@ -199,7 +199,8 @@ func TestTheIngressGetsOnlyTheGoodKeysOfItsRoutes(t *testing.T) {
 	onHost(t, func(h *host) {
 		newPair := func() (chain, key string) {
 			public, private, _ := ed25519.GenerateKey(nil)
-			der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, public, private)
+			template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}
+			der, err := x509.CreateCertificate(rand.Reader, template, &x509.Certificate{}, public, private)
 			h.must(err)
 			keyDER, _ := x509.MarshalPKCS8PrivateKey(private)
 			return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})),
@@ -227,10 +228,13 @@ func TestTheIngressGetsOnlyTheGoodKeysOfItsRoutes(t *testing.T) {
 		chain, key = newPair()
 		h.apply(secret("good", "\uFEFF"+strings.ReplaceAll(chain, "\n", "\r\n"), key))
 		wantKey(key)
+		h.pass(time.Hour + 2*time.Minute)
+		h.wantIngressProblem("BadCertificate", "default/good of Ingress web has a certificate that expired at")
+		wantKey(key)
 		_, otherKey := newPair()
 		h.apply(secret("good", chain, otherKey))
 		wantKey(key)
-		h.wantIngressProblem("BadCertificate", "default/good")
+		h.wantIngressProblem("BadCertificate", "default/good of Ingress web cannot be used")
 	})
 }
 

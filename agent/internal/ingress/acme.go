@@ -39,7 +39,7 @@ func (c *Controller) renewCertificates(ctx context.Context) (recheck time.Durati
 	if synced == nil {
 		return 0
 	}
-	if c.own.Load().isOutdated() {
+	if c.own.Load().isOutdated() || synced.hasNewlyExpired() {
 		trySend(c.storeChanged)
 	}
 	problems, again := c.issuer.Sync(ctx, synced.Table.Certificates, synced.servesHTTP)

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -20,12 +21,13 @@ type keyPair struct {
 	secret *corev1.Secret
 	// certificate is the Secret's last good one, if it has had one. Its hosts are the names in it.
 	certificate *proxy.Certificate
+	notAfter    time.Time
 	err         error
 }
 
 // loadCertificates gives a plan the certificates of its routes, and no other key.
 func (c *Controller) loadCertificates(tx *store.Tx, p *plan) {
-	next := keyPairs{}
+	next, now := keyPairs{}, time.Now()
 	var problems []string
 	var unnamed []proxy.Certificate
 	for _, wanted := range p.Table.Certificates {
@@ -40,9 +42,12 @@ func (c *Controller) loadCertificates(tx *store.Tx, p *plan) {
 			pair = c.keyPairs[key].renew(record.Object.(*corev1.Secret))
 			next[key] = pair
 		}
-		if !seen && pair.err != nil {
-			problems = append(problems, specs.Printable(fmt.Sprintf("The secret %s/%s of %s %s cannot be used: %v",
-				key.Namespace, key.Name, wanted.Source.Kind, wanted.Source.Name, pair.err)))
+		if problem := pair.problem(now); !seen && problem != "" {
+			problems = append(problems, specs.Printable(fmt.Sprintf("The secret %s/%s of %s %s %s",
+				key.Namespace, key.Name, wanted.Source.Kind, wanted.Source.Name, problem)))
+		}
+		if pair.notAfter.After(now) && (p.nextExpiry.IsZero() || pair.notAfter.Before(p.nextExpiry)) {
+			p.nextExpiry = pair.notAfter
 		}
 		switch {
 		case pair.certificate == nil:
@@ -67,13 +72,29 @@ func (old keyPair) renew(secret *corev1.Secret) keyPair {
 	chain, key := withoutBOM(secret.Data[corev1.TLSCertKey]), withoutBOM(secret.Data[corev1.TLSPrivateKeyKey])
 	parsed, err := tls.X509KeyPair(chain, key)
 	if err != nil {
-		return keyPair{secret, old.certificate, err}
+		return keyPair{secret, old.certificate, old.notAfter, err}
 	}
 	certificate := &proxy.Certificate{Chain: string(chain), Key: string(key)}
 	for _, name := range parsed.Leaf.DNSNames {
 		certificate.Hosts = append(certificate.Hosts, strings.ToLower(name))
 	}
-	return keyPair{secret, certificate, nil}
+	return keyPair{secret, certificate, parsed.Leaf.NotAfter, nil}
+}
+
+func (k keyPair) problem(now time.Time) string {
+	switch {
+	case k.err != nil:
+		return "cannot be used: " + k.err.Error()
+	case !k.notAfter.After(now):
+		return "has a certificate that expired at " + k.notAfter.UTC().Format(time.RFC3339)
+	default:
+		return ""
+	}
+}
+
+// hasNewlyExpired reports whether a certificate has expired since the plan was made.
+func (p *plan) hasNewlyExpired() bool {
+	return !p.nextExpiry.IsZero() && time.Now().After(p.nextExpiry)
 }
 
 func withoutBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\uFEFF")) }

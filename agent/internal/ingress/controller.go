@@ -119,6 +119,7 @@ type plan struct {
 	route.Compiled
 	backends     []route.Backend
 	certificates []proxy.Certificate
+	nextExpiry   time.Time // zero if none of them has yet to expire
 	// watched has the backends' Services and the certificates' Secrets.
 	watched map[specs.Key]bool
 }
