@@ -85,7 +85,7 @@ func TestAWorkloadWithARoleIsToldThatItHasNoAPI(t *testing.T) {
 		manifests []string
 		want      string
 	}{
-		"the workload last": {[]string{role, binding, pod}, "its pods have" + lost},
+		"the workload last": {[]string{role, binding, pod}, "the pods of pod/p have" + lost},
 		"the binding last":  {[]string{pod, role, binding}, "the pods of pod/p have" + lost},
 		"the role last":     {[]string{binding, pod, role}, "the pods of pod/p have" + lost},
 		"an empty role":     {[]string{rbac + "kind: Role}", binding, pod}, ""},

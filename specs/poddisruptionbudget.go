@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// DisruptionBudgets have nothing to hold back, since the one node is never drained.
+// DisruptionBudgets hold nothing back: the API has no evictions.
 var DisruptionBudgets = define(
 	storedKind(policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"), "poddisruptionbudgets", "pdb",
 		"Min Available,Max Unavailable"),

@@ -20,7 +20,7 @@ var (
 	noEffect      = kindRule{ignored, "it changes nothing on one host"}
 	otherWorkload = kindRule{skippable, "berth does not run this kind of workload"}
 	noAutoscaling = kindRule{warned, "nothing will scale or resize the workload, so it keeps its own settings"}
-	noRouting     = kindRule{warned, "no traffic will be routed by its rules"}
+	noRouting     = kindRule{warned, "no traffic will be routed by its rules; a LoadBalancer Service publishes a port"}
 	noWebhooks    = kindRule{warned, "its webhooks will never be called, so objects are stored as they are written"}
 	noNewAPIs     = kindRule{warned, "its API will not be served, so whatever uses that will fail"}
 	// needsOperator is for custom resources, whose reason depends on the document. See withoutOperator.

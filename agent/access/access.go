@@ -70,8 +70,10 @@ type Credentials struct {
 type Authority struct {
 	store *store.Store
 
-	mu      sync.Mutex
-	state   state
+	mu    sync.Mutex
+	state state
+	// isAsked says that Listen has been called, and address is empty until it has succeeded.
+	isAsked bool
 	address string
 	serials map[net.Conn]string // of the clients that are connected
 
@@ -118,9 +120,6 @@ func (a *Authority) Grants() []Grant {
 func (a *Authority) Issue(name string) (Credentials, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.address == "" {
-		return Credentials{}, ErrNotListening
-	}
 	return a.grant(Grant{Name: name}, a.address)
 }
 
@@ -128,6 +127,8 @@ func (a *Authority) Issue(name string) (Credentials, error) {
 func (a *Authority) grant(grant Grant, address string) (Credentials, error) {
 	name := cmp.Or(grant.Name, "kubectl-"+strings.ToLower(rand.Text()[:6]))
 	switch {
+	case address == "":
+		return Credentials{}, ErrNotListening
 	case len(validation.IsDNS1123Label(name)) > 0:
 		return Credentials{}, fmt.Errorf("%q: %w", name, ErrBadName)
 	case slices.ContainsFunc(a.state.Grants, func(g Grant) bool { return g.Name == name }):

@@ -20,6 +20,7 @@ const maxConnections = 256
 func (a *Authority) Listen(address string) (net.Listener, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.isAsked = true
 	opened, err := a.listen(address)
 	if err != nil {
 		return nil, err

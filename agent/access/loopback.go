@@ -27,11 +27,11 @@ func (a *Authority) ListenLocal() (net.Listener, error) {
 	return &localListener{authority: a}, nil
 }
 
-// IssueOrOpen is Issue, but on a node that does not listen on the network it issues for the loopback port.
+// IssueOrOpen is Issue, but on a node that is not meant to listen on the network it issues for the loopback port.
 func (a *Authority) IssueOrOpen(name string) (Credentials, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.address != "" {
+	if a.isAsked {
 		return a.grant(Grant{Name: name}, a.address)
 	}
 	defer a.closeUnusedLoopback()

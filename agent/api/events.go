@@ -21,7 +21,6 @@ func (s *server) eventsResource() computedResource {
 	return computedResource{in: eventsv1.SchemeGroupVersion, read: read, APIResource: metav1.APIResource{
 		Name:         specs.Events.Resource,
 		SingularName: specs.Events.Singular(),
-		ShortNames:   []string{specs.Events.ShortName},
 		Kind:         specs.Events.Kind,
 		Namespaced:   true,
 		Verbs:        []string{"get", "list", "watch"},

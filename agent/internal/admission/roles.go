@@ -19,36 +19,51 @@ import (
 // A workload whose role grants it something will look for an API that is not there. That takes a workload, a binding
 // and a role, which come in any order, so the warning goes to whichever completes them.
 
-// grant is a binding whose role allows something.
+// grant is a RoleBinding or a ClusterRoleBinding.
 type grant struct {
-	binding, role specs.Key
-	subjects      []rbacv1.Subject
+	namespace string
+	role      specs.Key
+	subjects  []rbacv1.Subject
 }
 
 // noAPIWarnings is for an object that is in tx already. old is nil if it is new.
 func noAPIWarnings(tx *store.Tx, obj, old specs.Object) (warnings []string) {
-	const lost = "no Kubernetes API to use the %s %q with, so whatever calls the API will fail"
-	key := specs.KeyOf(obj)
-	if key.Kind.HasPodSpec() && changesPodSpec(obj, old) {
-		for _, g := range grants(tx) {
-			if g.covers(tx, obj) {
-				return []string{fmt.Sprintf("its pods have "+lost, g.role.Kind.Kind, g.role.Name)}
+	switch key := specs.KeyOf(obj); key.Kind {
+	case specs.RoleBindings, specs.ClusterRoleBindings:
+		return grantOf(obj).warnings(tx)
+	case specs.Roles, specs.ClusterRoles:
+		for _, g := range grants(tx, key.Namespace) {
+			if g.role == key {
+				warnings = append(warnings, g.warnings(tx)...)
 			}
 		}
+		return warnings
 	}
-	if key.Kind.Group != rbacv1.GroupName {
+	if !specs.KindOf(obj).HasPodSpec() || !changesPodSpec(obj, old) {
 		return nil
 	}
-	for _, g := range grants(tx) {
-		if g.binding != key && g.role != key {
-			continue
-		}
-		if covered := g.workloads(tx); len(covered) > 0 {
-			names := strings.Join(covered, ", ")
-			warnings = append(warnings, fmt.Sprintf("the pods of %s have "+lost, names, g.role.Kind.Kind, g.role.Name))
+	for _, g := range grants(tx, "") {
+		if g.covers(tx, obj) && allowsSomething(tx, g.role) {
+			return []string{g.warningFor(specs.Ref(obj))}
 		}
 	}
-	return warnings
+	return nil
+}
+
+func (g grant) warnings(tx *store.Tx) []string {
+	if !allowsSomething(tx, g.role) {
+		return nil
+	}
+	if covered := g.workloads(tx); len(covered) > 0 {
+		return []string{g.warningFor(strings.Join(covered, ", "))}
+	}
+	return nil
+}
+
+// warningFor names the workloads, since Helm and kubectl print a warning without its object.
+func (g grant) warningFor(workloads string) string {
+	const format = "the pods of %s have no Kubernetes API to use the %s %q with, so whatever calls the API will fail"
+	return fmt.Sprintf(format, workloads, g.role.Kind.Kind, g.role.Name)
 }
 
 func changesPodSpec(obj, old specs.Object) bool {
@@ -60,25 +75,29 @@ func changesPodSpec(obj, old specs.Object) bool {
 	return !reflect.DeepEqual(spec, oldSpec)
 }
 
-func grants(tx *store.Tx) (all []grant) {
-	for _, record := range slices.Concat(tx.List(specs.RoleBindings, ""), tx.List(specs.ClusterRoleBindings, "")) {
-		g := grant{binding: specs.KeyOf(record.Object)}
-		var ref rbacv1.RoleRef
-		switch binding := record.Object.(type) {
-		case *rbacv1.RoleBinding:
-			ref, g.subjects = binding.RoleRef, binding.Subjects
-		case *rbacv1.ClusterRoleBinding:
-			ref, g.subjects = binding.RoleRef, binding.Subjects
-		}
-		g.role = specs.ClusterRoles.Key("", ref.Name)
-		if ref.Kind == specs.Roles.Kind {
-			g.role = specs.Roles.Key(g.binding.Namespace, ref.Name)
-		}
-		if allowsSomething(tx, g.role) {
-			all = append(all, g)
-		}
+// grants lists those of the ClusterRoleBindings, and of the RoleBindings in a namespace or, for "", in all.
+func grants(tx *store.Tx, namespace string) (all []grant) {
+	records := slices.Concat(tx.List(specs.RoleBindings, namespace), tx.List(specs.ClusterRoleBindings, ""))
+	for _, record := range records {
+		all = append(all, grantOf(record.Object))
 	}
 	return all
+}
+
+func grantOf(binding specs.Object) grant {
+	g := grant{namespace: binding.GetNamespace()}
+	var ref rbacv1.RoleRef
+	switch binding := binding.(type) {
+	case *rbacv1.RoleBinding:
+		ref, g.subjects = binding.RoleRef, binding.Subjects
+	case *rbacv1.ClusterRoleBinding:
+		ref, g.subjects = binding.RoleRef, binding.Subjects
+	}
+	g.role = specs.ClusterRoles.Key("", ref.Name)
+	if ref.Kind == specs.Roles.Kind {
+		g.role = specs.Roles.Key(g.namespace, ref.Name)
+	}
+	return g
 }
 
 func allowsSomething(tx *store.Tx, key specs.Key) bool {
@@ -117,13 +136,16 @@ func (g grant) covers(tx *store.Tx, workload specs.Object) bool {
 	key := specs.ServiceAccountOf(workload.GetNamespace(), spec)
 	isBound := slices.ContainsFunc(g.subjects, func(s rbacv1.Subject) bool {
 		if s.Kind == rbacv1.ServiceAccountKind {
-			return key == specs.ServiceAccounts.Key(cmp.Or(s.Namespace, g.binding.Namespace), s.Name)
+			return key == specs.ServiceAccounts.Key(cmp.Or(s.Namespace, g.namespace), s.Name)
 		}
 		return s.Name == "system:serviceaccounts" || s.Name == "system:serviceaccounts:"+key.Namespace
 	})
+	if !isBound {
+		return false
+	}
 	mountsToken := spec.AutomountServiceAccountToken
 	if record, exists := tx.Get(key); exists && mountsToken == nil {
 		mountsToken = record.Object.(*corev1.ServiceAccount).AutomountServiceAccountToken
 	}
-	return isBound && ptr.Deref(mountsToken, true)
+	return ptr.Deref(mountsToken, true)
 }

@@ -16,6 +16,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"berth/agent/client"
@@ -113,6 +114,16 @@ func (w writer) body(obj specs.Object, r related) {
 		w.gateway(obj, r.routing)
 	case *gatewayv1.ReferenceGrant:
 		w.referenceGrant(obj)
+	case *corev1.ServiceAccount:
+		w.serviceAccount(obj)
+	case *rbacv1.Role:
+		w.role(obj.Rules)
+	case *rbacv1.ClusterRole:
+		w.role(obj.Rules)
+	case *rbacv1.RoleBinding:
+		w.binding(obj.RoleRef, obj.Subjects)
+	case *rbacv1.ClusterRoleBinding:
+		w.binding(obj.RoleRef, obj.Subjects)
 	default:
 		w.generic(obj, r.dependents)
 	}
