@@ -101,7 +101,7 @@ func (p *ingressProcess) RestartIfHung(context.Context) {
 	})
 }
 
-// HangIngress makes the node's ingress hang, with its requests, and returns a function that reports whether it still does.
+// HangIngress makes the node's ingress hang, and returns a function that reports whether it still does.
 func (n *Node) HangIngress() (hangs func() bool) {
 	p := n.ingress
 	_ = p.change(func() { p.hung = true })

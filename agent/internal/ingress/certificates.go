@@ -65,14 +65,14 @@ func (c *Controller) loadCertificates(tx *store.Tx, p *plan) {
 }
 
 // renew keeps the old certificate if the Secret has no good one now.
-func (old keyPair) renew(secret *corev1.Secret) keyPair {
-	if old.secret == secret {
-		return old
+func (k keyPair) renew(secret *corev1.Secret) keyPair {
+	if k.secret == secret {
+		return k
 	}
 	chain, key := withoutBOM(secret.Data[corev1.TLSCertKey]), withoutBOM(secret.Data[corev1.TLSPrivateKeyKey])
 	parsed, err := tls.X509KeyPair(chain, key)
 	if err != nil {
-		return keyPair{secret, old.certificate, old.notAfter, err}
+		return keyPair{secret, k.certificate, k.notAfter, err}
 	}
 	certificate := &proxy.Certificate{Chain: string(chain), Key: string(key)}
 	for _, name := range parsed.Leaf.DNSNames {

@@ -33,7 +33,7 @@ import (
 // retryPeriod is how soon a port that is held, or any step that has failed, is tried again.
 const retryPeriod = 2 * time.Second
 
-// pingPeriod is how often a process that serves is asked whether it hangs. Nothing else would tell, until a pod changes.
+// pingPeriod is how often the process is asked whether it hangs. Nothing else would tell, until a pod changes.
 const pingPeriod = 30 * time.Second
 
 // The reasons of the node's problems.
