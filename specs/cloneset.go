@@ -246,7 +246,8 @@ func cloneSetWarnings(set *kruise.CloneSet) (warnings []string) {
 		ignored = append(ignored, "the label "+key)
 	}
 	if len(ignored) > 0 {
-		warnings = append(warnings, "these are ignored, so pods are scaled and updated as if they were not set: "+strings.Join(ignored, ", "))
+		const effect = "these are ignored, so pods are scaled and updated as if they were not set: "
+		warnings = append(warnings, effect+strings.Join(ignored, ", "))
 	}
 	if limit := set.Spec.ScaleStrategy.MaxUnavailable; limit != nil && strings.TrimSuffix(limit.String(), "%") == "0" {
 		warnings = append(warnings, "spec.scaleStrategy.maxUnavailable is 0, so no pod will be created")
