@@ -67,7 +67,7 @@ type Agent struct {
 	claims     *claims.Controller
 	prefetcher *prefetch.Prefetcher
 	enforcer   *policies.Enforcer
-	copies     recovery.Copies
+	copies     *recovery.Copies // a slice would make Agent incomparable, which breaks its API
 	// rebuilding says that the store was lost, so the pods in the kernel's rules are not known yet.
 	rebuilding bool
 	// podsUnknown says that pods may be running of which the store has no record.
@@ -96,7 +96,7 @@ func New(parts Parts) (*Agent, error) {
 	parts.Policies = a.enforcer
 	a.pods = pod.NewManager(a.node, a.router, parts.Parts)
 	a.prefetcher = prefetch.New(parts.Store, a.pods, a.node)
-	a.copies = copiesFor(parts)
+	a.copies = new(copiesFor(parts))
 	if err := a.recoverStore(parts.Store, parts.Log); err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func New(parts Parts) (*Agent, error) {
 		services.Routing(a.router),
 		a.enforcer, // before pods too: a pod that was applied with a policy starts under it
 		a.ingress,
-		a.copies,
+		*a.copies,
 		recovery.NewOrphans(parts.Store, a.node),
 		a.prefetcher,
 		podsync.Workers(a.pods),
@@ -140,7 +140,7 @@ func copiesFor(parts Parts) recovery.Copies {
 // recoverStore prepares a store that was lost or restored. It leaves any other as it is.
 func (a *Agent) recoverStore(objects *store.Store, log *zap.Logger) error {
 	lost := recovery.IsLost(objects)
-	recovered := lost && recovery.RecoverAll(a.copies...)
+	recovered := lost && recovery.RecoverAll(*a.copies...)
 	restored := objects.Setting(store.OriginSetting) != ""
 	if restored {
 		if err := recovery.HoldWorkloads(objects); err != nil {
@@ -167,7 +167,7 @@ func (a *Agent) Run(ctx context.Context) {
 	running.Go(func() { a.serveRoutes(ctx) })
 	a.claims.Start(ctx, a.Synced())
 	running.Go(func() { a.enforce(ctx) })
-	for _, c := range a.copies {
+	for _, c := range *a.copies {
 		running.Go(func() { c.Run(ctx) })
 	}
 	a.loop.run(ctx)
