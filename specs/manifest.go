@@ -60,6 +60,9 @@ func (r *Reader) document(place Problem, data json.RawMessage, list header) {
 		place.Line = 0
 	}
 	kind, rule, err := classify(head.TypeMeta)
+	if r.skipsHook(place, kind, head, data) {
+		return
+	}
 	if rule == needsOperator && !r.NamesOnly && isRoutePolicy(head.Kind, data) {
 		rule = routePolicy
 	}

@@ -31,14 +31,18 @@ type Reader struct {
 	SkipInvalid func(Key) bool
 	// NamesOnly reads manifests just to learn which objects they name, as delete does.
 	NamesOnly bool
+	// SkipHooks leaves out a rendered chart's tests and the hooks that no install or upgrade runs.
+	SkipHooks bool
 
 	Manifests []Manifest // those without problems
 	Problems  Problems
 	Warnings  Problems
-	// Notes are about what is left out with no loss.
+	// Notes are about Helm's hooks, and what is left out with no loss.
 	Notes Problems
 	// Closed has the routes that are refused only for their access rules, each with ClosedAnnotation added.
 	Closed []Manifest
+	// SkippedHooks names what SkipHooks has left out. Earlier releases applied it, so it may exist.
+	SkippedHooks []Key
 
 	size, values, objects int
 	// stopped says that a limit on the whole apply has been reported, and nothing more is read.

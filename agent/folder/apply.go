@@ -61,6 +61,9 @@ func (f *Follower) applySources(tx *store.Tx, sources []source) (messages specs.
 	}
 	f.wanted, f.expired = map[specs.Key]bool{}, map[specs.Key]bool{}
 	for i, s := range sources {
+		for _, key := range s.skippedHooks {
+			f.wanted[key] = true // what an earlier release made of a hook stays for as long as its manifest
+		}
 		for j, manifest := range s.manifests {
 			key := specs.KeyOf(manifest.Object)
 			if last[key] != &s.manifests[j] {

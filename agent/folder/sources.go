@@ -26,6 +26,8 @@ type source struct {
 	closed []specs.Manifest
 	// routeProblems hold up only its routes.
 	routeProblems specs.Problems
+	// skippedHooks is specs.Reader.SkippedHooks.
+	skippedHooks []specs.Key
 }
 
 func (s source) failed() bool { return s.unmounted || len(s.problems) > 0 }
@@ -121,7 +123,7 @@ func (f *Follower) filedPaths() (paths []string) {
 }
 
 func (f *Follower) readSource(ctx context.Context, s *source) {
-	reader := specs.Reader{SkipUnsupported: f.SkipUnsupported, SkipInvalid: f.isNew}
+	reader := specs.Reader{SkipUnsupported: f.SkipUnsupported, SkipInvalid: f.isNew, SkipHooks: true}
 	empty := "it has no manifest; to remove its objects, remove the file"
 	if s.tree == nil {
 		reader.ReadPath(s.path)
@@ -135,7 +137,7 @@ func (f *Follower) readSource(ctx context.Context, s *source) {
 		empty = "the kustomization renders no manifest; to remove its objects, remove its files"
 	}
 	s.manifests, s.problems, s.warnings = reader.Manifests, reader.Problems, slices.Concat(reader.Warnings, reader.Notes)
-	s.closed = reader.Closed
+	s.closed, s.skippedHooks = reader.Closed, reader.SkippedHooks
 	if len(s.manifests)+len(s.problems)+len(s.warnings) == 0 {
 		s.problems = specs.Problems{{Source: s.path, Message: empty}}
 	}

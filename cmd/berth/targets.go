@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"berth/cmd/berth/internal/errlist"
 	"berth/cmd/berth/internal/manifest"
@@ -33,6 +34,7 @@ func (s *session) hasManifests() bool {
 func (s *session) readManifests(reader *specs.Reader) error {
 	reader.Namespace = s.String("namespace")
 	reader.Recursive = s.Bool("recursive")
+	reader.SkipHooks = true
 	source := manifest.Source{Paths: s.StringSlice("filename"), Stdin: s.App.Reader, Warn: s.warn}
 	if s.IsSet("kustomize") {
 		if s.IsSet("filename") || reader.Recursive {
@@ -64,13 +66,23 @@ func (s *session) targets(words []string) (t target.Set, err error) {
 		if err := s.readManifests(&reader); err != nil {
 			return t, err
 		}
-		return target.InManifests(reader.Manifests), reader.Err()
+		t = target.InManifests(reader.Manifests)
+		t.Keys = append(t.Keys, s.existing(reader.SkippedHooks)...)
+		return t, reader.Err()
 	}
 	t, err = target.Parse(words, options)
 	if mistake, ok := errors.AsType[target.UsageError](err); ok {
 		return t, usageError(s.Context, "%s", mistake)
 	}
 	return t, err
+}
+
+// existing drops the keys of objects that the agent is known not to have.
+func (s *session) existing(keys []specs.Key) []specs.Key {
+	return slices.DeleteFunc(keys, func(key specs.Key) bool {
+		_, err := s.agent.Get(s.ctx, key)
+		return apierrors.IsNotFound(err)
+	})
 }
 
 func (s *session) fetch(t target.Set) ([]specs.Object, error) {
