@@ -108,6 +108,7 @@ func New(parts Parts) http.Handler {
 		"/":                   nil,
 		DiffPath:              {"POST": s.diff},
 		UsagePath:             {"GET": s.usage},
+		CompletedPath:         {"GET": s.completedRevision},
 		PullsPath:             {"GET": s.listPulls},
 		AuthorityPath:         {"GET": s.authority},
 		BackupPath:            {"GET": s.backup},

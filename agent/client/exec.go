@@ -41,12 +41,7 @@ func (c *Client) stream(ctx context.Context, r request, container string, proces
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	conn, _, err := websocket.Dial(ctx, r.url(), &websocket.DialOptions{
-		HTTPClient: &http.Client{Transport: upgrader{c}}, Subprotocols: []string{remotecommand.StreamProtocolV5Name},
-	})
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		err = failure.Err
-	}
+	conn, err := c.dialWebSocket(ctx, r, remotecommand.StreamProtocolV5Name)
 	if err != nil {
 		return 0, err
 	}
@@ -88,6 +83,16 @@ func (c *Client) stream(ctx context.Context, r request, container string, proces
 		return 0, cmp.Or(context.Cause(ctx), fmt.Errorf("the connection ended before the command did: %w", err))
 	}
 	return exitCodeIn(status)
+}
+
+func (c *Client) dialWebSocket(ctx context.Context, r request, protocol string) (*websocket.Conn, error) {
+	conn, _, err := websocket.Dial(ctx, r.url(), &websocket.DialOptions{
+		HTTPClient: &http.Client{Transport: upgrader{c}}, Subprotocols: []string{protocol},
+	})
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		err = failure.Err
+	}
+	return conn, err
 }
 
 // upgrader makes a refused WebSocket fail as any other request does.

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/url"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/api"
+	"berth/specs"
 )
 
 // Node returns the host, as Kubernetes would describe it.
@@ -30,4 +32,10 @@ func (c *Client) Usage(ctx context.Context) (api.Usage, error) {
 // Pulls lists the pulls that are under way.
 func (c *Client) Pulls(ctx context.Context) ([]api.Pull, error) {
 	return fetch(ctx, c, request{method: http.MethodGet, path: api.PullsPath}, []api.Pull{})
+}
+
+// CompletedRevision returns the last revision of a workload whose pods were all available at once.
+func (c *Client) CompletedRevision(ctx context.Context, key specs.Key) (api.CompletedRevision, error) {
+	query := url.Values{"resource": {key.Kind.Resource}, "namespace": {key.Namespace}, "name": {key.Name}}
+	return fetch(ctx, c, request{method: http.MethodGet, path: api.CompletedPath, query: query}, api.CompletedRevision{})
 }

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -28,11 +27,13 @@ func must(t *testing.T, err error) {
 func withPod(t *testing.T) func(line string) *exec.Cmd {
 	t.Parallel()
 	socket := fmt.Sprintf("@berth-%d-%s", os.Getpid(), t.Name())
-	listener, err := net.Listen("unix", socket)
-	must(t, err)
 	node := agenttest.NewNode(t.TempDir())
-	must(t, node.Start(listener))
-	t.Cleanup(func() { must(t, node.Stop()) })
+	stop, err := listen(node, socket)
+	must(t, err)
+	t.Cleanup(func() {
+		stop()
+		must(t, node.Stop())
+	})
 	berth := func(line string) *exec.Cmd {
 		return exec.CommandContext(t.Context(), "berth", strings.Fields("--socket "+socket+" "+line)...)
 	}

@@ -286,8 +286,12 @@ func (s *sample) checkRollout() {
 
 func (s *sample) checkContainers() {
 	if !s.kind.HasPodSpec() {
-		s.refuses("has no containers", "logs", s.ref)
-		s.refuses("has no containers", "exec", s.ref, "--", "true")
+		lack := "has no containers"
+		if s.kind == specs.Services { // it stands for the pods that it selects
+			lack = "has no pods"
+		}
+		s.refuses(lack, "logs", s.ref)
+		s.refuses(lack, "exec", s.ref, "--", "true")
 		s.refuses("has no containers", "set", "image", s.ref, "app="+newImage)
 		return
 	}

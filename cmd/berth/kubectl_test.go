@@ -2,8 +2,6 @@ package main
 
 import (
 	"archive/tar"
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -159,39 +157,10 @@ func TestKubectlExecOnATerminal(t *testing.T) { execOnATerminal(t, kubectlWithPo
 
 func TestKubectlPortForward(t *testing.T) {
 	forward := kubectlWithPod(t)("port-forward --address 127.0.0.1 deployment/web :80 :81")
-	var stderr bytes.Buffer
-	forward.Stderr = &stderr
-	out, err := forward.StdoutPipe()
-	must(t, errors.Join(err, forward.Start()))
-	var addresses []string
-	for lines := bufio.NewScanner(out); len(addresses) < 2; addresses = append(addresses, strings.Fields(lines.Text())[2]) { // Forwarding from ADDRESS
-		if !lines.Scan() {
-			t.Fatal(forward.Wait(), &stderr)
-		}
-	}
-	ask := func(address, request string) (string, error) {
-		conn, err := net.Dial("tcp", address)
-		if err != nil {
-			return "", err
-		}
-		defer func() { _ = conn.Close() }()
-		_, writeErr := io.WriteString(conn, request)
-		closeErr := conn.(*net.TCPConn).CloseWrite()
-		answer, err := io.ReadAll(conn)
-		return string(answer), errors.Join(writeErr, closeErr, err)
-	}
-	var clients sync.WaitGroup
-	for i := range 4 {
-		clients.Go(func() {
-			request := strings.Repeat(fmt.Sprint(i), 1+i*300_000)
-			if answer, err := ask(addresses[0], request); answer != request || err != nil {
-				t.Errorf("sent %d bytes, and got %d and %v", len(request), len(answer), err)
-			}
-		})
-	}
-	clients.Wait()
+	addresses, stderr := startForwarding(t, forward, 2)
+	wantEchoes(t, addresses[0])
 	_, _ = ask(addresses[1], "")
 	if err := forward.Wait(); err == nil || !strings.Contains(stderr.String(), "nothing listens there") {
-		t.Errorf("after a connection to a closed port: %v: %s", err, &stderr)
+		t.Errorf("after a connection to a closed port: %v: %s", err, stderr)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"berth/cmd/berth/internal/printer"
 	"berth/specs"
 )
 
@@ -44,7 +45,9 @@ func (m metadataMap) command(name, description string) *cli.Command {
 		Name: name, Usage: "Add, change or remove " + m.noun + "s",
 		UsageText:   "berth " + name + " TYPE NAME... KEY=VALUE... KEY-... [options]",
 		Description: description,
-		Flags: targetFlags(allFlag(), dryRunFlag(),
+		Flags: targetFlags(allFlag(), allNamespacesFlag(), fieldSelectorFlag(), dryRunFlag(), objectOutputFlag(),
+			boolFlag("list", "print the object's "+m.noun+"s"),
+			stringFlag("resource-version", "fail unless the object is at `VERSION`"),
 			boolFlag("overwrite", "allow an existing "+m.noun+"'s value to change")),
 		Action: action(m.run),
 	}
@@ -52,6 +55,13 @@ func (m metadataMap) command(name, description string) *cli.Command {
 
 func (m metadataMap) run(s *session) error {
 	isChange := func(word string) bool { return strings.Contains(word, "=") || strings.HasSuffix(word, "-") }
+	if s.Bool("list") && !slices.ContainsFunc(s.Args().Slice(), isChange) {
+		return s.forEach(s.Args().Slice(), func(obj specs.Object) error { return m.list(s, obj) })
+	}
+	format, err := printer.ParseFormat(s.String("output"))
+	if err != nil {
+		return err
+	}
 	words, changes, err := s.splitChanges(isChange, m.example)
 	if err != nil {
 		return err
@@ -63,15 +73,29 @@ func (m metadataMap) run(s *session) error {
 	}
 	return s.changeEach(words, func(obj specs.Object) error {
 		outcome := ""
-		_, _, err := s.agent.Edit(s.ctx, specs.KeyOf(obj), func(obj specs.Object) (_ specs.Object, err error) {
+		obj, _, err := s.agent.Edit(s.ctx, specs.KeyOf(obj), func(obj specs.Object) (_ specs.Object, err error) {
+			if want, is := s.String("resource-version"), obj.GetResourceVersion(); want != "" && want != is {
+				return nil, fmt.Errorf("%s has been modified: its resourceVersion is %s", specs.Ref(obj), is)
+			}
 			outcome, err = m.edit(obj, changes, s.Bool("overwrite"))
 			return obj, err
 		})
-		if err == nil {
-			s.printDone(specs.Ref(obj) + " " + outcome)
+		switch {
+		case err != nil:
+			return err
+		case s.Bool("list"):
+			return m.list(s, obj)
 		}
-		return err
+		return s.printOutcome(format, obj, outcome)
 	})
+}
+
+func (m metadataMap) list(s *session, obj specs.Object) error {
+	entries := m.get(obj)
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		s.println(key + "=" + entries[key])
+	}
+	return s.writeErr
 }
 
 func (m metadataMap) edit(obj specs.Object, changes []string, overwrite bool) (outcome string, err error) {

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -10,6 +11,7 @@ import (
 
 	"berth/agent/client"
 	"berth/cmd/berth/internal/errlist"
+	"berth/cmd/berth/internal/follow"
 	"berth/cmd/berth/internal/printer"
 	"berth/cmd/berth/internal/target"
 	"berth/cmd/berth/internal/workload"
@@ -21,10 +23,12 @@ func logsCommand() *cli.Command {
 		Name: "logs", Usage: "Print a container's output",
 		UsageText: "berth logs POD [CONTAINER] | TYPE/NAME | -l SELECTOR [options]",
 		Description: `berth logs -f deployment/web
+berth logs -f --all-pods deployment/web
 berth logs web-x2v9k --previous`,
 		Flags: objectFlags(
 			selectorFlag(), containerFlag(),
 			boolFlag("all-containers", "show every container, init containers first"),
+			boolFlag("all-pods", "show every pod of a workload; with --follow, new pods and restarted containers too"),
 			boolFlag("prefix", "begin each line with its pod and container"),
 			boolFlag("follow", "keep printing until the container exits", "f"),
 			boolFlag("previous", "show the attempt before the last restart", "p"),
@@ -49,18 +53,35 @@ func logs(s *session) error {
 	if err != nil {
 		return err
 	}
-	pods, err := s.podsToShow()
+	containers := func(pod *corev1.Pod) []string {
+		if s.Bool("all-containers") {
+			return target.ContainerNames(pod)
+		}
+		return []string{s.resolveContainer(pod, named)}
+	}
+	obj, err := s.objectToShow()
 	if err != nil {
 		return err
+	}
+	pods, err := s.podsToShow(obj)
+	if err != nil {
+		return err
+	}
+	if s.Bool("all-pods") && options.Follow && !options.Previous {
+		lacksIt := func(pod *corev1.Pod) bool { return !slices.Contains(target.ContainerNames(pod), named) }
+		if named != "" && len(pods) > 0 && len(slices.DeleteFunc(pods, lacksIt)) == 0 {
+			return fmt.Errorf("none of the pods has a container %q", named)
+		}
+		logs := follow.Logs{
+			Agent: s.agent, Workload: obj, Namespace: s.namespace(), Selector: s.String("selector"),
+			Containers: containers, Options: options, Out: s,
+		}
+		return logs.Run(s.ctx)
 	}
 	var streams []printer.LogStream
 	var errs errlist.List
 	for _, pod := range pods {
-		names := target.ContainerNames(pod)
-		if !s.Bool("all-containers") {
-			names = []string{s.resolveContainer(pod, named)}
-		}
-		for _, name := range names {
+		for _, name := range containers(pod) {
 			options.Container = name
 			log, err := s.agent.Logs(s.ctx, specs.KeyOf(pod), options)
 			errs.Add(err)
@@ -69,8 +90,8 @@ func logs(s *session) error {
 			}
 			defer func() { _ = log.Close() }()
 			stream := printer.LogStream{Reader: log}
-			if s.Bool("prefix") {
-				stream.Prefix = fmt.Sprintf("[%s/%s] ", specs.Ref(pod), options.Container)
+			if s.Bool("prefix") || s.Bool("all-pods") {
+				stream.Prefix = printer.LogPrefix(pod, name)
 			}
 			streams = append(streams, stream)
 		}
@@ -107,20 +128,36 @@ func (s *session) logOptions() (options client.LogOptions, err error) {
 	return options, err
 }
 
-func (s *session) podsToShow() ([]*corev1.Pod, error) {
+// objectToShow returns the object that the arguments name, or nil if there is a selector instead.
+func (s *session) objectToShow() (specs.Object, error) {
 	switch {
 	case s.String("selector") != "" && s.NArg() == 0:
-		pods, err := workload.PodsMatching(s.ctx, s.agent, s.namespace(), s.String("selector"))
-		if len(pods) == 0 && err == nil {
-			s.printNoneFound(specs.Pods)
-		}
-		return pods, err
+		return nil, nil
 	case s.IsSet("selector") || s.NArg() == 0 || s.NArg() > 2:
 		return nil, usageError(s.Context, "give one pod, one workload or a selector")
 	}
-	pod, among, err := s.resolvePod(s.Args().First())
-	if among > 1 {
-		s.notice(fmt.Sprintf("Found %d pods, using %s", among, specs.Ref(pod)))
+	obj, err := s.resolveObject(s.Args().First())
+	if err != nil {
+		return nil, err
 	}
-	return []*corev1.Pod{pod}, err
+	return obj, target.CheckHasPods(obj)
+}
+
+func (s *session) podsToShow(obj specs.Object) (pods []*corev1.Pod, err error) {
+	switch {
+	case obj == nil:
+		pods, err = workload.PodsMatching(s.ctx, s.agent, s.namespace(), s.String("selector"))
+	case s.Bool("all-pods"):
+		pods, err = workload.Pods(s.ctx, s.agent, obj)
+	default:
+		pod, among, err := target.Pod(s.ctx, s.agent, obj)
+		if among > 1 {
+			s.notice(fmt.Sprintf("Found %d pods, using %s", among, specs.Ref(pod)))
+		}
+		return []*corev1.Pod{pod}, err
+	}
+	if len(pods) == 0 && err == nil {
+		s.printNoneFound(specs.Pods)
+	}
+	return pods, err
 }

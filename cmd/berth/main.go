@@ -59,8 +59,10 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			applyCommand(), diffCommand(), statusCommand(), topCommand(), exportCommand(),
 			createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
-			scaleCommand(), setCommand(), labelCommand(), annotateCommand(), rolloutCommand(), waitCommand(),
-			logsCommand(), execCommand(), attachCommand(), imageCommand(), backupCommand(), restoreCommand(),
+			editCommand(), patchCommand(), scaleCommand(), setCommand(), labelCommand(), annotateCommand(),
+			rolloutCommand(), waitCommand(),
+			logsCommand(), execCommand(), attachCommand(), cpCommand(), portForwardCommand(),
+			imageCommand(), backupCommand(), restoreCommand(),
 			kubeconfigCommand(), caCommand(),
 			agentCommand(), versionCommand(), doctorCommand(), resetCommand(), completionCommand(),
 		},

@@ -26,7 +26,7 @@ func rolloutCommand() *cli.Command {
 				&cli.BoolFlag{Name: "watch", Aliases: []string{"w"}, Value: true, Usage: "wait for the outcome"},
 				revision("revision", "fail unless the rollout is that of revision `N`"), timeoutFlag()),
 			rolloutSubcommand("history", "List the revisions that are kept", rolloutHistory,
-				revision("revision", "show the template of revision `N`")),
+				revision("revision", "show the template of revision `N`"), outputFlag("wide")),
 			rolloutSubcommand("undo", "Go back to an earlier revision", rolloutUndo,
 				revision("to-revision", "go to revision `N`, not the previous one"), dryRunFlag()),
 			rolloutSubcommand("pause", "Hold back template changes", rolloutPause),
@@ -94,6 +94,10 @@ func rolloutStatus(s *session, obj specs.Object) error {
 }
 
 func rolloutHistory(s *session, obj specs.Object) error {
+	format := s.String("output")
+	if format != "" && format != "wide" {
+		return usageError(s.Context, "-o must be wide, not %q", format)
+	}
 	if revision := s.Int64("revision"); revision != 0 {
 		release, err := workload.Release(s.ctx, s.agent, obj, revision)
 		if err != nil {
@@ -108,7 +112,7 @@ func rolloutHistory(s *session, obj specs.Object) error {
 		return err
 	}
 	s.println(specs.Ref(obj))
-	describe.History(s, history)
+	describe.History(s, history, format == "wide")
 	return nil
 }
 

@@ -97,6 +97,15 @@ func (s *session) printDone(what string) {
 	s.println(what + map[string]string{"client": " (dry run)", "server": " (server dry run)"}[s.dryRun])
 }
 
+// printOutcome prints an object that a command has changed, or without a format what has become of it.
+func (s *session) printOutcome(f printer.Format, obj specs.Object, outcome string) error {
+	if !f.IsTable() {
+		return s.printObjects(f, []specs.Object{obj}, true)
+	}
+	s.printDone(specs.Ref(obj) + " " + outcome)
+	return nil
+}
+
 func (s *session) printNoneFound(among ...*specs.Kind) {
 	if s.namespace() == "" || target.NodeWide(among) {
 		s.notice("No resources found")

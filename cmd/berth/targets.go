@@ -142,16 +142,25 @@ func (s *session) splitChanges(isChange func(string) bool, example string) (obje
 	return words[:i], words[i:], nil
 }
 
-// resolvePod returns the pod that POD or TYPE/NAME stands for, and how many it was chosen from.
-func (s *session) resolvePod(ref string) (pod *corev1.Pod, among int, err error) {
+// resolveObject returns the object that POD or TYPE/NAME names.
+func (s *session) resolveObject(ref string) (found specs.Object, err error) {
 	if !strings.Contains(ref, "/") {
 		ref = "pod/" + ref
 	}
-	err = s.forEach([]string{ref}, func(obj specs.Object) (err error) {
-		pod, among, err = target.Pod(s.ctx, s.agent, obj)
-		return err
+	err = s.forEach([]string{ref}, func(obj specs.Object) error {
+		found = obj
+		return nil
 	})
-	return pod, among, err
+	return found, err
+}
+
+// resolvePod returns the pod that POD or TYPE/NAME stands for, and how many it was chosen from.
+func (s *session) resolvePod(ref string) (pod *corev1.Pod, among int, err error) {
+	obj, err := s.resolveObject(ref)
+	if err != nil {
+		return nil, 0, err
+	}
+	return target.Pod(s.ctx, s.agent, obj)
 }
 
 // resolveContainer returns the container that was named, or else the pod's default one.
@@ -160,7 +169,7 @@ func (s *session) resolveContainer(pod *corev1.Pod, named string) string {
 		return named
 	}
 	name, notice := target.DefaultContainer(pod)
-	if notice != "" && !s.Bool("quiet") {
+	if notice != "" && !s.Bool("quiet") && !s.Bool("all-pods") { // there, each line names its container
 		s.notice(notice)
 	}
 	return name

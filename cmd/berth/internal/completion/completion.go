@@ -132,6 +132,8 @@ func (l *partialLine) candidates(ctx context.Context, current string) (found []s
 		for _, command := range l.commands {
 			found = append(found, command.Name)
 		}
+	case l.takes("cp"):
+		return l.podsOrFiles(ctx, current)
 	case l.takes("FILE"):
 		return []string{fileNames}
 	case l.takes("SHELL") && len(l.arguments) == 0:
@@ -176,6 +178,23 @@ func (l *partialLine) valuesOf(ctx context.Context, flag cli.Flag, current strin
 	case placeholder == "FORMAT":
 		words := strings.FieldsFunc(choices, func(r rune) bool { return strings.ContainsRune(":, ", r) })
 		return slices.DeleteFunc(words, func(word string) bool { return word == "or" || strings.Contains(word, "=") })
+	}
+	return found
+}
+
+// podsOrFiles completes POD: where a pod's name begins with what has been typed, and otherwise a file's name.
+func (l *partialLine) podsOrFiles(ctx context.Context, current string) (found []string) {
+	hasPod := slices.ContainsFunc(l.arguments, func(word string) bool { return strings.Contains(word, ":") })
+	if current == "" || hasPod {
+		return []string{fileNames}
+	}
+	for _, name := range l.names(ctx, "pods") {
+		if strings.HasPrefix(name, current) {
+			found = append(found, name+":")
+		}
+	}
+	if len(found) == 0 {
+		return []string{fileNames}
 	}
 	return found
 }

@@ -11,6 +11,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -60,11 +61,23 @@ func Template(out io.Writer, template *corev1.PodTemplateSpec) {
 }
 
 // History prints a workload's revisions.
-func History(out io.Writer, history []rollout.Release) {
+func History(out io.Writer, history []rollout.Release, wide bool) {
+	columns := 2
+	if wide {
+		columns = 4
+	}
 	aligned(out, func(w writer) {
-		w.row("REVISION", "CHANGE-CAUSE")
+		w.row([]string{"REVISION", "CHANGE-CAUSE", "CONTAINERS", "IMAGES"}[:columns]...)
 		for _, release := range history {
-			w.row(strconv.FormatInt(release.Revision, 10), cmp.Or(release.ChangeCause(), specs.None))
+			var names, images []string
+			for container := range specs.AllContainers(&release.Template.Spec) {
+				names = append(names, container.Name)
+				images = append(images, container.Image)
+			}
+			w.row([]string{
+				strconv.FormatInt(release.Revision, 10), cmp.Or(release.ChangeCause(), specs.None),
+				strings.Join(names, ","), strings.Join(images, ","),
+			}[:columns]...)
 		}
 	})
 }

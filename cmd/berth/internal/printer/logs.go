@@ -7,12 +7,19 @@ import (
 	"io"
 	"strings"
 	"sync"
+
+	"berth/specs"
 )
 
 // LogStream is one container's log, and what goes before each of its lines.
 type LogStream struct {
 	io.Reader
 	Prefix string
+}
+
+// LogPrefix says whose a line is.
+func LogPrefix(pod specs.Object, container string) string {
+	return "[" + specs.Ref(pod) + "/" + container + "] "
 }
 
 // Logs prints streams in turn or all at once. Where there are several, no line runs into another.

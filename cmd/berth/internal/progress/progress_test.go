@@ -66,3 +66,25 @@ func TestTheViewHasARowForEachReleaseWithPods(t *testing.T) {
          2      2         0         1  ##-           b
 `)
 }
+
+func TestAnUndoIsOfferedOnlyToARevisionThatWorked(t *testing.T) {
+	recreated := strings.Replace(clitest.Web, "replicas: 2,", "replicas: 2, strategy: {type: Recreate},", 1)
+	broken := func(tag string) string {
+		return strings.Replace(recreated, `v1"`, tag+`", readinessProbe: {exec: {command: [ready]}}`, 1)
+	}
+	for want, releases := range map[string][]string{
+		"":                                  {broken("v1"), broken("v2")},
+		"berth rollout undo deployment/web": {recreated, broken("v2")},
+		"berth rollout undo deployment/web --to-revision=1": {recreated, broken("v2"), broken("v3")},
+	} {
+		clitest.OnNode(t, func(t *testing.T, node clitest.Node) {
+			tracker := tracker{Waiter: Waiter{Agent: node.Client}}
+			for _, release := range releases {
+				tracker.obj = node.Apply(release)
+			}
+			tracker.poll(t.Context())
+			clitest.Equal(t, len(tracker.view.history), len(releases))
+			clitest.Equal(t, tracker.undoCommand(), want)
+		})
+	}
+}

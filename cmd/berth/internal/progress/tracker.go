@@ -263,8 +263,8 @@ func (t *tracker) report(p *diagnose.Problem) {
 	}
 }
 
-// undoCommand leads to the latest earlier revision that has a ready pod, or else to the previous one. It is
-// empty if no undo would help.
+// undoCommand leads to the latest earlier revision that has a ready pod or was the last to complete. It is
+// empty if none has worked, or no undo would help.
 func (t *tracker) undoCommand() string {
 	history := t.view.history
 	rolledBack := workload.Condition(t.obj, rollout.RolledBack) != nil
@@ -273,11 +273,14 @@ func (t *tracker) undoCommand() string {
 		return ""
 	}
 	previous := history[len(history)-2]
-	target := previous
+	var target rollout.Release
 	for _, release := range history[:len(history)-1] {
-		if slices.ContainsFunc(t.view.pods[release.Name], specs.IsReady) {
+		if release.Name == t.view.completed || slices.ContainsFunc(t.view.pods[release.Name], specs.IsReady) {
 			target = release
 		}
+	}
+	if target.Revision == 0 {
+		return ""
 	}
 	if _, err := rollout.Undo(t.obj, target); err != nil {
 		return ""

@@ -27,6 +27,8 @@ type rolloutView struct {
 	pods    map[string][]*corev1.Pod
 	current []*corev1.Pod
 	pulls   []api.Pull
+	// completed names the last release whose pods were all available.
+	completed string
 	// stale says that the latest release is not the one that the workload asks for, as it was last seen.
 	stale bool
 }
@@ -47,6 +49,8 @@ func fetchView(ctx context.Context, agent *client.Client, obj specs.Object) (rol
 		if err != nil {
 			return view, err
 		}
+		completed, _ := agent.CompletedRevision(ctx, specs.KeyOf(obj)) // an older agent does not have this route
+		view.completed = completed.Name
 	}
 	for _, pod := range pods {
 		// A selector may match the pods of other workloads too.

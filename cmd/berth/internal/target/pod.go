@@ -16,14 +16,14 @@ import (
 
 const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 
-// Pod picks the pod of a workload that is likeliest to have something to show, and says how many it chose from.
+// Pod picks the pod of a workload or a Service that is likeliest to have something to show, and says how many it chose from.
 // A pod stands for itself.
 func Pod(ctx context.Context, agent *client.Client, obj specs.Object) (best *corev1.Pod, among int, err error) {
 	if pod, ok := obj.(*corev1.Pod); ok {
 		return pod, 1, nil
 	}
-	if !specs.KindOf(obj).HasPodTemplate() {
-		return nil, 0, fmt.Errorf("%s has no containers", specs.Ref(obj))
+	if err := CheckHasPods(obj); err != nil {
+		return nil, 0, err
 	}
 	pods, err := workload.Pods(ctx, agent, obj)
 	if err != nil || len(pods) == 0 {
@@ -36,6 +36,14 @@ func Pod(ctx context.Context, agent *client.Client, obj specs.Object) (best *cor
 		return cmp.Compare(score(a), score(b))
 	})
 	return best, len(pods), nil
+}
+
+// CheckHasPods refuses an object that is neither a pod, a workload nor a Service with a selector.
+func CheckHasPods(obj specs.Object) error {
+	if service, ok := obj.(*corev1.Service); ok && len(service.Spec.Selector) > 0 || specs.KindOf(obj).HasPodSpec() {
+		return nil
+	}
+	return fmt.Errorf("%s has no containers", specs.Ref(obj))
 }
 
 // score prefers a pod that runs, then one that is not being deleted, then one that is ready or has ended.

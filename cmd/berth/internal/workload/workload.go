@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"berth/agent/client"
 	"berth/rollout"
@@ -40,9 +41,12 @@ func Owned(ctx context.Context, agent *client.Client, owner specs.Object) ([]spe
 	return slices.DeleteFunc(all, func(obj specs.Object) bool { return !metav1.IsControlledBy(obj, owner) }), err
 }
 
-// Pods lists the pods that a workload's selector matches. Without a selector, it lists the pods that the workload
-// controls, directly or not. For a pod, it returns the pod's present state.
+// Pods lists the pods that the selector of a workload or a Service matches. Without one, it lists the pods that a
+// workload controls, directly or not. For a pod, it returns the pod's present state.
 func Pods(ctx context.Context, agent *client.Client, obj specs.Object) ([]*corev1.Pod, error) {
+	if service, ok := obj.(*corev1.Service); ok && len(service.Spec.Selector) > 0 {
+		return PodsMatching(ctx, agent, service.Namespace, labels.FormatLabels(service.Spec.Selector))
+	}
 	switch kind := specs.KindOf(obj); {
 	case kind == specs.Pods:
 		return listPods(ctx, agent, client.Named(specs.KeyOf(obj)))
