@@ -39,7 +39,7 @@ LONG_PACKAGES := ./agent ./agent/api ./cmd/berth ./store
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(TEST) -race -skip '$(LONG)'
 
 .PHONY: build cross bench demo demo-images test unit unit-without-race traces test-containerd2 test-cgroup2 \
-  test-systemd lint deb rpm install prerequisites nginx clean
+  test-systemd lint deb rpm install prerequisites nginx example-images clean
 
 build:
 	$(BUILD) -o bin/berth ./cmd/berth
@@ -62,11 +62,12 @@ demo-images:
 	go run ./demo/image bin/demo-app bin/demo-images.tar
 
 # Every test. Each of those in e2e makes a throwaway host of its own, and mostly waits.
-test: prerequisites nginx unit-without-race
-	@scripts/prerequisites.sh gcc iptables script
+test: prerequisites nginx example-images unit-without-race
+	@scripts/prerequisites.sh gcc iptables script curl
 	$(RACE) -exec '"$(THROWAWAY)"' $(CONCURRENT)
 	$(E2E) -p=1 ./e2e/...
 	@command -v kubectl >/dev/null || echo "The tests with kubectl were skipped, because it is not on PATH."
+	@command -v helm >/dev/null || echo "The test with Helm was skipped, because it is not on PATH."
 
 # The part that needs neither root nor containerd.
 unit: unit-without-race
@@ -83,7 +84,7 @@ traces:
 	@bin/agent.test -test.run='^TestTraces$$' -traces "$$FILE"
 
 # The end-to-end tests again, with the containerd whose client berth uses.
-test-containerd2: prerequisites nginx bin/containerd-$(CONTAINERD_VERSION)/containerd
+test-containerd2: prerequisites nginx example-images bin/containerd-$(CONTAINERD_VERSION)/containerd
 	PATH="$(CURDIR)/bin/containerd-$(CONTAINERD_VERSION):$$PATH" $(E2E) ./e2e
 
 bin/containerd-%/containerd:
@@ -152,6 +153,12 @@ endif
 # The DNS test puts nginx into an image.
 nginx:
 	@command -v nginx >/dev/null || test -x bin/nginx/nginx || scripts/fetch-nginx.sh bin/nginx/nginx
+
+# The images of docs/run-an-application.md.
+example-images: bin/example-images.tar
+
+bin/example-images.tar: scripts/example-images.sh
+	scripts/example-images.sh $@
 
 prerequisites:
 	@scripts/prerequisites.sh containerd runc ip unshare nft

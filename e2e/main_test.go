@@ -1,6 +1,6 @@
 // Package e2e tests the built program with real containerd and runc. Each test
-// runs on a throwaway host of its own. None is ever skipped: without root or
-// sudo, or without containerd, they fail.
+// runs on a throwaway host of its own. Without root or sudo, or without containerd,
+// they fail. Only the one that needs Helm is skipped, if that is not on PATH.
 package e2e
 
 import (

@@ -1,0 +1,1 @@
+CREATE TABLE IF NOT EXISTS products (name text PRIMARY KEY);
