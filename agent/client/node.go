@@ -37,5 +37,6 @@ func (c *Client) Pulls(ctx context.Context) ([]api.Pull, error) {
 // CompletedRevision returns the last revision of a workload whose pods were all available at once.
 func (c *Client) CompletedRevision(ctx context.Context, key specs.Key) (api.CompletedRevision, error) {
 	query := url.Values{"resource": {key.Kind.Resource}, "namespace": {key.Namespace}, "name": {key.Name}}
-	return fetch(ctx, c, request{method: http.MethodGet, path: api.CompletedPath, query: query}, api.CompletedRevision{})
+	r := request{method: http.MethodGet, path: api.CompletedPath, query: query}
+	return fetch(ctx, c, r, api.CompletedRevision{})
 }

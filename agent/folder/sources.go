@@ -136,7 +136,8 @@ func (f *Follower) readSource(ctx context.Context, s *source) {
 		reader.Read(s.path, bytes.NewReader(output))
 		empty = "the kustomization renders no manifest; to remove its objects, remove its files"
 	}
-	s.manifests, s.problems, s.warnings = reader.Manifests, reader.Problems, slices.Concat(reader.Warnings, reader.Notes)
+	s.manifests, s.problems = reader.Manifests, reader.Problems
+	s.warnings = slices.Concat(reader.Warnings, reader.Notes)
 	s.closed, s.skippedHooks = reader.Closed, reader.SkippedHooks
 	if len(s.manifests)+len(s.problems)+len(s.warnings) == 0 {
 		s.problems = specs.Problems{{Source: s.path, Message: empty}}

@@ -74,7 +74,8 @@ func (c Container) Upload(ctx context.Context, source, dest string, preserve boo
 }
 
 func (c Container) isFolder(ctx context.Context, name string) bool {
-	return c.Exec(ctx, pod.Process{Command: []string{"test", "-d", name}, Stdout: io.Discard, Stderr: io.Discard}) == nil
+	test := pod.Process{Command: []string{"test", "-d", name}, Stdout: io.Discard, Stderr: io.Discard}
+	return c.Exec(ctx, test) == nil
 }
 
 // Download copies a file to dest, or into it if that is a folder. Of a folder, it copies the contents into dest.

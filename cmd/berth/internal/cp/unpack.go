@@ -34,7 +34,7 @@ func unpack(r io.Reader, name, dest string, warn func(string)) error {
 	case first.Typeflag == tar.TypeReg:
 		return unpackFile(archive, first, dest)
 	}
-	return fmt.Errorf("%q is neither a file nor a folder; read a symlink's file with 'berth exec POD -- cat PATH'", name)
+	return fmt.Errorf("%q is neither a file nor a folder; for a symlink, use 'berth exec POD -- cat PATH'", name)
 }
 
 func errUnasked(name string) error {

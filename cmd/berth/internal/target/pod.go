@@ -16,8 +16,8 @@ import (
 
 const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 
-// Pod picks the pod of a workload or a Service that is likeliest to have something to show, and says how many it chose from.
-// A pod stands for itself.
+// Pod picks the pod of a workload or a Service that is likeliest to have something to show, and says how many it
+// chose from. A pod stands for itself.
 func Pod(ctx context.Context, agent *client.Client, obj specs.Object) (best *corev1.Pod, among int, err error) {
 	if pod, ok := obj.(*corev1.Pod); ok {
 		return pod, 1, nil
