@@ -78,10 +78,16 @@ func TestLogsOutliveKillsUpgradesAndAFullDisk(t *testing.T) {
 			return strings.Contains(h.run("sh", "-c", `cat "$0"/containers/talker*`, logDir), "no agent")
 		}, true)
 		h.killRelay()
+		h.printAs(pid, "restarted\n")
+		eventually(h, "the relay is restarted without the agent", func() bool {
+			return strings.Contains(h.run("sh", "-c", `cat "$0"/containers/talker*`, logDir), "restarted")
+		}, true)
+		h.must(syscall.Kill(relayPID(), syscall.SIGTERM))
+		eventually(h, "the relay after a stop", relayPID, 0)
 		h.printAs(pid, "neither\nhalf a ")
 		plain := h.write(fmt.Sprintf("state/logs/%s/released.log", talker.UID), strings.Repeat("a plain line\n", 1<<20))
 		h.startAgent()
-		eventually(h, "the next agent starts it", log, "sleeping\nnew\nno relay\nno agent\nneither\n")
+		eventually(h, "the next agent starts it", log, "sleeping\nnew\nno relay\nno agent\nrestarted\nneither\n")
 		eventually(h, "an earlier release's log is capped", func() bool {
 			info, err := os.Stat(plain)
 			return err == nil && info.Sys().(*syscall.Stat_t).Blocks*512 <= 10<<20

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 )
@@ -16,9 +15,9 @@ const self = "/proc/self/exe"
 type Host struct {
 	// RunDir gets a folder for each subprocess. A reboot must clear it.
 	RunDir string
-	// Systemd runs each as a transient service that logs to the journal. Otherwise it is a child of the agent.
+	// Systemd runs each as a transient service that logs to the journal. Otherwise a shell runs it.
 	Systemd bool
-	// LogDir gets the output of a child, as NAME.log.
+	// LogDir gets the output of one that a shell runs, as NAME.log.
 	LogDir string
 }
 
@@ -56,21 +55,5 @@ func (h Host) launch(ctx context.Context, name string) error {
 	if h.Systemd {
 		return startService(ctx, name, args)
 	}
-	cmd := &exec.Cmd{
-		Path:        self,
-		Args:        args,
-		Dir:         "/",
-		Env:         []string{},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // out of reach of the terminal's Ctrl-C
-	}
-	// A disk that is full or read-only must not keep it from starting.
-	if log, err := os.OpenFile(h.LogPath(name), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err == nil {
-		defer func() { _ = log.Close() }()
-		cmd.Stdout, cmd.Stderr = log, log
-	}
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	go func() { _ = cmd.Wait() }() // only to reap it: it is meant to outlive this process
-	return nil
+	return startShell(args, h.LogPath(name))
 }

@@ -2,8 +2,8 @@
 //
 // Each is the berth binary under a hidden command. The agent's side is a [Process], which starts it, finds it again,
 // restarts it, and replaces one of another binary. The other side is a [Server], which decides nothing: it serves the
-// last state and sockets that it was given. Under systemd it is a transient service, which systemd restarts, with
-// its sockets, even while the agent is down.
+// last state and sockets that it was given. It is restarted with its sockets even while the agent is down: by systemd,
+// as a transient service, or else by a shell.
 package subprocess
 
 import (

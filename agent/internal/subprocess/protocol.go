@@ -23,6 +23,9 @@ const (
 	maxDescriptors = 253 // the kernel's limit for one message
 )
 
+// rightsSpace has room for the descriptors of any message.
+var rightsSpace = unix.CmsgSpace(4 * maxDescriptors)
+
 // message is a request or a reply.
 type message struct {
 	Method string          `json:"method,omitempty"`
@@ -60,15 +63,12 @@ func send(conn *net.UnixConn, m message) error {
 // receive reads a message. The caller closes its descriptors.
 func receive(conn *net.UnixConn) (m message, err error) {
 	first := make([]byte, 1)
-	rights := make([]byte, unix.CmsgSpace(4*maxDescriptors))
+	rights := make([]byte, rightsSpace)
 	n, rightsSize, _, _, err := conn.ReadMsgUnix(first, rights)
 	if err != nil {
 		return m, err
 	}
-	controls, err := unix.ParseSocketControlMessage(rights[:rightsSize])
-	if len(controls) > 0 {
-		m.fds, err = unix.ParseUnixRights(&controls[0])
-	}
+	m.fds, err = parseRights(rights[:rightsSize])
 	if err == nil {
 		err = json.NewDecoder(io.MultiReader(bytes.NewReader(first[:n]), io.LimitReader(conn, maxMessage))).Decode(&m)
 	}
@@ -77,6 +77,14 @@ func receive(conn *net.UnixConn) (m message, err error) {
 		return message{}, err
 	}
 	return m, nil
+}
+
+func parseRights(rights []byte) (fds []int, err error) {
+	controls, err := unix.ParseSocketControlMessage(rights)
+	if len(controls) == 0 {
+		return nil, err
+	}
+	return unix.ParseUnixRights(&controls[0])
 }
 
 func closeAll(fds []int) {

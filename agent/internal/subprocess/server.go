@@ -41,7 +41,8 @@ type Server[S any] struct {
 }
 
 // Serve serves until the agent stops or replaces the subprocess, or ctx ends. dir is the command's argument.
-// Serve returns nil at once if this process is not needed. The process should then exit with 0.
+// Serve returns nil at once if this process is not needed. The process should then exit with 0, and after an error
+// with 1, which only the agent restarts. Or else each of the agent's tries would leave one more that fails for ever.
 func (s Server[S]) Serve(ctx context.Context, dir string) error {
 	f := folder(dir)
 	lock, err := os.OpenFile(f.lock(), os.O_CREATE, 0o600)
@@ -129,10 +130,19 @@ func (r *running[S]) start(f folder) error {
 	if stateErr == nil {
 		stateErr = r.update(state)
 	}
-	if err := errors.Join(ignore(stateErr, fs.ErrNotExist), r.listen(storedSockets())); err != nil {
+	if err := errors.Join(ignore(stateErr, fs.ErrNotExist), r.restoreSockets()); err != nil {
 		r.Log.Error("cannot restore all of the last state", zap.Error(err)) // the agent will send a new one
 	}
 	return nil
+}
+
+// restoreSockets serves those that were kept from the process before.
+func (r *running[S]) restoreSockets() error {
+	if !underShell() {
+		return r.listen(storedInSystemd())
+	}
+	sockets, fds, err := storedInShell()
+	return errors.Join(err, r.listen(sockets, fds))
 }
 
 func dropPrivileges(id int) error {
@@ -147,7 +157,7 @@ func (r *running[S]) stop() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.stopped = true
-	if err := r.listen(nil, nil); err != nil {
+	if err := errors.Join(r.listen(nil, nil), storeInShell(nil)); err != nil {
 		r.Log.Warn("cannot close a socket", zap.Error(err))
 	}
 	if r.Stop != nil {
@@ -280,7 +290,8 @@ func (r *running[S]) apply(request message) error {
 		closeAll(request.fds)
 		return err
 	}
-	return r.listen(sockets, request.fds)
+	err := r.listen(sockets, request.fds)
+	return errors.Join(err, storeInShell(r.sockets))
 }
 
 func (r *running[S]) handle(ctx context.Context, request message) (json.RawMessage, error) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"strings"
 	"sync"
 	"syscall"
@@ -188,6 +189,41 @@ func TestASubprocessOutlivesTheAgentAndIsRestartedWithItsLastState(t *testing.T)
 	must(t, syscall.Kill(first.PID, syscall.SIGKILL))
 	if next := successorOf(t, p, first); next.Address != first.Address || greetingAt(first.Address) != "hello" {
 		t.Errorf("%v is restarted as %v", first, next)
+	}
+}
+
+func TestASubprocessIsRestartedWithItsSocketsWhileTheAgentIsDown(t *testing.T) {
+	t.Parallel()
+	host := newHost(t)
+	p, endAgent := startAgent(t, host)
+	last := startGreeter(t, p)
+	endAgent()
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGABRT} {
+		must(t, syscall.Kill(last.PID, signal))
+		for syscall.Kill(last.PID, 0) == nil {
+			time.Sleep(time.Millisecond)
+		}
+		if got := greetingAt(last.Address); got != "hello" {
+			t.Fatalf("after the signal %q, a client gets %q", signal, got)
+		}
+		last = successorOf(t, p, last)
+	}
+	p, _ = startAgent(t, host)
+	_, err := p.Listen(t.Context())
+	must(t, err)
+	if got := greetingAt(last.Address); !strings.Contains(got, "refused") {
+		t.Errorf("after its socket is taken away, a client gets %q", got)
+	}
+}
+
+func TestOnlyACrashIsRestarted(t *testing.T) {
+	t.Parallel()
+	for code, want := range map[string]string{"0": "ran\n", "1": "ran\n", "127": "ran\n", "2": "ran\nran\n"} {
+		const failOnce = `echo ran; test -e "$0" && exit 0; : >"$0"; exit "$1"`
+		got, _ := exec.Command("/bin/sh", "-c", restartLoop, "/bin/sh", "-c", failOnce, t.TempDir()+"/ran", code).Output()
+		if string(got) != want {
+			t.Errorf("a command that exits with %s prints %q, want %q", code, got, want)
+		}
 	}
 }
 

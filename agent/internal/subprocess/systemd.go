@@ -21,7 +21,7 @@ var serviceProperties = []string{
 	"Restart=on-failure",
 	"RestartSec=200ms",
 	"StartLimitIntervalSec=0",
-	"RestartPreventExitStatus=203", // the package has been removed
+	"RestartPreventExitStatus=1 203", // it cannot start, or the package has been removed
 	"NotifyAccess=main",
 	"FileDescriptorStoreMax=" + strconv.Itoa(maxDescriptors),
 	"OOMScoreAdjust=-900",
@@ -79,8 +79,8 @@ func notify(state string, rights []byte) error {
 	return os.NewSyscallError("sd_notify", err)
 }
 
-// storedSockets returns the sockets that systemd has kept from the process before.
-func storedSockets() (sockets []Socket, fds []int) {
+// storedInSystemd returns the sockets that systemd has kept from the process before.
+func storedInSystemd() (sockets []Socket, fds []int) {
 	const firstDescriptor = 3
 	for escaped := range strings.FieldsFuncSeq(os.Getenv("LISTEN_FDNAMES"), func(r rune) bool { return r == ':' }) {
 		name, _ := url.QueryUnescape(escaped) // storeSocket has escaped it

@@ -88,7 +88,7 @@ func (p *Proxy) serveFile(file *os.File, log *zap.Logger) (io.Closer, error) {
 	}
 	go func() {
 		if err := p.Serve(listener); !errors.Is(err, net.ErrClosed) {
-			log.Fatal("cannot accept connections", zap.Error(err)) // so that it is restarted
+			log.Panic("cannot accept connections", zap.Error(err)) // so that it is restarted
 		}
 	}()
 	return listener, nil
