@@ -49,6 +49,13 @@ func (w *Writer) Size() (int64, error) {
 	return w.file.Seek(0, io.SeekEnd)
 }
 
+// HasFile reports whether the newest file is open, and has been neither deleted nor moved.
+func (w *Writer) HasFile() bool {
+	opened, openedErr := w.file.Stat() // it fails on nil
+	named, namedErr := os.Stat(w.Path)
+	return openedErr == nil && namedErr == nil && os.SameFile(opened, named)
+}
+
 // rotate renames the newest file, which has some size, and deletes the oldest until all have at most keep bytes.
 func (w *Writer) rotate(keep, size int64) error {
 	numbers := rotated(w.Path)

@@ -2,6 +2,7 @@ package stdio
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -29,7 +30,6 @@ type containerLog struct {
 
 	mu      sync.Mutex
 	writer  crilog.Writer
-	created bool
 	closed  bool
 	dropped int   // lines, since the last that was written
 	cause   error // of that
@@ -106,13 +106,12 @@ func (l *containerLog) drop(records []byte, cause error) {
 	l.dropped += bytes.Count(records, []byte("\n"))
 }
 
-// prepare makes the log, if the agent could not, and says in it where lines are missing.
+// prepare makes the log, if the agent could not or somebody has deleted it, and says in it where lines are missing.
 func (l *containerLog) prepare() error {
-	if !l.created {
-		if err := l.location.Create(); err != nil {
+	if !l.writer.HasFile() {
+		if err := errors.Join(l.writer.Close(), l.location.Create()); err != nil {
 			return err
 		}
-		l.created = true
 	}
 	if l.dropped == 0 {
 		return nil

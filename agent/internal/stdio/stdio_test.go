@@ -209,6 +209,27 @@ func TestAWriteThatWasCutShortIsFinished(t *testing.T) {
 	}
 }
 
+func TestALogThatIsDeletedOrMovedIsMadeAgain(t *testing.T) {
+	n := newNode(t)
+	path, err := os.Readlink(n.link)
+	must(t, err)
+	for i, disturb := range []func() error{
+		func() error { return nil },
+		func() error { return os.Remove(path) },
+		func() error { return os.Rename(path, path+"-old") },
+		func() error { return os.RemoveAll(filepath.Dir(filepath.Dir(path))) },
+	} {
+		must(t, disturb())
+		line := fmt.Sprintln("line", i)
+		n.print(n.stdout, line)
+		_, err := endedMethod.Call(t.Context(), n.process, streamOf{id, crilog.Stdout}) // it drains the FIFO
+		must(t, err)
+		if got := logfile.End(n.link, 10, 100); got != line {
+			t.Errorf("the log has %q, want %q", got, line)
+		}
+	}
+}
+
 func TestOutputFlowsWhenTheSpoolCannotBeWritten(t *testing.T) {
 	n := newNode(t)
 	must(t, n.process.Stop(t.Context()))
