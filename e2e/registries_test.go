@@ -75,6 +75,10 @@ func TestAPrivateRegistry(t *testing.T) {
 		h.write("hosts/registry.test/hosts.toml", mirror+fmt.Sprintf("ca = %q\n", authority))
 		h.berth("image", "pull", "registry.test/app:mirrored")
 
+		h.run("cp", authority, filepath.Join(h.folder, "hosts/registry.test"))
+		h.write("hosts/registry.test/hosts.toml", "\ufeff"+strings.ReplaceAll(mirror+"ca = \"ca.pem\"\n", "\n", "\r\n"))
+		h.berth("image", "pull", "registry.test/app:mirrored")
+
 		h.write("hosts/registry.test/hosts.toml", mirror+"capabilities = [\"pul\"]\n")
 		h.contains(h.refused("image", "pull", "registry.test/app:mirrored"), "registry.test/hosts.toml: unknown capability pul")
 		h.awaitNoLeaks(1)

@@ -24,7 +24,7 @@ import (
 func (r *Runtime) resolver(
 	ctx context.Context, meter *meter, login func(host string) registry.Credential,
 ) remotes.Resolver {
-	return docker.NewResolver(docker.ResolverOptions{Hosts: config.ConfigureHosts(ctx, config.HostOptions{
+	return docker.NewResolver(docker.ResolverOptions{Hosts: configureHosts(ctx, config.HostOptions{
 		HostDir: config.HostDirFromRoot(r.options.HostsDir),
 		Credentials: func(host string) (string, string, error) {
 			c := login(host)
@@ -84,10 +84,10 @@ func checkHostsFolder(folder string) error {
 	logger.SetOutput(io.Discard)
 	logger.AddHook(&logged)
 	ctx := log.WithLogger(context.Background(), logrus.NewEntry(logger))
-	hosts := config.ConfigureHosts(ctx, config.HostOptions{HostDir: func(string) (string, error) { return folder, nil }})
+	hosts := configureHosts(ctx, config.HostOptions{HostDir: func(string) (string, error) { return folder, nil }})
 	_, err := hosts(filepath.Base(folder))
 	if err := errors.Join(logged.err, err); err != nil {
-		return fmt.Errorf("reading %s: %w", filepath.Join(folder, "hosts.toml"), err)
+		return fmt.Errorf("reading %s: %w", filepath.Join(folder, hostsFile), err)
 	}
 	return nil
 }
