@@ -80,7 +80,7 @@ func TestSecurityAndResources(t *testing.T) {
 
 		special := h.pod("special")
 		equal(h, "host name", h.getFrom(special, "/"), "v1 h.s.default.svc.cluster.local\n")
-		h.contains(h.getFrom(special, "/read?/etc/hosts"), "192.0.2.1\ta\tb\n", special.Status.PodIP+"\th.s.default.svc.cluster.local\th\n")
+		h.contains(h.getFrom(special, "/read?/etc/hosts"), "fe00::1\tip6-allnodes\n", "192.0.2.1\ta\tb\n", special.Status.PodIP+"\th.s.default.svc.cluster.local\th\n")
 		equal(h, "resolv.conf", h.getFrom(special, "/read?/etc/resolv.conf"), "search x.test\nnameserver 127.0.0.9\noptions ndots:2\n")
 		equal(h, "uses of the runtime class", count(wrapper+".used"), 1)
 

@@ -3,9 +3,12 @@ package e2e
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -85,6 +88,9 @@ func TestAnImagesConfig(t *testing.T) {
 		equal(h, "what volumes within a mount show", read("root", "/data/a/file")+", "+read("root", "/to-data/file"), "of the pod, of the pod")
 
 		h.getFrom(h.pod("root"), "/touch?/etc/hosts")
+		hosts := fmt.Sprintf("/proc/%d/root/etc/hosts", h.running()[idOf(h.pod("root"))])
+		err := os.WriteFile(hosts, make([]byte, 17<<20), 0)
+		equal(h, "whether /etc/hosts is bounded", errors.Is(err, syscall.ENOSPC), true)
 		h.denied("root", "/touch?/etc/resolv.conf", "read-only file system")
 		h.denied("root", "/touch?/etc/hostname", "read-only file system")
 

@@ -18,6 +18,13 @@ import (
 
 var etcFiles = []string{"hostname", "hosts", "resolv.conf"}
 
+const standardHosts = "127.0.0.1\tlocalhost\n" +
+	"::1\tlocalhost ip6-localhost ip6-loopback\n" +
+	"fe00::0\tip6-localnet\n" +
+	"fe00::0\tip6-mcastprefix\n" +
+	"fe00::1\tip6-allnodes\n" +
+	"fe00::2\tip6-allrouters\n"
+
 // names returns a pod's host name and, if it has a subdomain, its full name.
 func names(p *corev1.Pod) (short, full string) {
 	short = cmp.Or(p.Spec.Hostname, p.Name)
@@ -41,8 +48,7 @@ func (s *Sandboxes) hostname(p *corev1.Pod) string {
 
 func hostsFile(p *corev1.Pod, ip netip.Addr) (hosts string, err error) {
 	short, full := names(p)
-	hosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
-	hosts += fmt.Sprintf("%s\t%s\n", ip, strings.TrimSpace(full+"\t"+short))
+	hosts = standardHosts + fmt.Sprintf("%s\t%s\n", ip, strings.TrimSpace(full+"\t"+short))
 	if p.Spec.HostNetwork {
 		hosts, err = readIfExists("/etc/hosts")
 		hosts = strings.TrimRight(hosts, "\n") + "\n"

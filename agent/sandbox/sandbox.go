@@ -135,13 +135,12 @@ func (s *Sandboxes) Ensure(p *corev1.Pod) (pod.Sandbox, error) {
 }
 
 func (s *Sandboxes) create(p *corev1.Pod) error {
-	shm := s.path(p.UID, shmDir)
-	if err := os.MkdirAll(shm, 0o700); err != nil {
+	// Containers can write to their files in /etc, and must not fill /run that way.
+	if err := mountTmpfs("tmpfs", s.path(p.UID, ""), fmt.Sprint("mode=700,size=", maxHosts)); err != nil {
 		return err
 	}
-	const flags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-	if err := unix.Mount("shm", shm, "tmpfs", flags, "mode=1777,size=64m"); err != nil {
-		return fmt.Errorf("mounting %s: %w", shm, err)
+	if err := mountTmpfs("shm", s.path(p.UID, shmDir), "mode=1777,size=64m"); err != nil {
+		return err
 	}
 	namespaces := s.namespaces(p)
 	if err := makeNamespaces(namespaces, s.hostname(p)); err != nil {
@@ -162,12 +161,24 @@ func (s *Sandboxes) create(p *corev1.Pod) error {
 	return os.WriteFile(s.path(p.UID, addressFile), fmt.Appendf(nil, "%s %s %s\n", ip, hostIP, pod.RandomID()), 0o600)
 }
 
+func mountTmpfs(name, folder, options string) error {
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return err
+	}
+	const flags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	if err := unix.Mount(name, folder, "tmpfs", flags, options); err != nil {
+		return fmt.Errorf("mounting %s: %w", folder, err)
+	}
+	return nil
+}
+
 // Remove unmounts a pod's namespaces and deletes its files. The kernel then frees its address.
 func (s *Sandboxes) Remove(uid types.UID) error {
 	if err := os.Remove(s.path(uid, addressFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	for _, name := range []string{netFile, ipcFile, utsFile, shmDir} {
+	// The folder takes the mounts in it along, except in a sandbox from an earlier release, where it is not a mount.
+	for _, name := range []string{"", netFile, ipcFile, utsFile, shmDir} {
 		err := unix.Unmount(s.path(uid, name), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 		if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) { // not mounted, not there
 			return fmt.Errorf("unmounting %s: %w", s.path(uid, name), err)
