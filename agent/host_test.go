@@ -210,7 +210,11 @@ func (h *host) delete(obj specs.Object) {
 	h.must(h.api.Delete(h.t.Context(), specs.KeyOf(obj), options))
 }
 
-func idOf(p *corev1.Pod) string { return pod.IDOf(p.Status.ContainerStatuses[0].ContainerID) }
+// idOf returns the ID of the first container in a pod's spec.
+func idOf(p *corev1.Pod) string {
+	isFirst := func(status corev1.ContainerStatus) bool { return status.Name == p.Spec.Containers[0].Name }
+	return pod.IDOf(p.Status.ContainerStatuses[slices.IndexFunc(p.Status.ContainerStatuses, isFirst)].ContainerID)
+}
 
 // touch changes the first container of a pod from outside.
 func (h *host) touch(p *corev1.Pod, change func(*agenttest.Container)) {

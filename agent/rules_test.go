@@ -74,6 +74,7 @@ func TestRecreateWaitsForEveryOldPodThatMayRun(t *testing.T) {
 		onHost(t, func(h *host) {
 			h.apply(deploymentYAML("web", "v1", 1, "    - {name: absent, image: absent, imagePullPolicy: Never}", recreate))
 			equal(h, "phase", h.pods()[0].Status.Phase, corev1.PodPending)
+			equal(h, "the first status, as they are sorted", h.pods()[0].Status.ContainerStatuses[0].Name, "absent")
 			h.apply(deploymentYAML("web", "v2", 1, recreate))
 			h.wantPods("v1 Terminating")
 			h.touch(h.pods()[0], exit(0))

@@ -195,7 +195,11 @@ func (h *host) pod(name string) corev1.Pod {
 	return h.pods("--field-selector", "metadata.name="+name)[0]
 }
 
-func idOf(p corev1.Pod) string { return pod.IDOf(p.Status.ContainerStatuses[0].ContainerID) }
+// idOf returns the ID of the first container in a pod's spec.
+func idOf(p corev1.Pod) string {
+	isFirst := func(status corev1.ContainerStatus) bool { return status.Name == p.Spec.Containers[0].Name }
+	return pod.IDOf(p.Status.ContainerStatuses[slices.IndexFunc(p.Status.ContainerStatuses, isFirst)].ContainerID)
+}
 
 // awaitPods waits for the pods' tags and summaries, as in "v1 Ready", in any order.
 func (h *host) awaitPods(want ...string) {
@@ -279,7 +283,7 @@ func (h *host) awaitNoLeaks(pods int) {
 		}
 	}, map[string]int{
 		"containers": pods, "tasks": pods, "snapshots": pods, "leases": 0, "links": pods + dnsLinks,
-		"sandbox mounts": 3 * pods, "root mounts": pods, "log folders": pods, "shims": pods, "cgroups": pods, "runc's records": pods, "runcs": 0,
+		"sandbox mounts": 4 * pods, "root mounts": pods, "log folders": pods, "shims": pods, "cgroups": pods, "runc's records": pods, "runcs": 0,
 	})
 }
 

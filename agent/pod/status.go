@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -102,6 +103,10 @@ func (w *worker) status(now specs.Now, certain bool) corev1.PodStatus {
 			unready = append(unready, c.spec.Name)
 		}
 	}
+	// The kubelet keeps only init containers in the order of the spec.
+	byName := func(a, b corev1.ContainerStatus) int { return strings.Compare(a.Name, b.Name) }
+	slices.SortFunc(status.ContainerStatuses, byName)
+	slices.SortFunc(status.EphemeralContainerStatuses, byName)
 	status.Conditions = w.conditions(now, status.Phase, unready, incomplete)
 	return status
 }
