@@ -135,6 +135,12 @@ func TestTheGuideRunsAnApplication(t *testing.T) {
 		g.follow("Back up")
 		h.contains(h.run("cat", "shop.sql"), "\ntea\t0\n")
 		h.copyToAndFrom("shop-db-0")
+		forward := h.spawn(berthPath(), "port-forward", "service/shop-web", "8000:http")
+		eventually(h, "the page through a forwarded port", func() string {
+			page, _ := tryGet("127.0.0.1:8000/")
+			return page
+		}, "Hello\n")
+		h.kill(forward)
 
 		h.contains(underLoad("Roll back"), "localhost/shop-nginx:v1")
 		equal(h, "the page after the rollback", shop.get("/"), "Welcome\n")

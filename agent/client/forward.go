@@ -58,7 +58,7 @@ func (c *Client) Forward(ctx context.Context, key specs.Key, port uint16, local 
 		failure <- message
 	})
 	if _, err := io.Copy(local, data); err != nil {
-		return nil //nolint:nilerr // the client has hung up, as it may
+		return nil // the client has hung up, as it may
 	}
 	if message := <-failure; len(message) > 0 {
 		return errors.New(string(message))

@@ -23,7 +23,7 @@ import (
 )
 
 // Cancelled is the outcome of an edit in which the user has asked for nothing. It is no failure.
-type Cancelled string //nolint:errname // it is no failure
+type Cancelled string
 
 func (c Cancelled) Error() string { return "Edit cancelled, " + string(c) + "." }
 
