@@ -74,10 +74,14 @@ func (l *kubectlRuntime) Dial(ctx context.Context, _ types.UID, port uint16) (ne
 // serve answers each client with what it sent, once it has sent all.
 func (l *kubectlRuntime) serve() {
 	for conn, err := l.server.Accept(); err == nil; conn, err = l.server.Accept() {
-		request, _ := io.ReadAll(conn)
-		_, _ = conn.Write(request)
-		_ = conn.Close()
+		go echo(conn)
 	}
+}
+
+func echo(conn net.Conn) {
+	request, _ := io.ReadAll(conn)
+	_, _ = conn.Write(request)
+	_ = conn.Close()
 }
 
 // listen starts a node's agent with its API on a socket and, over TLS, on loopback.
