@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
+	"syscall"
 
 	config "k8s.io/client-go/tools/clientcmd/api/v1"
 	"sigs.k8s.io/yaml"
@@ -19,7 +21,7 @@ import (
 type File struct {
 	Path     string
 	config   config.Config
-	uid, gid int
+	uid, gid int // the owner once it is written
 }
 
 // Open reads the first file in $KUBECONFIG, or else ~/.kube/config. Under sudo, the user is the one who ran sudo.
@@ -27,37 +29,49 @@ func Open() (*File, error) {
 	f := &File{uid: os.Getuid(), gid: os.Getgid()}
 	home := os.Getenv("HOME")
 	if id := os.Getenv("SUDO_UID"); id != "" && f.uid == 0 {
-		caller, err := user.LookupId(id)
-		if err != nil {
-			return nil, fmt.Errorf("finding the user who ran sudo: %w", err)
+		f.uid, _ = strconv.Atoi(id) // sudo sets both to numbers
+		f.gid, _ = strconv.Atoi(os.Getenv("SUDO_GID"))
+		home = ""
+		if caller, err := user.LookupId(id); err == nil { // a directory's users are not in /etc/passwd
+			home = caller.HomeDir
 		}
-		home = caller.HomeDir
-		f.uid, _ = strconv.Atoi(caller.Uid) // they are numbers on Linux
-		f.gid, _ = strconv.Atoi(caller.Gid)
 	}
 	listed := slices.DeleteFunc(filepath.SplitList(os.Getenv("KUBECONFIG")), func(p string) bool { return p == "" })
 	switch {
 	case len(listed) > 0:
 		f.Path = listed[0]
 	case home == "":
-		return nil, errors.New("neither KUBECONFIG nor HOME is set")
+		return nil, errors.New("the user's home folder is not known; " +
+			"name the file, as in 'sudo KUBECONFIG=$HOME/.kube/config berth kubeconfig --install'")
 	default:
 		f.Path = filepath.Join(home, ".kube", "config")
 	}
-	return f, f.read()
+	return f, f.read(home)
 }
 
-func (f *File) read() error {
+func (f *File) read(home string) error {
 	target, err := filepath.EvalSymlinks(f.Path)
 	if errors.Is(err, fs.ErrNotExist) {
+		if missing, err := os.Readlink(f.Path); err == nil {
+			return fmt.Errorf("%s is a link to %s, which does not exist", f.Path, missing)
+		}
 		return nil
 	}
 	if err != nil {
 		return err
 	}
 	f.Path = target
-	if info, err := os.Stat(f.Path); err == nil && !info.Mode().IsRegular() {
+	info, err := os.Stat(f.Path)
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", f.Path)
+	}
+	// An earlier sudo may have left a file of root's in the user's home. Any other owner would lose their file.
+	if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != f.uid && !isWithin(home, f.Path) {
+		return fmt.Errorf("%s is left as it is, because it belongs to another user; name another file in KUBECONFIG",
+			f.Path)
 	}
 	text, err := os.ReadFile(f.Path)
 	if err != nil {
@@ -67,6 +81,12 @@ func (f *File) read() error {
 		return fmt.Errorf("%s is left as it is, because it cannot be read as a kubeconfig: %w", f.Path, err)
 	}
 	return nil
+}
+
+// isWithin reports whether a path without links is below a folder.
+func isWithin(folder, path string) bool {
+	resolved, err := filepath.EvalSymlinks(folder)
+	return err == nil && strings.HasPrefix(path, resolved+"/")
 }
 
 // Install adds a config with one context, and makes that the current one. It returns the context's name, which has

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	config "k8s.io/client-go/tools/clientcmd/api/v1"
@@ -74,6 +75,44 @@ func TestAFileThatWouldLoseSomethingIsRefused(t *testing.T) {
 	must(t, os.WriteFile(path, []byte("kind: Config\nunheard: of\n"), 0o600))
 	if _, err := kubeconfig.Open(); err == nil || !strings.Contains(err.Error(), path) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestALinkIsFollowedAndNeverReplaced(t *testing.T) {
+	path, target := newHome(t), filepath.Join(t.TempDir(), "dotfile")
+	must(t, os.Mkdir(filepath.Dir(path), 0o700))
+	must(t, os.Symlink(target, path))
+	if _, err := kubeconfig.Open(); err == nil || !strings.Contains(err.Error(), "does not exist") {
+		t.Errorf("a dangling link: got %v", err)
+	}
+	must(t, os.WriteFile(target, nil, 0o644))
+	install(t, "one", "token")
+	wantPrivate(t, target)
+}
+
+func TestUnderSudoOnlyTheCallersFileIsWritten(t *testing.T) {
+	if os.Getuid() != 0 {
+		t.Skip("needs root")
+	}
+	path := newHome(t)
+	t.Setenv("SUDO_UID", "1234567") // as if from LDAP
+	t.Setenv("SUDO_GID", "7654321")
+	if _, err := kubeconfig.Open(); err == nil || !strings.Contains(err.Error(), "KUBECONFIG=") {
+		t.Errorf("without a home: got %v", err)
+	}
+	t.Setenv("KUBECONFIG", path)
+	install(t, "one", "first")
+	install(t, "one", "second")
+	for _, made := range []string{path, filepath.Dir(path)} {
+		var stat syscall.Stat_t
+		must(t, syscall.Stat(made, &stat))
+		if stat.Uid != 1234567 || stat.Gid != 7654321 {
+			t.Errorf("%s belongs to %d:%d", made, stat.Uid, stat.Gid)
+		}
+	}
+	must(t, os.Chown(path, 0, 0))
+	if _, err := kubeconfig.Open(); err == nil || !strings.Contains(err.Error(), "another user") {
+		t.Errorf("root's file: got %v", err)
 	}
 }
 
