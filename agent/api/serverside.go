@@ -96,6 +96,18 @@ func (c call) applier(manager fieldmanager.Manager, applied configuration) editF
 	}
 }
 
+// precomputed makes an edit before the transaction, since merging a large object takes seconds and would hold up the
+// controllers. The edit that it returns does the work again only if the stored object has been replaced meanwhile.
+func precomputed(edit editFunc, current specs.Object) editFunc {
+	next, err := edit(current)
+	return func(stored specs.Object) (specs.Object, error) {
+		if stored != current {
+			return edit(stored)
+		}
+		return next, err
+	}
+}
+
 // serverSideApply creates or changes an object.
 func (s *server) serverSideApply(c call) error {
 	manager, err := c.manager("")
@@ -110,6 +122,8 @@ func (s *server) serverSideApply(c call) error {
 	if applied.isManifest(c.key.Namespace) {
 		admit = s.admitApplied
 	}
+	current, _ := s.Store.Get(c.key)
+	apply := precomputed(c.applier(manager, applied), current.Object)
 	code := http.StatusOK
 	obj, err := s.writeWith(c, func(tx *store.Tx) (written, error) {
 		record, exists := tx.Get(c.key)
@@ -119,7 +133,7 @@ func (s *server) serverSideApply(c call) error {
 		if !exists {
 			code = http.StatusCreated
 		}
-		next, err := c.applier(manager, applied)(record.Object)
+		next, err := apply(record.Object)
 		if err != nil {
 			return written{}, err
 		}
