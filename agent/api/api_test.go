@@ -176,6 +176,8 @@ func TestBadRequestsGetAStatus(t *testing.T) {
 		s.want("POST", pods+"?dryRun=true", plain, bare, 400)
 		s.want("PATCH", pods+"/p", merge, `{"spec": {"hostname": "h"}}`, 422, "only the images")
 		s.want("POST", "/api/v1/namespaces/default/events", plain, `{}`, 405)
+		s.want("POST", pods+"/p/eviction", plain, `{}`, 403, "no other node")
+		s.get("/api/v1", `"name":"pods/eviction"`, `"group":"policy","version":"v1","kind":"Eviction"`)
 		s.want("GET", "/apis/policy/v1/evictions", "", "", 404)
 		s.want("GET", pods+"?labelSelector=a+in", "", "", 400)
 		s.want("GET", pods+"?fieldSelector=spec.color=red", "", "", 400, "spec.color")

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
@@ -146,8 +147,11 @@ func (s *server) resourcesIn(gv schema.GroupVersion) metav1.APIResourceList {
 				Namespaced: !kind.NodeWide,
 				Verbs:      routes[path].names(verbsOnOne),
 			}
-			if name == "scale" {
+			switch name {
+			case "scale":
 				sub.Group, sub.Version, sub.Kind = autoscalingv1.GroupName, "v1", "Scale"
+			case "eviction":
+				sub.Group, sub.Version, sub.Kind = policyv1.GroupName, "v1", "Eviction"
 			}
 			list.APIResources = append(list.APIResources, sub)
 		}

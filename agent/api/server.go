@@ -161,6 +161,7 @@ func (s *server) routesOf(kind *specs.Kind) map[string]verbs {
 	}
 	if kind == specs.Pods {
 		routes[one+"/log"] = verbs{"GET": s.logs}
+		routes[one+"/eviction"] = verbs{"POST": refuseEviction}
 		routes[one+"/exec"] = verbs{"GET": s.exec, "POST": s.exec}
 		if _, ok := s.Runtime.(Attacher); ok {
 			routes[one+"/attach"] = verbs{"GET": s.attach, "POST": s.attach}
