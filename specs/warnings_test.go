@@ -16,7 +16,7 @@ func TestOnlyALossIsAWarningAndItSaysWhatFollows(t *testing.T) {
 		"kind: PodSecurityPolicy, apiVersion: policy/v1beta1":                      "Note: skipped: it changes nothing",
 		"kind: Role, apiVersion: iam.example.com/v1":                               "Warning: skipped: no controller",
 		"kind: VolumeAttributesClass, apiVersion: storage.k8s.io/v1":               "Warning: skipped: no controller",
-		"kind: HorizontalPodAutoscaler, apiVersion: autoscaling/v1":                "Warning: skipped: nothing will scale",
+		"kind: HorizontalPodAutoscaler, apiVersion: autoscaling/v2beta2":           "Warning: skipped: nothing will scale",
 		"kind: ResourceQuota, apiVersion: v1":                                      "Warning: a ResourceQuota is not enforced",
 		"kind: CiliumNetworkPolicy, apiVersion: cilium.io/v2":                      "the traffic that it forbids will pass",
 		"kind: SealedSecret, apiVersion: bitnami.com/v1alpha1":                     "'berth create secret generic a -n shop ",

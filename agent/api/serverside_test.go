@@ -166,6 +166,28 @@ func TestEveryWriteKeepsManagedFieldsTrue(t *testing.T) {
 	})
 }
 
+func TestAnAutoscalerIsOneObjectInBothVersions(t *testing.T) {
+	withServer(t, func(s *server) {
+		const (
+			v1     = "/apis/autoscaling/v1/namespaces/default/horizontalpodautoscalers/a"
+			v2     = "/apis/autoscaling/v2/namespaces/default/horizontalpodautoscalers/a"
+			rest   = "kind: HorizontalPodAutoscaler, metadata: {name: a}, spec: {scaleTargetRef: {kind: A, name: a}, maxReplicas: 2, "
+			memory = "metrics: [{type: Resource, resource: {name: memory, target: {type: Utilization, averageUtilization: 9}}}]"
+		)
+		s.applyAs("helm", v1, "{apiVersion: autoscaling/v1, "+rest+"targetCPUUtilizationPercentage: 50}}", 201)
+		s.applyAs("helm", v1, "{apiVersion: autoscaling/v1, "+rest+"targetCPUUtilizationPercentage: 60}}", 200)
+		s.restart()
+		s.get(v1, `"targetCPUUtilizationPercentage":60`)
+		s.get(v2, `"averageUtilization":60`)
+		s.want("PATCH", v2, merge, `{"spec": {"targetCPUUtilizationPercentage": 1}}`, 422, "use metrics")
+
+		s.applyAs("helm", v2, "{apiVersion: autoscaling/v2, "+rest+memory+"}}", 200)
+		s.lacks(v2, `"cpu"`)
+		s.want("PATCH", v1, merge, `{"spec": {"targetCPUUtilizationPercentage": 70}}`, 200)
+		s.get(v2, `"averageUtilization":70`, `"averageUtilization":9`)
+	})
+}
+
 func TestTheHandOverFromClientSideApply(t *testing.T) {
 	withServer(t, func(s *server) {
 		s.berthApply(shopYAML("a:v1", "", "replicas: 1"))

@@ -116,10 +116,10 @@ func (c call) jsonBody(empty runtime.Object) ([]byte, error) {
 	if errors.Is(err, specs.ErrTooLarge) {
 		return nil, err
 	}
+	typed.GetObjectKind().SetGroupVersionKind(envelope.GroupVersionKind()) // one type may read several versions
 	if err != nil || typed.Unmarshal(envelope.Raw) != nil {
 		return nil, misplaced
 	}
-	typed.GetObjectKind().SetGroupVersionKind(envelope.GroupVersionKind())
 	return json.Marshal(typed)
 }
 

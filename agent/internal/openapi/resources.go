@@ -43,4 +43,6 @@ func Resources() []Resource {
 }
 
 // isBuiltIn reports whether a cluster has the resource without a CustomResourceDefinition.
-func (r Resource) isBuiltIn() bool { return strings.HasPrefix(r.Type.PkgPath(), "k8s.io/api/") }
+func (r Resource) isBuiltIn() bool {
+	return strings.HasPrefix(r.Type.PkgPath(), "k8s.io/api/") || r.Kind.Group == specs.Autoscalers.Group
+}
