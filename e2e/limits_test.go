@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -110,10 +111,10 @@ func TestLimitsMetricsAndDebugging(t *testing.T) {
 		}
 
 		h.addEphemeral("within", `{"name": "debug", "image": "localhost/demo:v2", "args": ["count", "1"], "targetContainerName": "app"}`)
-		eventually(h, "the ephemeral container's log", func() string {
+		eventually(h, "the ephemeral container's log", func() []string {
 			log, _ := try("", berthPath(), "logs", "within", "-c", "debug")
-			return log
-		}, "1\nsleeping\n")
+			return slices.Sorted(strings.Lines(log)) // its two streams have no order between them
+		}, []string{"1\n", "sleeping\n"})
 		h.berth("exec", "within", "-c", "debug", "--", "app", "exists", "/proc/1/root/tmp/file")
 		h.contains(h.berth("describe", "pod", "within"), "Ephemeral Containers:")
 
