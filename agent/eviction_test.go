@@ -86,6 +86,21 @@ func TestAPodOverALimitOnDiskSpaceIsEvicted(t *testing.T) {
 	}
 }
 
+func TestAnUpgradeEvictsNoRunningPod(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(podYAML("p", mountsScratch, "volumes: [{name: scratch, emptyDir: {sizeLimit: 200Ki}}]"))
+		h.touchNamed("app", func(c *agenttest.Container) { c.Note.Evictable = false })
+		h.restart()
+		h.fillScratch(h.pod("p"), 256)
+		h.pass(2 * time.Minute)
+		h.wantPods("v1 Running")
+
+		h.touchNamed("app", exit(1))
+		h.pass(time.Minute)
+		equal(h, "the reason after a restart", h.pod("p").Status.Reason, "Evicted")
+	})
+}
+
 func TestOnlyWhatIsLimitedIsMeasured(t *testing.T) {
 	onHost(t, func(h *host) {
 		var measured atomic.Int32

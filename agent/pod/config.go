@@ -64,6 +64,7 @@ func (w *worker) configure(
 			Image:      c.spec.Image,
 			ImageID:    c.image.repository + "@" + image.Digest,
 			StopSignal: cmp.Or(string(ptr.Deref(c.hooks().StopSignal, "")), image.StopSignal),
+			Evictable:  hasStorageLimits(spec),
 			Metadata:   inputs.MetadataUsed(w.pod, c.spec),
 			Crashes:    c.crashes,
 		},

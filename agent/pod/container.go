@@ -44,6 +44,7 @@ type attempt struct {
 	number         int32
 	image, imageID string
 	stopSignal     string
+	evictable      bool // see Checkpoint.Evictable
 	startedAt      metav1.Time
 	since          time.Time // its start, on the monotonic clock
 	restored       bool      // its checkpoint has been read
@@ -148,6 +149,7 @@ func (c *container) begin(id string, checkpoint Checkpoint) {
 		image:      checkpoint.Image,
 		imageID:    checkpoint.ImageID,
 		stopSignal: checkpoint.StopSignal,
+		evictable:  checkpoint.Evictable,
 		startedAt:  specs.Timestamp(*checkpoint.Started),
 		since:      time.Now(),
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -45,7 +46,7 @@ func (w *worker) enforceStorageLimits(ctx context.Context) {
 		return
 	}
 	if w.storage == nil {
-		if w.sandbox == nil || !hasStorageLimits(&w.pod.Spec) {
+		if w.sandbox == nil || !hasStorageLimits(&w.pod.Spec) || slices.ContainsFunc(w.containers, predatesEviction) {
 			return
 		}
 		w.startStorageMonitor(ctx)
@@ -59,6 +60,10 @@ func (w *worker) enforceStorageLimits(ctx context.Context) {
 		w.notify() // the next sync stops the pod
 	}
 }
+
+// predatesEviction reports whether a container still runs from a release that evicted nothing. An upgrade must not end
+// it, nor take its pod's emptyDirs.
+func predatesEviction(c *container) bool { return c.attempt.mayBeAlive() && !c.attempt.evictable }
 
 func (w *worker) runningAttempts() map[string]string {
 	attempts := map[string]string{}

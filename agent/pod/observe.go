@@ -100,6 +100,7 @@ func (w *worker) restoreCheckpoint(c *container, checkpoint *Checkpoint) {
 	a := c.attempt
 	a.restored = true
 	a.stopSignal = checkpoint.StopSignal
+	a.evictable = checkpoint.Evictable
 	a.postStartDone = a.postStartDone || checkpoint.Hooked
 	c.crashes = checkpoint.Crashes
 	if checkpoint.Began != 0 {

@@ -116,6 +116,8 @@ type Note struct {
 	Crashes int `json:"crashes,omitempty"`
 	// Hooked says that its postStart hook has succeeded.
 	Hooked bool `json:"hooked,omitempty"`
+	// Evictable says that its pod has limits on disk space, and that the release which made it enforced them.
+	Evictable bool `json:"evictable,omitempty"`
 	// Stop is set on a container that is slow to stop, so that the next agent need not begin again.
 	Stop *StopCheckpoint `json:"stop,omitempty"`
 }
