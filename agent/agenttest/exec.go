@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,6 +32,8 @@ func (r *Runtime) Exec(ctx context.Context, id string, process pod.Process) (exi
 		switch c, ok := w.Containers[id]; {
 		case !ok || c.State != pod.Running:
 			return pod.ErrNotFound
+		case slices.Contains(w.Frozen, id):
+			return context.DeadlineExceeded
 		case c.Hung:
 			return pod.ErrUnavailable
 		default:

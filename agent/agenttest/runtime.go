@@ -63,6 +63,9 @@ type World struct {
 	// Starts counts the processes that were started. Twins counts duplicates: those that were started while an earlier
 	// attempt of the same container still ran.
 	Starts, Twins int
+	// Frozen are the containers that are frozen now, and CopyTime is how long any work takes meanwhile.
+	Frozen   []string
+	CopyTime time.Duration
 
 	// Prepare sets the switches of each new container.
 	Prepare func(*Container)

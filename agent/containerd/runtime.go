@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"berth/agent/internal/freezer"
 	"berth/agent/internal/stdio"
 	"berth/agent/pod"
 )
@@ -42,6 +43,8 @@ type Options struct {
 	CgroupParent string
 	// ScratchDir holds the pipes of running commands. A reboot may empty it.
 	ScratchDir string
+	// FrozenFile lists the containers that are frozen. A reboot must remove it.
+	FrozenFile string
 	// VolumeDir has a folder for each container whose image declares VOLUMEs.
 	VolumeDir string
 	// SeccompDir holds the profiles of the type Localhost.
@@ -99,7 +102,7 @@ func New(options Options) (*Runtime, error) {
 		return nil, fmt.Errorf("containerd at %s: %w", options.Address, err)
 	}
 	r.client = c
-	return r, clearScratch(options.ScratchDir)
+	return r, errors.Join(clearScratch(options.ScratchDir), freezer.Freezer(options.FrozenFile).Thaw())
 }
 
 // Close drops the connection. Containers run on.

@@ -221,6 +221,7 @@ func (o *Options) forRuntime(address string, outputs *stdio.Client) containerd.O
 		Address: address, Snapshotter: o.Snapshotter, CgroupParent: o.CgroupParent, RuntimeClasses: o.RuntimeClasses,
 		ScratchDir: o.folders().Pipes(), SeccompDir: filepath.Join(o.StateDir, "seccomp"),
 		VolumeDir:              o.folders().ImageVolumes(),
+		FrozenFile:             o.folders().Frozen(),
 		Output:                 outputs,
 		MaxConcurrentDownloads: o.MaxConcurrentDownloads,
 		DockerConfig:           o.DockerConfig, HostsDir: o.HostsDir, PullTimeout: o.PullTimeout, PidsLimit: o.PidsLimit,

@@ -45,6 +45,9 @@ func (f Folders) Sandboxes() string { return filepath.Join(f.Run, "pods") }
 // Pipes has the FIFOs of running commands.
 func (f Folders) Pipes() string { return filepath.Join(f.Run, "pipes") }
 
+// Frozen lists the containers that are frozen for a snapshot.
+func (f Folders) Frozen() string { return filepath.Join(f.Run, "frozen") }
+
 // Services is the file from which an agent with a new store brings the Services back.
 func (f Folders) Services() string { return filepath.Join(f.Run, "services.json") }
 

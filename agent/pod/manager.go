@@ -80,6 +80,8 @@ type Manager struct {
 	// synced is closed after the first relist. Until then no worker knows its containers, so none
 	// starts or stops anything.
 	synced chan struct{}
+	// freezing is full while some pods are frozen.
+	freezing chan struct{}
 
 	mu      sync.Mutex
 	workers map[types.UID]*worker
@@ -110,6 +112,7 @@ func NewManager(node Node, traffic Traffic, parts Parts) *Manager {
 		signalling: limiter{limit: limit},
 		removing:   limiter{limit: limit},
 		synced:     make(chan struct{}),
+		freezing:   make(chan struct{}, 1),
 		workers:    map[types.UID]*worker{},
 	}
 }

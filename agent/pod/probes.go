@@ -56,7 +56,7 @@ func (w *worker) syncProbe(ctx context.Context, c *container, kind *probeKind, s
 	}
 	ctx, a.probes[kind] = context.WithCancel(ctx)
 	pod, name := w.pod, c.spec.Name
-	prober := probe.Prober{Spec: spec, Check: w.check(c, kind, spec), Failed: func(err error) {
+	prober := probe.Prober{Spec: spec, Check: w.unlessFrozen(w.check(c, kind, spec)), Failed: func(err error) {
 		outcome := " probe failed: "
 		if errors.Is(err, probe.ErrCannotProbe) {
 			outcome = " probe errored: "

@@ -33,6 +33,8 @@ type worker struct {
 	retryNow  atomic.Bool // see Manager.Wake
 	halted    atomic.Bool // see Manager.Halt
 	resyncDue atomic.Bool // see Manager.resyncAll
+	// freezes counts its freezes and thaws, and so is odd while the pod is frozen.
+	freezes atomic.Uint32
 
 	hintsMu sync.Mutex
 	hints   []string // container IDs to inspect

@@ -64,7 +64,7 @@ func newApp() *cli.App {
 			logsCommand(), execCommand(), attachCommand(), cpCommand(), portForwardCommand(),
 			imageCommand(), backupCommand(), restoreCommand(),
 			kubeconfigCommand(), caCommand(),
-			agentCommand(), versionCommand(), doctorCommand(), resetCommand(), completionCommand(),
+			agentCommand(), versionCommand(), doctorCommand(), resetCommand(), completionCommand(), thawCommand(),
 		},
 	}
 	app.Commands = append(app.Commands, subprocessCommands()...)

@@ -1,0 +1,57 @@
+package treecopy
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// copyMetadata comes after the content, or a folder's files would inherit its default ACL. The owner comes first,
+// since a change of it clears the setuid bit and the capabilities.
+func copyMetadata(from, to entry, stat *unix.Stat_t) error {
+	if err := unix.Fchownat(to.parent, to.name, int(stat.Uid), int(stat.Gid), unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return err
+	}
+	if err := copyXattrs(from.path(), to.path()); err != nil {
+		return err
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFLNK {
+		if err := unix.Fchmodat(to.parent, to.name, stat.Mode&^unix.S_IFMT, 0); err != nil {
+			return err
+		}
+	}
+	return unix.UtimesNanoAt(to.parent, to.name, []unix.Timespec{stat.Atim, stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+func copyXattrs(from, to string) error {
+	names, err := readSized(func(buffer []byte) (int, error) { return unix.Llistxattr(from, buffer) })
+	if errors.Is(err, unix.ENOTSUP) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	for name := range strings.FieldsFuncSeq(string(names), func(r rune) bool { return r == 0 }) {
+		value, err := readSized(func(buffer []byte) (int, error) { return unix.Lgetxattr(from, name, buffer) })
+		if err == nil {
+			err = unix.Lsetxattr(to, name, value, 0)
+		}
+		if err != nil {
+			return fmt.Errorf("its attribute %q: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// readSized makes a system call that returns the size that it needs when it is given no buffer.
+func readSized(call func([]byte) (int, error)) ([]byte, error) {
+	size, err := call(nil)
+	if err != nil || size == 0 {
+		return nil, err
+	}
+	buffer := make([]byte, size)
+	size, err = call(buffer)
+	return buffer[:max(size, 0)], err
+}
