@@ -62,6 +62,9 @@ func (s *server) node(c call) (*corev1.Node, error) {
 		Annotations:       map[string]string{specs.ClaimsFolderAnnotation: s.ClaimsFolder},
 		Labels:            specs.LocalNode(s.NodeName).Labels,
 	}}
+	if version := s.Store.Setting(specs.ManifestVersionSetting); version != "" {
+		node.Annotations[specs.ManifestVersionAnnotation] = version
+	}
 	capacity := corev1.ResourceList{
 		corev1.ResourceCPU:    *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
 		corev1.ResourceMemory: *resource.NewQuantity(int64(system.Totalram)*int64(system.Unit), resource.BinarySI),

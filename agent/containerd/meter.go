@@ -26,13 +26,21 @@ type stallError time.Duration
 
 func (e stallError) Error() string { return fmt.Sprint("it has sent nothing for ", time.Duration(e)) }
 
+// abortWith hands the meter on to another call.
+func (m *meter) abortWith(abort context.CancelCauseFunc) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.abort = abort
+}
+
 // beginWait and endWait go around each wait for a registry.
 func (m *meter) beginWait() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.waiting++
 	if m.waiting == 1 {
-		m.stall = time.AfterFunc(m.stallTimeout, func() { m.abort(stallError(m.stallTimeout)) })
+		abort := m.abort
+		m.stall = time.AfterFunc(m.stallTimeout, func() { abort(stallError(m.stallTimeout)) })
 	}
 }
 

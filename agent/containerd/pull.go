@@ -51,12 +51,7 @@ func (r *Runtime) Pull(
 		ctx, meter.abort = context.WithCancelCause(ctx)
 		defer meter.abort(nil)
 		for try := range max(len(keyring.For(reference.Domain(named), reference.Path(named))), 1) {
-			resolver := r.resolver(ctx, meter, func(host string) (c registry.Credential) {
-				if fitting := keyring.For(host, reference.Path(named)); len(fitting) > 0 { // the host may be a mirror
-					c = fitting[min(try, len(fitting)-1)]
-				}
-				return c
-			})
+			resolver := r.resolver(ctx, meter, nthCredential(keyring, reference.Path(named), try))
 			_, err = r.client.Pull(ctx, name, client.WithResolver(resolver), client.WithPullLabel(pulledLabel, "true"),
 				client.WithPullUnpack, client.WithPullSnapshotter(r.options.Snapshotter),
 				client.WithDownloadLimiter(downloads))

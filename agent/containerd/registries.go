@@ -24,19 +24,35 @@ import (
 func (r *Runtime) resolver(
 	ctx context.Context, meter *meter, login func(host string) registry.Credential,
 ) remotes.Resolver {
-	return docker.NewResolver(docker.ResolverOptions{Hosts: configureHosts(ctx, config.HostOptions{
-		HostDir: config.HostDirFromRoot(r.options.HostsDir),
+	return docker.NewResolver(docker.ResolverOptions{Hosts: configureHosts(ctx, r.options.HostsDir, meter, login)})
+}
+
+// nthCredential logs in to each host with the nth credential that covers a repository there, or else the last.
+func nthCredential(keyring registry.Keyring, repository string, n int) func(host string) registry.Credential {
+	return func(host string) (c registry.Credential) {
+		if fitting := keyring.For(host, repository); len(fitting) > 0 { // the host may be a mirror
+			c = fitting[min(n, len(fitting)-1)]
+		}
+		return c
+	}
+}
+
+func configureHosts(
+	ctx context.Context, hostsDir string, meter *meter, login func(host string) registry.Credential,
+) docker.RegistryHosts {
+	return config.ConfigureHosts(ctx, config.HostOptions{
+		HostDir: config.HostDirFromRoot(hostsDir),
 		Credentials: func(host string) (string, string, error) {
 			c := login(host)
 			return c.Username, c.Secret, nil
 		},
 		UpdateClient: func(c *http.Client) error {
 			if _, metered := c.Transport.(meteredTransport); !metered {
-				c.Transport = meteredTransport{c.Transport, meter}
+				c.Transport = meteredTransport{notTLSTransport{c.Transport}, meter}
 			}
 			return nil
 		},
-	})})
+	})
 }
 
 // CheckRegistries returns what is wrong with the node's credentials and with each registry's hosts.toml.

@@ -45,6 +45,7 @@ type Options struct {
 	Socket string
 	// These three are off if empty.
 	ManifestDir, Listen, MetricsAddress string
+	Source                              SourceOptions
 	// SkipUnsupported has the manifest folder skip the kinds that berth does not run.
 	SkipUnsupported bool
 	// ContainerdAddress is empty if the agent is to choose.
@@ -251,6 +252,9 @@ func (o *Options) prepareFolders() (err error) {
 		if err != nil {
 			return err
 		}
+	}
+	if o.Source.IsSet() {
+		_ = os.MkdirAll(o.sourceDir().EmptyFolder(), 0o700) // a full disk must not stop the agent; its follower reports it
 	}
 	return errors.Join(
 		os.MkdirAll(o.StateDir, 0o700),

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -81,8 +82,13 @@ func (m maintenance) run(ctx context.Context) {
 	start("collecting images", func(ctx context.Context) {
 		images.Collector{Store: m.api.Store, Runtime: m.api.Runtime, Problems: m.node}.Run(ctx, m.warn)
 	})
-	if m.ManifestDir != "" {
-		start("following the manifest folder", m.followFolder)
+	if m.Source.IsSet() {
+		start("following the manifest source", m.followSource)
+	} else {
+		m.forgetSource()
+	}
+	if m.followsManifests() {
+		start("following the manifest folder", func(ctx context.Context) { m.follower().Run(ctx) })
 	}
 }
 
@@ -103,13 +109,17 @@ func supervise(
 	}
 }
 
-func (m maintenance) followFolder(ctx context.Context) {
+func (m maintenance) follower() *folder.Follower {
 	follower := &folder.Follower{
 		Path: m.ManifestDir, SkipUnsupported: m.SkipUnsupported, Store: m.api.Store, Apply: m.api.Apply,
 		MaxPods: m.api.MaxPods, Warn: m.warn, Event: m.node.Event, SetProblem: m.node.SetProblem, Log: m.log,
 		Applied: m.node.FolderApplied,
 	}
-	follower.Run(ctx)
+	if m.Source.IsSet() {
+		follower.Path = cmp.Or(m.ManifestDir, m.sourceDir().EmptyFolder())
+		follower.VersionFile = m.sourceDir().VersionFile()
+	}
+	return follower
 }
 
 func every(ctx context.Context, period time.Duration, work func()) {

@@ -20,6 +20,8 @@ const (
 // checkpoint is what the store keeps about the folder. It is saved in the commit that applies the manifests.
 type checkpoint struct {
 	Folder string `json:"folder"`
+	// HasSource says that a manifest source was followed too.
+	HasSource bool `json:"hasSource,omitempty"`
 	// Mounts and Links are the mount points and the symlinks on the way to its files.
 	Mounts map[string]mount  `json:"mounts,omitempty"`
 	Links  map[string]string `json:"links,omitempty"`
@@ -60,7 +62,7 @@ func (f *Follower) nextCheckpoint(tx *store.Tx, before checkpoint, d *disks, sou
 		return before
 	}
 	next := checkpoint{
-		Folder: filepath.Clean(f.Path), Token: before.Token,
+		Folder: filepath.Clean(f.Path), Token: before.Token, HasSource: f.VersionFile != "",
 		Mounts: map[string]mount{}, Links: map[string]string{},
 	}
 	if len(d.unmounted) > 0 { // what lies beyond them could not be looked at
@@ -76,11 +78,12 @@ func (f *Follower) nextCheckpoint(tx *store.Tx, before checkpoint, d *disks, sou
 	for _, kind := range specs.Kinds() {
 		for _, record := range tx.List(kind, "") {
 			key := specs.KeyOf(record.Object)
-			if !isPrunable(record) || f.wanted[key] {
+			if !isPrunable(record) || f.wanted[key] || isFromRegistry(record) && next.HasSource {
 				continue
 			}
+			sourceIsOff := isFromRegistry(record) && before.HasSource
 			// What is in use stays anyway, and may have been waiting for its removal since long before.
-			suspect := (before.Folder != next.Folder || d.changed[record.FiledIn]) &&
+			suspect := (before.Folder != next.Folder || sourceIsOff || d.changed[record.FiledIn]) &&
 				!config[key] && !isInUse(tx, record.Object)
 			// An object that was applied from a tree's file as it stood gives way to what the tree renders.
 			if (suspect || slices.Contains(before.Held, key.String())) && !isRendered(record.FiledIn, sources) {

@@ -34,8 +34,10 @@ const (
 
 // Follower follows one folder.
 type Follower struct {
-	Path  string
-	Store *store.Store
+	Path string
+	// VersionFile, if it is set, is where a Version from a registry is kept, as JSON. It need not exist yet.
+	VersionFile string
+	Store       *store.Store
 	// Apply is what "berth apply" does with one manifest.
 	Apply func(*store.Tx, specs.Manifest) (warnings, problems specs.Problems)
 	// Warn records an event about the node. It stands in for Event and SetProblem where those are nil.
@@ -61,6 +63,7 @@ type Follower struct {
 	missing      map[specs.Key]time.Time
 	unreferenced map[string]time.Time // the former bases that are not applied yet, and since when
 	warned       map[specs.Problem]bool
+	hasVersion   bool
 	hasProblems  bool
 	retryAt      time.Time
 }
@@ -114,16 +117,20 @@ func (f *Follower) sync(ctx context.Context, now listing) {
 	before.Token = cmp.Or(before.Token, rand.String(6))
 	disks := newDisks(f.Path, before, f.readMounts)
 	sources, bases := f.readSources(ctx, now.sources, disks, before)
+	version, fromRegistry := f.readVersion()
+	sources = append(fromRegistry, sources...)
 	if ctx.Err() != nil || f.scan().fingerprint != now.fingerprint {
 		return // what was read may be half of one checkout and half of the next, or from under a mount
 	}
 	f.read, f.retryAt = now.fingerprint, time.Now().Add(retryPeriod)
 
+	defer f.announceVersion(f.Store.Setting(specs.ManifestVersionSetting))
 	var after checkpoint
 	problems := f.applyAll(sources, func(tx *store.Tx) {
 		after = f.nextCheckpoint(tx, before, disks, sources)
 		after.Bases = bases
 		after.save(tx)
+		f.recordVersion(tx, version, sources)
 	})
 	if disks.err != nil {
 		problems = append(problems, specs.Problem{Source: f.Path, Message: disks.err.Error()})

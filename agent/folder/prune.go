@@ -39,6 +39,9 @@ func (f *Follower) findMissing(held []string, routesRefused bool) {
 			routesRefused && key.Kind.IsRouting() {
 			continue
 		}
+		if f.awaitsVersion(record) {
+			continue
+		}
 		f.missing[key] = since[key]
 		if since[key].IsZero() {
 			f.missing[key] = time.Now()

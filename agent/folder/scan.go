@@ -36,6 +36,9 @@ type scanner struct {
 func (f *Follower) scan() listing {
 	s := scanner{known: f.trees, trees: map[string]*tree{}}
 	s.scanFolder(filepath.Clean(f.Path), 0)
+	if f.VersionFile != "" {
+		s.text.WriteString(fingerprintOf(f.VersionFile))
+	}
 	s.fingerprint, f.trees = s.text.String(), s.trees
 	return s.listing
 }

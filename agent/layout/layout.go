@@ -39,6 +39,9 @@ func (f Folders) Logs() string { return filepath.Join(f.State, "logs") }
 // ImageVolumes has a folder for each container whose image declares VOLUMEs.
 func (f Folders) ImageVolumes() string { return filepath.Join(f.State, "image-volumes") }
 
+// ManifestSource has the last good version of the manifests from a registry.
+func (f Folders) ManifestSource() string { return filepath.Join(f.State, "manifest-source") }
+
 // Sandboxes has a folder for each pod.
 func (f Folders) Sandboxes() string { return filepath.Join(f.Run, "pods") }
 

@@ -63,6 +63,10 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	c.nodeCondition(top, corev1.NodeReady, statusOf(err == nil))
 	c.collectProblems(top)
+	if v, ok := specs.DecodeManifestVersion(c.Store.Setting(specs.ManifestVersionSetting)); ok {
+		version := top.with("reference", v.Reference).with("digest", v.Digest).with("revision", v.Revision)
+		version.send("berth_manifest_source_info", 1)
+	}
 	c.collectContainers(top)
 	c.collectClaims(top)
 	for _, kind := range specs.Kinds() {
@@ -83,7 +87,7 @@ func (c collector) collectProblems(top series) {
 	conditions, _ := c.Problems.Conditions()
 	for _, condition := range conditions {
 		c.nodeCondition(top, condition.Type, condition.Status)
-		badManifest = badManifest || condition.Type == "BadManifest"
+		badManifest = badManifest || condition.Type == "BadManifest" || condition.Type == "BadManifestVersion"
 	}
 	top.flag("berth_bad_manifest", badManifest)
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -39,7 +40,7 @@ func agentCommand() *cli.Command {
 			setting("manifest-dir", "", "follow the manifests in `DIR`"),
 			&cli.BoolFlag{
 				Name: "skip-unsupported", EnvVars: envVars("skip-unsupported"),
-				Usage: "in the manifest folder, skip the kinds that berth does not run",
+				Usage: "in the manifest folder and source, skip the kinds that berth does not run",
 			},
 			setting("listen", "", "serve kubectl over mutual TLS at `ADDRESS`, such as :6443"),
 			setting("metrics-address", "", "serve Prometheus metrics, to anybody, at `ADDRESS`, such as 127.0.0.1:10255"),
@@ -76,7 +77,7 @@ func agentCommand() *cli.Command {
 				Usage: "let each new container have `N` processes and threads, or with 0 any number",
 			},
 			setting("log-level", "info", "log at `LEVEL` and above: debug, info, warn or error"),
-		}, ingressFlags()...),
+		}, slices.Concat(sourceFlags(), ingressFlags())...),
 		Action: runAgent,
 	}
 }
@@ -158,6 +159,10 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 		if name == "" || runtime == "" {
 			return o, usageError(c, "--runtime-class must be NAME=RUNTIME, not %q", class)
 		}
+	}
+	o.Source, err = sourceOptions(c)
+	if err != nil {
+		return o, err
 	}
 	o.Ingress, err = ingressOptions(c)
 	return o, err

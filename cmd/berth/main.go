@@ -57,7 +57,7 @@ func newApp() *cli.App {
 		Writer: os.Stdout, ErrWriter: os.Stderr, Reader: os.Stdin,
 		ExitErrHandler: func(*cli.Context, error) {}, // main prints errors
 		Commands: []*cli.Command{
-			applyCommand(), diffCommand(), statusCommand(), topCommand(), exportCommand(),
+			applyCommand(), diffCommand(), statusCommand(), topCommand(), exportCommand(), pushCommand(),
 			createCommand(), getCommand(), describeCommand(), eventsCommand(), deleteCommand(),
 			editCommand(), patchCommand(), scaleCommand(), setCommand(), labelCommand(), annotateCommand(),
 			rolloutCommand(), waitCommand(),

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"berth/internal/artifact"
 	"berth/specs"
 	"berth/store"
 )
@@ -45,6 +46,9 @@ func (c *Controller) checkConsent(tx *store.Tx) bool {
 	var digests []string // of the manifests in the folder, and empty for a route that has come through the API
 	for _, kind := range routeKinds {
 		for _, record := range tx.List(kind, "") {
+			if strings.HasPrefix(record.FiledIn, artifact.Scheme) { // no earlier release followed a registry
+				record.Filed = ""
+			}
 			digests = append(digests, record.Filed)
 		}
 	}

@@ -73,7 +73,11 @@ func (s *Snapshot) nodeLines() []string {
 		node += ", containerd " + s.versions.Containerd
 		pods += fmt.Sprintf("; the disk is %.0f%% full", 100*s.usage.Disk)
 	}
-	return []string{node, pods}
+	lines := []string{node, pods}
+	if version, ok := specs.DecodeManifestVersion(s.node.Annotations[specs.ManifestVersionAnnotation]); ok {
+		lines = append(lines, "Manifests: "+version.String())
+	}
+	return lines
 }
 
 func (s *Snapshot) workloadRows() [][]string {

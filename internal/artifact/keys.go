@@ -1,0 +1,49 @@
+package artifact
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Keys is some public keys, of which any may sign.
+type Keys []*ecdsa.PublicKey
+
+// ParseKeys reads one or more public keys in PEM, such as cosign.pub.
+func ParseKeys(text []byte) (keys Keys, err error) {
+	text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	if err != nil {
+		return nil, err
+	}
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "PUBLIC KEY" {
+			return nil, fmt.Errorf("it has a block of the type %q, and only PUBLIC KEY belongs there", block.Type)
+		}
+		parsed, err := x509.ParsePKIXPublicKey(block.Bytes)
+		if err != nil {
+			return nil, err
+		}
+		key, ok := parsed.(*ecdsa.PublicKey)
+		if !ok || key.Curve != elliptic.P256() {
+			return nil, errors.New("it has a key that is not ECDSA P-256, which is cosign's default")
+		}
+		keys = append(keys, key)
+	}
+	if len(keys) == 0 {
+		return nil, errors.New("it has no PUBLIC KEY in PEM; 'cosign generate-key-pair' writes one to cosign.pub")
+	}
+	return keys, nil
+}
+
+func (k Keys) signed(message, signature []byte) bool {
+	hash := sha256.Sum256(message)
+	return slices.ContainsFunc(k, func(key *ecdsa.PublicKey) bool { return ecdsa.VerifyASN1(key, hash[:], signature) })
+}
