@@ -33,6 +33,7 @@ type Parts struct {
 	pod.Parts
 	Traffic traffic.Parts
 	Routes  ingress.Parts
+	Claims  claims.Options
 	Store   *store.Store
 	MaxPods int
 	// MaxStoreBytes and ServiceRange are as in the API's Parts. They apply to the controllers' writes.
@@ -85,11 +86,12 @@ func New(parts Parts) (*Agent, error) {
 	parts.Routes.NodeName, parts.Routes.Admitter = parts.Host.Name, parts.admitter()
 	a.ingress = ingress.New(parts.Store, a.router, a.node, parts.Log, parts.Routes)
 	parts.Ingress = a.ingress
-	a.claims = claims.New(parts.Store, parts.Volumes, a.node, parts.Log)
+	a.claims = claims.New(parts.Store, parts.Volumes, a.node, parts.Claims, parts.Log)
 	if err := a.claims.Resume(); err != nil {
 		return nil, err
 	}
 	parts.Volumes.Guard = a.claims
+	parts.Data = a.claims
 	a.enforcer = policies.New(a.node, policies.Parts{
 		Filter: parts.Filter, ServiceRange: parts.ServiceRange, Log: parts.Log,
 	})
@@ -158,6 +160,7 @@ func (a *Agent) recoverStore(objects *store.Store, log *zap.Logger) error {
 
 // Run works until ctx ends. It leaves the pods running, and their traffic flowing.
 func (a *Agent) Run(ctx context.Context) {
+	a.claims.Start(ctx, a.pods, a.Synced())
 	for _, record := range a.node.Pods() { // even if the store cannot be written, and before the router starts
 		a.pods.Sync(ctx, record.Object)
 	}
@@ -165,7 +168,6 @@ func (a *Agent) Run(ctx context.Context) {
 	running.Go(func() { a.pods.Follow(ctx) })
 	running.Go(func() { a.route(ctx) })
 	running.Go(func() { a.serveRoutes(ctx) })
-	a.claims.Start(ctx, a.Synced())
 	running.Go(func() { a.enforce(ctx) })
 	for _, c := range *a.copies {
 		running.Go(func() { c.Run(ctx) })
@@ -173,8 +175,8 @@ func (a *Agent) Run(ctx context.Context) {
 	a.loop.run(ctx)
 	a.prefetcher.Wait()
 	running.Wait()
+	a.pods.Wait() // first, since its workers wake the claims'
 	a.claims.Wait()
-	a.pods.Wait()
 }
 
 func (a *Agent) route(ctx context.Context) {

@@ -12,8 +12,11 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"berth/agent/agenttest"
 	"berth/specs"
+	"berth/specs/snapshot"
 )
 
 var claimHistories = flag.Uint64("claim-histories", 24, "how many seeded histories of claims to try")
@@ -38,6 +41,8 @@ type claimHistory struct {
 	backups  [][]byte
 	// ordinals has the data of the StatefulSet db that nobody has asked to delete, by its pod's name.
 	ordinals map[string]*dataset
+	// snapshots has the id of the data in each snapshot that is ready, and that nobody has asked to delete.
+	snapshots map[types.UID]string
 }
 
 var (
@@ -54,7 +59,7 @@ func TestNoClaimGetsAnothersDataOrLosesItsOwn(t *testing.T) {
 				c := &claimHistory{
 					host: h, Rand: rand.New(rand.NewPCG(seed, 0)),
 					datasets: map[string]*dataset{}, live: map[string]*dataset{}, checked: map[string]bool{},
-					ordinals: map[string]*dataset{},
+					ordinals: map[string]*dataset{}, snapshots: map[types.UID]string{},
 				}
 				h.must(os.MkdirAll(h.filePath(""), 0o700))
 				h.watchOrdinals(func(*agenttest.World) {})
@@ -62,8 +67,10 @@ func TestNoClaimGetsAnothersDataOrLosesItsOwn(t *testing.T) {
 					c.step()
 					c.check()
 					c.stepStatefulSet()
+					c.stepSnapshots()
 				}
 				c.recoverEverything()
+				c.checkSnapshots()
 			}, withFolder)
 		})
 	}
@@ -138,6 +145,54 @@ func (c *claimHistory) stepStatefulSet() {
 		return
 	}
 	c.check()
+}
+
+func (c *claimHistory) stepSnapshots() {
+	name := historyClaims[c.IntN(len(historyClaims))]
+	data, existing := c.live[name], all[*snapshot.VolumeSnapshot](c.host, specs.VolumeSnapshots)
+	switch choice := c.IntN(12); {
+	case choice < 3 && data != nil:
+		title := fmt.Sprint("at-", time.Now().Unix())
+		c.t.Logf("snapshot %s as %s", name, title)
+		c.apply(snapshotOf(title, name))
+		if taken := c.volumeSnapshot(title); taken.IsReady() {
+			c.snapshots[taken.UID] = data.id
+		}
+	case choice == 3 && len(existing) > 0:
+		doomed := existing[c.IntN(len(existing))]
+		c.t.Log("delete the snapshot", doomed.Name)
+		delete(c.snapshots, doomed.UID)
+		c.delete(doomed)
+	case choice == 4:
+		c.checkSnapshots()
+	}
+}
+
+// expectSnapshotOfDeleted finds the snapshot that a deleted claim's own folder must have become.
+func (c *claimHistory) expectSnapshotOfDeleted(data *dataset) {
+	c.t.Helper()
+	if data.hiddenAt != "" || !strings.HasPrefix(data.folder, c.Volumes().Claims) {
+		return
+	}
+	for _, s := range c.snapshotsFor(specs.ClaimDeleted) {
+		if c.dataOf(s) == data.id {
+			c.snapshots[s.UID] = data.id
+			return
+		}
+	}
+	c.t.Fatalf("the deleted %s has left no snapshot", data.id)
+}
+
+// checkSnapshots makes a claim of each snapshot, whatever has become of the store since it was taken.
+func (c *claimHistory) checkSnapshots() {
+	c.t.Helper()
+	found := map[types.UID]string{}
+	for _, s := range all[*snapshot.VolumeSnapshot](c.host, specs.VolumeSnapshots) {
+		if _, expected := c.snapshots[s.UID]; expected {
+			found[s.UID] = c.dataOf(s)
+		}
+	}
+	equal(c.host, "the snapshots", found, c.snapshots)
 }
 
 func (c *claimHistory) checkOrdinals() {
@@ -238,6 +293,7 @@ func (c *claimHistory) checkDataOnDisk() {
 		if data.deleting && (!exists || record.Object.GetDeletionTimestamp() == nil) {
 			data.deleted = true
 			delete(c.live, name)
+			c.expectSnapshotOfDeleted(data)
 		} else if data.hiddenAt == "" && idIn(data.folder) != data.id {
 			c.t.Fatalf("%s has lost its data %s in %s", name, data.id, data.folder)
 		}

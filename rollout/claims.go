@@ -71,6 +71,10 @@ func (p *Plan) bind(view View, claim *corev1.PersistentVolumeClaim, marks *specs
 	if claim.Status.Phase == corev1.ClaimBound && claim.Spec.VolumeName != "" {
 		return true
 	}
+	if AwaitsCopy(claim, *marks) {
+		return false
+	}
+	SetCopyFailure(claim, nil, now)
 	volumes := slices.DeleteFunc(view.List(specs.Volumes, ""), func(r specs.Record) bool {
 		return marks.Admitted > 0 || !suits(view, r.Object.(*corev1.PersistentVolume), claim, marks.DataIn)
 	})

@@ -30,6 +30,7 @@ func init() { // not an initializer, since the passes use the table
 		serviceAccountController(),
 		claimController(),
 		volumeController(),
+		snapshotController(),
 	}
 }
 

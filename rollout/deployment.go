@@ -15,13 +15,14 @@ import (
 
 func deploymentController() controller {
 	return controller{
-		kind:       specs.Deployments,
-		pass:       nextForDeployment,
-		owns:       specs.ReplicaSets,
-		watchesPod: mayUnblockRecreate,
-		runsLast:   true,
-		progress:   deploymentProgress,
-		showHold:   showHeldCondition,
+		kind:        specs.Deployments,
+		pass:        nextForDeployment,
+		owns:        specs.ReplicaSets,
+		watchesPod:  mayUnblockRecreate,
+		runsLast:    true,
+		progress:    deploymentProgress,
+		checkUpdate: checkRestore,
+		showHold:    showHeldCondition,
 		rollouts: rollouts{
 			history:         specs.ReplicaSets,
 			releaseOf:       deploymentReleaseOf,
@@ -71,6 +72,7 @@ func nextForDeployment(view View, record specs.Record, _ int, now specs.Now) Pla
 	}
 	p.removeCondition(HeldReason)
 	p.unattended().forgetRollback()
+	p.unattended().syncRestore()
 	p.claimSets()
 	event := p.sync()
 	p.writeSets()
@@ -103,6 +105,9 @@ func (p *deploymentPass) sync() Event {
 		strategy = p.recreate
 	}
 	waiting, err := p.awaitImages()
+	if !waiting {
+		waiting, err = p.awaitSnapshotCheck()
+	}
 	if !waiting {
 		err = strategy()
 	}

@@ -75,6 +75,22 @@ func (p *deploymentPass) awaitImages() (waiting bool, err error) {
 	return awaitsImages(p.d), nil
 }
 
+// awaitSnapshotCheck reports whether the old pods must stay because it is not known that their claims can be copied.
+func (p *deploymentPass) awaitSnapshotCheck() (waiting bool, err error) {
+	if !specs.RollsBackData(p.d) || len(activeSets(p.oldSets())) == 0 {
+		return p.unattended().awaitSnapshotCheck("", false), nil
+	}
+	if p.newSet == nil {
+		if err := p.createNewSet(0); err != nil {
+			return true, err
+		}
+	}
+	if p.marks.Checking != p.newSet.Name && p.marks.Restore.From == "" {
+		p.recordProgress(p.newSet.Name)
+	}
+	return p.unattended().awaitSnapshotCheck(p.newSet.Name, true), nil
+}
+
 func restartDeploymentDeadline(u unattended) {
 	p := &deploymentPass{now: u.now, d: u.workload.(*appsv1.Deployment), marks: *u.marks}
 	p.recordProgress(p.marks.Pulling)

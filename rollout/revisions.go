@@ -23,6 +23,7 @@ func isUncopiedAnnotation(annotation string) bool {
 	return slices.Contains([]string{
 		specs.RevisionAnnotation, historyAnnotation, desiredReplicasAnnotation, maxReplicasAnnotation,
 		specs.LastAppliedAnnotation, appsv1.DeprecatedRollbackTo,
+		specs.RollbackDataAnnotation, specs.RestoreDataAnnotation,
 	}, annotation)
 }
 

@@ -35,9 +35,13 @@ func (u unattended) rollBack(good Release, failing []Pod, timedOut Event) Event 
 	if pull, message := conditionOf(u.workload, ImagesPulled); pull.status == corev1.ConditionFalse {
 		cause, failed = " "+message, FailedContainer{}
 	}
+	if check, message := conditionOf(u.workload, SnapshotPossible); check.status == corev1.ConditionFalse {
+		cause, failed = " "+message, FailedContainer{}
+	}
 	template, _ := specs.PodTemplateOf(u.workload)
 	restored, _ := specs.PodTemplateOf(undone)
 	*template = *restored
+	u.requestRestore(u.marks.Completed)
 	specs.RecordTemplateAsApplied(u.workload)
 	u.workload.SetGeneration(u.workload.GetGeneration() + 1)
 	u.marks.RolledBack = u.workload.GetGeneration()

@@ -18,6 +18,7 @@ func statefulSetController() controller {
 		pass:         nextForStatefulSet,
 		owns:         specs.Pods,
 		progress:     statefulSetProgress,
+		checkUpdate:  checkRestore,
 		markRestored: retainClaims,
 		rollouts: rollouts{
 			history:           specs.ControllerRevisions,
@@ -71,6 +72,7 @@ func nextForStatefulSet(view View, record specs.Record, maxPods int, now specs.N
 		p.first = int64(ordinals.Start)
 	}
 	p.end = p.first + int64(*p.set.Spec.Replicas)
+	unattended{p.set, &p.marks, now}.syncRestore()
 	p.findPods()
 	p.findRecoveredPods()
 	p.room = RoomFor(view, int(*p.set.Spec.Replicas)-len(p.pods)+len(p.surplus), maxPods)
@@ -78,6 +80,7 @@ func nextForStatefulSet(view View, record specs.Record, maxPods int, now specs.N
 	pods := slices.Collect(maps.Values(p.pods))
 	p.unattended = p.newRevisionRollout(p.set, &p.marks, p.history, pods, p.isUpdated, now)
 	p.unattended.awaitImages()
+	p.unattended.awaitSnapshots()
 	p.createMissingClaims()
 	if p.removeStuckPods() && p.fill() && p.shrink() {
 		p.updatePods()
@@ -86,7 +89,8 @@ func nextForStatefulSet(view View, record specs.Record, maxPods int, now specs.N
 	p.trimHistory()
 	p.writeStatus()
 	event := p.unattended.syncProgress(rolloutGoal{isAvailable: p.isAvailable, partition: partitionOf(p.set)})
-	if p.marks != record.Marks || !equality.Semantic.DeepEqual(p.set.Status, stored.Status) {
+	statusChanged := !equality.Semantic.DeepEqual(p.set.Status, stored.Status)
+	if statusChanged || p.marks != record.Marks || !maps.Equal(p.set.Annotations, stored.Annotations) {
 		p.add(Update, specs.Record{Object: p.set, Marks: p.marks}, cmp.Or(event, p.obstacleEvent()))
 	}
 	return p.Plan

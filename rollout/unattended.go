@@ -50,5 +50,8 @@ func unattendedProgress(workload specs.Object, subject string) (message string, 
 		const waiting = "Waiting for %s rollout to finish: the old pods stay until the new images are on disk. %s"
 		return fmt.Sprintf(waiting, subject, message), nil
 	}
+	if check, message := conditionOf(workload, SnapshotPossible); check == snapshotRefused {
+		return fmt.Sprintf("Waiting for %s rollout to begin. %s", subject, message), nil
+	}
 	return "", nil
 }

@@ -66,6 +66,17 @@ func (r *revisionRollout) awaitImages() {
 	}
 }
 
+// awaitSnapshots sets pulling too, while it is not known that the old pods' claims can be copied.
+func (r *revisionRollout) awaitSnapshots() {
+	waiting := r.awaitSnapshotCheck(r.history.newest().Name, len(r.old) > 0 || r.isHeldForSnapshots())
+	r.pulling = r.pulling || waiting && !specs.UpdatesOnDelete(r.workload)
+}
+
+// isHeldForSnapshots reports whether a wait has begun. It outlasts the old pods, which are replaced by their like.
+func (r *revisionRollout) isHeldForSnapshots() bool {
+	return r.marks.Checking == r.history.newest().Name && AwaitsSnapshotCheck(r.workload)
+}
+
 // revisionForNewPods is for a kind without a current revision in its status.
 func (r *revisionRollout) revisionForNewPods() *appsv1.ControllerRevision {
 	if !r.pulling || len(r.history) == 1 {

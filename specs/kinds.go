@@ -74,7 +74,7 @@ func Kinds() []*Kind {
 		Pods, ReplicationControllers, Services, DaemonSets, Deployments, ReplicaSets, StatefulSets, CloneSets,
 		CronJobs, Jobs, ControllerRevisions, Ingresses, HTTPRoutes, Gateways, ReferenceGrants,
 		Namespaces, ConfigMaps, Secrets, Claims, Volumes, Endpoints, EndpointSlices, Events,
-		NetworkPolicies, ServiceAccounts, Roles, RoleBindings, ClusterRoles, ClusterRoleBindings,
+		NetworkPolicies, VolumeSnapshots, ServiceAccounts, Roles, RoleBindings, ClusterRoles, ClusterRoleBindings,
 		DisruptionBudgets, Autoscalers, LimitRanges, ResourceQuotas,
 		PriorityClasses, StorageClasses, IngressClasses, RuntimeClasses,
 	}

@@ -55,6 +55,7 @@ func defaultClaim(claim *corev1.PersistentVolumeClaim) {
 func validateClaim(claim *corev1.PersistentVolumeClaim) field.ErrorList {
 	var c checks
 	c.storage(claim.Spec.AccessModes, specPath.Child("resources", "requests"), claim.Spec.Resources.Requests)
+	c.dataSource(claim)
 	var strict metavalidation.LabelSelectorValidationOptions
 	c.add(metavalidation.ValidateLabelSelector(claim.Spec.Selector, strict, specPath.Child("selector"))...)
 	return c.errs

@@ -73,6 +73,8 @@ func (c *checks) volume(path *field.Path, volume corev1.Volume, spec *corev1.Pod
 		} else if template.Spec.VolumeName != "" || template.Spec.Selector != nil {
 			c.add(field.Forbidden(path.Child("spec"),
 				"an ephemeral volume is a new folder; to use a PersistentVolume, make a claim"))
+		} else if dataSourceIn(&template.Spec) != nil {
+			c.add(field.Forbidden(path.Child("spec"), "an ephemeral volume starts out empty; for a copy, make a claim"))
 		}
 	case volume.EmptyDir != nil:
 		oneOf(c, path.Child("emptyDir", "medium"), volume.EmptyDir.Medium,

@@ -87,6 +87,9 @@ type Marks struct {
 	// images it last asked for.
 	Completed string `json:"completed,omitempty"`
 	Pulling   string `json:"pulling,omitempty"`
+	// Checking is the revision for which a workload has asked whether its claims can be copied.
+	Checking string      `json:"checking,omitempty"`
+	Restore  DataRestore `json:"restore,omitzero"`
 	// Peak measures the furthest that a rollout has come. PeakOf is the revision or the generation that it is for.
 	Peak   int32 `json:"peak,omitempty"`
 	PeakOf int64 `json:"peakOf,omitempty"`

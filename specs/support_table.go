@@ -95,7 +95,11 @@ var supportedFields = map[string]string{
 	"SecretProjection":                  "name items optional",
 	"DownwardAPIProjection":             "items",
 
-	"PersistentVolumeClaimSpec":  "accessModes selector resources volumeName storageClassName",
+	"PersistentVolumeClaimSpec":  "accessModes selector resources volumeName storageClassName dataSource dataSourceRef",
+	"TypedLocalObjectReference":  "apiGroup kind name",
+	"TypedObjectReference":       "apiGroup kind name",
+	"VolumeSnapshotSpec":         "source volumeSnapshotClassName",
+	"VolumeSnapshotSource":       "persistentVolumeClaimName",
 	"VolumeResourceRequirements": "limits requests",
 	"LabelSelector":              "matchLabels matchExpressions",
 	"LabelSelectorRequirement":   "key operator values",
@@ -196,7 +200,8 @@ var otherFields = []struct {
 
 	{"Volume." + vendorFields, fieldRule{reason: needsStorage}},
 	{"PersistentVolumeSpec." + vendorFields, fieldRule{reason: needsStorage}},
-	{"PersistentVolumeClaimSpec.dataSource dataSourceRef", fieldRule{reason: "the claim would start out empty"}},
+	{"TypedObjectReference.namespace", fieldRule{reason: "a claim can be a copy only within its namespace"}},
+	{"VolumeSnapshotSource.volumeSnapshotContentName", fieldRule{reason: "a snapshot can only be taken of a claim"}},
 	{"Container.volumeDevices PersistentVolumeClaimSpec.volumeMode PersistentVolumeSpec.volumeMode",
 		fieldRule{refused, "a claim is a folder; use a hostPath of the type BlockDevice", []string{"Filesystem"}}},
 	{`PodSpec.resourceClaims schedulingGates evictionResponders ResourceRequirements.claims

@@ -19,7 +19,8 @@ var (
 // Validate checks a defaulted object. It returns an error for everything that is invalid or that berth cannot run, and
 // a warning for everything that berth ignores.
 func Validate(obj Object) (errs field.ErrorList, warnings []string) {
-	errs = slices.Concat(ValidateMetadata(obj), KindOf(obj).rules.validate(obj), validateProgressDeadline(obj))
+	errs = slices.Concat(ValidateMetadata(obj), KindOf(obj).rules.validate(obj),
+		validateProgressDeadline(obj), validateRollbackData(obj))
 	refused, warnings := checkSupport(obj)
 	errs = append(errs, refused...)
 	if IsClosed(obj) {

@@ -19,6 +19,7 @@ import (
 	"berth/agent"
 	"berth/agent/api"
 	"berth/agent/inputs"
+	"berth/agent/internal/claims"
 	"berth/agent/internal/ingress"
 	"berth/agent/network"
 	"berth/agent/pod"
@@ -40,6 +41,8 @@ type Node struct {
 	Filter        *Filter
 	// Ingress has the settings of the agents that are started from now on.
 	Ingress ingress.Options
+	// Claims has more of them.
+	Claims claims.Options
 	// Beside, if set, runs beside each agent, as the daemon's maintenance tasks do.
 	Beside func(context.Context)
 	// Agent is the one that was started last.
@@ -65,6 +68,7 @@ func NewNode(folder string) *Node {
 		Sandboxes: &Sandboxes{},
 		Kernel:    &Kernel{},
 		Filter:    &Filter{},
+		Claims:    claims.Options{KeepDeleted: claims.DefaultKeepDeleted},
 		booted:    time.Now(),
 		Ingress: ingress.Options{
 			HTTP: ingress.Address{Port: 80}, HTTPS: ingress.Address{Port: 443}, Wait: ingress.DefaultWait,
@@ -108,6 +112,7 @@ func (n *Node) Start(listener net.Listener) (err error) {
 	a, err := agent.New(agent.Parts{
 		Store: n.Store, MaxPods: n.MaxPods, ServicesFile: filepath.Join(run, "services.json"),
 		MaxStoreBytes: n.MaxStoreBytes, ServiceRange: network.DefaultServices,
+		Claims: n.Claims,
 		Filter: n.Filter, PoliciesFile: filepath.Join(run, "policies.json"),
 		IngressesFile: filepath.Join(run, "ingresses.json"), HTTPRoutesFile: filepath.Join(run, "httproutes.json"),
 		Traffic: traffic.Parts{Kernel: n.Kernel, Hosts: n.Sandboxes, Zone: n.Zone(), Drain: traffic.DefaultDrain},

@@ -23,6 +23,7 @@ import (
 	"berth/agent/api"
 	"berth/agent/containerd"
 	"berth/agent/inputs"
+	"berth/agent/internal/claims"
 	"berth/agent/internal/relay"
 	"berth/agent/internal/stdio"
 	"berth/agent/internal/subprocess"
@@ -65,7 +66,15 @@ type Options struct {
 	MaxPods                int
 	PidsLimit              int64 // of each container; 0 for none
 	Version                string
+	// KeepDeletedClaims is how long a deleted claim's data is kept, and FreezeTimeout how long pods may be frozen.
+	KeepDeletedClaims, FreezeTimeout time.Duration
 }
+
+// The defaults of the command's flags.
+const (
+	DefaultKeepDeletedClaims = claims.DefaultKeepDeleted
+	DefaultFreezeTimeout     = claims.DefaultFreezeTimeout
+)
 
 // syncTimeout is how long an agent with an empty store looks for running pods before it answers.
 const syncTimeout = 3 * time.Second
@@ -141,6 +150,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 	}
 	parts.Host.Name = strings.ToLower(hostname)
 	parts.Filter = filter
+	parts.Claims = claims.Options{KeepDeleted: o.KeepDeletedClaims, FreezeTimeout: o.FreezeTimeout}
 	parts.PoliciesFile = o.folders().Policies()
 	parts.IngressesFile = o.folders().Ingresses()
 	parts.HTTPRoutesFile = o.folders().HTTPRoutes()

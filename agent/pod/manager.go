@@ -52,6 +52,7 @@ type Parts struct {
 	Sandboxes Sandboxes
 	Policies  Policies // optional
 	Ingress   Ingress  // optional
+	Data      Data     // optional
 	Volumes   volume.Volumes
 	Logs      Logs
 	Host      inputs.Host
@@ -64,6 +65,7 @@ type Manager struct {
 	traffic   Traffic
 	policies  Policies
 	ingress   Ingress
+	data      Data
 	runtime   Runtime
 	sandboxes Sandboxes
 	volumes   volume.Volumes
@@ -101,6 +103,7 @@ func NewManager(node Node, traffic Traffic, parts Parts) *Manager {
 		traffic:    traffic,
 		policies:   cmp.Or[Policies](parts.Policies, noPolicies{}),
 		ingress:    parts.Ingress,
+		data:       parts.Data,
 		runtime:    parts.Runtime,
 		sandboxes:  parts.Sandboxes,
 		volumes:    parts.Volumes,

@@ -2,6 +2,7 @@ package pod
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"path"
 	"slices"
@@ -31,8 +32,19 @@ func mountFailure(v corev1.Volume, err error) error {
 	return fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", v.Name, err)
 }
 
+// Data snapshots claims between releases, and puts their data back in a rollback.
+type Data interface {
+	// PrepareData must return nil before a pod's first container starts. It may take as long as a copy does.
+	PrepareData(context.Context, *corev1.Pod) error
+}
+
 // prepareVolumes returns the paths of the pod's volumes by their names.
-func (w *worker) prepareVolumes() (map[string]string, error) {
+func (w *worker) prepareVolumes(ctx context.Context) (map[string]string, error) {
+	if w.data != nil && w.sandbox == nil { // before fsGroup changes a file
+		if err := w.data.PrepareData(ctx, w.pod); err != nil {
+			return nil, &setupError{reasonCreating, "FailedMount", err}
+		}
+	}
 	folders := map[string]string{}
 	for _, v := range usedVolumes(&w.pod.Spec) {
 		folder, err := w.volumes.Prepare(w.source(), v)

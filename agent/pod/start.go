@@ -31,7 +31,7 @@ func (w *worker) start(ctx context.Context, c *container) {
 		w.wakeAt(c.setup.fail())
 		return
 	}
-	folders, err := w.prepareVolumes()
+	folders, err := w.prepareVolumes(ctx)
 	if err == nil {
 		if c.waiting != nil && c.waiting.Reason == reasonCreating {
 			c.waiting = nil

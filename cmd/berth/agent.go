@@ -71,6 +71,9 @@ func agentCommand() *cli.Command {
 			setting("log-dir", "", "keep containers' logs in `DIR`/pods; log shippers expect /var/log "+
 				"(default: var-log in the state folder)"),
 			setting("log-size", "10Mi", "keep `SIZE` bytes of each container's log"),
+			period("keep-deleted-claims", daemon.DefaultKeepDeletedClaims,
+				"keep a deleted claim's data as a snapshot for `TIME`, or with 0 not at all"),
+			period("freeze-timeout", daemon.DefaultFreezeTimeout, "freeze pods for at most `TIME` to copy their claim"),
 			maxPodsFlag("run at most `N` pods"),
 			&cli.Int64Flag{
 				Name: "pids-limit", EnvVars: envVars("pids-limit"), DefaultText: "4096, or less on a small host",
@@ -117,6 +120,8 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 		Listen:            c.String("listen"),
 		MetricsAddress:    c.String("metrics-address"),
 		Drain:             c.Duration("drain"),
+		KeepDeletedClaims: c.Duration("keep-deleted-claims"),
+		FreezeTimeout:     c.Duration("freeze-timeout"),
 		MaxPods:           c.Int("max-pods"),
 		LogSize:           logSize.Value(),
 		PidsLimit:         c.Int64("pids-limit"),
@@ -132,6 +137,10 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 		return o, usageError(c, "--max-pods must be 1 or more")
 	case o.PidsLimit != 0 && (o.PidsLimit < 32 || o.PidsLimit > 1<<22): // runc's own threads, and the kernel's maximum
 		return o, usageError(c, "--pids-limit must be from 32 to 4194304, or 0 for no limit")
+	case o.KeepDeletedClaims < 0:
+		return o, usageError(c, "--keep-deleted-claims must be 0 or more")
+	case o.FreezeTimeout <= 0:
+		return o, usageError(c, "--freeze-timeout must be more than 0")
 	case o.Drain < 0:
 		return o, usageError(c, "--drain must be 0 or more")
 	case o.MaxConcurrentDownloads < 1:

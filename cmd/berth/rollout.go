@@ -28,7 +28,8 @@ func rolloutCommand() *cli.Command {
 			rolloutSubcommand("history", "List the revisions that are kept", rolloutHistory,
 				revision("revision", "show the template of revision `N`"), outputFlag("wide")),
 			rolloutSubcommand("undo", "Go back to an earlier revision", rolloutUndo,
-				revision("to-revision", "go to revision `N`, not the previous one"), dryRunFlag()),
+				revision("to-revision", "go to revision `N`, not the previous one"), dryRunFlag(),
+				&cli.BoolFlag{Name: "data", Usage: "also put back the claims' data as that revision left it"}),
 			rolloutSubcommand("pause", "Hold back template changes", rolloutPause),
 			rolloutSubcommand("resume", "Let a paused rollout continue", rolloutResume),
 			rolloutSubcommand("promote", "Lower a CloneSet's partition, so that more pods are updated", rolloutPromote,
@@ -121,10 +122,12 @@ func rolloutUndo(s *session, obj specs.Object) error {
 	if err != nil {
 		return err
 	}
-	err = s.edit(obj, "rolled back", func(obj specs.Object) (specs.Object, error) {
-		return rollout.Undo(obj, release)
-	})
-	if errors.Is(err, rollout.ErrAlreadyAtRevision) {
+	undo := rollout.Undo
+	if s.Bool("data") {
+		undo = rollout.UndoWithData
+	}
+	err = s.edit(obj, "rolled back", func(obj specs.Object) (specs.Object, error) { return undo(obj, release) })
+	if errors.Is(err, rollout.ErrAlreadyAtRevision) && !s.Bool("data") {
 		s.printDone(fmt.Sprintf("%s skipped rollback (%v)", specs.Ref(obj), err))
 		return nil
 	}

@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -12,7 +13,7 @@ import (
 )
 
 // syncClaim is a round of a claim's worker.
-func (c *Controller) syncClaim(key specs.Key) time.Duration {
+func (c *Controller) syncClaim(ctx context.Context, key specs.Key) time.Duration {
 	defer c.locks.lock(key)()
 	record, ok := c.store.Get(key)
 	if !ok {
@@ -20,7 +21,7 @@ func (c *Controller) syncClaim(key specs.Key) time.Duration {
 	}
 	var err error
 	if rollout.IsDisposable(record.Object) {
-		err = c.dispose(key)
+		err = c.dispose(ctx, key)
 	} else {
 		err = c.prepare(key, record.Admitted > 0)
 	}

@@ -2,7 +2,7 @@
 //
 // The rules bind claims and admit pods to them, but see no disk. This package records on disk whose each folder is,
 // tells the rules through marks, refuses to mount a folder that does not hold the claim's data, and
-// deletes a deleted claim's folder.
+// deletes a deleted claim's folder. It also takes claims' snapshots, and puts their data back in a rollback.
 package claims
 
 import (
@@ -13,10 +13,15 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	"berth/agent/internal/snapshots"
 	"berth/agent/volume"
+	"berth/rollout"
 	"berth/specs"
+	"berth/specs/snapshot"
 	"berth/store"
 )
 
@@ -29,7 +34,24 @@ const (
 // Node is what the controller needs of the agent.
 type Node interface {
 	Warn(about specs.Object, reason, message string)
+	RecordEvent(about specs.Object, eventType, reason, message string)
 	SetProblem(reason string, messages ...string)
+}
+
+// The defaults of Options.
+const (
+	DefaultKeepDeleted   = 24 * time.Hour
+	DefaultFreezeTimeout = 30 * time.Second
+)
+
+// Options are the settings for snapshots.
+type Options struct {
+	// KeepDeleted is how long a deleted claim's data is kept. With 0, it is not.
+	KeepDeleted time.Duration
+	// FreezeTimeout is how long pods may be frozen for a copy.
+	FreezeTimeout time.Duration
+	// CrashPoint, if set, is called between any two steps that change a claim's data or a snapshot.
+	CrashPoint func(name string)
 }
 
 // Controller does the work on disk for claims and volumes. Each has a worker of its own,
@@ -39,16 +61,32 @@ type Controller struct {
 	volumes volume.Volumes
 	owners  ownerFiles
 	node    Node
+	pods    Pods
+	options Options
+
+	snapshots *snapshots.Store
+	// releases says which release last had each claim of the workloads that roll their data back.
+	releases claimFiles[snapshots.Release]
+	attempts attempts
+	// expiring has the elapsed time from which each snapshot of a deleted claim counts. It is the catalog worker's.
+	expiring map[types.UID]time.Duration
+
 	// relisted is closed once every running pod has a record. Until then a claim may have users that nobody knows of.
 	relisted <-chan struct{}
 
-	running   sync.WaitGroup
-	claims    workers[specs.Key]
-	folders   workers[string] // of PersistentVolumes
-	unclaimed workers[struct{}]
+	running         sync.WaitGroup
+	claims          workers[specs.Key]
+	folders         workers[string] // of PersistentVolumes
+	unclaimed       workers[struct{}]
+	volumeSnapshots workers[specs.Key]
+	copies          workers[specs.Key] // of claims with a dataSource
+	preflights      workers[specs.Key] // of workloads
+	catalog         workers[struct{}]
 
 	// locks has one for each claim that a worker, its own or a pod's, is dealing with.
 	locks locks[specs.Key]
+	// snapshotLocks is the same for snapshots. Whoever has one of them takes no other lock.
+	snapshotLocks locks[types.UID]
 
 	mu sync.Mutex
 	// reclaimed has, by folder, the volumes that have been deleted since that folder's worker last looked.
@@ -56,28 +94,65 @@ type Controller struct {
 }
 
 // New returns a controller with no workers. The owner files are kept beside the claims'
-// folders and not among them, since those may be on a disk of their own.
-func New(objects *store.Store, volumes volume.Volumes, node Node, log *zap.Logger) *Controller {
+// folders and not among them, since those may be on a disk of their own. Snapshots are among them, to
+// share their disk, under a name that no namespace can have.
+func New(objects *store.Store, volumes volume.Volumes, node Node, options Options, log *zap.Logger) *Controller {
+	options.FreezeTimeout = cmp.Or(options.FreezeTimeout, DefaultFreezeTimeout)
+	if options.CrashPoint == nil {
+		options.CrashPoint = func(string) {}
+	}
 	c := &Controller{
 		store: objects, volumes: volumes, node: node, reclaimed: map[string][]string{},
-		owners: ownerFiles(filepath.Join(filepath.Dir(volumes.Claims), "claim-owners")),
+		owners:    ownerFiles{claimFiles[owner](filepath.Join(filepath.Dir(volumes.Claims), "claim-owners"))},
+		options:   options,
+		snapshots: snapshots.NewStore(filepath.Join(volumes.Claims, ".snapshots"), options.CrashPoint),
+		releases:  claimFiles[snapshots.Release](filepath.Join(volumes.Claims, ".releases")),
 	}
 	c.claims = workers[specs.Key]{running: &c.running, log: log, sync: c.syncClaim}
 	c.folders = workers[string]{running: &c.running, log: log, sync: c.syncFolder}
 	c.unclaimed = workers[struct{}]{running: &c.running, log: log, sync: c.reportUnclaimed}
+	c.volumeSnapshots = workers[specs.Key]{running: &c.running, log: log, sync: c.syncSnapshot}
+	c.copies = workers[specs.Key]{running: &c.running, log: log, sync: c.syncCopy}
+	c.preflights = workers[specs.Key]{running: &c.running, log: log, sync: c.syncPreflight}
+	c.catalog = workers[struct{}]{running: &c.running, log: log, sync: c.syncCatalog}
 	return c
 }
 
 // Start sets the controller to work until ctx ends. It must come before Changed.
-func (c *Controller) Start(ctx context.Context, relisted <-chan struct{}) {
-	c.relisted = relisted
+func (c *Controller) Start(ctx context.Context, pods Pods, relisted <-chan struct{}) {
+	c.pods, c.relisted = pods, relisted
+	c.catalog.wake(ctx, struct{}{})
 	c.unclaimed.wake(ctx, struct{}{})
+}
+
+func (c *Controller) knowsAllPods() bool {
+	select {
+	case <-c.relisted:
+		return true
+	default:
+		return false
+	}
 }
 
 // Changed tells the controller of a committed change. It returns at once.
 func (c *Controller) Changed(ctx context.Context, change store.Change) {
+	if change.After == nil {
+		c.attempts.forget(change.Before.GetUID())
+	}
 	switch obj := cmp.Or(change.After, change.Before).(type) {
+	case *snapshot.VolumeSnapshot:
+		c.volumeSnapshots.wake(ctx, change.Key)
+		c.catalog.wake(ctx, struct{}{})
+	case *corev1.Namespace:
+		c.catalog.wake(ctx, struct{}{})
+	case *appsv1.Deployment, *appsv1.StatefulSet:
+		if rollout.AwaitsSnapshotCheck(obj) {
+			c.preflights.wake(ctx, change.Key)
+		}
 	case *corev1.PersistentVolumeClaim:
+		if _, hasSource := specs.DataSourceOf(obj); hasSource {
+			c.copies.wake(ctx, change.Key)
+		}
 		c.claims.wake(ctx, specs.KeyOf(obj))
 		c.unclaimed.wake(ctx, struct{}{})
 	case *corev1.PersistentVolume:

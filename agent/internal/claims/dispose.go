@@ -1,25 +1,22 @@
 package claims
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/rollout"
 	"berth/specs"
-	"berth/store"
 )
 
 // dispose ends a claim that the rules have given up.
 //
 // Its record goes only after its folder, and only here. So a claim of the same name,
 // which gets the same folder, cannot be made while that is being deleted.
-func (c *Controller) dispose(key specs.Key) error {
-	select {
-	case <-c.relisted:
-	default:
+func (c *Controller) dispose(ctx context.Context, key specs.Key) error {
+	if !c.knowsAllPods() {
 		return errors.New("its pods are not known yet")
 	}
 	record, _ := c.store.Get(key) // as the rules left it once they knew of every pod
@@ -27,27 +24,26 @@ func (c *Controller) dispose(key specs.Key) error {
 		return nil
 	}
 	claim := record.Object.(*corev1.PersistentVolumeClaim)
-	err := c.releaseData(claim)
+	err := c.endReleases(ctx, key)
 	if err == nil {
-		err = c.store.Update(func(tx *store.Tx) error {
-			tx.UseReserve()
-			tx.Remove(key)
-			return nil
-		})
+		err = c.releaseData(ctx, claim)
 	}
-	if err != nil {
+	if err == nil {
+		err = c.removeRecord(claim)
+	}
+	if err != nil && ctx.Err() == nil {
 		c.node.Warn(claim, "VolumeFailedDelete", err.Error())
 	}
 	return err
 }
 
 // releaseData deletes a deleted claim's own folder, or records that its volume retains the data.
-func (c *Controller) releaseData(claim *corev1.PersistentVolumeClaim) error {
+func (c *Controller) releaseData(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	key := specs.KeyOf(claim)
 	recorded, _ := c.owners.get(key)
 	ownFolder := c.binding(claim).DataIn == specs.OwnFolder
 	if ownFolder {
-		if err := c.removeOwnFolder(claim); err != nil {
+		if err := c.removeOwnFolder(ctx, claim); err != nil {
 			return err
 		}
 	}
@@ -61,18 +57,17 @@ func (c *Controller) releaseData(claim *corev1.PersistentVolumeClaim) error {
 	if hasOwner(readXattr(recorded.DataIn), key) {
 		editXattr(recorded.DataIn, func(o owner) bool { return o.claim() == key }, recorded)
 	}
-	err := c.owners.put(recorded)
-	for errors.Is(err, syscall.ENOSPC) && c.store.SpendReserve() {
-		err = c.owners.put(recorded)
-	}
-	return err
+	return c.withReserve(func() error { return c.owners.put(recorded) })
 }
 
 // removeOwnFolder spares a folder that is known to hold another claim's data.
-func (c *Controller) removeOwnFolder(claim *corev1.PersistentVolumeClaim) error {
+func (c *Controller) removeOwnFolder(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
 	own := ownFolderOf(specs.KeyOf(claim))
 	owners := readXattr(c.path(own))
 	if len(owners) == 0 || hasOwner(owners, own.claim()) {
+		if err := c.keepDeleted(ctx, claim, c.path(own)); err != nil {
+			return err
+		}
 		return c.volumes.RemoveClaim(claim)
 	}
 	message := fmt.Sprintf("%s holds the data of the claim %s, and so was not deleted with the claim %s",

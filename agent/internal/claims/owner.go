@@ -1,19 +1,12 @@
 package claims
 
 import (
-	"bytes"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/specs"
-	"berth/store"
 )
 
 // owner says that a folder holds a claim's data. It is stored in two places, and later releases must keep reading both:
@@ -52,33 +45,14 @@ func (o owner) reference() *corev1.ObjectReference {
 	return specs.ClaimRef(o.claim(), o.UID)
 }
 
-// ownerFiles is the folder with a file NAMESPACE/NAME for each claim that has had data.
-type ownerFiles string
+// ownerFiles has a file for each claim that has had data.
+type ownerFiles struct{ claimFiles[owner] }
 
-func (f ownerFiles) path(claim specs.Key) string {
-	return filepath.Join(string(f), claim.Namespace, claim.Name)
-}
-
-func (f ownerFiles) parent() string { return filepath.Dir(string(f)) }
-
-// get returns the zero owner if there is no file.
-func (f ownerFiles) get(claim specs.Key) (o owner, err error) {
-	text, err := os.ReadFile(f.path(claim))
-	if errors.Is(err, fs.ErrNotExist) {
-		return o, nil
-	}
-	if err == nil {
-		err = json.Unmarshal(text, &o)
-	}
-	if err != nil {
-		return owner{}, fmt.Errorf("reading %s: %w", f.path(claim), err)
-	}
-	return o, nil
-}
+func (f ownerFiles) parent() string { return filepath.Dir(string(f.claimFiles)) }
 
 // list leaves out the files that cannot be read. Their own claims report them.
 func (f ownerFiles) list() (owners []owner) {
-	for _, claim := range claimsIn(string(f)) {
+	for _, claim := range claimsIn(string(f.claimFiles)) {
 		if o, _ := f.get(claim); o.claim() == claim {
 			owners = append(owners, o)
 		}
@@ -86,36 +60,4 @@ func (f ownerFiles) list() (owners []owner) {
 	return owners
 }
 
-func (f ownerFiles) put(o owner) error {
-	text, err := json.Marshal(o)
-	if err != nil {
-		return err
-	}
-	path := f.path(o.claim())
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	// A claim's name may be as long as a file's, so the temporary file cannot be named after it.
-	temporary := filepath.Join(filepath.Dir(path), "."+specs.Digest(o.Name, 26))
-	if err := store.Replace(temporary, bytes.NewReader(text), nil); err != nil {
-		return err
-	}
-	return errors.Join(os.Rename(temporary, path), syncParents(path))
-}
-
-func (f ownerFiles) remove(claim specs.Key) error {
-	err := os.Remove(f.path(claim))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return errors.Join(err, syncFolder(filepath.Dir(f.path(claim))))
-}
-
-// claimsIn lists a folder whose entries are NAMESPACE/NAME.
-func claimsIn(folder string) (claims []specs.Key) {
-	paths, _ := fs.Glob(os.DirFS(folder), "[a-z0-9]*/[a-z0-9]*") // the pattern is sound
-	for _, path := range paths {
-		claims = append(claims, specs.Claims.Key(filepath.Dir(path), filepath.Base(path)))
-	}
-	return claims
-}
+func (f ownerFiles) put(o owner) error { return f.claimFiles.put(o.claim(), o) }

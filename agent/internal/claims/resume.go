@@ -29,6 +29,7 @@ func (c *Controller) Resume() error {
 			}
 		}
 		if earlier {
+			rollout.Perform(tx, rollout.CancelRestores(tx))
 			rollout.Perform(tx, rollout.InspectAll(tx))
 		}
 		return nil
@@ -36,6 +37,7 @@ func (c *Controller) Resume() error {
 	if err != nil {
 		return err
 	}
+	_ = c.adoptSnapshots() // before a manifest can ask for one of them anew; the catalog's worker tries again
 	for _, claim := range kept {
 		c.node.Warn(claim, "DeletionCancelled", "The store is from a time when this claim was being deleted, "+
 			"and the data may be newer than that. It is kept; if you do not want it, delete the claim again")

@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -14,7 +15,7 @@ import (
 const unclaimedPeriod = 10 * time.Second
 
 // reportUnclaimed names the data that no claim has, as after a reset or a restore.
-func (c *Controller) reportUnclaimed(struct{}) time.Duration {
+func (c *Controller) reportUnclaimed(context.Context, struct{}) time.Duration {
 	owners := slices.DeleteFunc(c.owners.list(), func(o owner) bool { return o.Deleted || o.Volume == "" })
 	for _, claim := range claimsIn(c.volumes.Claims) {
 		owners = append(owners, ownFolderOf(claim))

@@ -2,6 +2,7 @@ package claims
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -12,7 +13,7 @@ import (
 )
 
 // syncFolder is a round of the worker for a folder that PersistentVolumes stand for.
-func (c *Controller) syncFolder(folder string) time.Duration {
+func (c *Controller) syncFolder(_ context.Context, folder string) time.Duration {
 	err := c.reclaim(folder)
 	records, _ := c.store.List(specs.Volumes, "")
 	for _, record := range records {

@@ -16,7 +16,7 @@ type workers[K comparable] struct {
 	running *sync.WaitGroup
 	log     *zap.Logger
 	// sync does a key's work, and returns how soon to do it again. With 0, only a wake-up does that.
-	sync func(K) time.Duration
+	sync func(context.Context, K) time.Duration
 
 	mu    sync.Mutex
 	wakes map[K]chan struct{}
@@ -43,7 +43,7 @@ func (w *workers[K]) wake(ctx context.Context, key K) {
 func (w *workers[K]) run(ctx context.Context, key K, wake <-chan struct{}) {
 	for ctx.Err() == nil {
 		again := checkPeriod
-		if p := panics.Catch(func() { again = w.sync(key) }); p != nil {
+		if p := panics.Catch(func() { again = w.sync(ctx, key) }); p != nil {
 			p.Log(w.log, zap.String("while", fmt.Sprint("syncing ", key)))
 		}
 		if again == 0 && w.retire(key) {

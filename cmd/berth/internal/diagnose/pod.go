@@ -177,6 +177,9 @@ func Blocked(obj specs.Object) *Problem {
 	if c == nil || c.Reason != "ErrImagePull" {
 		c = workload.Condition(obj, appsv1.DeploymentReplicaFailure)
 	}
+	if check := workload.Condition(obj, rollout.SnapshotPossible); check != nil && check.Reason == rollout.SnapshotRefused {
+		c = check
+	}
 	if c == nil {
 		return nil
 	}

@@ -125,6 +125,9 @@ func stageOf(kind *specs.Kind) stage {
 
 // isDesired reports whether somebody asked for an object, and whether it belongs to a namespace, if one is given.
 func isDesired(obj specs.Object, namespace string) bool {
+	if obj.GetLabels()[specs.SnapshotReasonLabel] != "" { // the agent's own
+		return false
+	}
 	if obj.GetDeletionTimestamp() != nil || specs.IsDiagnostic(obj) || specs.IsBuiltIn(obj) {
 		return false
 	}

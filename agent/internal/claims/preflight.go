@@ -1,0 +1,114 @@
+package claims
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/internal/diskusage"
+	"berth/rollout"
+	"berth/specs"
+	"berth/store"
+)
+
+// maxDisplaced is how many snapshots of displaced data a claim may have. None is ever deleted unasked, so
+// the next rollout waits instead.
+const maxDisplaced = 10
+
+// syncPreflight is a round of the worker that tells a workload whether its rollout may begin.
+func (c *Controller) syncPreflight(ctx context.Context, key specs.Key) time.Duration {
+	workload, ok := c.store.Get(key)
+	if !ok || !rollout.AwaitsSnapshotCheck(workload.Object) {
+		return 0
+	}
+	if !c.knowsAllPods() {
+		return retryPeriod
+	}
+	began := time.Now()
+	obstacle := c.preflight(ctx, key)
+	if ctx.Err() != nil {
+		return 0
+	}
+	_ = c.store.Update(func(tx *store.Tx) error { // the next round tries again
+		if record, ok := tx.Get(key); ok {
+			rollout.Perform(tx, rollout.RecordSnapshotCheck(record, workload.Checking, obstacle, tx.Now))
+		}
+		return nil
+	})
+	return diskusage.Pause(time.Since(began), retryPeriod, checkPeriod)
+}
+
+// preflight says why a workload's claims could not be copied or put back, if its pods stopped now.
+func (c *Controller) preflight(ctx context.Context, workload specs.Key) error {
+	pods, _ := c.store.List(specs.Pods, workload.Namespace)
+	writers, err := rollout.WritersOfWorkload(c.store.Get, pods, workload)
+	if err != nil {
+		return err
+	}
+	var folders []string
+	for _, claim := range slices.SortedFunc(maps.Keys(writers), specs.Key.Compare) {
+		folder := c.boundPath(claim)
+		if !isFolder(folder) { // no pod has started on it, or none can
+			continue
+		}
+		if err := c.checkExchangeable(claim); err != nil {
+			return err
+		}
+		if len(c.snapshotsOf(claim, specs.Displaced)) >= maxDisplaced {
+			const format = "the claim %s has %d snapshots of displaced data; delete some of 'berth get volumesnapshots'"
+			return fmt.Errorf(format, claim.Name, maxDisplaced)
+		}
+		if err := c.noteRelease(claim, writers[claim]); err != nil {
+			return err
+		}
+		folders = append(folders, folder)
+	}
+	if len(folders) == 0 {
+		return nil
+	}
+	if err := c.makeRoom(ctx, folders...); err != nil {
+		return err
+	}
+	return c.snapshots.CheckExchange()
+}
+
+// noteRelease records the release of a pod that started before its workload had the annotation.
+func (c *Controller) noteRelease(claim specs.Key, writer rollout.ClaimWriter) error {
+	defer c.locks.lock(claim)()
+	last, err := c.releases.get(claim)
+	if err != nil || last.Revision == writer.Revision {
+		return err
+	}
+	// The pod is read again under the lock: it may have given way to another since it was listed.
+	record, _ := c.store.Get(specs.KeyOf(writer.Pod))
+	pod, ok := record.Object.(*corev1.Pod)
+	if !ok || pod.UID != writer.Pod.UID || pod.Status.PodIP == "" || specs.IsTerminal(pod) {
+		return nil
+	}
+	return c.releases.put(claim, releaseOf(writer, writer.Revision, ""))
+}
+
+// canRename reports whether a folder is on the same mount as the snapshots.
+func (c *Controller) canRename(folder string) bool {
+	return mountPointOf(folder) == mountPointOf(c.volumes.Claims)
+}
+
+// checkExchangeable fails unless one rename can put a snapshot in the place of a claim's folder.
+func (c *Controller) checkExchangeable(claim specs.Key) error {
+	folder := c.boundPath(claim)
+	stat, err := os.Lstat(folder)
+	switch {
+	case folder != c.path(ownFolderOf(claim)):
+		return fmt.Errorf("the claim %s has a PersistentVolume, whose data cannot be rolled back", claim.Name)
+	case err != nil:
+		return err
+	case !stat.IsDir() || !c.canRename(folder):
+		return fmt.Errorf("%s is a symlink or on a mount of its own, so its data cannot be rolled back", folder)
+	}
+	return nil
+}

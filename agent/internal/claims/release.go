@@ -1,0 +1,175 @@
+package claims
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"berth/agent/internal/snapshots"
+	"berth/rollout"
+	"berth/specs"
+)
+
+// keptRollouts is how many snapshots from rollouts a claim keeps, beside that of the last revision to complete.
+const keptRollouts = 3
+
+// handover is a claim that passes from one release to another.
+type handover struct {
+	claim  specs.Key
+	folder string
+	from   snapshots.Release
+}
+
+// PrepareData must return nil before a pod's first container starts. If the pod is the first of its release to have
+// its claims, it snapshots them, or in a rollback puts back their data.
+//
+// Which release has a claim is recorded on disk, last. Until then no pod of the new one starts, so after a
+// crash this is simply called again.
+func (c *Controller) PrepareData(ctx context.Context, pod *corev1.Pod) error {
+	claims := specs.WrittenClaimsOf(pod)
+	if len(claims) == 0 {
+		return nil
+	}
+	for _, claim := range claims { // they are sorted
+		defer c.locks.lock(claim)()
+	}
+	writer := rollout.WriterFor(c.store.Get, pod)
+	switch {
+	case writer.Revision == "":
+		return nil
+	case !specs.RollsBackData(writer.Workload.Object):
+		return c.endLineages(claims, writer)
+	}
+	var handovers []handover
+	for _, claim := range claims {
+		h, err := c.handoverOf(ctx, claim, writer)
+		if err != nil {
+			return err
+		}
+		if h.from.Revision != writer.Revision {
+			handovers = append(handovers, h)
+		}
+	}
+	if len(handovers) == 0 {
+		return nil
+	}
+	if err := c.checkNoOtherWriter(handovers, writer); err != nil {
+		return err
+	}
+	handovers, err := c.restore(ctx, handovers, writer)
+	if err != nil {
+		return err
+	}
+	return c.attempts.try(pod.UID, func() error { return c.handOver(ctx, handovers, writer) })
+}
+
+// endLineages is for a release that begins with no snapshot. The earlier ones are then too old for a rollback.
+func (c *Controller) endLineages(claims []specs.Key, writer rollout.ClaimWriter) (err error) {
+	for _, claim := range claims {
+		if last, _ := c.releases.get(claim); last.Revision != "" && last.Revision != writer.Revision {
+			err = errors.Join(err, c.releases.remove(claim))
+		}
+	}
+	return err
+}
+
+func (c *Controller) handoverOf(ctx context.Context, claim specs.Key, writer rollout.ClaimWriter) (handover, error) {
+	if err := c.prepare(claim, true); err != nil {
+		return handover{}, fmt.Errorf("persistentvolumeclaim %q %w", claim.Name, err)
+	}
+	last, err := c.lastRelease(ctx, claim, writer)
+	h := handover{claim, c.boundPath(claim), last}
+	if err != nil || last.Revision != "" {
+		return h, err
+	}
+	// The annotation is new, or the claim is. With no pod running, the data is taken to be the last good release's.
+	revision := cmp.Or(writer.Workload.Completed, writer.Revision)
+	if isEmpty(h.folder) {
+		revision = writer.Revision
+	}
+	h.from = releaseOf(writer, revision, "")
+	return h, c.releases.put(claim, h.from)
+}
+
+// releaseOf returns a new release of a writer's workload. With no lineage, it begins one.
+func releaseOf(writer rollout.ClaimWriter, revision, lineage string) snapshots.Release {
+	id := string(uuid.NewUUID())
+	return snapshots.Release{
+		Workload: specs.Ref(writer.Workload.Object), Revision: revision, ID: id, Lineage: cmp.Or(lineage, id),
+	}
+}
+
+func (c *Controller) checkNoOtherWriter(handovers []handover, writer rollout.ClaimWriter) error {
+	pods, _ := c.store.List(specs.Pods, writer.Pod.Namespace)
+	writers := rollout.WritersByClaim(c.store.Get, pods)
+	for _, h := range handovers {
+		for _, other := range writers[h.claim] {
+			if !other.Of(specs.KeyOf(writer.Workload.Object)) || other.Revision != writer.Revision {
+				const format = "pod %s, of another release or workload, writes to the claim %s too, which %s forbids"
+				return fmt.Errorf(format, other.Pod.Name, h.claim.Name, specs.RollbackDataAnnotation)
+			}
+			if other.Pod.UID != writer.Pod.UID && other.Pod.Status.Phase == corev1.PodRunning {
+				return fmt.Errorf("pod %s already runs on the claim %s; delete it, so that the data can be copied",
+					other.Pod.Name, h.claim.Name)
+			}
+		}
+	}
+	return nil
+}
+
+// handOver takes all snapshots before it records any claim as the new release's.
+func (c *Controller) handOver(ctx context.Context, handovers []handover, writer rollout.ClaimWriter) error {
+	for _, h := range handovers {
+		info := c.describe(ctx, h.claim, h.folder, specs.BeforeRollout)
+		info.Of = h.from
+		if earlier := c.snapshotsOf(h.claim, specs.BeforeRollout); len(earlier) > 0 {
+			info.Serial = earlier[0].Serial + 1
+		}
+		if err := c.copyFolder(ctx, h.folder, info); err != nil {
+			return fmt.Errorf("no snapshot of the claim %s can be taken: %w", h.claim.Name, err)
+		}
+		c.catalog.wake(ctx, struct{}{})
+		message := fmt.Sprintf("The snapshot %s has the claim %s as %s left it", info.Name, info.Claim, h.from.Revision)
+		c.node.RecordEvent(writer.Workload.Object, corev1.EventTypeNormal, "SnapshotCreated", message)
+		c.prune(ctx, h.claim, writer.Workload.Completed)
+	}
+	for _, h := range handovers {
+		c.options.CrashPoint("hand over: before")
+		if err := c.releases.put(h.claim, releaseOf(writer, writer.Revision, h.from.Lineage)); err != nil {
+			return err
+		}
+		c.options.CrashPoint("hand over: after")
+	}
+	return nil
+}
+
+// snapshotsOf lists a claim's snapshots for one reason, newest first.
+func (c *Controller) snapshotsOf(claim specs.Key, reason string) []snapshots.Snapshot {
+	all := slices.DeleteFunc(c.snapshots.List(), func(s snapshots.Snapshot) bool {
+		return s.ClaimKey() != claim || s.Reason != reason
+	})
+	slices.SortFunc(all, func(a, b snapshots.Snapshot) int { return cmp.Compare(b.Serial, a.Serial) })
+	return all
+}
+
+// prune deletes the snapshots from rollouts that are too many, or that a later try has superseded.
+func (c *Controller) prune(ctx context.Context, claim specs.Key, completed string) {
+	kept := map[string]bool{} // by release
+	for _, s := range c.snapshotsOf(claim, specs.BeforeRollout) {
+		switch {
+		case s.Expires:
+		case s.Of.Revision == completed:
+			completed = "" // only its newest is spared
+			kept[s.Of.ID] = true
+		case len(kept) < keptRollouts && !kept[s.Of.ID]:
+			kept[s.Of.ID] = true
+		default:
+			_ = c.removeSnapshot(ctx, s.UID) // the next rollout tries again
+		}
+	}
+}

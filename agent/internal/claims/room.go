@@ -1,0 +1,108 @@
+package claims
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
+	"berth/agent/internal/diskusage"
+	"berth/agent/internal/snapshots"
+	"berth/agent/internal/treecopy"
+	"berth/rollout"
+	"berth/specs"
+)
+
+var errNoRoom = errors.New("no room")
+
+// space is the size of the snapshots' file system and what is free on it. One with no fixed number of inodes has none.
+type space struct{ size, free, inodes, freeInodes int64 }
+
+func (c *Controller) disk() space {
+	var stat unix.Statfs_t
+	if unix.Statfs(c.snapshots.Folder, &stat) != nil {
+		return space{}
+	}
+	block := uint64(stat.Bsize)
+	return space{int64(stat.Blocks * block), int64(stat.Bavail * block), int64(stat.Files), int64(stat.Ffree)}
+}
+
+// isShort begins to hold where images are collected, at 85%, unless that leaves plenty.
+func (s space) isShort() bool {
+	return s.free < min(s.size*15/100, 10<<30) || s.freeInodes < s.inodes/20
+}
+
+// margin is what a copy must leave free for the pods.
+func (s space) margin() int64 { return min(s.size/20, 1<<30) }
+
+// makeRoom fails unless there is room for a copy of some folders. It evicts snapshots of deleted claims, if that helps.
+func (c *Controller) makeRoom(ctx context.Context, folders ...string) error {
+	if err := os.MkdirAll(c.snapshots.Folder, 0o700); err != nil {
+		return err
+	}
+	var needed diskusage.Usage
+	for _, folder := range folders {
+		usage, err := diskusage.Of(ctx, folder+"/.") // it may be a symlink
+		if err != nil {
+			return err
+		}
+		needed.Inodes += usage.Inodes
+		if !treecopy.CanReflink(folder, c.snapshots.Folder) {
+			needed.Bytes += usage.Bytes
+		}
+	}
+	expendable := c.expendable()
+	for {
+		disk := c.disk()
+		if disk.inodes > 0 && disk.freeInodes < needed.Inodes {
+			return fmt.Errorf("%w: the copy needs %d inodes in %s", errNoRoom, needed.Inodes, c.snapshots.Folder)
+		}
+		lacking := needed.Bytes + disk.margin() - disk.free
+		if lacking <= 0 {
+			return nil
+		}
+		for _, s := range expendable {
+			lacking -= s.Bytes
+		}
+		if lacking > 0 {
+			return fmt.Errorf("%w: the copy needs %s of free disk space in %s, with its margin",
+				errNoRoom, quantityOf(needed.Bytes+disk.margin()), c.snapshots.Folder)
+		}
+		if err := c.evict(ctx, expendable[0]); err != nil {
+			return err
+		}
+		expendable = expendable[1:]
+	}
+}
+
+// expendable lists the snapshots of deleted claims in the order in which they make way: those of their last data last,
+// and otherwise the oldest first. It leaves out those that a claim is waiting to be a copy of.
+func (c *Controller) expendable() []snapshots.Snapshot {
+	awaited := map[specs.Key]bool{}
+	claims, _ := c.store.List(specs.Claims, "")
+	for _, record := range claims {
+		if claim := record.Object.(*corev1.PersistentVolumeClaim); rollout.AwaitsCopy(claim, record.Marks) {
+			source, _ := specs.DataSourceOf(claim)
+			awaited[source] = true
+		}
+	}
+	all := slices.DeleteFunc(c.snapshots.List(), func(s snapshots.Snapshot) bool { return !s.Expires || awaited[s.Key()] })
+	slices.SortFunc(all, func(a, b snapshots.Snapshot) int {
+		return cmp.Or(cmp.Compare(a.Reason, b.Reason), a.Taken.Compare(b.Taken)) // BeforeRollout, then ClaimDeleted
+	})
+	return all
+}
+
+func (c *Controller) evict(ctx context.Context, s snapshots.Snapshot) error {
+	if err := c.removeSnapshot(ctx, s.UID); err != nil {
+		return err
+	}
+	const format = "The disk is short of room, so the snapshot %s of the deleted claim %s/%s was deleted early"
+	c.node.Warn(nil, "SnapshotEvicted", fmt.Sprintf(format, s.Name, s.Namespace, s.Claim))
+	return nil
+}

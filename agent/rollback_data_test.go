@@ -1,0 +1,232 @@
+package agent_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"berth/agent/agenttest"
+	"berth/rollout"
+	"berth/specs"
+)
+
+const (
+	keepsData   = `berth/rollback-data: "true"`
+	undoesAlone = keepsData + `, berth/auto-rollback: "true"`
+)
+
+func dbWith(manifest, annotations string) string {
+	return strings.Replace(manifest, "metadata: {name: db}", "metadata: {name: db, annotations: {"+annotations+"}}", 1)
+}
+
+// twoClaims is the Deployment db, with the claims data and log.
+func twoClaims(version, annotations string) []string {
+	return []string{claimOf("data"), claimOf("log"), dbWith(deploymentYAML("db", version, 1, probed,
+		"      volumeMounts: [{name: data, mountPath: /data}, {name: log, mountPath: /data-log}]",
+		"    volumes: [{name: data, persistentVolumeClaim: {claimName: data}}, "+
+			"{name: log, persistentVolumeClaim: {claimName: log}}]",
+		recreate, "progressDeadlineSeconds: 30"), annotations)}
+}
+
+func twoOrdinals(version, annotations string) []string {
+	return []string{dbWith(databaseSet(version, 2, probed), annotations+`, berth/progress-deadline-seconds: "30"`)}
+}
+
+// migrate has each new container write its version into its claims, and be ready unless that is "bad". The function
+// that it returns lists what each version has found there, as in "v2 on v1".
+func (h *host) migrate() (found func() []string) {
+	var mu sync.Mutex
+	var seen []string
+	h.Runtime.Do(func(w *agenttest.World) {
+		w.Prepare = func(c *agenttest.Container) {
+			mu.Lock()
+			defer mu.Unlock()
+			version := versionOf(c.Config.Note.Pod.Spec)
+			c.Ready = !strings.HasPrefix(version, "bad")
+			for _, m := range c.Config.Mounts {
+				if !strings.HasPrefix(m.Target, "/data") {
+					continue
+				}
+				if before := idIn(m.Source); before != "" && before != version {
+					seen = append(seen, version+" on "+before)
+				}
+				_ = os.WriteFile(filepath.Join(m.Source, "owner"), []byte(version), 0o600)
+				_ = os.WriteFile(filepath.Join(m.Source, "of-"+version), nil, 0o600)
+			}
+		}
+	})
+	return func() []string {
+		mu.Lock()
+		defer mu.Unlock()
+		return slices.Compact(slices.Sorted(slices.Values(seen)))
+	}
+}
+
+func (h *host) filesIn(claim string) string {
+	paths, _ := filepath.Glob(filepath.Join(h.ownFolder(claim), "of-*"))
+	return strings.ReplaceAll(strings.Join(paths, " "), h.ownFolder(claim)+"/of-", "")
+}
+
+func (h *host) undoWithData(kind *specs.Kind, revision int64) error {
+	kept := all[specs.Object](h, rollout.HistoryKind(kind.New()))
+	release, err := rollout.FindRelease(rollout.History(h.get(kind, "db"), kept), revision)
+	h.must(err)
+	_, _, err = h.api.Edit(h.t.Context(), key(kind, "db"), func(obj specs.Object) (specs.Object, error) {
+		return rollout.UndoWithData(obj, release)
+	})
+	h.pass(10 * time.Second)
+	return err
+}
+
+func (h *host) rollOut(manifests ...string) {
+	h.t.Helper()
+	h.apply(manifests...)
+	h.pass(10 * time.Second)
+}
+
+func TestAKillAtAnyStepOfARollbackMixesNoData(t *testing.T) {
+	for name, workload := range map[string]struct {
+		manifests         func(version, annotations string) []string
+		claims, displaced []string
+		pods              []string
+	}{
+		"Deployment":  {twoClaims, []string{"data", "log"}, []string{"bad", "bad"}, []string{"v1 Running"}},
+		"StatefulSet": {twoOrdinals, []string{"data-db-0", "data-db-1"}, []string{"bad"}, []string{"v1 Running", "v1 Running"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			killAtEveryStep(t, func(h *host, wait func(time.Duration)) {
+				found := h.migrate()
+				h.rollOut(workload.manifests("v1", undoesAlone)...)
+				h.apply(workload.manifests("bad", undoesAlone)...)
+				for _, d := range []time.Duration{time.Second, 40 * time.Second, 10 * time.Second} {
+					wait(d)
+				}
+				h.wantPods(workload.pods...)
+				equal(h, "what the releases found", found(), []string{"bad on v1"})
+				for _, claim := range workload.claims {
+					equal(h, "the versions that wrote to "+claim, h.filesIn(claim), "v1")
+				}
+				h.whileStopped(func() { h.Claims.CrashPoint = nil })
+				equal(h, "the displaced data", h.dataOfAll(specs.Displaced), workload.displaced)
+			})
+		})
+	}
+}
+
+func TestUndoBringsTheDataBackOnlyWhenAskedTo(t *testing.T) {
+	for kind, manifests := range map[*specs.Kind]func(string, string) []string{
+		specs.Deployments: twoClaims, specs.StatefulSets: twoOrdinals,
+	} {
+		t.Run(kind.Kind, func(t *testing.T) {
+			onHost(t, func(h *host) {
+				found := h.migrate()
+				h.rollOut(manifests("v1", "not: yet")...)
+				h.rollOut(manifests("v2", keepsData)...)
+				h.rollOut(manifests("v3", keepsData)...)
+				h.must(h.undoWithData(kind, 1))
+				equal(h, "what the releases found", found(), []string{"v2 on v1", "v3 on v2"})
+				equal(h, "the displaced data", h.dataOfAll(specs.Displaced), []string{"v3", "v3"})
+				h.wantEvent(h.get(kind, "db"), "DataRestored")
+
+				h.rollOut(manifests("v2", keepsData)...) // by its manifest, which asks for no data
+				h.rollOut(manifests("v1", keepsData)...)
+				equal(h, "what the releases found", found(), []string{"v1 on v2", "v2 on v1", "v3 on v2"})
+
+				for i := range 4 {
+					h.rollOut(manifests(fmt.Sprint("w", i), keepsData)...)
+				}
+				equal(h, "what is kept", h.dataOfAll(specs.BeforeRollout), []string{"w0", "w0", "w1", "w1", "w2", "w2"})
+				equal(h, "the displaced data", len(h.snapshotsFor(specs.Displaced)), 2)
+				h.wantText("an undo too far", fmt.Sprint(h.undoWithData(kind, 3)), "there is no snapshot from")
+			})
+		})
+	}
+}
+
+func TestTheLastGoodDataOutlastsManyBadReleases(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.migrate()
+		h.rollOut(twoClaims("v1", undoesAlone)...)
+		for i := range 6 {
+			h.rollOut(twoClaims(fmt.Sprint("bad", i), undoesAlone)...)
+		}
+		equal(h, "snapshots", len(h.snapshotsFor(specs.BeforeRollout)), 2*4)
+		h.pass(time.Minute)
+		h.wantPods("v1 Running")
+		equal(h, "the versions that wrote", h.filesIn("data"), "v1")
+	})
+}
+
+func TestAStoreFromThePastRollsNoDataBack(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.migrate()
+		h.rollOut(twoClaims("v1", keepsData)...)
+		h.rollOut(twoClaims("v2", keepsData)...)
+		h.must(h.undoWithData(specs.Deployments, 1))
+		backup := h.snapshot()
+		h.rollOut(twoClaims("v3", keepsData)...)
+		h.whileStopped(h.restoring(backup))
+		h.rollOut(twoClaims("v1", keepsData)...)
+		h.pass(time.Minute)
+		h.wantPods("v1 Running")
+		equal(h, "the versions that wrote", h.filesIn("data"), "v1 v3")
+	})
+}
+
+func TestARollbackOfDataIsRefusedWhereItCannotBeRight(t *testing.T) {
+	obstacle := func(h *host, kind *specs.Kind) string {
+		return specs.ConditionOf(h.get(kind, "db"), string(rollout.SnapshotPossible)).Message
+	}
+	t.Run("a rolling update", func(t *testing.T) {
+		onHost(t, func(h *host) {
+			h.apply(deploymentYAML("db", "v1", 1))
+			_, _, err := h.api.Edit(h.t.Context(), key(specs.Deployments, "db"), func(d specs.Object) (specs.Object, error) {
+				d.GetAnnotations()[specs.RollbackDataAnnotation] = "true"
+				return d, nil
+			})
+			h.wantText("the error", fmt.Sprint(err), "pods of two releases")
+		})
+	})
+	t.Run("another workload", func(t *testing.T) {
+		onHost(t, func(h *host) {
+			h.migrate()
+			other := strings.Replace(databaseOf("other"), "claimName: other", "claimName: log", 1)
+			h.rollOut(append(twoClaims("v1", keepsData), other)...)
+			h.rollOut(twoClaims("v2", keepsData)...)
+			h.wantPods("v1 Running", "v1 Running")
+			h.wantText("the obstacle", obstacle(h, specs.Deployments), "of another workload, writes to the claim log")
+			h.delete(h.deployment("other"))
+			h.pass(10 * time.Second)
+			h.wantPods("v2 Running")
+			h.rollOut(other)
+			h.wantText("the error", fmt.Sprint(h.undoWithData(specs.Deployments, 1)), "of another workload")
+		})
+	})
+	t.Run("ordinals that share a claim", func(t *testing.T) {
+		onHost(t, func(h *host) {
+			set := func(version string) string {
+				shared := strings.Replace(databaseSet(version, 2, "    volumes: [{name: s, persistentVolumeClaim: {claimName: s}}]"),
+					"{name: data, mountPath", "{name: s, mountPath", 1)
+				return dbWith(shared, keepsData)
+			}
+			h.rollOut(claimOf("s"), set("v1"))
+			h.rollOut(set("v2"))
+			h.wantPods("v1 Running", "v1 Running")
+			h.wantText("the obstacle", obstacle(h, specs.StatefulSets), "share the claim s")
+		})
+	})
+	t.Run("a volume", func(t *testing.T) {
+		onHost(t, func(h *host) {
+			h.migrate()
+			h.rollOut(append([]string{h.volumeOf("disk")}, twoClaims("v1", keepsData)...)...)
+			h.rollOut(twoClaims("v2", keepsData)...)
+			h.wantPods("v1 Running")
+			h.wantText("the obstacle", obstacle(h, specs.Deployments), "has a PersistentVolume")
+		})
+	})
+}
