@@ -59,6 +59,9 @@ func (r *Reader) Err() error {
 	return r.Problems
 }
 
+// Objects counts the objects read so far, even those that were skipped or refused.
+func (r *Reader) Objects() int { return r.objects }
+
 // ReadPath reads a file, or the manifests in a folder in the order of their names.
 func (r *Reader) ReadPath(path string) {
 	file, err := os.Open(path)

@@ -39,11 +39,10 @@ func LoadVersion(path string) (v Version, err error) {
 // Read reads the files by the folder's rules. If there is no manifest at all, that is a problem too.
 func (v Version) Read(skipUnsupported bool) *specs.Reader {
 	r := &specs.Reader{SkipUnsupported: skipUnsupported}
-	found := func() int { return len(r.Manifests) + len(r.Problems) + len(r.Warnings) }
 	for _, file := range v.Files {
-		before := found()
+		before := r.Objects()
 		r.Read(file.Path, bytes.NewReader(file.Text))
-		if found() == before && len(r.Problems) == 0 { // past a limit, the reader reads no more
+		if r.Objects() == before && len(r.Problems) == 0 { // a broken file has no object either
 			r.Problems = append(r.Problems, specs.Problem{
 				Source: file.Path, Message: "it has no manifest; to remove its objects, remove the file",
 			})

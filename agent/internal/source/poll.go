@@ -130,7 +130,7 @@ func (p *Poller) fetch(ctx context.Context, resolved ocispec.Descriptor, keys ar
 	v, err := p.unpack(ctx, pulled)
 	if err != nil {
 		p.refused.refuse(err)
-		return nil //nolint:nilerr // the registry has done its part
+		return nil
 	}
 	p.offer(v)
 	return nil

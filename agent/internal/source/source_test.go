@@ -36,7 +36,7 @@ func TestMovingTheTagIsARelease(t *testing.T) {
 		n.wantInForce(first)
 		n.wantIdle()
 
-		second := n.push("a.yaml", "\ufeff"+configMap("a", "2"))
+		second := n.push("a.yaml", "\ufeff"+configMap("a", "2"), "skipped.yaml", "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: x}}")
 		n.want("a=2")
 		n.wantInForce(second)
 		n.deleteByHand("a")
@@ -75,8 +75,8 @@ func TestWhatTheNodeLacksIsTriedAgain(t *testing.T) {
 		var byHand specs.Reader
 		byHand.Read("by hand", strings.NewReader(configMap("b", "0", "immutable: true")))
 		n.must(n.store.Update(func(tx *store.Tx) error {
-			api.Parts{Store: n.store}.Apply(tx, byHand.Manifests[0])
-			return nil
+			_, byHand.Problems = api.Parts{Store: n.store}.Apply(tx, byHand.Manifests[0])
+			return byHand.Err()
 		}))
 		n.push("all.yaml", configMap("a", "1")+configMap("b", "1"))
 		n.start()
