@@ -145,7 +145,7 @@ func (a *Artifacts) open(
 		repository: r.Repository(), expires: time.Now().Add(sessionLifetime),
 		meter: &meter{stallTimeout: a.options.PullTimeout},
 	}
-	s.hosts, err = configureHosts(ctx, a.options.HostsDir, s.meter, login)(r.Host)
+	s.hosts, err = registryHosts(ctx, a.options.HostsDir, s.meter, login)(r.Host)
 	for _, host := range s.hosts {
 		s.throttle.watch(host.Client)
 	}

@@ -24,7 +24,7 @@ import (
 func (r *Runtime) resolver(
 	ctx context.Context, meter *meter, login func(host string) registry.Credential,
 ) remotes.Resolver {
-	return docker.NewResolver(docker.ResolverOptions{Hosts: configureHosts(ctx, r.options.HostsDir, meter, login)})
+	return docker.NewResolver(docker.ResolverOptions{Hosts: registryHosts(ctx, r.options.HostsDir, meter, login)})
 }
 
 // nthCredential logs in to each host with the nth credential that covers a repository there, or else the last.
@@ -37,7 +37,7 @@ func nthCredential(keyring registry.Keyring, repository string, n int) func(host
 	}
 }
 
-func configureHosts(
+func registryHosts(
 	ctx context.Context, hostsDir string, meter *meter, login func(host string) registry.Credential,
 ) docker.RegistryHosts {
 	return config.ConfigureHosts(ctx, config.HostOptions{
