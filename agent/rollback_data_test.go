@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -116,6 +118,31 @@ func TestAKillAtAnyStepOfARollbackMixesNoData(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAReleaseThatFollowsAnInterruptedRollbackGetsClaimsOfOneRelease(t *testing.T) {
+	var interrupted atomic.Bool
+	onHost(t, func(h *host) {
+		found := h.migrate()
+		h.rollOut(twoClaims("v1", keepsData)...)
+		h.rollOut(twoClaims("v2", keepsData)...)
+		h.must(h.undoWithData(specs.Deployments, 1))
+		equal(h, "the claims", []string{h.filesIn("data"), h.filesIn("log")}, []string{"v1", "v1 v2"})
+		h.setAway(true) // so that the next agent gets no further with v1
+		h.restart()
+		h.apply(twoClaims("v3", keepsData)...)
+		h.setAway(false)
+		h.pass(time.Minute)
+		equal(h, "what the releases found", found(), []string{"v2 on v1", "v3 on v1"})
+		equal(h, "the displaced data", h.dataOfAll(specs.Displaced), []string{"v2", "v2"})
+	}, func(node *agenttest.Node) {
+		node.Claims.CrashPoint = func(name string) {
+			if name == "exchange: after" && !interrupted.Swap(true) {
+				node.Kill()
+				runtime.Goexit()
+			}
+		}
+	})
 }
 
 func TestUndoBringsTheDataBackOnlyWhenAskedTo(t *testing.T) {

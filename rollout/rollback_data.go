@@ -132,7 +132,8 @@ func checkRestore(view View, next, _ specs.Object) field.ErrorList {
 	if !slices.ContainsFunc(view.List(specs.VolumeSnapshots, next.GetNamespace()), isWanted) {
 		return refuse("there is no snapshot from " + from + "; see 'berth get volumesnapshots -o wide'")
 	}
-	if _, err := WritersOfWorkload(view.Get, view.List(specs.Pods, next.GetNamespace()), specs.KeyOf(next)); err != nil {
+	pods := view.List(specs.Pods, next.GetNamespace())
+	if _, err := WritersOfWorkload(view.Get, pods, specs.KeyOf(next)); err != nil {
 		return refuse(err.Error())
 	}
 	return nil

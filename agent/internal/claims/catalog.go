@@ -56,7 +56,8 @@ func (c *Controller) adopt(uid types.UID) error {
 		return nil
 	}
 	return c.store.Update(func(tx *store.Tx) error {
-		if rollout.IsNamespaceTerminating(tx, found.Namespace) || found.Expires && !hasNamespace(tx.Get, found.Namespace) {
+		hidden := found.Expires && !hasNamespace(tx.Get, found.Namespace)
+		if hidden || rollout.IsNamespaceTerminating(tx, found.Namespace) {
 			return nil
 		}
 		obj := objectOf(found.Info)

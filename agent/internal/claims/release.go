@@ -48,6 +48,9 @@ func (c *Controller) PrepareData(ctx context.Context, pod *corev1.Pod) error {
 	var handovers []handover
 	for _, claim := range claims {
 		h, err := c.handoverOf(ctx, claim, writer)
+		if err == nil {
+			h, err = c.finishRollback(ctx, h, writer)
+		}
 		if err != nil {
 			return err
 		}
@@ -71,7 +74,11 @@ func (c *Controller) PrepareData(ctx context.Context, pod *corev1.Pod) error {
 // endLineages is for a release that begins with no snapshot. The earlier ones are then too old for a rollback.
 func (c *Controller) endLineages(claims []specs.Key, writer rollout.ClaimWriter) (err error) {
 	for _, claim := range claims {
-		if last, _ := c.releases.get(claim); last.Revision != "" && last.Revision != writer.Revision {
+		last, _ := c.releases.get(claim)
+		if last.Revision == "" {
+			continue
+		}
+		if _, interrupted := c.rollbackOf(last); interrupted || last.Revision != writer.Revision {
 			err = errors.Join(err, c.releases.remove(claim))
 		}
 	}

@@ -7,17 +7,26 @@ import (
 	"slices"
 	"syscall"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"berth/agent/internal/snapshots"
 	"berth/rollout"
 	"berth/specs"
 )
+
+// rollback is the exchanges that put back the data of one pod's claims.
+type rollback struct {
+	revision string // that they are for
+	// sources has the snapshots to put back, by the ID of the release that each displaces.
+	sources map[string]types.UID
+}
 
 // restore puts back the data of a pod that is part of a rollback. It returns the handovers that are left to do.
 func (c *Controller) restore(
 	ctx context.Context, handovers []handover, writer rollout.ClaimWriter,
 ) (rest []handover, err error) {
 	var due, lacking []handover
-	var sources []snapshots.Snapshot
+	r := rollback{writer.Revision, map[string]types.UID{}}
 	for _, h := range handovers {
 		from := writer.RestoreFrom
 		if from == "" || from == h.from.Revision || h.from.Workload != specs.Ref(writer.Workload.Object) {
@@ -30,44 +39,76 @@ func (c *Controller) restore(
 		})
 		if i < 0 {
 			lacking = append(lacking, h)
-		} else {
-			due, sources = append(due, h), append(sources, kept[i])
+			continue
 		}
+		if err := c.checkExchangeable(h.claim); err != nil {
+			return nil, err
+		}
+		due = append(due, h)
+		r.sources[h.from.ID] = kept[i].UID
 	}
 	for _, h := range lacking {
 		missing := fmt.Sprintf("the claim %s has no snapshot from %s", h.claim.Name, writer.RestoreFrom)
 		if len(due) > 0 {
-			const format = "%s, and its other claims alone are not rolled back; to start on the data as it is, remove %s"
+			const format = "%s, so none is rolled back; to start on the data as it is, remove the annotation %s"
 			return nil, fmt.Errorf(format, missing, specs.RollbackDataAnnotation)
 		}
 		c.node.Warn(writer.Workload.Object, "DataNotRestored", "The pod starts on the data as it is: "+missing)
 	}
-	for i, h := range due {
-		if err := c.exchange(ctx, h, sources[i], writer); err != nil {
-			return nil, fmt.Errorf("the data of the claim %s cannot be put back: %w", h.claim.Name, err)
-		}
-		if _, err := c.lastRelease(ctx, h.claim, writer); err != nil {
+	for _, h := range due {
+		if _, err := c.putBack(ctx, h, r, writer); err != nil {
 			return nil, err
 		}
 	}
 	return append(rest, lacking...), nil
 }
 
-func (c *Controller) exchange(
-	ctx context.Context, h handover, source snapshots.Snapshot, writer rollout.ClaimWriter,
-) error {
-	if err := c.checkExchangeable(h.claim); err != nil {
-		return err
+// finishRollback puts back a claim's data if a rollback has done so for another claim of its pod, and was interrupted.
+// It does that whatever is wanted by now, or the claims would be from different releases.
+func (c *Controller) finishRollback(ctx context.Context, h handover, writer rollout.ClaimWriter) (handover, error) {
+	r, interrupted := c.rollbackOf(h.from)
+	if !interrupted {
+		return h, nil
 	}
-	defer c.snapshotLocks.lock(source.UID)()
-	if _, ok := c.snapshots.Find(source.UID); !ok {
-		return errors.New("its snapshot has just been deleted")
+	if err := c.checkNoOtherWriter([]handover{h}, writer); err != nil {
+		return h, err
+	}
+	return c.putBack(ctx, h, r, writer)
+}
+
+// rollbackOf returns the rollback that has begun to displace a release, if one has.
+func (c *Controller) rollbackOf(release snapshots.Release) (rollback, bool) {
+	for _, s := range c.snapshots.List() {
+		if s.Sources[release.ID] != "" {
+			return rollback{s.DisplacedFor, s.Sources}, true
+		}
+	}
+	return rollback{}, false
+}
+
+// putBack does one claim's part of a rollback. The result has the release that the data belongs to after that.
+func (c *Controller) putBack(
+	ctx context.Context, h handover, r rollback, writer rollout.ClaimWriter,
+) (handover, error) {
+	err := c.exchange(ctx, h, r)
+	if err != nil {
+		return h, fmt.Errorf("the data of the claim %s cannot be put back: %w", h.claim.Name, err)
+	}
+	h.from, err = c.lastRelease(ctx, h.claim, writer)
+	return h, err
+}
+
+func (c *Controller) exchange(ctx context.Context, h handover, r rollback) error {
+	source := r.sources[h.from.ID]
+	defer c.snapshotLocks.lock(source)()
+	if _, ok := c.snapshots.Find(source); !ok {
+		return errors.New("its snapshot has been deleted")
 	}
 	displaced := c.describe(ctx, h.claim, h.folder, specs.Displaced)
-	displaced.Of, displaced.DisplacedFor = h.from, writer.Revision
+	displaced.Of, displaced.DisplacedFor, displaced.Sources = h.from, r.revision, r.sources
 	return c.withReserve(func() error {
-		if now, ok := c.snapshots.Find(source.UID); ok { // or else an earlier try got as far as the exchange
-			return c.snapshots.Exchange(now, h.folder, displaced)
+		if found, ok := c.snapshots.Find(source); ok { // or else an earlier try got as far as the exchange
+			return c.snapshots.Exchange(found, h.folder, displaced)
 		}
 		return nil
 	})

@@ -91,7 +91,9 @@ func (c *Controller) expendable() []snapshots.Snapshot {
 			awaited[source] = true
 		}
 	}
-	all := slices.DeleteFunc(c.snapshots.List(), func(s snapshots.Snapshot) bool { return !s.Expires || awaited[s.Key()] })
+	all := slices.DeleteFunc(c.snapshots.List(), func(s snapshots.Snapshot) bool {
+		return !s.Expires || awaited[s.Key()]
+	})
 	slices.SortFunc(all, func(a, b snapshots.Snapshot) int {
 		return cmp.Or(cmp.Compare(a.Reason, b.Reason), a.Taken.Compare(b.Taken)) // BeforeRollout, then ClaimDeleted
 	})

@@ -42,6 +42,8 @@ type Info struct {
 	Serial int64   `json:"serial,omitempty"`
 	// DisplacedFor is the revision for which older data took the place of this.
 	DisplacedFor string `json:"displacedFor,omitempty"`
+	// Sources has the snapshots that the same rollback puts back, by the ID of the release that each displaces.
+	Sources map[string]types.UID `json:"sources,omitempty"`
 }
 
 // Release is the time for which one revision of a workload has a claim's data.
@@ -134,8 +136,8 @@ func read(folder string) (Snapshot, bool) {
 		snapshot.Info = *file.After
 	}
 	// The disk may come from anywhere, and these names become keys and paths.
-	valid := specs.IsClaimName(snapshot.Namespace, snapshot.Name) && specs.IsClaimName(snapshot.Namespace, snapshot.Claim)
-	return snapshot, valid && snapshot.UID != ""
+	isName := func(name string) bool { return specs.IsClaimName(snapshot.Namespace, name) }
+	return snapshot, isName(snapshot.Name) && isName(snapshot.Claim) && snapshot.UID != ""
 }
 
 func inodeOf(path string) (uint64, error) {

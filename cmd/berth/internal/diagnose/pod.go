@@ -177,7 +177,8 @@ func Blocked(obj specs.Object) *Problem {
 	if c == nil || c.Reason != "ErrImagePull" {
 		c = workload.Condition(obj, appsv1.DeploymentReplicaFailure)
 	}
-	if check := workload.Condition(obj, rollout.SnapshotPossible); check != nil && check.Reason == rollout.SnapshotRefused {
+	check := workload.Condition(obj, rollout.SnapshotPossible)
+	if check != nil && check.Reason == rollout.SnapshotRefused {
 		c = check
 	}
 	if c == nil {
