@@ -40,7 +40,7 @@ func nthCredential(keyring registry.Keyring, repository string, n int) func(host
 func registryHosts(
 	ctx context.Context, hostsDir string, meter *meter, login func(host string) registry.Credential,
 ) docker.RegistryHosts {
-	return config.ConfigureHosts(ctx, config.HostOptions{
+	return configureHosts(ctx, config.HostOptions{
 		HostDir: config.HostDirFromRoot(hostsDir),
 		Credentials: func(host string) (string, string, error) {
 			c := login(host)
