@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"io"
 	"net/netip"
 	"sync"
 
@@ -257,6 +258,11 @@ func (a *Agent) HostIPChanged() {
 	for _, record := range a.node.Pods() {
 		a.pods.Wake(record.Object.GetUID())
 	}
+}
+
+// Backup writes the store and the claims' data as a tar. Before that it tells announce about how large it will be.
+func (a *Agent) Backup(ctx context.Context, to io.Writer, announce func(size int64)) error {
+	return a.claims.Backup(ctx, to, announce)
 }
 
 // Obstacles says which of the host's ports a Service would not get, given some other Services.

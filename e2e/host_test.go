@@ -113,8 +113,13 @@ func (h *host) startAgent(flags ...string) {
 
 func (h *host) importImages() {
 	h.Helper()
+	h.importArchive(filepath.Join(buildDir, "images.tar"))
+}
+
+func (h *host) importArchive(path string) {
+	h.Helper()
 	eventually(h, "the agent reaches containerd", func() bool { _, err := try("", berthPath(), "image", "ls"); return err == nil }, true)
-	h.berth("image", "import", filepath.Join(buildDir, "images.tar"))
+	h.berth("image", "import", path)
 }
 
 // try returns a command's output, and an error that includes its standard error.

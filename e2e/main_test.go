@@ -97,9 +97,16 @@ func onBareHost(t *testing.T, test func(*host)) {
 		return
 	}
 	t.Parallel()
-	output, err := exec.CommandContext(t.Context(), "../scripts/throwaway-host.sh", "env", buildDirVariable+"="+buildDir,
-		os.Args[0], "-test.v", "-test.timeout=0", fmt.Sprint("-kills=", *kills), fmt.Sprint("-faults=", *faults), fmt.Sprint("-seed=", *seed),
-		"-test.run=^"+regexp.QuoteMeta(t.Name())+"$").CombinedOutput()
+	runOnNewHost(t)
+}
+
+// runOnNewHost runs a top-level test again on a throwaway host, with some more variables.
+func runOnNewHost(t *testing.T, variables ...string) {
+	t.Helper()
+	command := append([]string{"env", buildDirVariable + "=" + buildDir}, variables...)
+	command = append(command, os.Args[0], "-test.v", "-test.timeout=0", fmt.Sprint("-kills=", *kills), fmt.Sprint("-faults=", *faults), fmt.Sprint("-seed=", *seed),
+		"-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
+	output, err := exec.CommandContext(t.Context(), "../scripts/throwaway-host.sh", command...).CombinedOutput()
 	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
 		t.Fatalf("%v\n%s", err, output)
 	}

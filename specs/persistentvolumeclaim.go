@@ -33,6 +33,8 @@ const (
 	// AcceptFolderAnnotation lets a claim that lacks its data take its folder as it is, even missing or empty.
 	// Its value is AcceptAlways, or the token in the claim's condition, which counts once.
 	AcceptFolderAnnotation = "berth/accept-folder"
+	// BackupDataAnnotation with the value "false" leaves a claim's data out of backups.
+	BackupDataAnnotation = "berth/backup-data"
 	// AcceptAlways is for a cache in a folder that a reboot empties.
 	AcceptAlways = "always"
 )

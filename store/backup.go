@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -51,6 +52,20 @@ func Replace(path string, content io.Reader, accept func(path string) error) err
 		return errors.Join(err, os.Remove(next))
 	}
 	return errors.Join(os.Rename(next, path), syncFolder(filepath.Dir(path)))
+}
+
+// Hold keeps every process from opening a store, even one that does not exist yet, until release is first called.
+func Hold(path string) (release func(), err error) {
+	file, err := openLocked(path)
+	if err != nil {
+		return nil, err
+	}
+	return sync.OnceFunc(func() {
+		if info, err := file.Stat(); err == nil && info.Size() == 0 {
+			_ = os.Remove(path) // an empty file counts as none
+		}
+		_ = file.Close()
+	}), nil
 }
 
 // Restore puts a backup in the place of a store that no process has open.

@@ -139,6 +139,7 @@ func (n *Node) Start(listener net.Listener) (err error) {
 		ServiceRange:  network.DefaultServices,
 		Obstacles:     a.Obstacles,
 		Problems:      a.Problems(),
+		Backup:        a.Backup,
 		ClaimsFolder:  n.Volumes().Claims,
 		MaxStoreBytes: n.MaxStoreBytes,
 	}

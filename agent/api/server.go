@@ -59,6 +59,8 @@ type Parts struct {
 	ImagesChanged func()
 	// ClaimsFolder has the folders of the claims that have no volume.
 	ClaimsFolder string
+	// Backup writes the store and the claims' data, after announcing about how much that is. It may be nil.
+	Backup func(ctx context.Context, to io.Writer, announce func(size int64)) error
 	// MaxStoreBytes bounds the size of all objects together, unless it is 0.
 	MaxStoreBytes int64
 	// Problems become the Node's conditions.
@@ -119,6 +121,9 @@ func New(parts Parts) http.Handler {
 	})
 	maps.Copy(others, profileRoutes())
 	maps.Copy(others, s.computedRoutes())
+	if s.Backup != nil {
+		others[DataBackupPath] = verbs{"GET": s.backupWithData}
+	}
 	if s.Access != nil {
 		others[KubeconfigsPath] = verbs{
 			"GET":    onSocket(s.listGrants),

@@ -177,6 +177,7 @@ func Run(ctx context.Context, o Options, log *zap.Logger) (err error) {
 		ImagesChanged:  node.ImagesChanged,
 		Obstacles:      node.Obstacles,
 		Problems:       node.Problems(),
+		Backup:         node.Backup,
 		ClaimsFolder:   parts.Volumes.Claims,
 		MaxStoreBytes:  parts.MaxStoreBytes,
 	}

@@ -12,10 +12,11 @@ import (
 
 func restoreCommand() *cli.Command {
 	return &cli.Command{
-		Name: "restore", Usage: "Replace the node's objects with those of a backup",
+		Name: "restore", Usage: "Replace the node's objects, and its claims' data, with a backup's",
 		UsageText: "berth restore FILE [options]",
 		Description: "The agent must be stopped, which stops no pod. " +
-			"The next one rolls the workloads to what the backup says.\n\n" +
+			"The next one rolls the workloads to what the backup says. " +
+			"If it has data, no pod may be using those claims, and what they hold now is kept.\n\n" +
 			"sudo berth restore node.db",
 		Args: true, Flags: agentSettings("state-dir"), Action: withAgentSettings(restore),
 	}
@@ -37,7 +38,7 @@ func restore(s *session) error {
 	if err := os.MkdirAll(s.String("state-dir"), 0o700); err != nil {
 		return err
 	}
-	previous, err := store.Restore(daemon.StorePath(s.String("state-dir")), content)
+	previous, err := daemon.Restore(s.ctx, s.String("state-dir"), content, s.println)
 	if errors.Is(err, store.ErrLocked) {
 		return errors.New("an agent is running; stop it first with 'sudo systemctl stop berth', which stops no pod")
 	}

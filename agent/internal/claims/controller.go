@@ -2,7 +2,8 @@
 //
 // The rules bind claims and admit pods to them, but see no disk. This package records on disk whose each folder is,
 // tells the rules through marks, refuses to mount a folder that does not hold the claim's data, and
-// deletes a deleted claim's folder. It also takes claims' snapshots, and puts their data back in a rollback.
+// deletes a deleted claim's folder. It also takes claims' snapshots, puts their data back in a rollback,
+// and backs it up.
 package claims
 
 import (
@@ -88,6 +89,9 @@ type Controller struct {
 	// snapshotLocks is the same for snapshots. Whoever has one of them takes no other lock.
 	snapshotLocks locks[types.UID]
 
+	// backingUp is held during a backup, so that two do not count on the same room.
+	backingUp sync.Mutex
+
 	mu sync.Mutex
 	// reclaimed has, by folder, the volumes that have been deleted since that folder's worker last looked.
 	reclaimed map[string][]string
@@ -105,7 +109,7 @@ func New(objects *store.Store, volumes volume.Volumes, node Node, options Option
 		store: objects, volumes: volumes, node: node, reclaimed: map[string][]string{},
 		owners:    ownerFiles{claimFiles[owner](filepath.Join(filepath.Dir(volumes.Claims), "claim-owners"))},
 		options:   options,
-		snapshots: snapshots.NewStore(filepath.Join(volumes.Claims, ".snapshots"), options.CrashPoint),
+		snapshots: snapshots.NewStore(snapshotsFolder(volumes), options.CrashPoint),
 		releases:  claimFiles[snapshots.Release](filepath.Join(volumes.Claims, ".releases")),
 	}
 	c.claims = workers[specs.Key]{running: &c.running, log: log, sync: c.syncClaim}
@@ -116,6 +120,10 @@ func New(objects *store.Store, volumes volume.Volumes, node Node, options Option
 	c.preflights = workers[specs.Key]{running: &c.running, log: log, sync: c.syncPreflight}
 	c.catalog = workers[struct{}]{running: &c.running, log: log, sync: c.syncCatalog}
 	return c
+}
+
+func snapshotsFolder(volumes volume.Volumes) string {
+	return filepath.Join(volumes.Claims, ".snapshots")
 }
 
 // Start sets the controller to work until ctx ends. It must come before Changed.

@@ -12,6 +12,9 @@ import (
 // its claims and volumes must be inspected again, and a deletion that it holds is not one of
 // the data that is there now.
 func (c *Controller) Resume() error {
+	if err := c.checkNoUnfinishedRestore(); err != nil {
+		return err
+	}
 	earlier := c.store.Setting(store.OriginSetting) != ""
 	var kept []specs.Object
 	err := c.store.Update(func(tx *store.Tx) error {

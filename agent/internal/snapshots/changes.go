@@ -20,7 +20,7 @@ type Draft struct {
 
 // Prepare has fill make a folder at the path that it is given, and returns once that would outlast a power cut.
 func (s *Store) Prepare(fill func(target string) error) (Draft, error) {
-	draft := Draft{Snapshot{folder: s.scratchFolder()}, s}
+	draft := Draft{Snapshot{folder: s.ScratchFolder()}, s}
 	err := os.MkdirAll(draft.folder, 0o700)
 	if err == nil {
 		s.crashPoint("copy: before")
@@ -28,7 +28,7 @@ func (s *Store) Prepare(fill func(target string) error) (Draft, error) {
 	}
 	if err == nil {
 		s.crashPoint("copy: not synced")
-		err = syncFileSystem(draft.folder)
+		err = SyncFileSystem(draft.folder)
 	}
 	if err != nil {
 		return Draft{}, errors.Join(err, draft.Discard())
@@ -36,7 +36,8 @@ func (s *Store) Prepare(fill func(target string) error) (Draft, error) {
 	return draft, nil
 }
 
-func (s *Store) scratchFolder() string { return filepath.Join(s.Folder, s.scratch+rand.String(8)) }
+// ScratchFolder returns a new path. Whatever is left there is swept up by the next process.
+func (s *Store) ScratchFolder() string { return filepath.Join(s.Folder, s.scratch+rand.String(8)) }
 
 // Discard deletes what is left of a draft.
 func (d Draft) Discard() error { return os.RemoveAll(d.folder) }
@@ -103,7 +104,7 @@ func (s *Store) Exchange(snapshot Snapshot, folder string, displaced Info) error
 
 // CheckExchange fails on a file system that cannot exchange two folders, such as NFS.
 func (s *Store) CheckExchange() error {
-	scratch := s.scratchFolder()
+	scratch := s.ScratchFolder()
 	a, b := filepath.Join(scratch, "a"), filepath.Join(scratch, "b")
 	err := errors.Join(os.MkdirAll(a, 0o700), os.MkdirAll(b, 0o700))
 	if err == nil {
@@ -118,7 +119,7 @@ func (s *Store) CheckExchange() error {
 
 // Remove deletes a snapshot.
 func (s *Store) Remove(snapshot Snapshot) error {
-	doomed := s.scratchFolder()
+	doomed := s.ScratchFolder()
 	err := rename(snapshot.folder, doomed, 0)
 	if errors.Is(err, unix.ENOSPC) { // even a new name may need room
 		doomed, err = snapshot.folder, os.Remove(filepath.Join(snapshot.folder, "info.json"))
@@ -164,7 +165,8 @@ func rename(from, to string, flags uint) error {
 
 func syncFolder(path string) error { return withOpen(path, (*os.File).Sync) }
 
-func syncFileSystem(path string) error {
+// SyncFileSystem returns once all that has been written to the file system of a path would outlast a power cut.
+func SyncFileSystem(path string) error {
 	return withOpen(path, func(f *os.File) error { return unix.Syncfs(int(f.Fd())) })
 }
 

@@ -8,14 +8,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// copyMetadata comes after the content, or a folder's files would inherit its default ACL. The owner comes first,
-// since a change of it clears the setuid bit and the capabilities.
 func copyMetadata(from, to entry, stat *unix.Stat_t) error {
+	xattrs, err := readXattrs(from.path())
+	if err != nil {
+		return err
+	}
+	return setMetadata(to, xattrs, stat)
+}
+
+// setMetadata comes after the content, or a folder's files would inherit its default ACL. The owner comes first,
+// since a change of it clears the setuid bit and the capabilities.
+func setMetadata(to entry, xattrs map[string]string, stat *unix.Stat_t) error {
 	if err := unix.Fchownat(to.parent, to.name, int(stat.Uid), int(stat.Gid), unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return err
 	}
-	if err := copyXattrs(from.path(), to.path()); err != nil {
-		return err
+	for name, value := range xattrs {
+		if err := unix.Lsetxattr(to.path(), name, []byte(value), 0); err != nil {
+			return fmt.Errorf("its attribute %q: %w", name, err)
+		}
 	}
 	if stat.Mode&unix.S_IFMT != unix.S_IFLNK {
 		if err := unix.Fchmodat(to.parent, to.name, stat.Mode&^unix.S_IFMT, 0); err != nil {
@@ -25,24 +35,23 @@ func copyMetadata(from, to entry, stat *unix.Stat_t) error {
 	return unix.UtimesNanoAt(to.parent, to.name, []unix.Timespec{stat.Atim, stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-func copyXattrs(from, to string) error {
-	names, err := readSized(func(buffer []byte) (int, error) { return unix.Llistxattr(from, buffer) })
+func readXattrs(path string) (map[string]string, error) {
+	names, err := readSized(func(buffer []byte) (int, error) { return unix.Llistxattr(path, buffer) })
 	if errors.Is(err, unix.ENOTSUP) {
-		return nil
+		return nil, nil
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
+	xattrs := map[string]string{}
 	for name := range strings.FieldsFuncSeq(string(names), func(r rune) bool { return r == 0 }) {
-		value, err := readSized(func(buffer []byte) (int, error) { return unix.Lgetxattr(from, name, buffer) })
-		if err == nil {
-			err = unix.Lsetxattr(to, name, value, 0)
-		}
+		value, err := readSized(func(buffer []byte) (int, error) { return unix.Lgetxattr(path, name, buffer) })
 		if err != nil {
-			return fmt.Errorf("its attribute %q: %w", name, err)
+			return nil, fmt.Errorf("its attribute %q: %w", name, err)
 		}
+		xattrs[name] = string(value)
 	}
-	return nil
+	return xattrs, nil
 }
 
 // readSized makes a system call that returns the size that it needs when it is given no buffer.

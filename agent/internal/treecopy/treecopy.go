@@ -1,5 +1,5 @@
 // Package treecopy copies a folder as "cp -a --reflink=auto" does: with owners, modes, times, hard and symbolic links,
-// special files, holes and extended attributes.
+// special files, holes and extended attributes. It also carries such a copy through a tar.
 //
 // Containers write to these folders. So every entry is reached through its parent's descriptor, and no symlink
 // in the folder is followed, not even one that takes a file's place during the copy.
@@ -20,15 +20,29 @@ import (
 // maxDepth bounds the folders that are open at once.
 const maxDepth = 1000
 
+var errTooDeep = fmt.Errorf("its folders are nested more than %d deep", maxDepth)
+
 // Copy makes target, which must not exist, a copy of the folder source. Nobody else may write to target's parent.
 // It syncs nothing, and after an error it leaves what it has copied.
 func Copy(ctx context.Context, source, target string) error {
+	c := copier{target: target}
+	return c.run(ctx, source)
+}
+
+// CopyInto is Copy for a target that may have folders already, as the root of a new file system does.
+// It replaces no file. Nobody else may write to target.
+func CopyInto(ctx context.Context, source, target string) error {
+	c := copier{target: target, merges: true}
+	return c.run(ctx, source)
+}
+
+func (c *copier) run(ctx context.Context, source string) error {
 	source, err := filepath.EvalSymlinks(source)
 	if err != nil {
 		return err
 	}
-	c := copier{target: target, linked: map[fileID]string{}}
-	return c.copy(ctx, entry{unix.AT_FDCWD, source}, entry{unix.AT_FDCWD, target}, ".", 0)
+	c.linked = map[fileID]string{}
+	return c.copy(ctx, entry{unix.AT_FDCWD, source}, entry{unix.AT_FDCWD, c.target}, ".", 0)
 }
 
 // entry is a name in an open folder.
@@ -60,6 +74,7 @@ func idOf(stat *unix.Stat_t) fileID { return fileID{stat.Dev, stat.Ino} }
 type copier struct {
 	target   string
 	targetID fileID
+	merges   bool
 	linked   map[fileID]string // the first copy of each file with several names, relative to target
 }
 
@@ -102,7 +117,7 @@ func failure(relative string, err error) error {
 func (c *copier) copyFolder(ctx context.Context, from, to entry, stat *unix.Stat_t, relative string, depth int) error {
 	switch {
 	case depth == maxDepth:
-		return fmt.Errorf("its folders are nested more than %d deep", maxDepth)
+		return errTooDeep
 	case idOf(stat) == c.targetID:
 		return errors.New("the copy would be inside the folder that is copied")
 	}
@@ -116,8 +131,14 @@ func (c *copier) copyFolder(ctx context.Context, from, to entry, stat *unix.Stat
 		return failure(relative, err)
 	}
 	defer func() { _ = target.Close() }()
+	return eachIn(source, relative, func(from entry) error {
+		return c.copy(ctx, from, entry{int(target.Fd()), from.name}, path.Join(relative, from.name), depth+1)
+	})
+}
+
+func eachIn(folder *os.File, relative string, visit func(entry) error) error {
 	for {
-		names, err := source.Readdirnames(256)
+		names, err := folder.Readdirnames(256)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -125,8 +146,7 @@ func (c *copier) copyFolder(ctx context.Context, from, to entry, stat *unix.Stat
 			return failure(relative, err)
 		}
 		for _, name := range names {
-			from, to := entry{int(source.Fd()), name}, entry{int(target.Fd()), name}
-			if err := c.copy(ctx, from, to, path.Join(relative, name), depth+1); err != nil {
+			if err := visit(entry{int(folder.Fd()), name}); err != nil {
 				return err
 			}
 		}
@@ -134,7 +154,8 @@ func (c *copier) copyFolder(ctx context.Context, from, to entry, stat *unix.Stat
 }
 
 func (c *copier) makeFolder(to entry, depth int) (*os.File, error) {
-	if err := unix.Mkdirat(to.parent, to.name, 0o700); err != nil {
+	err := unix.Mkdirat(to.parent, to.name, 0o700)
+	if err != nil && (!c.merges || !errors.Is(err, unix.EEXIST)) {
 		return nil, err
 	}
 	if depth == 0 {

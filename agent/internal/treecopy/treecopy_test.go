@@ -1,9 +1,12 @@
 package treecopy
 
 import (
+	"archive/tar"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,6 +23,9 @@ func must(t *testing.T, errs ...error) {
 	}
 }
 
+// noteXattr has the characters that a tar must escape.
+const noteXattr = "user.note=%3D"
+
 // describe has a line for each entry, with all that a copy must keep.
 func describe(t *testing.T, root string) string {
 	var text strings.Builder
@@ -27,7 +33,7 @@ func describe(t *testing.T, root string) string {
 		var stat unix.Stat_t
 		must(t, err, unix.Lstat(path, &stat))
 		link, _ := os.Readlink(path)
-		note, _ := readSized(func(b []byte) (int, error) { return unix.Lgetxattr(path, "user.note", b) })
+		note, _ := readSized(func(b []byte) (int, error) { return unix.Lgetxattr(path, noteXattr, b) })
 		var content []byte
 		if entry.Type().IsRegular() {
 			content, _ = os.ReadFile(path)
@@ -39,7 +45,30 @@ func describe(t *testing.T, root string) string {
 	return text.String()
 }
 
-func TestACopyKeepsEverythingAndFollowsNoLink(t *testing.T) {
+func TestACopyKeepsEverythingAndFollowsNoLink(t *testing.T) { testCopy(t, Copy) }
+
+func TestSoDoesACopyIntoAFolder(t *testing.T) {
+	testCopy(t, func(ctx context.Context, source, target string) error {
+		return errors.Join(os.MkdirAll(filepath.Join(target, "a"), 0o700), CopyInto(ctx, source, target))
+	})
+}
+
+func TestSoDoesATar(t *testing.T) {
+	testCopy(t, func(ctx context.Context, source, target string) error {
+		var content bytes.Buffer
+		writer := tar.NewWriter(&content)
+		must(t, Pack(ctx, writer, source, "top"), writer.Close())
+		reader := tar.NewReader(&content)
+		top, err := reader.Next()
+		must(t, err)
+		if _, err := Unpack(reader, top, target); !errors.Is(err, io.EOF) {
+			return fmt.Errorf("the archive does not end: %w", err)
+		}
+		return nil
+	})
+}
+
+func testCopy(t *testing.T, makeCopy func(ctx context.Context, source, target string) error) {
 	source, outside, target := t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "copy")
 	at := func(name string) string { return filepath.Join(source, name) }
 	must(t,
@@ -49,6 +78,7 @@ func TestACopyKeepsEverythingAndFollowsNoLink(t *testing.T) {
 		os.Link(at("a/b/odd\n\xff"), at("hard")),
 		os.Symlink(outside, at("out")),
 		os.Symlink("nowhere", at("a/dangling")),
+		os.WriteFile(at("a/"+strings.Repeat("long", 60)), nil, 0o400),
 		unix.Mkfifo(at("pipe"), 0o622),
 	)
 	sparse, err := os.Create(at("sparse"))
@@ -60,13 +90,13 @@ func TestACopyKeepsEverythingAndFollowsNoLink(t *testing.T) {
 	}
 	must(t, unix.Chmod(at("hard"), 0o6750), unix.Chmod(source, 0o2777))
 	for _, name := range []string{".", "a", "hard"} {
-		if err := unix.Setxattr(at(name), "user.note", []byte(name), 0); !errors.Is(err, unix.ENOTSUP) {
+		if err := unix.Setxattr(at(name), noteXattr, []byte(name), 0); !errors.Is(err, unix.ENOTSUP) {
 			must(t, err)
 		}
 	}
 	outsideBefore := describe(t, outside)
 
-	must(t, Copy(t.Context(), source, target))
+	must(t, makeCopy(t.Context(), source, target))
 
 	if got, want := describe(t, target), describe(t, source); got != want {
 		t.Errorf("the copy has\n%s\nand the source\n%s", got, want)
