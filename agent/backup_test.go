@@ -109,6 +109,13 @@ func TestABackupThatCannotBeWholeFails(t *testing.T) {
 			_, err = h.restoreData(part, nil)
 			h.wantText("restoring what was sent", fmt.Sprint(err), "cut short")
 		})
+
+		h.apply(h.volumeOf("disk"))
+		h.startDatabase("b")
+		h.whileStopped(h.reset)
+		h.apply(claimOf("b"))
+		_, err = h.tryBackup()
+		h.wantText("a claim without its volume", fmt.Sprint(err), `"b" is not bound`)
 	})
 }
 

@@ -15,7 +15,7 @@ const bank = `{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: bank}, s
 		{metadata: {name: wal}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}],
 	template: {metadata: {labels: {app: bank}}, spec: {securityContext: {runAsUser: 999, runAsGroup: 999},
 		containers: [{name: postgres, image: "localhost/shop-postgres:v1", env: [{name: PGHOST, value: /tmp}],
-			command: [sh, -ec, "[ -d /data/pg ] || initdb -D /data/pg -X /wal/pg --no-locale --no-sync; exec postgres -D /data/pg -k /tmp"],
+			command: [sh, -ec, "[ -d /data/pg ] || initdb -D /data/pg -X /wal/pg --no-locale --no-sync; exec postgres -D /data/pg -k /tmp -F"],
 			readinessProbe: {exec: {command: [pg_isready]}, periodSeconds: 1, timeoutSeconds: 20},
 			volumeMounts: [{name: data, mountPath: /data}, {name: wal, mountPath: /wal}]}]}}}}`
 

@@ -60,7 +60,9 @@ func (c *Controller) claimsToBackUp() (claims []owner) {
 	records, _ := c.store.List(specs.Claims, "")
 	for _, record := range records {
 		claim := record.Object.(*corev1.PersistentVolumeClaim)
-		if bound := c.binding(claim); bound.DataIn != "" && claim.Annotations[specs.BackupDataAnnotation] != "false" {
+		bound := c.binding(claim)
+		mayHaveData := bound.DataIn != "" || record.DataIn != "" // the latter alone, if its volume is missing
+		if mayHaveData && claim.Annotations[specs.BackupDataAnnotation] != "false" {
 			claims = append(claims, bound)
 		}
 	}
