@@ -53,10 +53,11 @@ func (h *host) startTwoDatabases() {
 func TestABackupBringsTheDataToAnEmptyNode(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.startTwoDatabases()
-		h.apply(claimOf("unused"), claimOf("empty"), databaseOf("empty"))
 		h.apply(h.volumeAt("twin", "disk"), claimOf("twin", "volumeName: twin"), databaseOf("twin"))
+		h.apply(claimOf("unused"), claimOf("empty"), databaseOf("empty"))
 		h.startDatabase("cache")
 		h.apply(strings.Replace(claimOf("cache"), "{name: cache}", `{name: cache, annotations: {berth/backup-data: "false"}}`, 1))
+		equal(h, "what the twin sees at first", h.sees("twin"), "kept")
 		archive := h.backupWithData()
 		left, _ := os.ReadDir(filepath.Join(h.Volumes().Claims, ".snapshots"))
 		equal(h, "copies that the backup left", len(left), 0)

@@ -19,7 +19,8 @@ const (
 	// SizeEstimateHeader says about how many bytes that has.
 	SizeEstimateHeader = "Berth-Size-Estimate"
 	// OutcomeTrailer follows it, with OutcomeComplete or the reason why it ends early.
-	OutcomeTrailer  = "Berth-Outcome"
+	OutcomeTrailer = "Berth-Outcome"
+	// OutcomeComplete says that the backup is whole.
 	OutcomeComplete = "complete"
 )
 

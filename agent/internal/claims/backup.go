@@ -25,7 +25,7 @@ import (
 // backupTries is how often a group's copy is tried. A container that starts or ends at the wrong moment spoils one.
 const backupTries = 3
 
-// Backup writes the store and the claims' data as one archive. Before that it tells announce about how large it will be.
+// Backup writes the store and the claims' data as one archive. First it tells announce about how large it will be.
 //
 // Each group of claims is copied on the claims' disk while its writers are frozen, and sent from that copy.
 // So a slow reader holds up no pod.
