@@ -1,7 +1,9 @@
 package api_test
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -58,7 +60,10 @@ func newWritable(t *testing.T) (handler http.Handler, state func() string) {
 	runtime.Do(func(w *agenttest.World) {
 		w.Images["docker.io/library/old:latest"] = pod.Image{Name: "docker.io/library/old:latest", Pulled: true}
 	})
-	handler = api.New(api.Parts{Store: objects, Runtime: runtime, Access: authority, ImagesChanged: func() {}})
+	handler = api.New(api.Parts{
+		Store: objects, Runtime: runtime, Access: authority, ImagesChanged: func() {},
+		Backup: func(context.Context, io.Writer, func(int64)) error { return nil },
+	})
 	return handler, func() string {
 		images, err := runtime.Images(t.Context())
 		must(err)
