@@ -74,6 +74,9 @@ func (c *Controller) sizeOfBackup(ctx context.Context, objects *os.File, claims 
 		size = info.Size()
 	}
 	for _, o := range claims {
+		if o.DataIn == "" { // it has no folder, and will fail the backup
+			continue
+		}
 		usage, _ := diskusage.Of(ctx, c.path(o)+"/.") // it is an estimate
 		size += usage.Bytes
 	}
