@@ -1,189 +1,170 @@
 package e2e
 
 import (
-	"encoding/json"
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
-
-	batchv1 "k8s.io/api/batch/v1"
-	corev1 "k8s.io/api/core/v1"
-
-	"berth/specs"
 )
 
 var (
-	faults = flag.Int("faults", 12, "how many faults TestChaos causes")
-	seed   = flag.Uint64("seed", 1, "the seed of TestChaos")
+	faults    = flag.Int("faults", 12, "how many faults TestChaos causes with each seed")
+	firstSeed = flag.Uint64("seed", 1, "the first seed of TestChaos")
+	seeds     = flag.Uint64("seeds", 1, "how many seeds TestChaos runs, side by side")
 )
 
-type desiredState struct {
-	version  string
-	replicas int
-}
-
-// chaos changes workloads and breaks things at random. desired has the changes that the agent has accepted.
+// chaos changes workloads and kills processes at random, in rounds. After each round it checks the whole node.
 type chaos struct {
 	*host
 	*rand.Rand
-	desired map[string]desiredState
-	// data is what each pod of the StatefulSet was last seen to have in its claim.
-	data map[string]string
+	desiredState
+	history
+	changes, kills deck
+	began          time.Time
+	caused         int
 }
 
-// The workloads other than these are Deployments.
-const chaosStatefulSet, chaosDaemonSet = "db", "node"
+// A step is a change or a kill. It returns false if there is nothing for it to do at the moment.
+type step func(*chaos) bool
 
-const chaosCompletions = 3
+// deck deals each of its steps once, in a random order, and then again. So even a short run has them all.
+type deck struct{ all, left []step }
 
-func pick[T any](c chaos, from []T) T { return from[c.IntN(len(from))] }
-
-func (c chaos) change() {
-	name := pick(c, slices.Sorted(maps.Keys(c.desired)))
-	w := c.desired[name]
-	pods := c.pods("-l", "app="+name)
-	switch roll := c.IntN(4); {
-	case roll == 0 && name == chaosStatefulSet:
-		w.replicas = c.IntN(3)
-		c.berth("scale", "statefulset/"+name, "--replicas", fmt.Sprint(w.replicas))
-	case roll == 0 && name != chaosDaemonSet:
-		w.replicas = 1 + c.IntN(3)
-		c.berth("scale", "deployment/"+name, "--replicas", fmt.Sprint(w.replicas))
-	case roll == 1 && len(pods) > 0: // it may have gone by now
-		_, _ = try("", berthPath(), "label", "pod", pick(c, pods).Name, "app=released", "--overwrite")
-	default:
-		w.version = pick(c, []string{"v1", "v2", "v3"})
-		c.apply(c.manifest(name, w))
-	}
-	c.desired[name] = w
-}
-
-func (c chaos) manifest(name string, w desiredState) string {
-	const head = `{apiVersion: apps/v1, kind: %[1]s, metadata: {name: %[2]s}, spec: {selector: {matchLabels: {app: %[2]s}},
-		template: {metadata: {labels: {app: %[2]s}}, spec: {containers: [{name: app, image: "localhost/demo:%[3]s", %[4]s,`
-	switch name {
-	case chaosDaemonSet:
-		return fmt.Sprintf(head+"}]}}}}", "DaemonSet", name, w.version, httpProbe)
-	case chaosStatefulSet:
-		return fmt.Sprintf(head+` args: [own, /data/owners], volumeMounts: [{name: data, mountPath: /data}]}]}},
-			replicas: %[5]d, serviceName: %[2]s, volumeClaimTemplates: [{metadata: {name: data},
-				spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}]}}`,
-			"StatefulSet", name, w.version, httpProbe, w.replicas)
-	}
-	return deployment(name, w.version, w.replicas, map[string]string{"b": "strategy: {type: Recreate}"}[name])
-}
-
-func (c chaos) fault() {
-	pids := slices.Sorted(maps.Values(c.running()))
-	switch roll := c.IntN(4); {
-	case roll == 0:
-		c.kill(c.containerd)
-		c.startContainerd()
-	case roll == 1 || len(pids) == 0:
-		c.kill(c.agent)
-		c.startAgent()
-	default:
-		pid := pick(c, pids)
-		if roll == 2 {
-			pid, _ = shimOf(pid) // it may have gone by now
+func (d *deck) play(c *chaos) {
+	for done := false; !done; {
+		if len(d.left) == 0 {
+			d.left = slices.Clone(d.all)
 		}
-		if pid > 1 {
-			_ = syscall.Kill(pid, syscall.SIGKILL)
-		}
+		i := c.IntN(len(d.left))
+		next := d.left[i]
+		d.left = slices.Delete(d.left, i, i+1)
+		done = next(c)
 	}
 }
 
-func (c chaos) startJob() {
-	c.apply(fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: task}, spec: {completions: %d, parallelism: 2,
-		template: {metadata: {labels: {app: task}}, spec: {restartPolicy: Never,
-			containers: [{name: app, image: "localhost/demo:v1", args: [exit, "0"]}]}}}}`, chaosCompletions))
+func pick[T any](c *chaos, from ...T) T { return from[c.IntN(len(from))] }
+
+// logStep writes the time as the daemons' log has it, so that the two can be read side by side.
+func (c *chaos) logStep(format string, args ...any) {
+	_, _ = fmt.Fprintln(c.Output(), time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
 }
 
-// finishJob checks that each of the Job's pods was counted once, and deletes it.
-func (c chaos) finishJob() {
-	c.berth("wait", "job/task", "--for=condition=Complete", "--timeout", waitTimeout.String())
-	var job batchv1.Job
-	c.must(json.Unmarshal([]byte(c.berth("get", "job/task", "-o", "json")), &job))
-	phases := map[corev1.PodPhase]int32{}
-	for _, p := range c.pods("-l", "app=task") {
-		phases[p.Status.Phase]++
-	}
-	equal(c.host, "the Job's succeeded pods", phases[corev1.PodSucceeded], chaosCompletions)
-	equal(c.host, "the Job's count of succeeded pods", job.Status.Succeeded, chaosCompletions)
-	equal(c.host, "the Job's count of failed pods", job.Status.Failed, phases[corev1.PodFailed])
-	c.berth("delete", "job/task")
+func (c *chaos) countKill(what string, pid int) {
+	c.caused++
+	c.logStep("fault %d: kill %s, pid %d", c.caused, what, pid)
 }
 
-// checkClaims reads the file that each process of the StatefulSet locks, and then signs with its host name.
-func (c chaos) checkClaims() {
-	for _, p := range c.pods("-l", "app="+chaosStatefulSet) {
-		data := c.getFrom(p, "/read?/data/owners")
-		if !strings.HasPrefix(data, c.data[p.Name]) {
-			c.Fatalf("%s has lost data: it had %q, and has %q", p.Name, c.data[p.Name], data)
+func (c *chaos) killContainerd() bool {
+	c.countKill("containerd", c.containerd.Process.Pid)
+	c.kill(c.containerd)
+	c.startContainerd()
+	return true
+}
+
+// killAgent sometimes has another process die while the agent is down.
+func (c *chaos) killAgent() bool {
+	if c.agent.ProcessState != nil {
+		return false
+	}
+	c.countKill("the agent", c.agent.Process.Pid)
+	c.kill(c.agent)
+	if c.caused < *faults && c.IntN(2) == 0 {
+		c.kills.play(c)
+	}
+	c.startAgent()
+	return true
+}
+
+func (c *chaos) killOneOf(what string, pids []int) bool {
+	if len(pids) == 0 {
+		return false
+	}
+	pid := pick(c, pids...)
+	if syscall.Kill(pid, syscall.SIGKILL) != nil { // it has gone by now
+		return false
+	}
+	c.countKill(what, pid)
+	return true
+}
+
+// programs lists the containers' processes, except the bystander's.
+func (c *chaos) programs() []int {
+	return slices.DeleteFunc(pidsOf("app"), func(pid int) bool { return pid == c.bystanderPID })
+}
+
+func (c *chaos) shims() (pids []int) {
+	for _, pid := range c.programs() {
+		if shim, _ := shimOf(pid); shim > 1 {
+			pids = append(pids, shim)
 		}
-		for line := range strings.Lines(data) {
-			if !strings.HasPrefix(line, p.Name+" ") {
-				c.Fatalf("the claim of %s was used by another pod, or by two at once: %q", p.Name, data)
-			}
-		}
-		c.data[p.Name] = data
+	}
+	return pids
+}
+
+func allKills() []step {
+	return []step{
+		(*chaos).killContainerd,
+		(*chaos).killAgent,
+		func(c *chaos) bool { return c.killOneOf("a container", c.programs()) },
+		func(c *chaos) bool { return c.killOneOf("a shim", c.shims()) },
+		func(c *chaos) bool { return c.killOneOf("the relay", pidsOf("berth-relay")) },
+		func(c *chaos) bool { return c.killOneOf("the ingress", ingresses()) },
 	}
 }
 
-func (c chaos) converge() {
-	var want []string
-	for _, w := range c.desired {
-		want = append(want, slices.Repeat([]string{w.version + " Ready"}, w.replicas)...)
+func (c *chaos) playRound() {
+	c.startJobs()
+	for goal := min(c.caused+2+c.IntN(5), *faults); c.caused < goal; {
+		c.changes.play(c)
+		// Most delays are short, since a freeze or a commit is over in milliseconds.
+		time.Sleep(time.Duration(c.Float64() * c.Float64() * float64(400*time.Millisecond)))
+		c.kills.play(c)
 	}
-	slices.Sort(want)
-	eventually(c.host, "pods", func() []string {
-		for _, p := range c.pods() { // a back-off is right, but is not worth waiting for
-			if p.Labels["app"] == "released" || specs.PodSummary(&p) == "CrashLoopBackOff" {
-				c.berth("delete", "pod", p.Name, "--wait=false", "--ignore-not-found")
-			}
-		}
-		summaries := c.summaries()
-		if len(c.running()) == len(want) {
-			return summaries
-		}
-		return nil
-	}, want)
-	c.awaitNoLeaks(len(want))
-	eventually(c.host, "programs", func() int { return processes("app") }, len(want))
-	c.awaitPods(want...)
-	c.checkClaims()
+	c.finishJobs()
+	c.check()
+	c.logStep("all is well, at %.0f faults a minute", float64(c.caused)/time.Since(c.began).Minutes())
+}
+
+// showNodeIfFailed prints the node's state, which ends with the throwaway host.
+func (c *chaos) showNodeIfFailed() {
+	if !c.Failed() {
+		return
+	}
+	const script = `berth=$0
+		show() { echo "--- $*"; timeout 20 "$@" 2>&1; }
+		show "$berth" status
+		show "$berth" get all,ingresses,networkpolicies,pvc,volumesnapshots -o wide
+		show "$berth" get events | tail -n 60
+		show ctr --namespace berth containers ls
+		show ctr --namespace berth tasks ls
+		show grep -s "" /proc/[0-9]*/stat | cut -d " " -f 1-4
+		show find "$BERTH_STATE_DIR/claims" /run/berth/subprocesses -maxdepth 3
+		show tail -n 30 "$BERTH_STATE_DIR/relay.log" "$BERTH_STATE_DIR/ingress.log"
+		show tail -n 200 "$BERTH_HOST_DIR/daemons.log"`
+	output, _ := try("", "sh", "-c", script, berthPath()) // any part may fail
+	c.Logf("wanted %+v\n%s", c.desiredState, output)
 }
 
 func TestChaos(t *testing.T) {
-	onHost(t, func(h *host) {
-		desired := map[string]desiredState{
-			"a": {"v1", 2}, "b": {"v1", 1}, chaosStatefulSet: {"v1", 2}, chaosDaemonSet: {"v1", 1},
-		}
-		c := chaos{h, rand.New(rand.NewPCG(*seed, 0)), desired, map[string]string{}}
-		var manifests []string
-		for name, w := range desired {
-			manifests = append(manifests, c.manifest(name, w))
-		}
-		h.deploy(manifests...)
-		c.checkClaims()
-		for caused := 0; caused < *faults; c.converge() {
-			for i := range min(1+c.IntN(3), *faults-caused) {
-				c.change()
-				if i == 0 {
-					c.startJob()
+	t.Parallel()
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			onHost(t, func(h *host) {
+				c := &chaos{
+					host: h, Rand: rand.New(rand.NewPCG(seed, 0)),
+					changes: deck{all: allChanges()}, kills: deck{all: allKills()},
 				}
-				time.Sleep(time.Duration(c.IntN(300)) * time.Millisecond)
-				c.fault()
-				caused++
-			}
-			c.finishJob()
-			h.Logf("seed %d: %d faults so far", *seed, caused)
-		}
-	})
+				defer c.showNodeIfFailed()
+				c.deployAll()
+				c.check()
+				c.began = time.Now()
+				for c.caused < *faults {
+					c.playRound()
+				}
+			})
+		})
+	}
 }

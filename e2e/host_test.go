@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/agent/client"
 	"berth/agent/pod"
 	"berth/specs"
 )
@@ -190,9 +191,9 @@ func barePod(name, container string, more ...string) string {
 
 func (h *host) pods(args ...string) []corev1.Pod {
 	h.Helper()
-	var list corev1.PodList
-	h.must(json.Unmarshal([]byte(h.berth(append([]string{"get", "pods", "-o", "json"}, args...)...)), &list))
-	return list.Items
+	var pods corev1.PodList
+	h.must(json.Unmarshal([]byte(h.berth(append([]string{"get", "pods", "-o", "json"}, args...)...)), &pods))
+	return pods.Items
 }
 
 func (h *host) pod(name string) corev1.Pod {
@@ -214,15 +215,33 @@ func (h *host) awaitPods(want ...string) {
 }
 
 func (h *host) summaries() (lines []string) {
-	for _, p := range h.pods() {
-		image, summary := p.Spec.Containers[0].Image, specs.PodSummary(&p)
-		if summary == "Running" && specs.IsReady(&p) {
-			summary = "Ready"
-		}
-		lines = append(lines, image[strings.LastIndex(image, ":")+1:]+" "+summary)
+	for _, p := range list[*corev1.Pod](h, specs.Pods) {
+		lines = append(lines, summaryOf(p))
 	}
 	slices.Sort(lines)
 	return lines
+}
+
+func summaryOf(p *corev1.Pod) string {
+	image, summary := p.Spec.Containers[0].Image, specs.PodSummary(p)
+	if summary == "Running" && specs.IsReady(p) {
+		summary = "Ready"
+	}
+	return image[strings.LastIndex(image, ":")+1:] + " " + summary
+}
+
+// list returns a kind's objects in the default namespace. It is for polling, where a process for each look would
+// take the CPU from what is awaited.
+func list[T specs.Object](h *host, kind *specs.Kind) (typed []T) {
+	h.Helper()
+	agent := client.AtSocket("/run/berth/berth.sock")
+	defer agent.Close()
+	objects, err := agent.List(h.Context(), client.Query{Kind: kind, Namespace: "default"})
+	h.must(err)
+	for _, obj := range objects {
+		typed = append(typed, obj.(T))
+	}
+	return typed
 }
 
 // running maps each running container to its process, as containerd reports it.
@@ -269,14 +288,17 @@ const dnsLinks = 2
 // awaitNoLeaks waits until the host has exactly the resources of this many single-container pods.
 func (h *host) awaitNoLeaks(pods int) {
 	h.Helper()
+	h.awaitResources(pods, 0)
+}
+
+// awaitResources is awaitNoLeaks where some of the pods run two containers.
+func (h *host) awaitResources(pods, withTwo int) {
+	h.Helper()
+	containers := pods + withTwo
 	eventually(h, "what is on the host", func() map[string]int {
 		mounts, err := os.ReadFile("/proc/self/mounts")
 		h.must(err)
 		return map[string]int{
-			"containers":     len(strings.Fields(h.ctr("containers", "ls", "-q"))),
-			"tasks":          len(strings.Fields(h.ctr("tasks", "ls", "-q"))),
-			"snapshots":      strings.Count(h.ctr("snapshots", "ls"), "Active"),
-			"leases":         len(strings.Fields(h.ctr("leases", "ls", "-q"))),
 			"links":          strings.Count(h.run("ip", "-o", "link", "show", "master", "berth0"), "\n"),
 			"sandbox mounts": strings.Count(string(mounts), " /run/berth/pods/"),
 			"root mounts":    strings.Count(string(mounts), "/rootfs "),
@@ -287,9 +309,17 @@ func (h *host) awaitNoLeaks(pods int) {
 			"runcs":          processes("runc"),
 		}
 	}, map[string]int{
-		"containers": pods, "tasks": pods, "snapshots": pods, "leases": 0, "links": pods + dnsLinks,
-		"sandbox mounts": 4 * pods, "root mounts": pods, "log folders": pods, "shims": pods, "cgroups": pods, "runc's records": pods, "runcs": 0,
+		"links": pods + dnsLinks, "sandbox mounts": 4*pods + withTwo, "root mounts": containers, "log folders": pods,
+		"shims": containers, "cgroups": containers, "runc's records": containers, "runcs": 0,
 	})
+	eventually(h, "what is in containerd", func() map[string]int {
+		return map[string]int{
+			"containers": len(strings.Fields(h.ctr("containers", "ls", "-q"))),
+			"tasks":      len(strings.Fields(h.ctr("tasks", "ls", "-q"))),
+			"snapshots":  strings.Count(h.ctr("snapshots", "ls"), "Active"),
+			"leases":     len(strings.Fields(h.ctr("leases", "ls", "-q"))),
+		}
+	}, map[string]int{"containers": containers, "tasks": containers, "snapshots": containers, "leases": 0})
 }
 
 // shimOf returns the parent of a container's process.
@@ -306,12 +336,16 @@ func count(pattern string) int {
 	return len(paths)
 }
 
-func processes(prefix string) (n int) {
+func processes(prefix string) int { return len(pidsOf(prefix)) }
+
+// pidsOf lists the processes whose name, with a newline after it, begins with a prefix.
+func pidsOf(prefix string) (pids []int) {
 	paths, _ := filepath.Glob("/proc/[0-9]*/comm")
 	for _, path := range paths {
 		if name, _ := os.ReadFile(path); bytes.HasPrefix(name, []byte(prefix)) {
-			n++
+			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+			pids = append(pids, pid)
 		}
 	}
-	return n
+	return pids
 }

@@ -14,16 +14,7 @@ import (
 )
 
 // relayPID returns the relay's process, or 0.
-func relayPID() int {
-	paths, _ := filepath.Glob("/proc/[0-9]*/comm")
-	for _, path := range paths {
-		if name, _ := os.ReadFile(path); string(name) == "berth-relay\n" {
-			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			return pid
-		}
-	}
-	return 0
-}
+func relayPID() int { return append(pidsOf("berth-relay"), 0)[0] }
 
 func (h *host) killRelay() {
 	h.Helper()

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -87,7 +88,7 @@ func build() error {
 	return ociimage.WriteArchive(filepath.Join(buildDir, "images.tar"), base, images)
 }
 
-// onBareHost runs a top-level test again, as root on a throwaway host, where it calls test.
+// onBareHost runs a test again, as root on a throwaway host, where it calls test.
 func onBareHost(t *testing.T, test func(*host)) {
 	t.Helper()
 	if os.Getenv(buildDirVariable) != "" {
@@ -100,15 +101,22 @@ func onBareHost(t *testing.T, test func(*host)) {
 	runOnNewHost(t)
 }
 
-// runOnNewHost runs a top-level test again on a throwaway host, with some more variables.
+// runOnNewHost runs a test again on a throwaway host, with some more variables.
 func runOnNewHost(t *testing.T, variables ...string) {
 	t.Helper()
 	command := append([]string{"env", buildDirVariable + "=" + buildDir}, variables...)
-	command = append(command, os.Args[0], "-test.v", "-test.timeout=0", fmt.Sprint("-kills=", *kills), fmt.Sprint("-faults=", *faults), fmt.Sprint("-seed=", *seed),
-		"-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
-	output, err := exec.CommandContext(t.Context(), "../scripts/throwaway-host.sh", command...).CombinedOutput()
-	if err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()) {
-		t.Fatalf("%v\n%s", err, output)
+	command = append(command, os.Args[0], "-test.v", "-test.timeout=0", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
+	flag.Visit(func(f *flag.Flag) {
+		if !strings.HasPrefix(f.Name, "test.") {
+			command = append(command, fmt.Sprintf("-%s=%s", f.Name, f.Value))
+		}
+	})
+	var output strings.Builder
+	cmd := exec.CommandContext(t.Context(), "../scripts/throwaway-host.sh", command...)
+	cmd.Stdout = io.MultiWriter(&output, t.Output())
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Run(); err != nil || !strings.Contains(output.String(), "--- PASS: "+t.Name()) {
+		t.Fatalf("it did not pass on its host: %v", err)
 	}
 }
 

@@ -9,6 +9,7 @@
 //	app cat             copy the input to the output
 //	app size            print the terminal's size for each line of input
 //	app count N         print the numbers up to N, and sleep
+//	app tick            print the next number every 10 ms
 //	app hog             use ever more memory
 //	app unreachable URL succeed if a request fails
 //	app get URL [HOST]  print the answer to one request
@@ -64,6 +65,11 @@ func main() {
 			fmt.Println(n + 1)
 		}
 		sleep()
+	case "tick":
+		for n := 1; ; n++ {
+			fmt.Println(n)
+			time.Sleep(10 * time.Millisecond)
+		}
 	case "hog":
 		for memory := []byte{1}; len(memory) < 1<<30; {
 			memory = append(memory, memory...)
