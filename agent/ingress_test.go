@@ -160,15 +160,19 @@ func TestAnUpgradeAloneOpensNoPort(t *testing.T) {
 					h.file("invalid.yaml", ingressYAML("invalid", "rules: [{host: UPPER}]"))
 					h.file("login.yaml", ingressYAML("login, annotations: {nginx.ingress.kubernetes.io/auth-url: x}"))
 				})
-				for range 2 {
+				for _, upset := range [][]func(){{}, {h.loseStore}, {h.loseStore, h.Reboot}, {}} {
 					h.pass(time.Minute)
 					h.wantIngressOn()
 					h.wantIngressProblem("IngressNotEnabled", "--ingress-http=:80")
-					h.restart()
+					h.whileStopped(upset...)
 				}
 				consent(h)
 				h.wantIngressOn(":80", ":443")
 				h.wantIngressProblem("IngressNotEnabled", "")
+
+				h.whileStopped(h.loseStore, h.Reboot, func() { h.Ingress.Asked = false })
+				h.pass(time.Minute)
+				h.wantIngressOn(":80", ":443")
 			}, withFolder)
 		})
 	}

@@ -105,7 +105,8 @@ type Marks struct {
 	// Followed says that nobody has applied the object by hand since, so that it goes when that manifest does.
 	Followed bool `json:"followed,omitempty"`
 
-	// Recovered marks a pod that was rebuilt from its containers, and Held a workload that waits to be applied again.
+	// Recovered marks an object that the store had lost, such as a pod that was rebuilt from its containers.
+	// Held marks a workload that waits to be applied again.
 	Recovered bool `json:"recovered,omitempty"`
 	Held      bool `json:"held,omitempty"`
 	// RetainsClaims marks a StatefulSet whose surplus pods may be so only because the store was lost or restored.

@@ -116,7 +116,10 @@ func (n *Node) Start(listener net.Listener) (err error) {
 		Filter: n.Filter, PoliciesFile: filepath.Join(run, "policies.json"),
 		IngressesFile: filepath.Join(run, "ingresses.json"), HTTPRoutesFile: filepath.Join(run, "httproutes.json"),
 		Traffic: traffic.Parts{Kernel: n.Kernel, Hosts: n.Sandboxes, Zone: n.Zone(), Drain: traffic.DefaultDrain},
-		Routes:  ingress.Parts{Options: n.Ingress, Process: n.ingress, FollowsFolder: n.Beside != nil},
+		Routes: ingress.Parts{
+			Options: n.Ingress, Process: n.ingress, FollowsFolder: n.Beside != nil,
+			ClosedMarker: filepath.Join(n.Folder, "ingress-closed"),
+		},
 		Parts: pod.Parts{
 			Runtime: n.Runtime, Sandboxes: n.Sandboxes, Logs: n.Logs(), Log: zap.NewNop(), Volumes: n.Volumes(),
 			Host: inputs.Host{

@@ -32,6 +32,7 @@ func (o *Options) ingressProcess() ingress.Subprocess {
 // forIngress lets the ingress have about half of the memory, when it is at its limits.
 func (o *Options) forIngress() ingress.Parts {
 	parts := ingress.Parts{Options: o.Ingress, Process: o.ingressProcess(), FollowsFolder: o.followsManifests()}
+	parts.ClosedMarker = o.folders().IngressClosed()
 	affordable := int(min(availableMemory()/2/memoryPerConnection, mostConnections))
 	parts.MaxConnections = cmp.Or(parts.MaxConnections, affordable)
 	parts.MemoryLimit = availableMemory() / 2

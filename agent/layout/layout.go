@@ -42,6 +42,9 @@ func (f Folders) ImageVolumes() string { return filepath.Join(f.State, "image-vo
 // ManifestSource has the last good version of the manifests from a registry.
 func (f Folders) ManifestSource() string { return filepath.Join(f.State, "manifest-source") }
 
+// IngressClosed exists while an upgraded node waits for consent to open the ingress's ports.
+func (f Folders) IngressClosed() string { return filepath.Join(f.State, "ingress-closed") }
+
 // Sandboxes has a folder for each pod.
 func (f Folders) Sandboxes() string { return filepath.Join(f.Run, "pods") }
 

@@ -207,7 +207,7 @@ func (n *Node) removePodFiles() error {
 		}
 	}
 	copies := []string{n.folders.Services(), n.folders.Policies(), n.folders.Ingresses(), n.folders.HTTPRoutes()}
-	for _, path := range copies {
+	for _, path := range append(copies, n.folders.IngressClosed()) {
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

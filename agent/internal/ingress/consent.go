@@ -1,6 +1,9 @@
 package ingress
 
 import (
+	"errors"
+	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
@@ -11,6 +14,7 @@ import (
 
 // An earlier release skipped the routes in the manifest folder. That they are served now is nobody's decision, so on a
 // node that such a release has run, the ports stay closed until the operator names one, or adds or changes a route.
+// Until then the ClosedMarker exists, since a node that has lost its store would otherwise pass for a new one.
 
 const (
 	// consentSetting is granted; or inherited and the digests of the routes that the upgrade found; or empty, until
@@ -20,9 +24,11 @@ const (
 	inherited      = "inherited"
 )
 
-// consentIfNew comes before anything else is stored. If it fails, the node counts as one that has been upgraded.
-func (c *Controller) consentIfNew() {
-	if c.store.IsNew() {
+// loadConsent comes before anything else is stored. If it cannot write, a new node counts as an upgraded one.
+func (c *Controller) loadConsent() {
+	_, err := os.Stat(c.ClosedMarker)
+	c.markedClosed = err == nil
+	if c.store.IsNew() && !c.markedClosed {
 		_ = c.store.Update(func(tx *store.Tx) error {
 			tx.SetSetting(consentSetting, granted)
 			return nil
@@ -46,6 +52,9 @@ func (c *Controller) checkConsent(tx *store.Tx) bool {
 	var digests []string // of the manifests in the folder, and empty for a route that has come through the API
 	for _, kind := range routeKinds {
 		for _, record := range tx.List(kind, "") {
+			if c.markedClosed && record.Recovered && record.Filed == "" { // the lost store knew its file
+				continue
+			}
 			if strings.HasPrefix(record.FiledIn, artifact.Scheme) { // no earlier release followed a registry
 				record.Filed = ""
 			}
@@ -67,6 +76,23 @@ func (c *Controller) checkConsent(tx *store.Tx) bool {
 }
 
 var routeKinds = []*specs.Kind{specs.Ingresses, specs.HTTPRoutes}
+
+// markClosed creates or removes the ClosedMarker.
+func (c *Controller) markClosed(closed bool) (err error) {
+	switch {
+	case closed == c.markedClosed || c.ClosedMarker == "":
+		return nil
+	case closed:
+		err = os.WriteFile(c.ClosedMarker, nil, 0o600)
+	default:
+		err = os.Remove(c.ClosedMarker)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	c.markedClosed = closed
+	return nil
+}
 
 func (c *Controller) reportConsent(ok bool) {
 	if ok {

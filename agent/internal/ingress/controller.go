@@ -74,7 +74,9 @@ type Parts struct {
 	MemoryLimit int64
 	// FollowsFolder says that FolderApplied will be called.
 	FollowsFolder bool
-	NodeName      string
+	// ClosedMarker is a file that exists while an upgraded node waits for consent to open the ports. It may be unset.
+	ClosedMarker string
+	NodeName     string
 	// Admitter writes the Secrets of ACME's certificates.
 	Admitter admission.Admitter
 }
@@ -98,8 +100,9 @@ type Controller struct {
 	replacing atomic.Bool
 
 	// These belong to the goroutine that follows the store.
-	keyPairs keyPairs
-	reserved []uint16
+	keyPairs     keyPairs
+	reserved     []uint16
+	markedClosed bool
 	// These belong to the goroutine that publishes.
 	outages map[route.Backend]outage
 	last    *proxy.State
@@ -151,7 +154,7 @@ func New(objects *store.Store, router *traffic.Router, node Node, log *zap.Logge
 		return c
 	}
 	c.folderApplied.Store(!parts.FollowsFolder)
-	c.consentIfNew()
+	c.loadConsent()
 	c.resumePorts()
 	router.OnServiceChange(func(key specs.Key) {
 		if p := c.plan.Load(); p != nil && p.watched[key] {
@@ -249,7 +252,7 @@ func (c *Controller) sync(ctx context.Context) (retry time.Duration) {
 	if p == nil { // the store is closed
 		return retryPeriod
 	}
-	err = errors.Join(err, c.issueOwn(p))
+	err = errors.Join(err, c.markClosed(!consented), c.issueOwn(p))
 	c.Flush(ctx) // the state comes before the ports, or the first clients would get a 404
 	var wanted []Address
 	if p.HasRoutes && consented {

@@ -183,7 +183,7 @@ func recoverObject(tx *store.Tx, obj specs.Object) {
 		return
 	}
 	rollout.Perform(tx, rollout.EnsureNamespace(tx, obj.GetNamespace()))
-	tx.Create(specs.Record{Object: obj})
+	tx.Create(specs.Record{Object: obj, Marks: specs.Marks{Recovered: true}})
 	message := "The store had no record of this " + kind.Kind + "; it was kept as it was in force"
 	events.Record(tx, events.Warning(obj, "Recovered", message))
 }
