@@ -92,13 +92,14 @@ func (p *ingressProcess) AwaitDrained(ctx context.Context, pod string) error {
 	}
 }
 
-func (p *ingressProcess) RestartIfHung(context.Context) {
+func (p *ingressProcess) KillHung(context.Context) (running bool) {
 	_ = p.change(func() {
 		if p.hung {
 			p.hung = false
 			clear(p.requests)
 		}
 	})
+	return p.Started()
 }
 
 // HangIngress makes the node's ingress hang, and returns a function that reports whether it still does.

@@ -55,7 +55,9 @@ type Process interface {
 	Listen(context.Context, ...subprocess.Socket) (failed map[subprocess.Socket]error, err error)
 	Set(context.Context, proxy.State) error
 	AwaitDrained(ctx context.Context, pod string) error
-	RestartIfHung(context.Context)
+	// KillHung restarts the process if it hangs, and kills any that has been replaced or stopped and hangs.
+	// It reports whether any of them runs.
+	KillHung(context.Context) (running bool)
 }
 
 // Node is what a controller needs of the agent.
@@ -211,10 +213,9 @@ func (c *Controller) repeat(
 }
 
 func (c *Controller) ping(ctx context.Context) (again time.Duration) {
-	if !c.Process.Started() {
+	if !c.Process.KillHung(ctx) {
 		return 0
 	}
-	c.Process.RestartIfHung(ctx)
 	return pingPeriod
 }
 

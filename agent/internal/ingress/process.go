@@ -12,8 +12,12 @@ import (
 // predecessorTimeout bounds the update of a process that an upgrade has replaced.
 const predecessorTimeout = 5 * time.Second
 
-// pingTimeout is how long the process may take to answer before it is suspected of hanging.
-const pingTimeout = 5 * time.Second
+const (
+	// pingTimeout is how long the process may take to answer before it is suspected of hanging.
+	pingTimeout = 5 * time.Second
+	// hangTimeout is how long one that has been replaced may take before it is killed.
+	hangTimeout = 30 * time.Second
+)
 
 // Subprocess is the real Process. It also speaks to those that an upgrade has replaced, and that still have clients.
 type Subprocess struct {
@@ -35,13 +39,17 @@ func (s Subprocess) Set(ctx context.Context, state proxy.State) error {
 	return errors.Join(err, proxy.Update.CallPredecessors(ctx, s.Process, state))
 }
 
-// RestartIfHung implements Process. The question takes the lock that every request needs.
-func (s Subprocess) RestartIfHung(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+// KillHung implements Process. The question takes the lock that every request needs.
+func (s Subprocess) KillHung(ctx context.Context) (running bool) {
+	const question = "no such pod"
+	limited, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
-	if _, err := proxy.AwaitDrained.Call(ctx, s.Process, "no such pod"); errors.Is(err, context.DeadlineExceeded) {
+	if _, err := proxy.AwaitDrained.Call(limited, s.Process, question); errors.Is(err, context.DeadlineExceeded) {
 		s.Recheck()
 	}
+	// One that cannot be killed is tried again by the next call.
+	hasPredecessors, _ := proxy.AwaitDrained.KillHungPredecessors(ctx, s.Process, question, hangTimeout)
+	return hasPredecessors || s.Started()
 }
 
 // AwaitDrained implements Process. The current process is asked first, since it may become a predecessor meanwhile.

@@ -44,7 +44,7 @@ func (p *Process[S]) sendSockets(ctx context.Context) error {
 
 // request makes a request whose loss would leave the subprocess out of date. So it then has Run connect anew.
 func (p *Process[S]) request(ctx context.Context, request message) error {
-	conn, _, err := p.folder().openOrKill(ctx, request)
+	conn, _, err := openOrKill(ctx, p.folder().control(), request, requestTimeout)
 	if err == nil {
 		return conn.Close()
 	}
@@ -126,7 +126,7 @@ func (p *Process[S]) find(ctx context.Context) (*net.UnixConn, error) {
 
 // greet connects to the subprocess and takes copies of its sockets. It stops one of another build.
 func (p *Process[S]) greet(ctx context.Context, build string) (*net.UnixConn, error) {
-	conn, reply, err := p.folder().openOrKill(ctx, message{Method: methodHello})
+	conn, reply, err := openOrKill(ctx, p.folder().control(), message{Method: methodHello}, requestTimeout)
 	if err != nil {
 		return nil, err
 	}

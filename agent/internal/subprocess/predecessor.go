@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // A predecessor is a process that has been stopped or replaced, and is still in its Server's Drain. The agent gives its
@@ -53,21 +54,38 @@ func (m Method[Request, Reply]) CallPredecessors(ctx context.Context, of Callee,
 	if err != nil {
 		return err
 	}
-	return callEach(ctx, sockets, message{Method: string(m), Body: body})
+	return callEach(sockets, func(socket string) (*net.UnixConn, message, error) {
+		return open(ctx, socket, message{Method: string(m), Body: body})
+	})
+}
+
+// KillHungPredecessors sends each predecessor a request that needs no waiting, and kills those that do not answer in
+// time. It reports whether there was any predecessor, hung or not.
+func (m Method[Request, Reply]) KillHungPredecessors(
+	ctx context.Context, of Callee, request Request, timeout time.Duration,
+) (found bool, err error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return false, err
+	}
+	sockets := of.folder().predecessors()
+	return len(sockets) > 0, callEach(sockets, func(socket string) (*net.UnixConn, message, error) {
+		return openOrKill(ctx, socket, message{Method: string(m), Body: body}, timeout)
+	})
 }
 
 // stopPredecessors ends their Drain.
 func (f folder) stopPredecessors(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	return callEach(ctx, f.predecessors(), message{Method: methodStop})
+	return callEach(f.predecessors(), func(socket string) (*net.UnixConn, message, error) {
+		return openOrKill(ctx, socket, message{Method: methodStop}, requestTimeout)
+	})
 }
 
-func callEach(ctx context.Context, sockets []string, request message) (failures error) {
+func callEach(sockets []string, call func(socket string) (*net.UnixConn, message, error)) (failures error) {
 	for _, socket := range sockets {
-		conn, _, err := open(ctx, socket, request)
+		conn, _, err := call(socket)
 		if errors.Is(err, ErrNotRunning) { // the stop itself cuts short the requests that are under way
-			conn, _, err = open(ctx, socket, request)
+			conn, _, err = call(socket)
 		}
 		if err == nil {
 			err = conn.Close()

@@ -27,6 +27,9 @@ type identity struct {
 	Address  string
 }
 
+// longFarewell makes a subprocess drain for ever.
+var longFarewell = greeting{"farewell"}
+
 var identify = Method[struct{}, identity]("identify")
 
 // TestMain is also the subprocess, which sends its greeting to each client.
@@ -66,6 +69,11 @@ func TestMain(m *testing.M) {
 				}
 			})
 			return listener, err
+		},
+		Drain: func(ctx context.Context) {
+			if current().Text == longFarewell.Text {
+				<-ctx.Done()
+			}
 		},
 		Handlers: []Handler{
 			identify.Handle(func(context.Context, struct{}, []*os.File) (identity, error) { return current(), nil }),
@@ -256,5 +264,33 @@ func TestAnUpgradeRefusesNoConnection(t *testing.T) {
 	p, _ := startAgent(t, host)
 	if next := successorOf(t, p, first); next.Address != first.Address {
 		t.Errorf("%v is replaced by %v", first, next)
+	}
+}
+
+func TestAPredecessorIsKilledOnlyIfItHangs(t *testing.T) {
+	t.Parallel()
+	p, _ := startAgent(t, newHost(t))
+	old := startGreeter(t, p)
+	must(t, p.Set(t.Context(), longFarewell))
+	must(t, p.Stop(t.Context()))
+	must(t, p.Start(t.Context()))
+	next := successorOf(t, p, old)
+	check := func(timeout time.Duration) (found bool) {
+		found, err := identify.KillHungPredecessors(t.Context(), p, struct{}{}, timeout)
+		must(t, err)
+		return found
+	}
+	if !check(time.Minute) || !check(time.Minute) {
+		t.Fatal("a predecessor that answers is not there")
+	}
+	must(t, syscall.Kill(old.PID, syscall.SIGSTOP))
+	for deadline := time.Now().Add(time.Minute); check(10 * time.Millisecond); {
+		if time.Now().After(deadline) {
+			_ = syscall.Kill(old.PID, syscall.SIGKILL)
+			t.Fatal("a predecessor that hangs is still there")
+		}
+	}
+	if now := successorOf(t, p, old); now != next {
+		t.Errorf("its successor %v has become %v", next, now)
 	}
 }
