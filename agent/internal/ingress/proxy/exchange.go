@@ -110,6 +110,8 @@ func (x *exchange) handleError(_ http.ResponseWriter, _ *http.Request, err error
 		x.refuse(http.StatusServiceUnavailable, "no pod is ready")
 	case errors.Is(err, errUnreachable):
 		x.refuse(http.StatusBadGateway, "no pod can be reached")
+	case x.endpoint == nil: // ReverseProxy has refused it
+		x.refuse(http.StatusBadRequest, "the protocol to upgrade to is not valid")
 	default:
 		x.refuse(http.StatusBadGateway, "the pod has not given a valid response")
 	}

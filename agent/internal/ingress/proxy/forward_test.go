@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -17,18 +18,52 @@ import (
 
 func TestPodsTakeTurnsOnKeptConnections(t *testing.T) {
 	t.Parallel()
-	peer := func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.RemoteAddr) }
-	f := newFixture(t, startPod(t, "a", peer), startPod(t, "b", peer))
-	seen := map[string]int{}
+	ends := func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprint(w, r.Context().Value(http.LocalAddrContextKey), " from ", r.RemoteAddr)
+	}
+	f := newFixture(t, startPod(t, "a", ends), startPod(t, "b", ends))
+	byPod, byConnection, began := map[string]int{}, map[string]int{}, time.Now()
 	for range 10 {
-		seen[f.post("x")]++
+		connection := f.post("x")
+		pod, _, _ := strings.Cut(connection, " from ")
+		byPod[pod]++
+		byConnection[connection]++
 		eventually(t, "the request has ended", func() bool { return f.proxy.requests.held() == 0 })
 	}
-	for connection, count := range seen {
+	for pod, count := range byPod {
 		if count != 5 {
-			t.Errorf("%s had %d of 10 requests, want 5", connection, count)
+			t.Errorf("%s had %d of 10 requests, want 5", pod, count)
 		}
 	}
+	mayHaveExpired := int(time.Since(began) / upstreamIdleTimeout)
+	if len(byConnection) > 2*(1+mayHaveExpired) {
+		t.Errorf("connections are not kept: %v", byConnection)
+	}
+}
+
+// The pod's keep-alive timeout passes at the worst moment: when its kernel has taken the next request.
+func TestNoRequestMeetsAPodsKeepAliveTimeout(t *testing.T) {
+	t.Parallel()
+	listener := listen(t)
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go func() {
+				reader := bufio.NewReader(conn)
+				if request, err := http.ReadRequest(reader); err == nil {
+					_, _ = io.Copy(io.Discard, request.Body)
+					_, _ = io.WriteString(conn, "HTTP/1.1 204 No Content\r\n\r\n")
+					_, _ = reader.Peek(1)
+				}
+				_ = conn.Close()
+			}()
+		}
+	}()
+	const shortestTimeout = time.Second
+	f := newFixture(t, endpointAt("a", listener))
+	wantPrefix(t, f.get("/"), "204")
+	eventually(t, "the request has ended", func() bool { return f.proxy.requests.held() == 0 })
+	time.Sleep(shortestTimeout)
+	wantPrefix(t, f.post(strings.Repeat("streamed", maxWholeBody)), "204")
 }
 
 func TestARequestThatCouldNotBeSentGoesToAnotherPod(t *testing.T) {

@@ -33,6 +33,10 @@ const (
 	maxResponseHeaderBytes = 256 << 10
 	maxInterimResponses    = 10
 	// maxIdleUpstream is how many connections to one endpoint are kept between requests.
-	maxIdleUpstream     = 128
-	upstreamIdleTimeout = 30 * time.Second
+	maxIdleUpstream = 128
+	// upstreamIdleTimeout is below the keep-alive timeouts of servers, which start at 1 s. A request that meets a pod's
+	// own close cannot always be sent again, while a new connection on the host costs little.
+	upstreamIdleTimeout = 750 * time.Millisecond
+	// http2IdleTimeout can be longer, since an HTTP/2 server announces its close.
+	http2IdleTimeout = 30 * time.Second
 )

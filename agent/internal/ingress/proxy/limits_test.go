@@ -28,6 +28,7 @@ func TestRequestsPastALimitAreRefused(t *testing.T) {
 		{chunked + "4\nfour\n0\n\n", "200 a four"},
 		{chunked + "5\nseven\n0\n\n", "413"},
 		{chunked + "nonsense\n", "400"},
+		{get + "Connection: Upgrade\nUpgrade: wébsocket\n\n", "400"},
 		{"CONNECT web:80 HTTP/1.1\nHost: web\n\n", "405"},
 	} {
 		wantPrefix(t, f.raw(c.request), c.want)

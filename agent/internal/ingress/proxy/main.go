@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -47,7 +48,10 @@ func Main(ctx context.Context, dir string, log *zap.Logger) error {
 		priority = "<6>" // info; a line without one counts as an error
 	}
 	p := New(State{}, newAsyncWriter(os.Stdout, priority))
-	trim := time.AfterFunc(trimDelay, debug.FreeOSMemory)
+	trim := time.AfterFunc(trimDelay, func() {
+		runtime.GC() // a sync.Pool keeps its buffers through one collection
+		debug.FreeOSMemory()
+	})
 	p.onIdle = func() { trim.Reset(trimDelay) }
 	var updating sync.Mutex
 	update := func(state State) error {

@@ -125,17 +125,17 @@ func (t *transport) newHTTP2(connect time.Duration) *http.Transport {
 		TLSClientConfig:        upstreamTLS("h2"),
 		TLSHandshakeTimeout:    handshakeTimeout,
 		DisableCompression:     true,
-		IdleConnTimeout:        upstreamIdleTimeout,
+		IdleConnTimeout:        http2IdleTimeout,
 		MaxResponseHeaderBytes: maxResponseHeaderBytes,
 		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: receiveWindow},
 	}
 }
 
-// takeIdle returns the most recently used connection that is still open, or nil.
+// takeIdle returns the most recently used connection that is still open and has not expired, or nil.
 func (t *transport) takeIdle(secure bool) *upstreamConn {
 	for {
 		c := t.pop(secure)
-		if c == nil || c.socket.isQuiet() {
+		if c == nil || time.Since(c.idleSince) < upstreamIdleTimeout && c.socket.isQuiet() {
 			return c
 		}
 		c.discard()
