@@ -46,7 +46,7 @@ const (
 	reasonACME        = "CertificateNotIssued"
 )
 
-// Process is the ingress process. The methods but the last two are those of subprocess.Process.
+// Process is the ingress process. Its methods are those of subprocess.Process, but for the last two.
 type Process interface {
 	Run(ctx context.Context, report func(error))
 	Started() bool

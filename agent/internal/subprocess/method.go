@@ -31,7 +31,8 @@ func (m Method[Request, Reply]) Call(
 	if err != nil {
 		return reply, err
 	}
-	return reply, json.Unmarshal(body, &reply)
+	err = json.Unmarshal(body, &reply)
+	return reply, err
 }
 
 // Handler answers one Method.

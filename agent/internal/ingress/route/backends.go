@@ -34,7 +34,7 @@ func (c *compiler) target(namespace, name string, port intstr.IntOrString, statu
 		return missing, fmt.Errorf("the Service %s has no TCP port %s", name, port.String())
 	}
 	found := service.Spec.Ports[i]
-	backend := Backend{namespace, name, found.Port, found.Name}
+	backend := Backend{namespace, name, found.Port}
 	return Target{Weight: 1, Backend: backend, Protocol: protocolNamed(ptr.Deref(found.AppProtocol, ""))}, nil
 }
 

@@ -4,7 +4,6 @@ package route
 
 import (
 	"net/netip"
-	"strconv"
 	"time"
 )
 
@@ -160,13 +159,8 @@ type Target struct {
 type Backend struct {
 	Namespace string `json:"namespace"`
 	Service   string `json:"service"`
-	// Port and PortName are from the Service's spec.ports. The Service's endpoints have a port of the same name.
-	Port     int32  `json:"port"`
-	PortName string `json:"portName,omitempty"`
-}
-
-func (b Backend) String() string {
-	return b.Namespace + "/" + b.Service + ":" + strconv.Itoa(int(b.Port))
+	// Port is from the Service's spec.ports.
+	Port int32 `json:"port"`
 }
 
 // Protocol is what a backend speaks.
