@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -59,7 +58,7 @@ var (
 	PodsToDeletePath = scalePath.Child("podsToDelete")
 
 	// A partition, unlike maxSurge and maxUnavailable, may be a fraction of a percent.
-	partitionPercent = regexp.MustCompile(`^\d+(\.\d+)?%$`)
+	partitionPercent = lazyRegexp(`^\d+(\.\d+)?%$`)
 )
 
 func defaultCloneSet(set *kruise.CloneSet) {
@@ -153,7 +152,7 @@ func (c *checks) cloneSetUpdateStrategy(set *kruise.CloneSet) {
 	if params == nil {
 		return
 	}
-	if !partitionPercent.MatchString(params.Partition.StrVal) {
+	if !partitionPercent().MatchString(params.Partition.StrVal) {
 		c.countOrPercent(path.Child("partition"), *params.Partition)
 	}
 	grace := params.InPlaceUpdateStrategy.GracePeriodSeconds

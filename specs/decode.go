@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -20,15 +19,15 @@ import (
 type members map[string]json.RawMessage
 
 // wholeNumber matches an integer that a tool has written as a float, as in "replicas": 3.0.
-var wholeNumber = regexp.MustCompile(`^(-?\d+)\.0+$`)
+var wholeNumber = lazyRegexp(`^(-?\d+)\.0+$`)
 
 // hugeExponent matches an exponent that would keep resource.ParseQuantity busy for hours.
-var hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9]\d\d`)
+var hugeExponent = lazyRegexp(`[eE][-+]?0*[1-9]\d\d`)
 
 const maxQuantityLength = 64
 
 func isOversizedQuantity(text []byte) bool {
-	return len(text) > maxQuantityLength || hugeExponent.Match(text)
+	return len(text) > maxQuantityLength || hugeExponent().Match(text)
 }
 
 // decoder reads one object.
@@ -80,7 +79,7 @@ func (c *decoder) decode(path *field.Path, raw json.RawMessage, into reflect.Val
 	case into.Type() == reflect.TypeFor[resource.Quantity]() && isOversizedQuantity(raw):
 		c.wrongType(path, raw, "must be a quantity such as 500m or 2Gi")
 	case isScalar(into.Type()):
-		if whole := wholeNumber.FindSubmatch(raw); whole != nil && into.Kind() != reflect.String {
+		if whole := wholeNumber().FindSubmatch(raw); whole != nil && into.Kind() != reflect.String {
 			raw = whole[1]
 		}
 		if err := json.Unmarshal(raw, into.Addr().Interface()); err != nil {

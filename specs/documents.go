@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"regexp"
 
 	yamltree "go.yaml.in/yaml/v4"
 	"sigs.k8s.io/yaml"
@@ -20,7 +19,7 @@ type section struct {
 }
 
 // separator matches "---" with any directive before it, and the end marker "...".
-var separator = regexp.MustCompile(`^\x{FEFF}?(?:(?:%YAML.*\n)?---|\.\.\.)(?:[ \t\r]|(?m:$))`)
+var separator = lazyRegexp(`^\x{FEFF}?(?:(?:%YAML.*\n)?---|\.\.\.)(?:[ \t\r]|(?m:$))`)
 
 // sections splits a file before parsing, as kubectl does, so that an error in one document does
 // not hide errors in the next.
@@ -35,7 +34,7 @@ func sections(text []byte) iter.Seq[section] {
 			if at < start || !maySeparate(row) {
 				continue
 			}
-			length := len(separator.Find(text[at:]))
+			length := len(separator().Find(text[at:]))
 			if length == 0 {
 				continue
 			}

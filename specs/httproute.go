@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"regexp"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -167,10 +165,6 @@ var (
 	durationFormat = lazyRegexp(`^([0-9]{1,5}(h|m|s|ms)){1,4}$`)
 	urlPathFormat  = lazyRegexp(`^([-A-Za-z0-9/._~!$&'()*+,;=:@]|%[0-9a-fA-F]{2})*$`)
 )
-
-func lazyRegexp(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
 
 func (c *checks) gatewayDuration(path *field.Path, text *gatewayv1.Duration) time.Duration {
 	if text == nil {

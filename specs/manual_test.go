@@ -26,7 +26,7 @@ func checkedFields() []string {
 			for name, value := range jsonFields(reflect.New(t).Elem()) {
 				name = ruleType(t) + "." + name
 				found[name] = true
-				if fieldRules[name].level == supported {
+				if fieldRules()[name].level == supported {
 					walk(value.Type())
 				}
 			}
@@ -42,7 +42,7 @@ func checkedFields() []string {
 }
 
 func TestEveryFieldHasASupportLevel(t *testing.T) {
-	if diff := cmp.Diff(checkedFields(), slices.Sorted(maps.Keys(fieldRules))); diff != "" {
+	if diff := cmp.Diff(checkedFields(), slices.Sorted(maps.Keys(fieldRules()))); diff != "" {
 		t.Errorf("-without a support level +no such field:\n%s", diff)
 	}
 }
@@ -77,7 +77,7 @@ func TestTheManualListsEverySupportLevel(t *testing.T) {
 	// Of the supported fields, the manual lists the outermost.
 	outermost := map[string]string{"PodSpec": "Pod", "Container": "Container", "Volume": "Volume", "ServiceSpec": "Service"}
 	fieldRows := map[supportLevel]string{ignored: "No effect", warned: "Warning", refused: "Refused"}
-	for path, rule := range fieldRules {
+	for path, rule := range fieldRules() {
 		parent, name, _ := strings.Cut(path, ".")
 		row := fieldRows[rule.level]
 		if rule.level == supported {

@@ -8,7 +8,7 @@ import (
 
 // A pasteError is damage that an editor, a web page or a chat does to a line, and that is hard to see.
 type pasteError struct {
-	line  *regexp.Regexp
+	line  func() *regexp.Regexp
 	cause string
 	// harmlessInFlow says that the line is valid between brackets or braces, as in JSON.
 	harmlessInFlow bool
@@ -19,20 +19,20 @@ const unicodeSpace = `[\x{A0}\x{1680}\x{2000}-\x{200B}\x{202F}\x{205F}\x{3000}]`
 
 var (
 	fence = pasteError{
-		line: regexp.MustCompile("^[ \t]*(```|~~~)"), cause: "remove the Markdown fence, and any text around it",
+		line: lazyRegexp("^[ \t]*(```|~~~)"), cause: "remove the Markdown fence, and any text around it",
 	}
 	// The space is in the indentation, or after a dash or a key.
 	noBreakSpace = pasteError{
-		line:  regexp.MustCompile(`^[ \t-]*(?:["']?[\w./-]+["']?: *)?` + unicodeSpace),
+		line:  lazyRegexp(`^[ \t-]*(?:["']?[\w./-]+["']?: *)?` + unicodeSpace),
 		cause: "there is a non-breaking space here",
 	}
 	tab = pasteError{
-		line:           regexp.MustCompile(`^ *\t\s*[^\s#]`),
+		line:           lazyRegexp(`^ *\t\s*[^\s#]`),
 		cause:          "YAML is indented with spaces, not tabs",
 		harmlessInFlow: true,
 	}
 	slashComment = pasteError{
-		line: regexp.MustCompile(`^\s*(//|/\*)(\s|\*)`), cause: "JSON has no comments, and YAML's begin with #",
+		line: lazyRegexp(`^\s*(//|/\*)(\s|\*)`), cause: "JSON has no comments, and YAML's begin with #",
 	}
 )
 
@@ -69,7 +69,7 @@ func (s section) find(e pasteError, errorLine int) int {
 		isText := tokens.isInsideScalar(start) && number != errorLine
 		isHarmless := e.harmlessInFlow && tokens.flowDepth > 0
 		start += len(line)
-		if !isText && !isHarmless && e.line.Match(line[:min(len(line), margin)]) {
+		if !isText && !isHarmless && e.line().Match(line[:min(len(line), margin)]) {
 			return number
 		}
 		if number == errorLine {

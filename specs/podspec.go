@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,7 +72,7 @@ func (c *checks) podSpec(path *field.Path, spec *corev1.PodSpec) {
 	}
 }
 
-var dnsOption = regexp.MustCompile(`^[-\w.]*$`)
+var dnsOption = lazyRegexp(`^[-\w.]*$`)
 
 // dnsSettings checks what goes into a pod's hosts file and resolv.conf, where white space would begin another entry.
 func (c *checks) dnsSettings(path *field.Path, spec *corev1.PodSpec) {
@@ -108,7 +107,7 @@ func (c *checks) dnsSettings(path *field.Path, spec *corev1.PodSpec) {
 		}
 	}
 	for i, option := range dns.Options {
-		if option.Name == "" || !dnsOption.MatchString(option.Name+ptr.Deref(option.Value, "")) {
+		if option.Name == "" || !dnsOption().MatchString(option.Name+ptr.Deref(option.Value, "")) {
 			c.add(field.Forbidden(path.Child("options").Index(i),
 				"must have a name, and both name and value must be single words"))
 		}

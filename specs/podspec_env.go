@@ -2,7 +2,6 @@ package specs
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,11 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-var subscripted = regexp.MustCompile(`^metadata\.(labels|annotations)\['(.*)'\]$`)
+var subscripted = lazyRegexp(`^metadata\.(labels|annotations)\['(.*)'\]$`)
 
 // Subscript splits a path of the downward API such as metadata.labels['app'] into "labels" and "app".
 func Subscript(fieldPath string) (group, key string, ok bool) {
-	if match := subscripted.FindStringSubmatch(fieldPath); match != nil {
+	if match := subscripted().FindStringSubmatch(fieldPath); match != nil {
 		return match[1], match[2], true
 	}
 	return "", "", false

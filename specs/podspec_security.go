@@ -3,7 +3,6 @@ package specs
 import (
 	"maps"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,8 +14,8 @@ import (
 
 // A pod may set only namespaced sysctls. All others would change the host.
 var (
-	networkSysctl = regexp.MustCompile(`^net([./][a-z0-9]([-_a-z0-9]*[a-z0-9])?)+$`)
-	ipcSysctl     = regexp.MustCompile(
+	networkSysctl = lazyRegexp(`^net([./][a-z0-9]([-_a-z0-9]*[a-z0-9])?)+$`)
+	ipcSysctl     = lazyRegexp(
 		`^(kernel[./](shm(all|max|mni|_rmid_forced)|msg(max|mnb|mni)|sem)|fs[./]mqueue[./][_a-z]+)$`)
 )
 
@@ -52,8 +51,8 @@ func (c *checks) podSecurity(path *field.Path, spec *corev1.PodSpec) {
 	for i, sysctl := range s.Sysctls {
 		path := path.Child("sysctls").Index(i).Child("name")
 		c.unique(path, sysctl.Name, names)
-		ownNetwork := networkSysctl.MatchString(sysctl.Name) && !spec.HostNetwork
-		ownIPC := ipcSysctl.MatchString(sysctl.Name) && !spec.HostIPC
+		ownNetwork := networkSysctl().MatchString(sysctl.Name) && !spec.HostNetwork
+		ownIPC := ipcSysctl().MatchString(sysctl.Name) && !spec.HostIPC
 		if !ownNetwork && !ownIPC {
 			c.add(field.Invalid(path, sysctl.Name,
 				"must belong to a network or IPC namespace of the pod's own; set any other on the host"))

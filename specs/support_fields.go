@@ -91,7 +91,7 @@ func ruleType(t reflect.Type) string {
 }
 
 func (s *supportChecker) field(path *field.Path, parent, name string, value reflect.Value) {
-	rule := fieldRules[parent+"."+name]
+	rule := fieldRules()[parent+"."+name]
 	if isUnset(value) {
 		return
 	}

@@ -2,18 +2,20 @@ package specs
 
 import (
 	"strings"
+	"sync"
 
 	"berth/internal/routespec"
 )
 
 // fieldRules gives each field its support level, by its Go type's name and its own: "Container.image". A field that a
 // library upgrade adds is refused, and fails a test, until it is listed here.
-var fieldRules = map[string]fieldRule{}
+var fieldRules = sync.OnceValue(indexFieldRules)
 
-func init() {
+func indexFieldRules() map[string]fieldRule {
+	index := map[string]fieldRule{}
 	for parent, names := range supportedFields {
 		for name := range strings.FieldsSeq(names) {
-			fieldRules[parent+"."+name] = fieldRule{level: supported}
+			index[parent+"."+name] = fieldRule{level: supported}
 		}
 	}
 	for _, row := range otherFields {
@@ -22,9 +24,10 @@ func init() {
 			if before, after, ok := strings.Cut(name, "."); ok {
 				parent, name = before, after
 			}
-			fieldRules[parent+"."+name] = row.fieldRule
+			index[parent+"."+name] = row.fieldRule
 		}
 	}
+	return index
 }
 
 var supportedFields = map[string]string{

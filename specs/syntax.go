@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -39,8 +38,8 @@ func (s section) checkCharacters() *Problem {
 }
 
 var (
-	secretKind   = regexp.MustCompile(`kind["']?\s*:\s*["']?Secret`)
-	quotedAnchor = regexp.MustCompile(`anchor '.*'`)
+	secretKind   = lazyRegexp(`kind["']?\s*:\s*["']?Secret`)
+	quotedAnchor = lazyRegexp(`anchor '.*'`)
 )
 
 // conversionError turns an error of the conversion to JSON, which has only text, into the parser's error type.
@@ -56,7 +55,7 @@ func conversionError(err error) *yamltree.LoadError {
 // a password that begins with *.
 func (s section) syntaxError(err error) *Problem {
 	syntax, ok := errors.AsType[*yamltree.LoadError](err)
-	isSecret := bytes.Contains(s.text, []byte("Secret")) && secretKind.Match(s.text)
+	isSecret := bytes.Contains(s.text, []byte("Secret")) && secretKind().Match(s.text)
 	if !ok && isSecret {
 		return s.problem(1, "a key or a value of this Secret is not plain text; put it in quotes")
 	}
@@ -69,7 +68,7 @@ func (s section) syntaxError(err error) *Problem {
 	if strings.HasPrefix(message, "exceeded max depth") {
 		return s.tooLarge(errTooDeep)
 	}
-	if isSecret && quotedAnchor.MatchString(message) {
+	if isSecret && quotedAnchor().MatchString(message) {
 		message = "a value that begins with * must be in quotes"
 	}
 	if from > 0 && from < line {
