@@ -95,15 +95,8 @@ func validateCloneSet(set *kruise.CloneSet) field.ErrorList {
 		c.add(field.Invalid(metadataPath.Child("name"), set.Name,
 			fmt.Sprintf("must be at most %d characters, so that its revisions' names fit in a label", maxCloneSetName)))
 	}
-	podLabels := []string{
-		kruise.RevisionLabel, kruise.HashLabel, kruise.InstanceLabel, kruise.StateLabel, kruise.DeleteLabel,
-	}
-	for _, key := range podLabels {
-		if SelectsOn(spec.Selector, key) {
-			c.add(field.Forbidden(specPath.Child("selector"),
-				"must not test the label "+key+", which the CloneSet sets on each pod"))
-		}
-	}
+	c.selectorAvoids(spec.Selector, "CloneSet",
+		kruise.RevisionLabel, kruise.HashLabel, kruise.InstanceLabel, kruise.StateLabel, kruise.DeleteLabel)
 	if _, marked := spec.Template.Labels[kruise.DeleteLabel]; marked {
 		path := specPath.Child("template", "metadata", "labels").Key(kruise.DeleteLabel)
 		c.add(field.Forbidden(path, "would have each pod replaced as soon as it is made"))

@@ -63,10 +63,7 @@ func validateDaemonSet(ds *appsv1.DaemonSet) field.ErrorList {
 		c.add(field.Invalid(metadataPath.Child("name"), ds.Name,
 			fmt.Sprintf("must be at most %d characters, so that its revisions' names are valid", maxDaemonSetName)))
 	}
-	if label := appsv1.DefaultDaemonSetUniqueLabelKey; SelectsOn(spec.Selector, label) {
-		c.add(field.Forbidden(specPath.Child("selector"),
-			"must not test the label "+label+", which the DaemonSet sets on each pod"))
-	}
+	c.selectorAvoids(spec.Selector, "DaemonSet", appsv1.DefaultDaemonSetUniqueLabelKey)
 	return c.errs
 }
 

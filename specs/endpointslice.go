@@ -26,8 +26,6 @@ var EndpointSlices = define(Kind{
 	row:            sliceRow,
 })
 
-var addressTypePath = field.NewPath("addressType")
-
 func defaultSlice(s *discoveryv1.EndpointSlice) {
 	for i := range s.Ports {
 		port := &s.Ports[i]
@@ -39,7 +37,7 @@ func defaultSlice(s *discoveryv1.EndpointSlice) {
 func validateSlice(s *discoveryv1.EndpointSlice) field.ErrorList {
 	var c checks
 	path := field.NewPath("endpoints")
-	oneOf(&c, addressTypePath, s.AddressType,
+	oneOf(&c, field.NewPath("addressType"), s.AddressType,
 		discoveryv1.AddressTypeIPv4, discoveryv1.AddressTypeIPv6, discoveryv1.AddressTypeFQDN)
 	if len(s.Endpoints) > maxListedEndpoints {
 		c.add(field.TooMany(path, len(s.Endpoints), maxListedEndpoints))
@@ -79,10 +77,7 @@ func addressFormat(addressType discoveryv1.AddressType) func(string) []string {
 }
 
 func validateSliceUpdate(next, old *discoveryv1.EndpointSlice) field.ErrorList {
-	if next.AddressType != old.AddressType {
-		return field.ErrorList{field.Invalid(addressTypePath, next.AddressType, "field is immutable")}
-	}
-	return nil
+	return unchanged("addressType", next.AddressType, old.AddressType)
 }
 
 func sliceWarnings(s *discoveryv1.EndpointSlice) []string {

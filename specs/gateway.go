@@ -6,7 +6,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -121,8 +120,7 @@ func (c *checks) listenerTLS(path *field.Path, protocol gatewayv1.ProtocolType, 
 func (c *checks) allowedRoutes(path *field.Path, allowed *gatewayv1.AllowedRoutes) {
 	const maxKinds = 8
 	oneOf(c, path.Child("namespaces", "from"), *allowed.Namespaces.From, "All", "Selector", "Same")
-	c.add(metav1validation.ValidateLabelSelector(allowed.Namespaces.Selector,
-		metav1validation.LabelSelectorValidationOptions{}, path.Child("namespaces", "selector"))...)
+	c.labelSelector(path.Child("namespaces", "selector"), allowed.Namespaces.Selector)
 	c.maxItems(path.Child("kinds"), len(allowed.Kinds), maxKinds)
 	for i, kind := range allowed.Kinds {
 		c.gatewayReference(path.Child("kinds").Index(i), *kind.Group, kind.Kind, nil, nil)

@@ -4,7 +4,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
@@ -58,24 +57,4 @@ func isObjectName(name string) []string {
 		return []string{validation.MaxLenError(validation.DNS1123SubdomainMaxLength)}
 	}
 	return nil
-}
-
-func optionalMatches[T ~string](c *checks, path *field.Path, value *T, format func(string) []string) {
-	if value != nil {
-		c.matches(path, string(*value), format)
-	}
-}
-
-func (c *checks) optionalPort(path *field.Path, port *int32) {
-	if port != nil {
-		c.port(path, intstr.FromInt32(*port))
-	}
-}
-
-// someItems checks the length of a list that may not be empty.
-func (c *checks) someItems(path *field.Path, items, most int) {
-	if items == 0 {
-		c.add(field.Required(path, ""))
-	}
-	c.maxItems(path, items, most)
 }

@@ -70,16 +70,6 @@ func isIndexed(spec *batchv1.JobSpec) bool {
 	return ptr.Deref(spec.CompletionMode, "") == batchv1.IndexedCompletion
 }
 
-func notNegative[T int32 | int64](c *checks, path *field.Path, value *T) {
-	c.atLeast(path, int64(ptr.Deref(value, 0)), 0)
-}
-
-func (c *checks) atMost(path *field.Path, value, most int64, when string) {
-	if value > most {
-		c.add(field.Invalid(path, value, fmt.Sprintf("must be %d or less %s", most, when)))
-	}
-}
-
 // jobSpec checks all but the selector. Inside a CronJob, the spec has no defaults.
 func (c *checks) jobSpec(path *field.Path, spec *batchv1.JobSpec) {
 	notNegative(c, path.Child("parallelism"), spec.Parallelism)
@@ -146,12 +136,6 @@ func (c *checks) indexes(path *field.Path, spec *batchv1.JobSpec) {
 	}
 	if spec.SuccessPolicy != nil {
 		c.successPolicy(path.Child("successPolicy", "rules"), spec.SuccessPolicy.Rules, completions)
-	}
-}
-
-func (c *checks) maxItems(path *field.Path, items, most int) {
-	if items > most {
-		c.add(field.TooMany(path, items, most))
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -125,10 +124,6 @@ func (c *checks) policySize(policy *networkingv1.NetworkPolicy) {
 	if peers > maxPolicyPeers {
 		c.add(field.Forbidden(specPath, fmt.Sprintf(tooLarge, peers, "peers and exceptions", maxPolicyPeers)))
 	}
-}
-
-func (c *checks) labelSelector(path *field.Path, selector *metav1.LabelSelector) {
-	c.add(metavalidation.ValidateLabelSelector(selector, metavalidation.LabelSelectorValidationOptions{}, path)...)
 }
 
 func (c *checks) policyPort(path *field.Path, port networkingv1.NetworkPolicyPort) {

@@ -35,16 +35,6 @@ func AllContainersWithEphemeral(spec *corev1.PodSpec) iter.Seq[*corev1.Container
 	return slices.Values(slices.AppendSeq(slices.Collect(AllContainers(spec)), EphemeralContainers(spec)))
 }
 
-// FindContainer returns a pod's container by its name, even an ephemeral one.
-func FindContainer(spec *corev1.PodSpec, name string) (corev1.Container, bool) {
-	for container := range AllContainersWithEphemeral(spec) {
-		if container.Name == name {
-			return *container, true
-		}
-	}
-	return corev1.Container{}, false
-}
-
 // AllStatusesWithEphemeral is AllStatuses, followed by those of the ephemeral containers.
 func AllStatusesWithEphemeral(pod *corev1.Pod) []corev1.ContainerStatus {
 	return append(AllStatuses(pod), pod.Status.EphemeralContainerStatuses...)

@@ -26,7 +26,7 @@ func validateDisruptionBudget(budget *policyv1.PodDisruptionBudget) field.ErrorL
 	}
 	c.budgetAmount(specPath.Child("minAvailable"), budget.Spec.MinAvailable)
 	c.budgetAmount(specPath.Child("maxUnavailable"), budget.Spec.MaxUnavailable)
-	c.anySelector(specPath.Child("selector"), budget.Spec.Selector)
+	c.labelSelector(specPath.Child("selector"), budget.Spec.Selector)
 	return c.errs
 }
 

@@ -2,7 +2,6 @@ package specs
 
 import (
 	"fmt"
-	"net/netip"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -82,23 +81,6 @@ func (c *checks) ports(path *field.Path, ports []corev1.ContainerPort, hostNetwo
 			c.add(field.Invalid(path.Child("hostPort"), port.HostPort,
 				"must equal containerPort on the host's network"))
 		}
-	}
-}
-
-func isAddress(text string) []string {
-	if ip, err := netip.ParseAddr(text); err != nil || ip.Zone() != "" {
-		return []string{"must be an IP address"}
-	}
-	return nil
-}
-
-func (c *checks) port(path *field.Path, port intstr.IntOrString) {
-	if port.Type == intstr.String {
-		c.matches(path, port.StrVal, validation.IsValidPortName)
-		return
-	}
-	for _, message := range validation.IsValidPortNum(int(port.IntVal)) {
-		c.add(field.Invalid(path, port.IntVal, message))
 	}
 }
 

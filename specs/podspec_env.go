@@ -20,16 +20,6 @@ func Subscript(fieldPath string) (group, key string, ok bool) {
 	return "", "", false
 }
 
-// ContainerNamed returns a pod's container of any kind, or nil.
-func ContainerNamed(spec *corev1.PodSpec, name string) *corev1.Container {
-	for c := range AllContainersWithEphemeral(spec) {
-		if c.Name == name {
-			return c
-		}
-	}
-	return nil
-}
-
 func (c *checks) environment(path *field.Path, container *corev1.Container, spec *corev1.PodSpec) {
 	for i, from := range container.EnvFrom {
 		path := path.Child("envFrom").Index(i)

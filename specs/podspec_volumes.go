@@ -13,22 +13,6 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// exactlyOne checks that one alternative is given in a struct whose pointers are alternatives.
-func exactlyOne[T corev1.VolumeSource | corev1.PersistentVolumeSource | corev1.VolumeProjection | corev1.EnvFromSource |
-	corev1.EnvVarSource | corev1.ProbeHandler | corev1.LifecycleHandler](
-	c *checks, path *field.Path, choice T, among string,
-) {
-	given := 0
-	for _, value := range jsonFields(reflect.ValueOf(choice)) {
-		if value.Kind() == reflect.Pointer && !value.IsNil() {
-			given++
-		}
-	}
-	if given != 1 {
-		c.add(field.Required(path, "give exactly one of "+among))
-	}
-}
-
 func hasDotDot(path string) bool { return slices.Contains(strings.Split(path, "/"), "..") }
 
 func (c *checks) absolutePath(path *field.Path, value string) {

@@ -147,3 +147,13 @@ func Needs(pod *corev1.Pod, keys []Key) bool {
 	needed = append(needed, ServiceAccountOf(pod.Namespace, &pod.Spec))
 	return slices.ContainsFunc(needed, func(key Key) bool { return slices.Contains(keys, key) })
 }
+
+// ContainerNamed returns a pod's container of any kind, or nil.
+func ContainerNamed(spec *corev1.PodSpec, name string) *corev1.Container {
+	for c := range AllContainersWithEphemeral(spec) {
+		if c.Name == name {
+			return c
+		}
+	}
+	return nil
+}

@@ -62,9 +62,7 @@ func validateSecret(secret *corev1.Secret) field.ErrorList {
 func validateSecretUpdate(next, old *corev1.Secret) field.ErrorList {
 	var c checks
 	c.immutable(old.Immutable, next.Immutable, next, old)
-	if next.Type != old.Type {
-		c.add(field.Invalid(field.NewPath("type"), next.Type, "field is immutable"))
-	}
+	c.add(unchanged("type", next.Type, old.Type)...)
 	return c.errs
 }
 

@@ -88,14 +88,8 @@ func validateStatefulSet(set *appsv1.StatefulSet) field.ErrorList {
 	oneOf(&c, specPath.Child("podManagementPolicy"), spec.PodManagementPolicy,
 		appsv1.OrderedReadyPodManagement, appsv1.ParallelPodManagement)
 	c.replicated(*spec.Replicas, spec.MinReadySeconds, spec.Selector, templateWithClaimVolumes(set))
-	for _, key := range []string{
-		appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLabel, appsv1.ControllerRevisionHashLabelKey,
-	} {
-		if SelectsOn(spec.Selector, key) {
-			c.add(field.Forbidden(specPath.Child("selector"),
-				"must not test the label "+key+", which the StatefulSet sets on each pod"))
-		}
-	}
+	c.selectorAvoids(spec.Selector, "StatefulSet",
+		appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLabel, appsv1.ControllerRevisionHashLabelKey)
 	c.statefulSetStrategy(specPath.Child("updateStrategy"), spec.UpdateStrategy)
 	c.claimTemplates(set)
 	return c.errs

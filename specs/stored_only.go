@@ -4,9 +4,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
 // What the kinds share that tools must be able to write and read back, and that no controller here acts on.
@@ -30,16 +28,4 @@ func nodeWide(kind Kind) Kind {
 // storedRow returns the cells for the columns of storedKind.
 func storedRow(meta metav1.ObjectMeta, now time.Time, cells ...string) []string {
 	return append(append([]string{meta.Name}, cells...), Age(meta.CreationTimestamp, now))
-}
-
-func (c *checks) anySelector(path *field.Path, selector *metav1.LabelSelector) {
-	c.add(metavalidation.ValidateLabelSelector(selector, metavalidation.LabelSelectorValidationOptions{}, path)...)
-}
-
-// unchanged refuses a change of a top-level field.
-func unchanged[T comparable](name string, next, old T) field.ErrorList {
-	if next != old {
-		return field.ErrorList{field.Invalid(field.NewPath(name), next, "field is immutable")}
-	}
-	return nil
 }

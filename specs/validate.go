@@ -2,11 +2,8 @@ package specs
 
 import (
 	"slices"
-	"strconv"
 
 	"k8s.io/apimachinery/pkg/api/validation"
-	"k8s.io/apimachinery/pkg/util/sets"
-	utilvalidation "k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -43,53 +40,4 @@ func ValidateMetadata(obj Object) field.ErrorList {
 		validateName = kind.validateName
 	}
 	return validation.ValidateObjectMetaAccessor(obj, !kind.NodeWide, validateName, metadataPath)
-}
-
-// checks collects the errors of one object.
-type checks struct{ errs field.ErrorList }
-
-func (c *checks) add(errs ...*field.Error) { c.errs = append(c.errs, errs...) }
-
-func (c *checks) atLeast(path *field.Path, value, least int64) {
-	if value < least {
-		c.add(field.Invalid(path, value, "must be "+strconv.FormatInt(least, 10)+" or more"))
-	}
-}
-
-func (c *checks) required(path *field.Path, value string) {
-	if value == "" {
-		c.add(field.Required(path, ""))
-	}
-}
-
-// matches requires a value, and adds the errors of one of apimachinery's format checks.
-func (c *checks) matches(path *field.Path, value string, format func(string) []string) {
-	c.required(path, value)
-	if value == "" {
-		return
-	}
-	for _, message := range format(value) {
-		c.add(field.Invalid(path, value, message))
-	}
-}
-
-func oneOf[T ~string](c *checks, path *field.Path, value T, allowed ...T) {
-	if !slices.Contains(allowed, value) {
-		c.add(field.NotSupported(path, value, allowed))
-	}
-}
-
-// unique checks that a value has not been seen before.
-func (c *checks) unique(path *field.Path, value string, seen sets.Set[string]) {
-	if value != "" && seen.Has(value) {
-		c.add(field.Duplicate(path, value))
-	}
-	seen.Insert(value)
-}
-
-// nameIsLabel checks that an object's name is a DNS label.
-func (c *checks) nameIsLabel(name string) {
-	if len(utilvalidation.IsDNS1123Subdomain(name)) == 0 { // or else it has been refused already
-		c.matches(metadataPath.Child("name"), name, utilvalidation.IsDNS1123Label)
-	}
 }

@@ -2,6 +2,7 @@ package specs
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -110,4 +111,14 @@ func SelectsOn(selector *metav1.LabelSelector, key string) bool {
 	_, byValue := selector.MatchLabels[key]
 	byExpression := func(e metav1.LabelSelectorRequirement) bool { return e.Key == key }
 	return byValue || slices.ContainsFunc(selector.MatchExpressions, byExpression)
+}
+
+// selectorAvoids refuses a selector that tests any of the labels which a kind of workload sets on each of its pods.
+func (c *checks) selectorAvoids(selector *metav1.LabelSelector, kind string, podLabels ...string) {
+	for _, key := range podLabels {
+		if SelectsOn(selector, key) {
+			detail := fmt.Sprintf("must not test the label %s, which the %s sets on each pod", key, kind)
+			c.add(field.Forbidden(specPath.Child("selector"), detail))
+		}
+	}
 }
