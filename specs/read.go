@@ -84,6 +84,8 @@ func (r *Reader) readFolder(folder string) {
 	}
 	for _, entry := range entries {
 		switch name := entry.Name(); {
+		case !r.withinLimits(folder):
+			return
 		case IsHidden(name):
 		case entry.IsDir():
 			if r.Recursive {

@@ -169,6 +169,17 @@ func TestFolders(t *testing.T) {
 	}
 }
 
+func TestAFolderThatLinksToItselfIsNotReadWithoutEnd(t *testing.T) {
+	folder := t.TempDir()
+	for _, name := range []string{"a.yaml", "b.yaml"} {
+		must(t, os.Symlink(".", filepath.Join(folder, name)))
+	}
+	var r specs.Reader
+	r.ReadPath(folder)
+	equal(t, "problems", len(r.Problems), specs.MaxProblems+1)
+	equal(t, "the first", r.Problems[0].Message, "too many levels of symbolic links")
+}
+
 func TestEveryProblemIsReportedWithItsLocation(t *testing.T) {
 	r := specs.Reader{Namespace: "mine"}
 	r.ReadPath("testdata/problems.yaml")
