@@ -28,12 +28,16 @@ func Delete(view View, record specs.Record, how Deletion, now specs.Now) []Step 
 	if finalizer := controllerFor(record.Object).finalizer; finalizer != "" {
 		return markDeleted(record, finalizer, now)
 	}
-	switch obj := record.Object; how.Propagation {
-	case metav1.DeletePropagationForeground:
+	switch obj := record.Object; {
+	case specs.IsDiagnostic(obj): // it gets no pass that could finish a deletion
+	case how.Propagation == metav1.DeletePropagationForeground:
 		return markDeleted(record, metav1.FinalizerDeleteDependents, now)
-	case metav1.DeletePropagationOrphan:
+	case how.Propagation == metav1.DeletePropagationOrphan:
 		for _, dependent := range view.Owned(obj.GetUID()) {
-			plan.add(Update, withoutOwner(dependent, obj.GetUID()), Event{})
+			// Without their owner, a Service's endpoints would count as a user's, and be routed by.
+			if !specs.IsDiagnostic(dependent.Object) {
+				plan.add(Update, withoutOwner(dependent, obj.GetUID()), Event{})
+			}
 		}
 	}
 	plan.add(Remove, record, Event{})
