@@ -49,6 +49,9 @@ func couldHaveMade(job *batchv1.Job, pod Pod) bool {
 		made = newIndexedPod(job, pod.completionIndex())
 	}
 	made.Spec.NodeName, made.Spec.EphemeralContainers = pod.Spec.NodeName, pod.Spec.EphemeralContainers
+	if len(made.Spec.ImagePullSecrets) == 0 { // admission then gives it those of its ServiceAccount
+		made.Spec.ImagePullSecrets = pod.Spec.ImagePullSecrets
+	}
 	return equality.Semantic.DeepEqual(made.Spec, pod.Spec)
 }
 

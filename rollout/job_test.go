@@ -151,3 +151,17 @@ func TestAJobCountsEveryPodOnce(t *testing.T) {
 		equal(w, "pods", len(w.pods()), len(succeeded))
 	})
 }
+
+func TestAJobAdoptsARecoveredPodThatHasItsAccountsPullSecrets(t *testing.T) {
+	before := newWorld(t)
+	before.runJob()
+	pod := before.pods()[0].DeepCopy()
+	pod.OwnerReferences = nil
+	pod.Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "registry"}}
+
+	w := newWorld(t)
+	w.Create(specs.Record{Object: pod, Marks: specs.Marks{Recovered: true}})
+	w.runJob()
+	equal(w, "pods", len(w.pods()), 1)
+	equal(w, "active", w.job().Status.Active, 1)
+}
