@@ -52,6 +52,7 @@ func TestPodsOverTheStoreQuotaAreRetriedWithABackoff(t *testing.T) {
 		h.wantPods("v1 Running", "v2 Running", "v2 Running", "v2 Running")
 		equal(h, "ready replicas", h.deployment("big").Status.ReadyReplicas, 3)
 		equal(h, "the cause is named", strings.Contains(h.failedCreate(specs.ReplicaSets).Message, "a third of the agent's memory"), true)
+		equal(h, "ReplicaFailure", reasonOf(h.deployment("big"), appsv1.DeploymentReplicaFailure), "FailedCreate")
 
 		h.pass(time.Second)
 		before := h.storeFile()

@@ -59,6 +59,8 @@ type controller struct {
 	progress func(obj specs.Object, revision int64) (message string, done bool, err error)
 	// checkUpdate is validation that needs the node's other objects. old is nil for a new object.
 	checkUpdate func(view View, next, old specs.Object) field.ErrorList
+	// podRefused is RecordRefusedPod for this kind.
+	podRefused func(record specs.Record, cause string, now specs.Now) []Step
 	// showHold records in an object's status that it is held. See IsHeld.
 	showHold func(specs.Object)
 	// markRestored marks a workload whose record is from an earlier state of the store. See HoldAll.
@@ -124,6 +126,16 @@ func BatchesReadiness(kind *specs.Kind) bool { return controllerOf(kind).batches
 func CheckUpdate(view View, next, old specs.Object) field.ErrorList {
 	if check := controllerFor(next).checkUpdate; check != nil {
 		return check(view, next, old)
+	}
+	return nil
+}
+
+// RecordRefusedPod plans to show in a workload's status why a pod that it planned was not admitted,
+// if its kind has a condition for that.
+func RecordRefusedPod(view View, workload specs.Key, cause string, now specs.Now) []Step {
+	record, exists := view.Get(workload)
+	if podRefused := controllerOf(workload.Kind).podRefused; exists && podRefused != nil {
+		return podRefused(record, cause, now)
 	}
 	return nil
 }

@@ -161,7 +161,7 @@ func (p *daemonPass) deleteAllButOldest(pods []Pod) {
 func (p *daemonPass) createPod() {
 	if RoomFor(p.view, 1, p.maxPods) == 0 {
 		p.recheckAt(p.now.Elapsed + nodeFullRetry)
-		p.event = Event{Warning: true, Reason: "FailedCreate", Message: "Error creating: " + nodeFull}
+		p.event = nodeFullEvent
 		return
 	}
 	revision := p.unattended.revisionForNewPods()

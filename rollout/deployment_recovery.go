@@ -39,14 +39,21 @@ func (p *deploymentPass) rebuildSets() (made bool) {
 		if taken || foreign || hash == currentHash(p.d) {
 			continue
 		}
-		template := corev1.PodTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: sample.Labels, Annotations: sample.Annotations},
-			Spec:       sample.Spec,
-		}
-		s := p.makeSet(name, hash, template, int64(len(byHash[hash])))
+		s := p.makeSet(name, hash, templateOfReplica(sample), int64(len(byHash[hash])))
 		event := Event{Reason: "Recovered", Message: fmt.Sprintf("Rebuilt replica set %s from its running pods", name)}
 		p.add(Create, specs.Record{Object: s.ReplicaSet}, event)
 		made = true
 	}
 	return made
+}
+
+// templateOfReplica leaves out what a running pod may gain and a ReplicaSet's template may not have.
+func templateOfReplica(pod Pod) corev1.PodTemplateSpec {
+	template := corev1.PodTemplateSpec{
+		ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations},
+		Spec:       pod.Spec,
+	}
+	template.Spec.EphemeralContainers = nil
+	template.Spec.ActiveDeadlineSeconds = nil
+	return template
 }

@@ -43,7 +43,7 @@ func (p *jobPass) managePods(maxPods int) {
 		p.recheckAt(p.now.Elapsed + nodeFullRetry)
 	}
 	if full && !p.marks.NodeFull {
-		p.events = append(p.events, Event{Warning: true, Reason: "FailedCreate", Message: "Error creating: " + nodeFull})
+		p.events = append(p.events, nodeFullEvent)
 	}
 	p.marks.NodeFull = full
 }

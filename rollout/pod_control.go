@@ -25,6 +25,8 @@ const (
 	nodeFull = "the node holds as many pods as it may (the agent's --max-pods)"
 )
 
+var nodeFullEvent = Event{Warning: true, Reason: "FailedCreate", Message: "Error creating: " + nodeFull}
+
 // Pod is a pod's record.
 type Pod struct {
 	*corev1.Pod

@@ -18,6 +18,7 @@ func replicaSetController() controller {
 		owns:         specs.Pods,
 		progress:     replicaSetProgress,
 		readRevision: readReplicaSetRevision,
+		podRefused:   recordReplicaFailure,
 	}
 }
 
@@ -42,33 +43,50 @@ func nextForSet(view View, record specs.Record, maxPods int, now specs.Now) Plan
 	status.ObservedGeneration = set.GetGeneration()
 	status.TerminatingReplicas = new(countTerminating(view, set, specs.SelectorOf(set)))
 
-	full := false
+	var missing, room int
 	if set.GetDeletionTimestamp() == nil {
-		missing := min(int(counts.Desired)-len(pods), burst)
-		room := RoomFor(view, missing, maxPods)
+		missing = min(int(counts.Desired)-len(pods), burst)
+		room = RoomFor(view, missing, maxPods)
 		plan.createPods(set, template, room)
 		plan.deletePods(pods, min(-missing, burst), now)
 		plan.deleteOldEvicted(view, set, now)
-		full = missing > room
 	}
 
-	var event Event
+	// A failure stays until the pods exist: the pass cannot know whether those that it plans will be admitted.
 	stored := ReplicaSetStatusOf(set)
-	if full {
-		plan.recheckAt(now.Elapsed + nodeFullRetry)
+	if missing > 0 {
 		status.Conditions = stored.Conditions
+	}
+	var event Event
+	if missing > room {
+		plan.recheckAt(now.Elapsed + nodeFullRetry)
 		if len(status.Conditions) == 0 {
-			event = Event{Warning: true, Reason: "FailedCreate", Message: "Error creating: " + nodeFull}
-			status.Conditions = []appsv1.ReplicaSetCondition{{
-				Type: appsv1.ReplicaSetReplicaFailure, Status: corev1.ConditionTrue,
-				Reason: event.Reason, Message: nodeFull, LastTransitionTime: now.Timestamp(),
-			}}
+			event = nodeFullEvent
+			status.Conditions = replicaFailure(nodeFull, now)
 		}
 	}
 	if updated := withStatus(set, status); !equality.Semantic.DeepEqual(ReplicaSetStatusOf(updated), stored) {
 		plan.add(Update, specs.Record{Object: updated, Marks: record.Marks}, event)
 	}
 	return plan
+}
+
+func replicaFailure(message string, now specs.Now) []appsv1.ReplicaSetCondition {
+	return []appsv1.ReplicaSetCondition{{
+		Type: appsv1.ReplicaSetReplicaFailure, Status: corev1.ConditionTrue,
+		Reason: "FailedCreate", Message: message, LastTransitionTime: now.Timestamp(),
+	}}
+}
+
+// recordReplicaFailure keeps the first cause, as Kubernetes does, so that a retry writes nothing.
+func recordReplicaFailure(record specs.Record, cause string, now specs.Now) []Step {
+	status := ReplicaSetStatusOf(record.Object)
+	if len(status.Conditions) > 0 {
+		return nil
+	}
+	status.Conditions = replicaFailure(cause, now)
+	record.Object = withStatus(record.Object, status)
+	return []Step{{Verb: Update, Record: record}}
 }
 
 func (p *Plan) count(

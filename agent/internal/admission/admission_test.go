@@ -135,8 +135,60 @@ func TestARefusedPodHoldsUpOnlyLaterCreations(t *testing.T) {
 	withSet(t, 3, func(f *fixture) {
 		steps := f.plan()
 		steps[1].Record.Object.(*corev1.Pod).Spec.Hostname = "Not Valid"
-		f.perform(steps, `FailedCreate Error creating: Pod "web-" is invalid: spec.hostname`, "create Pod", "update ReplicaSet")
+		f.perform(steps, `FailedCreate Error creating: Pod "web-" is invalid: spec.hostname`, "create Pod", "update ReplicaSet", "update ReplicaSet")
 	})
+}
+
+func TestARefusedPodShowsAsReplicaFailureUntilThePodsExist(t *testing.T) {
+	withSet(t, 2, func(f *fixture) {
+		failure := func() metav1.Condition {
+			record, _ := f.tx.Get(specs.KeyOf(f.set))
+			return specs.ConditionOf(record.Object, string(appsv1.ReplicaSetReplicaFailure))
+		}
+		const cause = "a third of the agent's memory"
+		f.MaxStoreBytes = 1
+		f.perform(f.plan(), cause, "update ReplicaSet", "update ReplicaSet")
+		if c := failure(); c.Status != metav1.ConditionTrue || c.Reason != "FailedCreate" || !strings.Contains(c.Message, cause) {
+			t.Errorf("the condition is %+v", c)
+		}
+		f.perform(f.plan(), cause) // a retry writes nothing
+
+		f.MaxStoreBytes = 0
+		f.perform(f.plan(), "", "create Pod", "create Pod")
+		f.perform(f.plan(), "", "update ReplicaSet")
+		if c := failure(); c.Type != "" {
+			t.Errorf("the condition %+v is left", c)
+		}
+	})
+}
+
+func TestASetIsRebuiltFromAPodThatWasChangedWhileItRan(t *testing.T) {
+	for name, change := range map[string]func(*corev1.PodSpec){
+		"debugged": func(spec *corev1.PodSpec) {
+			debug := corev1.EphemeralContainerCommon{Name: "debug", Image: "example.com/debug:v1"}
+			spec.EphemeralContainers = []corev1.EphemeralContainer{{EphemeralContainerCommon: debug}}
+		},
+		"with a deadline": func(spec *corev1.PodSpec) { spec.ActiveDeadlineSeconds = new(int64(3600)) },
+	} {
+		withSet(t, 1, func(f *fixture) {
+			pod := f.plan()[0].Record.Object.(*corev1.Pod)
+			pod.GenerateName, pod.OwnerReferences = "web-old-", nil
+			pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] = "old"
+			change(&pod.Spec)
+			specs.Default(pod)
+			f.tx.Create(specs.Record{Object: pod, Marks: specs.Marks{Recovered: true}})
+
+			written, err := f.Write(f.tx, f.parse(strings.Replace(setYAML, "ReplicaSet", "Deployment", 1), 1))
+			if err != nil {
+				t.Fatal(err)
+			}
+			plan := rollout.Next(f.tx, specs.KeyOf(written.Object), f.MaxPods, f.tx.Now)
+			_, refusal := f.Perform(f.tx, written.Object, plan.Steps)
+			if _, rebuilt := f.tx.Get(specs.ReplicaSets.Key("default", "web-old")); !rebuilt {
+				t.Errorf("%s: no set was rebuilt, and the refusal is %v", name, refusal)
+			}
+		})
+	}
 }
 
 func TestAReplicasOwnNameAndLabelsAreValidated(t *testing.T) {
@@ -147,7 +199,7 @@ func TestAReplicasOwnNameAndLabelsAreValidated(t *testing.T) {
 		withSet(t, 2, func(f *fixture) {
 			steps := f.plan()[:2]
 			change(steps[1].Record.Object)
-			f.perform(steps, field, "create Pod")
+			f.perform(steps, field, "create Pod", "update ReplicaSet")
 		})
 	}
 }
@@ -190,7 +242,7 @@ func TestOnlyErrorsThatTheOwnerLacksAreRefused(t *testing.T) {
 		f.tx.Put(specs.Record{Object: f.set})
 		steps := f.plan()[:2]
 		steps[1].Record.Object.(*corev1.Pod).Spec.Subdomain = "Not Valid"
-		f.perform(steps, "invalid: spec.subdomain", "create Pod")
+		f.perform(steps, "invalid: spec.subdomain", "create Pod", "update ReplicaSet")
 	})
 }
 
@@ -198,7 +250,7 @@ func TestLimitsHoldForControllers(t *testing.T) {
 	withSet(t, 3, func(f *fixture) {
 		steps := f.plan()
 		f.MaxStoreBytes = 1
-		f.perform(steps, "a third of the agent's memory", "update ReplicaSet")
+		f.perform(steps, "a third of the agent's memory", "update ReplicaSet", "update ReplicaSet")
 
 		f.MaxStoreBytes, f.MaxPods = 0, 2
 		f.perform(steps[:3], "at most 2 pods", "create Pod", "create Pod")

@@ -16,19 +16,29 @@ import (
 )
 
 // Refusal is why a step of a plan was not admitted, as a warning event for the plan's owner.
-type Refusal struct{ Reason, Message string }
+type Refusal struct {
+	Reason, Message string
+	// ofPod is the cause, if the step was the creation of a pod.
+	ofPod error
+}
 
 // Perform admits and performs the steps of one pass over owner. It returns the steps that it performed, and the first
 // refusal if there was one.
 //
 // All steps are checked before any is performed. No step depends on a new pod, so if one is refused, only the creations
-// from there on are skipped. Any step may depend on another write: a pod on its claim, a status on its revision. If
-// such a write is refused, only the steps that are always allowed are performed. The next pass plans the rest again.
+// from there on are skipped, and the owner's status says why. Any step may depend on another write: a pod on its claim,
+// a status on its revision. If such a write is refused, only the steps that are always allowed are performed. The next
+// pass plans the rest again.
 func (a Admitter) Perform(tx *store.Tx, owner specs.Object, steps []rollout.Step) ([]rollout.Step, *Refusal) {
 	admitted, refusal := a.review(tx, owner, steps)
 	for _, step := range admitted {
 		recordRollback(tx, step)
 		perform(tx, step)
+	}
+	if refusal != nil && refusal.ofPod != nil {
+		recorded := rollout.RecordRefusedPod(tx, specs.KeyOf(owner), refusal.ofPod.Error(), tx.Now)
+		rollout.Perform(tx, recorded)
+		admitted = append(admitted, recorded...)
 	}
 	return admitted, refusal
 }
@@ -70,8 +80,9 @@ func (a Admitter) review(tx *store.Tx, owner specs.Object, steps []rollout.Step)
 		case step.Verb == rollout.Create:
 			obj, err := r.admitCreate(planned)
 			if err != nil {
-				refusal = &Refusal{"FailedCreate", "Error creating: " + err.Error()}
+				refusal = &Refusal{Reason: "FailedCreate", Message: "Error creating: " + err.Error()}
 				if specs.KindOf(planned) == specs.Pods {
+					refusal.ofPod = err
 					continue
 				}
 				return alwaysAllowed(tx, steps), refusal
@@ -79,7 +90,7 @@ func (a Admitter) review(tx *store.Tx, owner specs.Object, steps []rollout.Step)
 			step.Record.Object = obj
 		case step.Verb == rollout.Update:
 			if err := r.admitUpdate(planned); err != nil {
-				refusal = cmp.Or(refusal, &Refusal{"FailedUpdate", "Error updating: " + err.Error()})
+				refusal = cmp.Or(refusal, &Refusal{Reason: "FailedUpdate", Message: "Error updating: " + err.Error()})
 				return alwaysAllowed(tx, steps), refusal
 			}
 		}
