@@ -1,7 +1,6 @@
 package rollout
 
 import (
-	"fmt"
 	"math"
 
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -14,12 +13,10 @@ func promoteCloneSet(workload specs.Object, partition intstr.IntOrString) (specs
 	set := workload.(*kruise.CloneSet).DeepCopy()
 	_, params := set.Rolling()
 	if params == nil {
-		return nil, fmt.Errorf("%s has no partition to lower; it updates pods when they are deleted", specs.Ref(set))
+		return nil, errNoPartition(set)
 	}
 	if kept, wanted := keptOld(set), KeptOld(partition, *set.Spec.Replicas); wanted > kept {
-		return nil, fmt.Errorf("the partition of %s holds back %d pods, and %s would raise that to %d, "+
-			"which turns no pod back; use 'berth rollout undo' for that",
-			specs.Ref(set), kept, &partition, wanted)
+		return nil, errRaisesPartition(set, partition, kept, wanted)
 	}
 	params.Partition = &partition
 	return set, nil

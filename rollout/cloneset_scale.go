@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -86,7 +85,7 @@ func (p *clonePass) freeID(taken map[string]bool) string {
 
 func setRevisionLabels(pod *corev1.Pod, revision, state string) {
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, kruise.RevisionLabel, revision)
-	pod.Labels[kruise.HashLabel] = revision[strings.LastIndex(revision, "-")+1:]
+	pod.Labels[kruise.HashLabel] = revisionHash(revision)
 	pod.Labels[kruise.StateLabel] = state
 }
 

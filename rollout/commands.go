@@ -147,6 +147,15 @@ func Promote(workload specs.Object, partition intstr.IntOrString) (specs.Object,
 	return promote(workload, partition)
 }
 
+func errNoPartition(workload specs.Object) error {
+	return fmt.Errorf("%s has no partition to lower; it updates pods when they are deleted", specs.Ref(workload))
+}
+
+func errRaisesPartition(workload specs.Object, partition intstr.IntOrString, kept, wanted int32) error {
+	return fmt.Errorf("the partition of %s holds back %d pods, and %s would raise that to %d, "+
+		"which turns no pod back; use 'berth rollout undo' for that", specs.Ref(workload), kept, &partition, wanted)
+}
+
 // kindsWithPartition names the kinds that Promote takes, joined by "or a".
 func kindsWithPartition() string {
 	var names []string

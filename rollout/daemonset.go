@@ -121,7 +121,7 @@ func (p *daemonPass) keepOnePod() {
 	} else {
 		p.keepOldest()
 	}
-	mayUpdate := !specs.UpdatesOnDelete(p.set) && !p.unattended.pulling
+	mayUpdate := !specs.UpdatesOnDelete(p.set) && !p.unattended.blocked
 	if !mayUpdate || len(p.Steps) > before || len(p.old) != 1 || len(p.updated) != 0 {
 		return
 	}
@@ -175,7 +175,8 @@ func (p *daemonPass) deleteEndedPods() {
 	for _, pod := range p.pods {
 		switch due := p.marks.PodFailed + p.marks.PodBackoff; {
 		case pod.Status.Phase == corev1.PodSucceeded:
-			p.deleteEnded(pod, Event{Reason: "SucceededDaemonPod", Message: "Deleted succeeded pod: ", Named: true})
+			succeeded := Event{Reason: "SucceededDaemonPod", Message: "Deleted succeeded pod: ", Named: true}
+			p.deletePodWith(pod, succeeded, p.now)
 		case pod.Status.Phase != corev1.PodFailed:
 		case p.now.Elapsed < due:
 			p.recheckAt(due)
@@ -186,14 +187,8 @@ func (p *daemonPass) deleteEndedPods() {
 			p.marks.PodFailed = p.now.Elapsed
 			p.marks.PodBackoff = min(max(2*p.marks.PodBackoff, firstFailureBackoff), maxFailureBackoff)
 			failed := Event{Warning: true, Reason: "FailedDaemonPod", Message: "Deleted failed pod: ", Named: true}
-			p.deleteEnded(pod, failed)
+			p.deletePodWith(pod, failed, p.now)
 		}
-	}
-}
-
-func (p *daemonPass) deleteEnded(pod Pod, event Event) {
-	for _, step := range terminate(pod, nil, p.now) {
-		p.add(step.Verb, step.Record, event)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"berth/specs"
 )
@@ -17,11 +18,7 @@ func hasCurrentHash(pod *corev1.Pod, workload specs.Object) bool {
 }
 
 func currentHash(d *appsv1.Deployment) string {
-	var collisions int32
-	if d.Status.CollisionCount != nil {
-		collisions = *d.Status.CollisionCount
-	}
-	return specs.TemplateHash(&d.Spec.Template, collisions)
+	return specs.TemplateHash(&d.Spec.Template, ptr.Deref(d.Status.CollisionCount, 0))
 }
 
 // rebuildSets creates a ReplicaSet for each unknown revision among the recovered pods, and reports whether it created

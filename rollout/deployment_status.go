@@ -167,13 +167,9 @@ func (p *deploymentPass) setCondition(
 }
 
 func (p *deploymentPass) condition(kind appsv1.DeploymentConditionType) *appsv1.DeploymentCondition {
-	return findCondition(p.d, kind)
-}
-
-func findCondition(d *appsv1.Deployment, kind appsv1.DeploymentConditionType) *appsv1.DeploymentCondition {
-	for i, c := range d.Status.Conditions {
+	for i, c := range p.d.Status.Conditions {
 		if c.Type == kind {
-			return &d.Status.Conditions[i]
+			return &p.d.Status.Conditions[i]
 		}
 	}
 	return nil

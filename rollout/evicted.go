@@ -1,9 +1,6 @@
 package rollout
 
 import (
-	"cmp"
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/specs"
@@ -21,8 +18,7 @@ func (p *Plan) deleteOldEvicted(view View, set specs.Object, now specs.Now) {
 			evicted = append(evicted, Pod{pod, record.Marks})
 		}
 	}
-	slices.SortFunc(evicted, func(a, b Pod) int { return cmp.Compare(b.Sequence, a.Sequence) })
-	for _, pod := range evicted[min(keptEvicted, len(evicted)):] {
-		p.Steps = append(p.Steps, terminate(pod, nil, now)...)
+	for _, pod := range evicted[:max(len(evicted)-keptEvicted, 0)] {
+		p.deletePodWith(pod, Event{}, now)
 	}
 }

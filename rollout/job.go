@@ -105,10 +105,6 @@ func (p *jobPass) sync(maxPods int) {
 	status.UncountedTerminatedPods = &batchv1.UncountedTerminatedPods{}
 }
 
-func podsWhere(pods []Pod, holds func(Pod) bool) []Pod {
-	return slices.DeleteFunc(slices.Clone(pods), func(pod Pod) bool { return !holds(pod) })
-}
-
 func (p *jobPass) start() {
 	p.job.Status.StartTime = new(p.now.Timestamp())
 	p.marks.Started = p.now.Elapsed

@@ -43,6 +43,10 @@ func podsIn(records []specs.Record) []Pod {
 	return pods
 }
 
+func podsWhere(pods []Pod, holds func(Pod) bool) []Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod Pod) bool { return !holds(pod) })
+}
+
 // isActive reports whether a pod counts as a replica. Pending and Unknown pods do.
 func isActive(obj specs.Object) bool {
 	return obj.GetDeletionTimestamp() == nil && !specs.IsTerminal(obj.(*corev1.Pod))
@@ -156,7 +160,12 @@ func (p *Plan) deletePods(pods []Pod, n int, now specs.Now) {
 }
 
 func (p *Plan) deletePod(pod Pod, now specs.Now) {
+	p.deletePodWith(pod, Event{Reason: "SuccessfulDelete", Message: "Deleted pod: ", Named: true}, now)
+}
+
+// deletePodWith does nothing for a pod that is being deleted within its grace period already.
+func (p *Plan) deletePodWith(pod Pod, event Event, now specs.Now) {
 	for _, step := range terminate(pod, nil, now) {
-		p.add(step.Verb, step.Record, Event{Reason: "SuccessfulDelete", Message: "Deleted pod: ", Named: true})
+		p.add(step.Verb, step.Record, event)
 	}
 }

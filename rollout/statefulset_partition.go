@@ -25,12 +25,11 @@ func partitionOf(set *appsv1.StatefulSet) int32 {
 func promoteStatefulSet(workload specs.Object, partition intstr.IntOrString) (specs.Object, error) {
 	set := workload.(*appsv1.StatefulSet).DeepCopy()
 	if !rollsByItself(set) {
-		return nil, fmt.Errorf("%s has no partition to lower; it updates pods when they are deleted", specs.Ref(set))
+		return nil, errNoPartition(set)
 	}
 	kept, wanted := partitionOf(set), KeptOld(partition, *set.Spec.Replicas)
 	if wanted > kept {
-		return nil, fmt.Errorf("the partition of %s holds back %d pods, and %s would raise that to %d, which turns "+
-			"no pod back; use 'berth rollout undo' for that", specs.Ref(set), kept, &partition, wanted)
+		return nil, errRaisesPartition(set, partition, kept, wanted)
 	}
 	if wanted < kept {
 		set.Spec.UpdateStrategy.RollingUpdate.Partition = &wanted

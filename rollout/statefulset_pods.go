@@ -188,10 +188,7 @@ func (p *statefulPass) replaceEndedPod(pod Pod) {
 }
 
 func (p *statefulPass) removePodWith(pod Pod, event Event) {
-	if pod.DeletionTimestamp != nil {
-		return
-	}
-	for _, step := range terminate(pod, nil, p.now) {
-		p.add(step.Verb, step.Record, event)
+	if pod.DeletionTimestamp == nil {
+		p.deletePodWith(pod, event, p.now)
 	}
 }

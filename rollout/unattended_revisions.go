@@ -20,8 +20,8 @@ type revisionRollout struct {
 	history      revisionHistory
 	updated, old []Pod // the active pods
 
-	// pulling says that no pod may be updated yet, and that new ones are of an old revision.
-	pulling bool
+	// blocked says that no pod may be updated yet, and that new ones are of an old revision.
+	blocked bool
 	// returning says that no release has been made since a rollback. No partition then holds a pod back.
 	returning bool
 }
@@ -54,7 +54,7 @@ func activeByRevision(pods []Pod, isUpdated func(Pod) bool) (updated, old []Pod)
 	return updated, old
 }
 
-// awaitImages sets pulling. Once begun, the wait outlasts the old pods, which are replaced by their like.
+// awaitImages sets blocked. Once begun, the wait outlasts the old pods, which are replaced by their like.
 // Under OnDelete the images are only fetched ahead: whoever deletes a pod asks for the new one.
 func (r *revisionRollout) awaitImages() {
 	update := r.history.newest().Name
@@ -62,14 +62,14 @@ func (r *revisionRollout) awaitImages() {
 	wantsPods := specs.PodCountsOf(r.workload).Desired > 0
 	if r.pullsFirst(wantsPods && (len(r.old) > 0 || begun)) {
 		r.requestPull(update)
-		r.pulling = awaitsImages(r.workload) && !specs.UpdatesOnDelete(r.workload)
+		r.blocked = awaitsImages(r.workload) && !specs.UpdatesOnDelete(r.workload)
 	}
 }
 
-// awaitSnapshots sets pulling too, while it is not known that the old pods' claims can be copied.
+// awaitSnapshots sets blocked too, while it is not known that the old pods' claims can be copied.
 func (r *revisionRollout) awaitSnapshots() {
 	waiting := r.awaitSnapshotCheck(r.history.newest().Name, len(r.old) > 0 || r.isHeldForSnapshots())
-	r.pulling = r.pulling || waiting && !specs.UpdatesOnDelete(r.workload)
+	r.blocked = r.blocked || waiting && !specs.UpdatesOnDelete(r.workload)
 }
 
 // isHeldForSnapshots reports whether a wait has begun. It outlasts the old pods, which are replaced by their like.
@@ -79,7 +79,7 @@ func (r *revisionRollout) isHeldForSnapshots() bool {
 
 // revisionForNewPods is for a kind without a current revision in its status.
 func (r *revisionRollout) revisionForNewPods() *appsv1.ControllerRevision {
-	if !r.pulling || len(r.history) == 1 {
+	if !r.blocked || len(r.history) == 1 {
 		return r.history.newest()
 	}
 	if completed := r.history.named(r.marks.Completed); completed != nil {
@@ -91,7 +91,7 @@ func (r *revisionRollout) revisionForNewPods() *appsv1.ControllerRevision {
 // partition returns how many pods are held back from the update, given the number that the spec holds back.
 func (r *revisionRollout) partition(inSpec int32) int32 {
 	switch {
-	case r.pulling:
+	case r.blocked:
 		return specs.PodCountsOf(r.workload).Desired
 	case r.returning:
 		return 0
@@ -103,7 +103,7 @@ func (r *revisionRollout) partition(inSpec int32) int32 {
 // and its release has been given up.
 func (r *revisionRollout) isStuck(pod Pod, revision string) bool {
 	abandoned := revision != r.history.newest().Name && revision != r.marks.Completed
-	return r.rollsBack() && !r.pulling && abandoned && !pod.ready()
+	return r.rollsBack() && !r.blocked && abandoned && !pod.ready()
 }
 
 // revisionsNeeded names the revisions that the history limit must spare, whether a pod has them or not.
@@ -167,7 +167,7 @@ func (r *revisionRollout) progressState(state string) conditionState {
 }
 
 func (r *revisionRollout) countUpdated(holds func(Pod) bool) int32 {
-	return int32(len(slices.DeleteFunc(slices.Clone(r.updated), func(pod Pod) bool { return !holds(pod) })))
+	return int32(len(podsWhere(r.updated, holds)))
 }
 
 func (r *revisionRollout) isComplete(goal rolloutGoal) bool {
