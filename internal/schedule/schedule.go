@@ -42,8 +42,10 @@ func Parse(text string, zone *time.Location) (Schedule, error) {
 }
 
 var (
-	zoneName = regexp.MustCompile(`^\w[-+.\w]{0,13}(/\w[-+.\w]{0,13}){0,3}$`)
-	zones    sync.Map // of *time.Location by name, so that each is read once
+	zoneName = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^\w[-+.\w]{0,13}(/\w[-+.\w]{0,13}){0,3}$`)
+	})
+	zones sync.Map // of *time.Location by name, so that each is read once
 )
 
 // Zone returns the time zone with an IANA name.
@@ -52,7 +54,7 @@ func Zone(name string) (*time.Location, error) {
 		return zone.(*time.Location), nil
 	}
 	errUnknown := errors.New("must be the IANA name of a time zone, such as Europe/Berlin or UTC")
-	if !zoneName.MatchString(name) || strings.EqualFold(name, "Local") {
+	if !zoneName().MatchString(name) || strings.EqualFold(name, "Local") {
 		return nil, errUnknown
 	}
 	zone, err := time.LoadLocation(name)
