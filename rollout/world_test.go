@@ -30,6 +30,7 @@ type world struct {
 	now      specs.Now
 	maxPods  int
 	records  map[specs.Key]specs.Record
+	objects  []specs.Object // those of the records, oldest first
 	sequence uint64
 	queue    rollout.Queue
 	rechecks map[specs.Key]time.Duration
@@ -45,9 +46,17 @@ func newWorld(t tester) *world {
 }
 
 func (w *world) where(holds func(specs.Object) bool) []specs.Record {
-	all := slices.DeleteFunc(slices.Collect(maps.Values(w.records)), func(r specs.Record) bool { return !holds(r.Object) })
-	slices.SortFunc(all, func(a, b specs.Record) int { return cmp.Compare(a.Sequence, b.Sequence) })
-	return all
+	var found []int
+	for i, obj := range w.objects {
+		if holds(obj) {
+			found = append(found, i)
+		}
+	}
+	records := make([]specs.Record, len(found))
+	for i, at := range found {
+		records[i] = w.records[specs.KeyOf(w.objects[at])]
+	}
+	return records
 }
 
 func (w *world) Get(key specs.Key) (specs.Record, bool) {
@@ -62,11 +71,16 @@ func (w *world) List(kind *specs.Kind, namespace string) []specs.Record {
 }
 
 func (w *world) Owned(owner types.UID) []specs.Record {
-	return w.where(func(obj specs.Object) bool { _, uid, _ := specs.OwnerOf(obj); return uid == owner && uid != "" })
+	return w.where(func(obj specs.Object) bool {
+		ref := metav1.GetControllerOfNoCopy(obj)
+		return ref != nil && ref.UID == owner
+	})
 }
 
 func (w *world) Ownerless(kind *specs.Kind, _ string) []specs.Record {
-	return w.where(func(obj specs.Object) bool { return specs.KindOf(obj) == kind && metav1.GetControllerOf(obj) == nil })
+	return w.where(func(obj specs.Object) bool {
+		return specs.KindOf(obj) == kind && metav1.GetControllerOfNoCopy(obj) == nil
+	})
 }
 
 func (w *world) Count(kind *specs.Kind) int { return len(w.List(kind, "")) }
@@ -90,12 +104,18 @@ func (w *world) Put(record specs.Record) {
 	key := specs.KeyOf(record.Object)
 	before := w.records[key].Object
 	w.records[key] = record
+	if i := slices.Index(w.objects, before); i >= 0 {
+		w.objects[i] = record.Object
+	} else {
+		w.objects = append(w.objects, record.Object)
+	}
 	w.queue.Add(rollout.Woken(w, before, record.Object)...)
 }
 
 func (w *world) Remove(key specs.Key) {
 	before := w.records[key].Object
 	delete(w.records, key)
+	w.objects = slices.DeleteFunc(w.objects, func(obj specs.Object) bool { return obj == before })
 	w.queue.Add(rollout.Woken(w, before, nil)...)
 }
 
