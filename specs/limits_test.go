@@ -115,3 +115,19 @@ func TestAVeryLongListIsReplacedWhole(t *testing.T) {
 		equal(t, fmt.Sprint("variables after ", n), len(merged.Env), want)
 	}
 }
+
+// Each container gives a variable twice, so apply replaces each one's list whole.
+func BenchmarkMergeOfManyAmbiguousLists(b *testing.B) {
+	var containers []string
+	for i := range 200 {
+		containers = append(containers, fmt.Sprintf("{name: c%d, image: v1, env: [{name: A}, {name: A}]}", i))
+	}
+	manifest := read("{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [" + strings.Join(containers, ", ") + "]}}").Manifests[0]
+	current, err := specs.Merge(nil, manifest)
+	for err == nil && b.Loop() {
+		_, err = specs.Merge(current, manifest)
+	}
+	if err != nil {
+		b.Fatal(err)
+	}
+}

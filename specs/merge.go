@@ -1,7 +1,6 @@
 package specs
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -70,12 +69,16 @@ func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage
 	}
 	at := strings.Split(path.String(), ".")
 	document = withoutFields(document, at, ambiguousPodLists(spec))
+	byContainer := map[string][]string{}
 	for c := range AllContainers(spec) {
 		for _, list := range ambiguousContainerLists(c) {
-			document = editAt(document, at, func(spec members) { dropList(spec, c.Name, list) })
+			byContainer[c.Name] = append(byContainer[c.Name], list)
 		}
 	}
-	return document
+	if len(byContainer) == 0 {
+		return document
+	}
+	return editAt(document, at, func(spec members) { dropContainerLists(spec, byContainer) })
 }
 
 func ambiguousPodLists(spec *corev1.PodSpec) []string {
@@ -121,14 +124,17 @@ func withoutFields(document json.RawMessage, path, names []string) json.RawMessa
 	})
 }
 
-func dropList(podSpec members, container, list string) {
+// dropContainerLists removes from each container of a pod spec the lists that byContainer has for its name.
+func dropContainerLists(podSpec members, byContainer map[string][]string) {
 	for _, group := range []string{"initContainers", "containers"} {
 		var containers []members
 		if json.Unmarshal(podSpec[group], &containers) != nil {
 			continue
 		}
 		for _, c := range containers {
-			if bytes.Equal(c["name"], quote(container)) {
+			var name string
+			_ = json.Unmarshal(c["name"], &name) // one without a name matches none
+			for _, list := range byContainer[name] {
 				delete(c, list)
 			}
 		}

@@ -32,7 +32,14 @@ func EphemeralContainers(spec *corev1.PodSpec) iter.Seq[*corev1.Container] {
 
 // AllContainersWithEphemeral is AllContainers, followed by the ephemeral ones.
 func AllContainersWithEphemeral(spec *corev1.PodSpec) iter.Seq[*corev1.Container] {
-	return slices.Values(slices.AppendSeq(slices.Collect(AllContainers(spec)), EphemeralContainers(spec)))
+	return func(yield func(*corev1.Container) bool) {
+		for c := range AllContainers(spec) {
+			if !yield(c) {
+				return
+			}
+		}
+		EphemeralContainers(spec)(yield)
+	}
 }
 
 // AllStatusesWithEphemeral is AllStatuses, followed by those of the ephemeral containers.
