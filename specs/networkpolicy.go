@@ -200,11 +200,18 @@ func networkPolicyWarnings(policy *networkingv1.NetworkPolicy) (warnings []strin
 }
 
 func ipBlockWarnings(path *field.Path, block *networkingv1.IPBlock) []string {
-	warnings := validation.GetWarningsForCIDR(path.Child("cidr"), block.CIDR)
+	warnings := cidrWarnings(path.Child("cidr"), block.CIDR)
 	for i, except := range block.Except {
-		warnings = append(warnings, validation.GetWarningsForCIDR(path.Child("except").Index(i), except)...)
+		warnings = append(warnings, cidrWarnings(path.Child("except").Index(i), except)...)
 	}
 	return warnings
+}
+
+func cidrWarnings(path *field.Path, text string) []string {
+	if _, _, err := netutils.ParseCIDRSloppy(text); err == nil { // the library logs any other to standard error
+		return validation.GetWarningsForCIDR(path, text)
+	}
+	return nil
 }
 
 func networkPolicyRow(p *networkingv1.NetworkPolicy, now time.Time) []string {

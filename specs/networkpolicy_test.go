@@ -1,6 +1,8 @@
 package specs_test
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -16,4 +18,19 @@ func TestANetworkPolicyHasALimitedSize(t *testing.T) {
 		r := read(manifestFor("NetworkPolicy " + c.spec))
 		wantText(t, c.name, strings.Join(lines(r.Problems), "\n"), c.want)
 	}
+}
+
+func TestAnInvalidCIDRIsRefusedAndNotLogged(t *testing.T) {
+	log, err := os.Create(filepath.Join(t.TempDir(), "stderr"))
+	must(t, err)
+	stderr := os.Stderr
+	os.Stderr = log
+	r := read(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: p},
+		spec: {ingress: [{from: [{ipBlock: {cidr: 10.0.0.1}}, {ipBlock: {cidr: 10.0.0.0/8, except: [x]}}]}]}}`)
+	os.Stderr = stderr
+	must(t, log.Close())
+	logged, err := os.ReadFile(log.Name())
+	must(t, err)
+	equal(t, "problems", len(r.Problems), 2)
+	equal(t, "standard error", string(logged), "")
 }
