@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,7 +62,9 @@ func (s *server) logs(c call) error {
 			return err
 		}
 	}
-	s.copyLog(c, &io.LimitedReader{R: file, N: cmp.Or(int64(limit), math.MaxInt64)}, id)
+	if s.copyLog(c, &io.LimitedReader{R: file, N: cmp.Or(int64(limit), math.MaxInt64)}, id) != nil {
+		panic(http.ErrAbortHandler) // a response that ends properly would pass for the whole log
+	}
 	return nil
 }
 
@@ -88,25 +91,25 @@ func (c call) logOptions() (options logfile.Options, err error) {
 }
 
 // copyLog sends a log, and if asked to follow it goes on until its container has exited.
-func (s *server) copyLog(c call, log *io.LimitedReader, containerID string) {
+func (s *server) copyLog(c call, log *io.LimitedReader, containerID string) error {
 	for ended := 0; ; {
 		_, err := io.Copy(c.ResponseWriter, log)
 		if err != nil || !c.flag("follow") || log.N == 0 {
-			return
+			return err
 		}
 		if err := c.flush(); err != nil {
-			return
+			return err
 		}
 		// The exit may have come since the last read, and a shim may still be writing a plain file after it.
 		if !s.isRunning(c.key, containerID) {
 			ended++
 			if ended == 2 {
-				return
+				return nil
 			}
 		}
 		select {
 		case <-c.Context().Done():
-			return
+			return c.Context().Err()
 		case <-time.After(followInterval):
 		}
 	}

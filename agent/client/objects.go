@@ -6,11 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"math"
 	"net/http"
 	"net/url"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -166,40 +163,4 @@ func (c *Client) Apply(ctx context.Context, manifests []specs.Manifest) ([]api.A
 		return nil, problems
 	}
 	return results, err
-}
-
-// LogOptions says which part of which log to read.
-type LogOptions struct {
-	Container        string
-	Follow, Previous bool
-	// Tail is the number of last lines, or negative for all.
-	Tail int64
-	// Timestamps begins each line with its time.
-	Timestamps bool
-	// Since and SinceTime leave out older lines, unless they are zero. Since counts back by the node's clock.
-	Since     time.Duration
-	SinceTime time.Time
-}
-
-// Logs opens a container's log.
-func (c *Client) Logs(ctx context.Context, key specs.Key, options LogOptions) (io.ReadCloser, error) {
-	r := objectRequest(http.MethodGet, key, "/log")
-	r.query = url.Values{
-		"container": {options.Container},
-		"follow":    {fmt.Sprint(options.Follow)},
-		"previous":  {fmt.Sprint(options.Previous)},
-	}
-	if options.Timestamps {
-		r.query.Set("timestamps", "true")
-	}
-	if options.Since > 0 {
-		r.query.Set("sinceSeconds", fmt.Sprint(int64(math.Ceil(options.Since.Seconds()))))
-	}
-	if !options.SinceTime.IsZero() {
-		r.query.Set("sinceTime", options.SinceTime.Format(time.RFC3339Nano))
-	}
-	if options.Tail >= 0 {
-		r.query.Set("tailLines", fmt.Sprint(options.Tail))
-	}
-	return c.open(ctx, r)
 }
