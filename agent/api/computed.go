@@ -39,12 +39,13 @@ func (s *server) computedRoutes() map[string]verbs {
 			routes[all] = verbs{"POST": resource.create}
 			continue
 		}
-		routes[all] = verbs{"GET": resource.read}
+		read := verbs{"GET": resource.read}.withoutImpersonation()
+		routes[all] = read
 		if resource.Namespaced {
 			all = rootOf(resource.in) + "/namespaces/{namespace}/" + resource.Name
-			routes[all] = verbs{"GET": resource.read}
+			routes[all] = read
 		}
-		routes[all+"/{name}"] = verbs{"GET": resource.read}
+		routes[all+"/{name}"] = read
 	}
 	return routes
 }

@@ -24,7 +24,12 @@ func TestReviewsAndHealthChecks(t *testing.T) {
 
 		s.client.Transport = impersonating{s.client.Transport}
 		s.want("POST", reviews+"/selfsubjectaccessreviews", plain, `{}`, 201, `"allowed":false`)
+		s.get(reviews, "SelfSubjectRulesReview")
 		s.want("POST", pods, plain, bare, 403, "leave out --as")
+		s.want("POST", "/berth/v1/apply", plain, `[]`, 403, "leave out --as")
+		for _, path := range []string{"/api/v1/nodes", "/apis/events.k8s.io/v1/events", "/apis/metrics.k8s.io/v1beta1/pods", "/berth/v1/backup"} {
+			s.want("GET", path, "", "", 403, "leave out --as")
+		}
 	})
 }
 

@@ -36,6 +36,20 @@ func (c call) impersonated() string {
 	return c.Request.Header.Get(authenticationv1.ImpersonateUserHeader)
 }
 
+// withoutImpersonation returns handlers that refuse to act as another user.
+func (v verbs) withoutImpersonation() verbs {
+	guarded := verbs{}
+	for method, handle := range v {
+		guarded[method] = func(c call) error {
+			if c.impersonated() != "" {
+				return forbidden(noOtherUsers + "; leave out --as")
+			}
+			return handle(c)
+		}
+	}
+	return guarded
+}
+
 // answerReview reads a review, has it completed, and sends it back.
 func answerReview[T runtime.Object](c call, review T, complete func()) error {
 	data, err := c.jsonBody(review)

@@ -97,17 +97,15 @@ func New(parts Parts) http.Handler {
 		for _, version := range kind.Versions() {
 			root := rootOf(schema.GroupVersion{Group: kind.Group, Version: version})
 			for path, handlers := range s.routesOf(kind) {
-				mux.Handle(root+path, handlers.on(s, kind, version))
+				mux.Handle(root+path, handlers.withoutImpersonation().on(s, kind, version))
 			}
 		}
 	}
-	others := s.discoveryRoutes()
-	maps.Copy(others, map[string]verbs{
+	others := map[string]verbs{
 		nodesPath:             {"GET": s.getNodes},
 		nodesPath + "/{name}": {"GET": s.getNodes},
 		ApplyPath:             {"POST": s.apply},
 		VersionPath:           {"GET": s.version},
-		"/":                   nil,
 		DiffPath:              {"POST": s.diff},
 		UsagePath:             {"GET": s.usage},
 		CompletedPath:         {"GET": s.completedRevision},
@@ -118,9 +116,8 @@ func New(parts Parts) http.Handler {
 		ImagesPath:            {"GET": s.listImages, "DELETE": s.removeImage},
 		ImportPath:            {"POST": s.importImages},
 		PullPath:              {"POST": s.pullImage},
-	})
+	}
 	maps.Copy(others, profileRoutes())
-	maps.Copy(others, s.computedRoutes())
 	if s.Backup != nil {
 		others[DataBackupPath] = verbs{"GET": s.backupWithData}
 	}
@@ -133,6 +130,13 @@ func New(parts Parts) http.Handler {
 		others[KubeconfigsPath+"/{name}"] = verbs{"DELETE": onSocket(s.revoke)}
 	}
 	for path, handlers := range others {
+		mux.Handle(path, handlers.withoutImpersonation().on(s, nil, ""))
+	}
+	// "kubectl auth can-i --as" needs discovery and the reviews.
+	forAnybody := s.discoveryRoutes()
+	maps.Copy(forAnybody, s.computedRoutes())
+	forAnybody["/"] = nil
+	for path, handlers := range forAnybody {
 		mux.Handle(path, handlers.on(s, nil, ""))
 	}
 	return mux
@@ -196,9 +200,6 @@ func (v verbs) on(s *server, kind *specs.Kind, version string) http.HandlerFunc 
 }
 
 func (v verbs) serve(c call) error {
-	if c.key.Kind != nil && c.impersonated() != "" {
-		return forbidden(noOtherUsers + "; leave out --as")
-	}
 	if handle, ok := v[c.Method]; ok {
 		return handle(c)
 	}
