@@ -10,20 +10,25 @@ import (
 	"berth/store"
 )
 
-// isDryRun is for a write that does not go through transact. As there, a DELETE may ask for one in its body.
-func (c call) isDryRun() (bool, error) {
-	values := c.URL.Query()["dryRun"]
-	if c.Method == http.MethodDelete {
-		options, err := c.deleteOptions()
-		if err != nil {
-			return false, err
-		}
-		values = append(values, options.DryRun...)
-	}
+// asksForDryRun reads the query, and the values that a DELETE has in its body.
+func (c call) asksForDryRun(inBody []string) (bool, error) {
+	values := append(c.URL.Query()["dryRun"], inBody...)
 	if slices.ContainsFunc(values, func(value string) bool { return value != metav1.DryRunAll }) {
 		return false, apierrors.NewBadRequest(`dryRun must be "All"`)
 	}
 	return len(values) > 0, nil
+}
+
+// isDryRun is for a write that does not go through transact.
+func (c call) isDryRun() (bool, error) {
+	if c.Method != http.MethodDelete {
+		return c.asksForDryRun(nil)
+	}
+	options, err := c.deleteOptions()
+	if err != nil {
+		return false, err
+	}
+	return c.asksForDryRun(options.DryRun)
 }
 
 // refuseDryRun is for a write that has no dry run.
@@ -36,19 +41,18 @@ func (c call) refuseDryRun(message string) error {
 }
 
 // transact runs a write, and discards its changes if the request asks for a dry run.
-func (s *server) transact(c call, dryRun []string, work func(*store.Tx) error) error {
-	if given := work; c.Method == http.MethodDelete {
-		work = func(tx *store.Tx) error {
+func (s *server) transact(c call, dryRunInBody []string, work func(*store.Tx) error) error {
+	dryRun, err := c.asksForDryRun(dryRunInBody)
+	if err != nil {
+		return err
+	}
+	if dryRun {
+		return s.Store.DryRun(work)
+	}
+	return s.Store.Update(func(tx *store.Tx) error {
+		if c.Method == http.MethodDelete {
 			tx.UseReserve()
-			return given(tx)
 		}
-	}
-	dryRun = append(c.URL.Query()["dryRun"], dryRun...)
-	switch {
-	case len(dryRun) == 0:
-		return s.Store.Update(work)
-	case slices.ContainsFunc(dryRun, func(value string) bool { return value != metav1.DryRunAll }):
-		return apierrors.NewBadRequest(`dryRun must be "All"`)
-	}
-	return s.Store.DryRun(work)
+		return work(tx)
+	})
 }

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/internal/fieldmanager"
+	"berth/specs"
 	"berth/store"
 )
 
@@ -15,23 +16,25 @@ func (s *server) writeEphemeralContainers(c call) error {
 	if err != nil {
 		return err
 	}
-	admitter := s.admitter()
-	admitter.AddsEphemeralContainers = true
-	var pod *corev1.Pod
-	err = s.transact(c, nil, func(tx *store.Tx) error {
-		record, ok := tx.Get(c.key)
-		if !ok {
-			return c.notFound()
-		}
-		sent, err := wanted(record.Object)
+	edited := c.editInTransaction(func(stored specs.Object) (specs.Object, error) {
+		sent, err := wanted(stored)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		pod = record.Object.(*corev1.Pod).DeepCopy()
+		pod := stored.(*corev1.Pod).DeepCopy()
 		pod.UID, pod.ResourceVersion = sent.GetUID(), sent.GetResourceVersion()
 		pod.ManagedFields = sent.GetManagedFields()
 		pod.Spec.EphemeralContainers = sent.(*corev1.Pod).Spec.EphemeralContainers
-		_, err = admitter.Write(tx, pod)
+		return pod, nil
+	})
+	admitter := s.admitter()
+	admitter.AddsEphemeralContainers = true
+	var pod specs.Object
+	err = s.transact(c, nil, func(tx *store.Tx) (err error) {
+		pod, err = edited(tx)
+		if err == nil {
+			_, err = admitter.Write(tx, pod)
+		}
 		return err
 	})
 	return c.respond(http.StatusOK, pod, err)

@@ -19,19 +19,19 @@ const (
 	batchBytes = 4 << 20
 )
 
-// memory bounds the memory of all requests together. A request takes a part of bodies, then the decoder lock, then a
+// memory bounds the memory of all requests together. A request takes a part of bodies, then a decoder lock, then a
 // part of responses. Watches have a budget of their own, so that those which are not read delay no other response.
 type memory struct {
 	bodies, responses, watches *budget
-	// decoder is a lock. It is held from the end of a body to the start of its response, since decoding takes
-	// many times the body's size.
-	decoder chan struct{}
+	// The decoders are locks. One is held from the end of a body to the start of its response, since decoding takes
+	// many times the body's size. Small requests have their own, since merging a large object takes seconds.
+	smallDecoder, largeDecoder chan struct{}
 }
 
 func newMemory() *memory {
 	return &memory{
 		bodies: newBudget(maxApplyBody + 4<<20), responses: newBudget(24 << 20), watches: newBudget(32 << 20),
-		decoder: make(chan struct{}, 1),
+		smallDecoder: make(chan struct{}, 1), largeDecoder: make(chan struct{}, 1),
 	}
 }
 
@@ -40,7 +40,7 @@ type requestMemory struct {
 	*memory
 	progress
 	releaseBody func()
-	isDecoding  bool
+	decoder     chan struct{} // nil unless one is held
 }
 
 // endDecoding releases the body and the decoder lock, which lets the next request be decoded.
@@ -52,13 +52,13 @@ func (h *requestMemory) endDecoding() {
 }
 
 func (h *requestMemory) unlockDecoder() {
-	if h.isDecoding {
-		h.isDecoding = false
+	if h.decoder != nil {
 		<-h.decoder
+		h.decoder = nil
 	}
 }
 
-// body reads a request's body, and waits for the decoder lock.
+// body reads a request's body, and waits for a decoder lock.
 func (c call) body(limit int64) ([]byte, error) {
 	tooLarge := apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("the limit is %d bytes", limit))
 	if c.ContentLength > limit {
@@ -82,17 +82,29 @@ func (c call) body(limit int64) ([]byte, error) {
 	if int64(data.Len()) > limit {
 		return nil, tooLarge
 	}
+	decoder := c.decoderFor(data.Len())
 	select {
-	case c.held.decoder <- struct{}{}:
+	case decoder <- struct{}{}:
+		c.held.decoder = decoder
 	case <-c.Context().Done():
 		return nil, c.Context().Err()
 	}
-	c.held.isDecoding = true
 	if data.Len() > batchBytes { // a list that is not read would keep alive the objects that this replaces
 		c.held.responses.disconnectStalled()
 		c.held.watches.disconnectStalled()
 	}
 	return data.Bytes(), nil
+}
+
+// decoderFor chooses by the size of a body, and of the object that it is to be merged with.
+func (c call) decoderFor(bytes int) chan struct{} {
+	if record, ok := c.objects.Get(c.key); ok && c.Method != http.MethodDelete {
+		bytes += specs.Size(record.Object)
+	}
+	if bytes > smallBytes {
+		return c.held.largeDecoder
+	}
+	return c.held.smallDecoder
 }
 
 // editLimit is the limit on the body of a request about the object that the path names. A client sends back what it

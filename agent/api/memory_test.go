@@ -15,6 +15,8 @@ import (
 
 	"berth/agent/api"
 	"berth/agent/metrics"
+	"berth/specs"
+	"berth/store"
 )
 
 func TestAnObjectThatWasAcceptedCanBeEdited(t *testing.T) {
@@ -188,5 +190,44 @@ func TestASlowUploadGivesWayToOthers(t *testing.T) {
 			t.Errorf("an apply waited %v", waited)
 		}
 		time.Sleep(time.Second) // for the last byte to be given up
+	})
+}
+
+// duringTransaction starts a write, which has to wait for a transaction that is open until meanwhile returns.
+func (s *server) duringTransaction(write func(), meanwhile func(*store.Tx)) {
+	var writing sync.WaitGroup
+	defer writing.Wait()
+	s.must(s.Store.Update(func(tx *store.Tx) error {
+		writing.Go(write)
+		synctest.Wait()
+		meanwhile(tx)
+		return nil
+	}))
+}
+
+// A review stands in for a small write, which would wait for the open transaction.
+func TestWorkOnALargeObjectHoldsUpNoSmallRequest(t *testing.T) {
+	withServer(t, func(s *server) {
+		for _, body := range []string{configMapOfSize("shared", 100_000), sharedYAML("b: c")} {
+			apply := func() { s.open("PATCH", fmt.Sprint(shared, "?fieldManager=m", len(body)), serverSide, body) }
+			s.duringTransaction(apply, func(*store.Tx) {
+				s.want("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", plain, `{}`, 201)
+			})
+		}
+		s.get(shared, `"a":"xxx`, `"b":"c"`)
+	})
+}
+
+func TestAWriteDuringAPatchIsKept(t *testing.T) {
+	withServer(t, func(s *server) {
+		s.want("POST", configMaps, plain, configMapOfSize("shared", 1), 201)
+		patch := func() { s.open("PATCH", shared, merge, `{"data": {"b": "patched"}}`) }
+		s.duringTransaction(patch, func(tx *store.Tx) {
+			record, _ := tx.Get(specs.ConfigMaps.Key("default", "shared"))
+			record.Object = specs.Copy(record.Object)
+			record.Object.SetLabels(map[string]string{"written": "meanwhile"})
+			tx.Put(record)
+		})
+		s.get(shared, `"b":"patched"`, `"written":"meanwhile"`)
 	})
 }

@@ -49,7 +49,7 @@ func (s *server) writeScale(c call) error {
 	if err != nil {
 		return err
 	}
-	obj, err := s.change(c, edit)
+	obj, err := s.write(c, c.editInTransaction(edit))
 	if err == nil {
 		send(c, http.StatusOK, scaleOf(obj))
 	}

@@ -96,18 +96,6 @@ func (c call) applier(manager fieldmanager.Manager, applied configuration) editF
 	}
 }
 
-// precomputed makes an edit before the transaction, since merging a large object takes seconds and would hold up the
-// controllers. The edit that it returns does the work again only if the stored object has been replaced meanwhile.
-func precomputed(edit editFunc, current specs.Object) editFunc {
-	next, err := edit(current)
-	return func(stored specs.Object) (specs.Object, error) {
-		if stored != current {
-			return edit(stored)
-		}
-		return next, err
-	}
-}
-
 // serverSideApply creates or changes an object.
 func (s *server) serverSideApply(c call) error {
 	manager, err := c.manager("")

@@ -113,17 +113,34 @@ func (s *server) writeWith(c call, admit func(*store.Tx) (written, error)) (spec
 }
 
 // An editFunc turns the stored object, which it leaves unchanged, into the one that a request asks for.
+// It may be called more than once.
 type editFunc func(stored specs.Object) (specs.Object, error)
 
-// change is write for an object that has to exist.
-func (s *server) change(c call, edit editFunc) (specs.Object, error) {
-	return s.write(c, func(tx *store.Tx) (specs.Object, error) {
+// precomputed makes an edit before the transaction, since merging a large object takes seconds and would hold up the
+// controllers. The edit that it returns does the work again only if the stored object has been replaced meanwhile.
+func precomputed(edit editFunc, current specs.Object) editFunc {
+	next, err := edit(current)
+	return func(stored specs.Object) (specs.Object, error) {
+		if stored != current {
+			return edit(stored)
+		}
+		return next, err
+	}
+}
+
+// editInTransaction returns the step of a transaction that edits the request's object, which has to exist.
+// The edit is precomputed.
+func (c call) editInTransaction(edit editFunc) func(*store.Tx) (specs.Object, error) {
+	if current, ok := c.objects.Get(c.key); ok {
+		edit = precomputed(edit, current.Object)
+	}
+	return func(tx *store.Tx) (specs.Object, error) {
 		record, ok := tx.Get(c.key)
 		if !ok {
 			return nil, c.notFound()
 		}
 		return edit(record.Object)
-	})
+	}
 }
 
 func (s *server) create(c call) error {
@@ -157,7 +174,7 @@ func (s *server) update(c call) error {
 	if err != nil {
 		return err
 	}
-	obj, err := s.change(c, wanted)
+	obj, err := s.write(c, c.editInTransaction(wanted))
 	return c.respond(http.StatusOK, obj, err)
 }
 
@@ -190,7 +207,7 @@ func tracked(manager fieldmanager.Manager, edit editFunc) editFunc {
 func (c call) updater() (editFunc, error) {
 	if c.Method == http.MethodPut {
 		obj, err := c.object()
-		return func(specs.Object) (specs.Object, error) { return obj, nil }, err
+		return func(specs.Object) (specs.Object, error) { return specs.Copy(obj), nil }, err
 	}
 	patch, err := c.patcher()
 	return func(stored specs.Object) (specs.Object, error) {
