@@ -4,7 +4,6 @@ import (
 	"net/mail"
 	"net/netip"
 	"net/url"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -104,9 +103,4 @@ func checkACME(c *cli.Context, email, directory string) error {
 		return usageError(c, "--acme-directory must be an https URL, not %q", directory)
 	}
 	return nil
-}
-
-// listOf reads a flag that may be repeated, and may have commas.
-func listOf(c *cli.Context, name string) []string {
-	return strings.Fields(strings.ReplaceAll(strings.Join(c.StringSlice(name), " "), ",", " "))
 }

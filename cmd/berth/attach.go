@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -27,10 +28,10 @@ berth attach -it console -c app`,
 }
 
 func attach(s *session) error {
-	if s.NArg() != 1 {
+	if s.NArg() == 0 || s.NArg() > 2 {
 		return usageError(s.Context, "give one pod or workload")
 	}
-	chosen, _, err := s.resolvePod(s.Args().First())
+	chosen, err := s.resolvePod(strings.Join(s.Args().Slice(), "/")) // kubectl also takes TYPE NAME
 	if err != nil {
 		return err
 	}

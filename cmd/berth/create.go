@@ -141,11 +141,7 @@ func (s *session) create(obj specs.Object) error {
 			return err
 		}
 	}
-	if !f.IsTable() {
-		return s.printObjects(f, []specs.Object{obj}, true)
-	}
-	s.printDone(specs.Ref(obj) + " created")
-	return nil
+	return s.printOutcome(f, obj, "created")
 }
 
 // entries reads what the entryFlags name.

@@ -87,8 +87,7 @@ func (s *session) eventsQuery() (client.Query, error) {
 	}
 	known := []string{corev1.EventTypeNormal, corev1.EventTypeWarning}
 	chosen := map[string]bool{}
-	types := strings.Join(s.StringSlice("types"), ",")
-	for word := range strings.FieldsFuncSeq(types, func(r rune) bool { return r == ',' || r == ' ' }) {
+	for _, word := range listOf(s.Context, "types") {
 		i := slices.IndexFunc(known, func(name string) bool { return strings.EqualFold(name, word) })
 		if i < 0 {
 			return q, usageError(s.Context, "--types takes Normal and Warning, not %q", word)

@@ -44,7 +44,7 @@ func execute(s *session) error {
 	if slices.Index(words, "--") != 1 || len(words) == 2 {
 		return usageError(s.Context, "give one pod or workload, then --, then the command")
 	}
-	chosen, _, err := s.resolvePod(words[0])
+	chosen, err := s.resolvePod(words[0])
 	if err != nil {
 		return err
 	}

@@ -111,3 +111,8 @@ func dryRunFlag() cli.Flag {
 }
 
 func stringFlag(name, usage string) cli.Flag { return &cli.StringFlag{Name: name, Usage: usage} }
+
+// listOf reads a flag that may be repeated, and may have commas.
+func listOf(c *cli.Context, name string) []string {
+	return strings.Fields(strings.ReplaceAll(strings.Join(c.StringSlice(name), " "), ",", " "))
+}

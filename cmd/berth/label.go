@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"berth/cmd/berth/internal/printer"
+	"berth/cmd/berth/internal/target"
 	"berth/specs"
 )
 
@@ -46,23 +47,27 @@ func (m metadataMap) command(name, description string) *cli.Command {
 		UsageText:   "berth " + name + " TYPE NAME... KEY=VALUE... KEY-... [options]",
 		Description: description,
 		Flags: targetFlags(allFlag(), allNamespacesFlag(), fieldSelectorFlag(), dryRunFlag(), objectOutputFlag(),
-			boolFlag("list", "print the object's "+m.noun+"s"),
+			boolFlag("list", "print the "+m.noun+"s, with any changes, and store nothing"),
 			stringFlag("resource-version", "fail unless the object is at `VERSION`"),
 			boolFlag("overwrite", "allow an existing "+m.noun+"'s value to change")),
 		Action: action(m.run),
 	}
 }
 
+// isMetadataChange tells KEY=VALUE and KEY- from the name of an object.
+func isMetadataChange(word string) bool {
+	return strings.Contains(word, "=") || strings.HasSuffix(word, "-")
+}
+
 func (m metadataMap) run(s *session) error {
-	isChange := func(word string) bool { return strings.Contains(word, "=") || strings.HasSuffix(word, "-") }
-	if s.Bool("list") && !slices.ContainsFunc(s.Args().Slice(), isChange) {
-		return s.forEach(s.Args().Slice(), func(obj specs.Object) error { return m.list(s, obj) })
+	if s.Bool("list") && !slices.ContainsFunc(s.Args().Slice(), isMetadataChange) {
+		return m.list(s, s.Args().Slice(), nil)
 	}
 	format, err := printer.ParseFormat(s.String("output"))
 	if err != nil {
 		return err
 	}
-	words, changes, err := s.splitChanges(isChange, m.example)
+	words, changes, err := s.splitChanges(isMetadataChange, m.example)
 	if err != nil {
 		return err
 	}
@@ -70,6 +75,9 @@ func (m metadataMap) run(s *session) error {
 		if key, _, isSet := strings.Cut(change, "="); isSet && slices.Contains(changes, key+"-") {
 			return fmt.Errorf("the %s %q cannot be both set and removed in one command", m.noun, key)
 		}
+	}
+	if s.Bool("list") {
+		return m.list(s, words, changes)
 	}
 	return s.changeEach(words, func(obj specs.Object) error {
 		outcome := ""
@@ -80,22 +88,31 @@ func (m metadataMap) run(s *session) error {
 			outcome, err = m.edit(obj, changes, s.Bool("overwrite"))
 			return obj, err
 		})
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case s.Bool("list"):
-			return m.list(s, obj)
 		}
 		return s.printOutcome(format, obj, outcome)
 	})
 }
 
-func (m metadataMap) list(s *session, obj specs.Object) error {
-	entries := m.get(obj)
-	for _, key := range slices.Sorted(maps.Keys(entries)) {
-		s.println(key + "=" + entries[key])
-	}
-	return s.writeErr
+// list prints the entries as the changes would leave them. Unless one object is named, each has a heading.
+func (m metadataMap) list(s *session, words, changes []string) error {
+	return s.forEach(words, func(obj specs.Object) error {
+		if _, err := m.edit(obj, changes, s.Bool("overwrite")); err != nil {
+			return err
+		}
+		indent := ""
+		if !target.IsSingle(words) {
+			kind := specs.KindOf(obj)
+			s.println(fmt.Sprintf("Listing %ss for %s.%s/%s:", m.noun, kind.Kind, kind.Group, obj.GetName()))
+			indent = " "
+		}
+		entries := m.get(obj)
+		for _, key := range slices.Sorted(maps.Keys(entries)) {
+			s.println(indent + key + "=" + entries[key])
+		}
+		return nil
+	})
 }
 
 func (m metadataMap) edit(obj specs.Object, changes []string, overwrite bool) (outcome string, err error) {

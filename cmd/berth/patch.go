@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 	"k8s.io/apimachinery/pkg/types"
@@ -37,7 +38,7 @@ func patch(s *session) error {
 	if err != nil {
 		return err
 	}
-	patchType, ok := patchTypes[s.String("type")]
+	patchType, ok := patchTypes[strings.ToLower(s.String("type"))]
 	if !ok {
 		return usageError(s.Context, "--type must be strategic, merge or json, not %q", s.String("type"))
 	}

@@ -59,8 +59,9 @@ func action(run func(*session) error) cli.ActionFunc {
 			defer cancel()
 		}
 		err := run(s)
-		if err != nil && s.ctx.Err() != nil && !errors.Is(err, progress.ErrTimedOut) { // whichever call it cut short
-			return progress.ErrTimedOut
+		cause := context.Cause(s.ctx)
+		if err != nil && cause != nil && !errors.Is(err, cause) { // whichever call it cut short
+			return cause
 		}
 		return cmp.Or(err, s.writeErr)
 	}

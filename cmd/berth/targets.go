@@ -154,13 +154,14 @@ func (s *session) resolveObject(ref string) (found specs.Object, err error) {
 	return found, err
 }
 
-// resolvePod returns the pod that POD or TYPE/NAME stands for, and how many it was chosen from.
-func (s *session) resolvePod(ref string) (pod *corev1.Pod, among int, err error) {
+// resolvePod returns the pod that POD or TYPE/NAME stands for.
+func (s *session) resolvePod(ref string) (*corev1.Pod, error) {
 	obj, err := s.resolveObject(ref)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	return target.Pod(s.ctx, s.agent, obj)
+	pod, _, err := target.Pod(s.ctx, s.agent, obj)
+	return pod, err
 }
 
 // resolveContainer returns the container that was named, or else the pod's default one.

@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -55,6 +57,15 @@ func TestWaitTimeouts(t *testing.T) {
 		s.after(5*time.Second, func() { s.berth("create", "secret", "generic", "late") })
 		s.takes(5*time.Second, func() { s.prints("secret/late cond", "wait", "cm,secret", "--all", "--for=create") })
 	})
+}
+
+func TestACancelledCommandHasNotTimedOut(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	err := newApp().RunContext(ctx, []string{"berth", "get", "--socket", filepath.Join(t.TempDir(), "socket"), "pods"})
+	if !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestWaitBlamesOnlyWhatIsLate(t *testing.T) {

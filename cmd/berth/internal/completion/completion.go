@@ -130,7 +130,9 @@ func (l *partialLine) candidates(ctx context.Context, current string) (found []s
 		}
 	case len(l.commands) > 0:
 		for _, command := range l.commands {
-			found = append(found, command.Name)
+			if !command.Hidden {
+				found = append(found, command.Name)
+			}
 		}
 	case l.takes("cp"):
 		return l.podsOrFiles(ctx, current)

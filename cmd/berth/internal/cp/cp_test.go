@@ -144,6 +144,16 @@ func TestACopyThatBreaksOffLeavesTheOldFile(t *testing.T) {
 	clitest.Equal(t, files(t, folder), "file=old")
 }
 
+func TestAReplacedFileKeepsItsMode(t *testing.T) {
+	file := t.TempDir() + "/file"
+	write(t, file, "old")
+	clitest.Must(t, os.Chmod(file, 0o666))
+	clitest.Must(t, unpack(bytes.NewReader(archiveOf(t, tar.Header{Name: "file"})), "file", file, nil))
+	info, err := os.Stat(file)
+	clitest.Must(t, err)
+	clitest.Equal(t, info.Mode(), 0o666)
+}
+
 func TestLocations(t *testing.T) {
 	for word, want := range map[string]Location{
 		"a/b": {Path: "a/b"}, "./a:b": {Path: "./a:b"}, "p:/a:b": {Pod: "p", Path: "/a:b"}, "n/p:a": {"n", "p", "a"},

@@ -134,13 +134,18 @@ func copyHardLink(root *os.Root, top, name string, header *tar.Header) error {
 // It never writes through a link.
 func replaceFile(root *os.Root, name string, header *tar.Header, content io.Reader) error {
 	mode := header.FileInfo().Mode().Perm()
-	if old, err := root.Lstat(name); err == nil && old.Mode().IsRegular() {
+	old, err := root.Lstat(name)
+	replaces := err == nil && old.Mode().IsRegular()
+	if replaces {
 		mode = old.Mode().Perm()
 	}
 	partial := filepath.Join(filepath.Dir(name), ".berth-cp-"+rand.Text())
 	file, err := root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", filepath.Join(root.Name(), name), err)
+	}
+	if replaces {
+		_ = file.Chmod(mode) // undoes the umask, if the file system has modes
 	}
 	err = fill(file, content)
 	if err == nil {

@@ -115,6 +115,9 @@ func (w writer) body(obj specs.Object, r related) {
 		w.secret(obj)
 	case *corev1.PersistentVolumeClaim:
 		w.claim(obj, r.storage)
+	case *corev1.PersistentVolume:
+		w.columns(obj)
+		w.field("Path", specs.FolderOf(obj))
 	case *corev1.Service:
 		w.service(obj, r.dependents)
 	case *networkingv1.NetworkPolicy:
@@ -127,6 +130,10 @@ func (w writer) body(obj specs.Object, r related) {
 		w.gateway(obj, r.routing)
 	case *gatewayv1.ReferenceGrant:
 		w.referenceGrant(obj)
+	case *corev1.LimitRange:
+		w.limitRange(obj)
+	case *corev1.ResourceQuota:
+		w.resourceQuota(obj)
 	case *corev1.ServiceAccount:
 		w.serviceAccount(obj)
 	case *rbacv1.Role:

@@ -62,3 +62,22 @@ func TestASecretIsDescribedWithoutItsValues(t *testing.T) {
 		clitest.Equal(t, tail, "<none> Annotations: <none> Type: Opaque Data ==== password: 7 bytes Events: <none>")
 	})
 }
+
+func TestDescriptionsShowWhatTheColumnsDoNot(t *testing.T) {
+	for _, c := range []struct {
+		kind           *specs.Kind
+		manifest, want string
+	}{
+		{specs.LimitRanges, `spec: {limits: [{type: Pod, min: {cpu: 10m}, max: {cpu: 2, memory: 1Gi}}]}`, "Pod cpu 10m 2 - - - Pod memory - 1Gi - - -"},
+		{specs.ResourceQuotas, `spec: {hard: {pods: 4, limits.cpu: 2}}`, "limits.cpu 2 pods 4"},
+		{specs.ResourceQuotas, `spec: {scopes: [BestEffort]}`, "Scopes: BestEffort"},
+		{specs.Volumes, `spec: {hostPath: {path: /srv/db}}`, "Path: /srv/db"},
+		{specs.Pods, `spec: {volumes: [{name: scratch, ephemeral: {}}]}`, "scratch: Ephemeral"},
+	} {
+		var out strings.Builder
+		aligned(&out, func(w writer) { w.body(clitest.Object(t, c.kind, c.manifest), related{}) })
+		if !strings.Contains(human.OneLine(out.String()), c.want) {
+			t.Errorf("%q is not in:\n%s", c.want, &out)
+		}
+	}
+}

@@ -26,7 +26,7 @@ func (w writer) service(s *corev1.Service, dependents []specs.Object) {
 		w.field("LoadBalancer Ingress", ingress.IP)
 	}
 	for _, port := range s.Spec.Ports {
-		name := cmp.Or(port.Name, "<unset>")
+		name := cmp.Or(port.Name, unset)
 		w.field("Port", fmt.Sprintf("%s  %d/%s", name, port.Port, port.Protocol))
 		w.field("TargetPort", port.TargetPort.String()+"/"+string(port.Protocol))
 		if port.NodePort != 0 {

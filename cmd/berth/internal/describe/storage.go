@@ -50,6 +50,8 @@ func describeVolume(volume corev1.Volume) string {
 		return fmt.Sprintf("HostPath %s %s", volume.HostPath.Path, ptr.Deref(volume.HostPath.Type, ""))
 	case volume.PersistentVolumeClaim != nil:
 		return "PersistentVolumeClaim " + volume.PersistentVolumeClaim.ClaimName
+	case volume.Ephemeral != nil:
+		return "Ephemeral, a folder that goes with the pod"
 	case volume.EmptyDir != nil:
 		text := strings.TrimSpace("EmptyDir " + string(volume.EmptyDir.Medium))
 		if limit := volume.EmptyDir.SizeLimit; limit != nil {

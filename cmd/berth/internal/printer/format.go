@@ -7,10 +7,11 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/util/jsonpath"
 
@@ -157,22 +158,26 @@ func valueAt(path *jsonpath.JSONPath, obj specs.Object) (string, error) {
 	return text.String(), err
 }
 
-// Sort sorts objects by the field at a path, numbers by their value. An empty path leaves them as they are.
+// plainQuantity has no exponent, since a hash such as 1e99999999 would take hours to parse.
+var plainQuantity = regexp.MustCompile(`^-?[0-9.]{1,20}(m|k|[KMGTPE]i?)?$`)
+
+// Sort sorts objects by the field at a path, numbers and quantities by their value. An empty path changes nothing.
 func Sort(objects []specs.Object, by string) error {
 	if by == "" {
 		return nil
 	}
 	path, err := parsePath("{." + strings.TrimPrefix(strings.Trim(by, "{}"), ".") + "}")
 	values := map[specs.Object]string{}
+	amounts := map[specs.Object]resource.Quantity{}
 	for _, obj := range objects {
 		if err == nil {
 			values[obj], err = valueAt(path, obj)
+			amounts[obj], _ = resource.ParseQuantity(plainQuantity.FindString(values[obj])) // other text counts as 0
 		}
 	}
 	slices.SortStableFunc(objects, func(a, b specs.Object) int {
-		x, _ := strconv.ParseInt(values[a], 10, 64)
-		y, _ := strconv.ParseInt(values[b], 10, 64)
-		return cmp.Or(cmp.Compare(x, y), cmp.Compare(values[a], values[b]))
+		x, y := amounts[a], amounts[b]
+		return cmp.Or(x.Cmp(y), cmp.Compare(values[a], values[b]))
 	})
 	return err
 }

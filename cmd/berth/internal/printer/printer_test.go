@@ -39,6 +39,19 @@ func TestSortedObjectsInEachFormat(t *testing.T) {
 	clitest.Equal(t, fmt.Sprint(err), `unknown output format "xml"; use wide, json, yaml, name or jsonpath=TEMPLATE`)
 }
 
+func TestQuantitiesSortByTheirValue(t *testing.T) {
+	var objects []specs.Object
+	for _, size := range strings.Fields("10Gi 2Gi text 500Mi 1e999999999 100m") {
+		objects = append(objects, clitest.Object(t, specs.ConfigMaps, fmt.Sprintf(`data: {size: %q}`, size)))
+	}
+	clitest.Must(t, Sort(objects, ".data.size"))
+	var sizes []string
+	for _, obj := range objects {
+		sizes = append(sizes, string(specs.DataOf(obj)["size"]))
+	}
+	clitest.Equal(t, strings.Join(sizes, " "), "1e999999999 text 100m 500Mi 2Gi 10Gi")
+}
+
 func TestLayout(t *testing.T) {
 	rows := Layout{AllNamespaces: true, ShowLabels: true, WithKind: true}.Rows(configMaps(t)[:1], true)
 	clitest.Equal(t, fmt.Sprint(rows), "[[NAMESPACE NAME DATA AGE LABELS] [shop configmap/a 1 <unknown> x=z]]")
