@@ -193,8 +193,9 @@ func TestTheFolderRunsEachManifestOfAJobOnce(t *testing.T) {
 
 func TestARefusedEditInTheFolderLeavesAJobAlone(t *testing.T) {
 	for name, edited := range map[string]string{
-		"invalid":   strings.Replace(jobYAML("v1"), "Never", "never", 1),
-		"too large": jobYAML("v1", "completions: 5000, parallelism: 5000"),
+		"invalid":        strings.Replace(jobYAML("v1"), "Never", "never", 1),
+		"too large":      jobYAML("v1", "completions: 5000, parallelism: 5000"),
+		"over the quota": strings.Replace(jobYAML("v2", "completions: 9, parallelism: 9"), "image:", "args: ["+strings.Repeat("x", 120_000)+"], image:", 1),
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(h *host) {
@@ -204,7 +205,7 @@ func TestARefusedEditInTheFolderLeavesAJobAlone(t *testing.T) {
 				h.wantJob("Running 0 0", 1)
 				h.file("job.yaml", jobYAML("v1"))
 				h.wantJob("Running 0 0", 1)
-			}, withFolder)
+			}, withFolder, smallStore)
 		})
 	}
 }

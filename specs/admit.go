@@ -60,12 +60,9 @@ func isServerSideApply(entry metav1.ManagedFieldsEntry) bool {
 }
 
 // MustBeReplaced reports whether a manifest changes what cannot change in an object that runs once, and so describes
-// another run. One that would be refused as a new object replaces nothing.
-func MustBeReplaced(current Object, manifest Manifest, maxPods int) bool {
+// another run.
+func MustBeReplaced(current Object, manifest Manifest) bool {
 	if !KindOf(current).RunsOnce() {
-		return false
-	}
-	if errs, _ := Admit(Copy(manifest.Object), nil, maxPods); len(errs) > 0 {
 		return false
 	}
 	next, err := Merge(current, manifest)

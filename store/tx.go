@@ -2,6 +2,7 @@ package store
 
 import (
 	"maps"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -35,6 +36,18 @@ func (s *Store) begin() *Tx {
 		Now: s.Now(), base: s.objects, written: newTable(), touched: map[specs.Key]int{}, growth: map[*specs.Kind]int{},
 		settings: s.meta.Settings, version: s.version, sequence: s.meta.Sequence,
 	}
+}
+
+// DryRun runs work on top of the changes so far, and throws away those that it makes.
+func (tx *Tx) DryRun(work func(*Tx)) {
+	trial := *tx
+	trial.touched, trial.growth = maps.Clone(tx.touched), maps.Clone(tx.growth)
+	trial.changes = slices.Clip(tx.changes)
+	trial.written = newTable()
+	for _, record := range tx.written.records {
+		trial.written.put(record)
+	}
+	work(&trial)
 }
 
 // Get returns one record.

@@ -112,8 +112,7 @@ func supervise(
 func (m maintenance) follower() *folder.Follower {
 	follower := &folder.Follower{
 		Path: m.ManifestDir, SkipUnsupported: m.SkipUnsupported, Store: m.api.Store, Apply: m.api.Apply,
-		MaxPods: m.api.MaxPods, Warn: m.warn, Event: m.node.Event, SetProblem: m.node.SetProblem, Log: m.log,
-		Applied: m.node.FolderApplied,
+		Warn: m.warn, Event: m.node.Event, SetProblem: m.node.SetProblem, Log: m.log, Applied: m.node.FolderApplied,
 	}
 	if m.Source.IsSet() {
 		follower.Path = cmp.Or(m.ManifestDir, m.sourceDir().EmptyFolder())

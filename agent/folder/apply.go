@@ -1,7 +1,6 @@
 package folder
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 
@@ -105,11 +104,8 @@ func (f *Follower) applyManifest(
 	case !exists && key.Kind.RunsOnce() && expired.Has(tx, key, digest):
 		f.expired[key] = true
 		return nil, nil
-	case record.Filed != "" && record.Filed != digest && specs.MustBeReplaced(record.Object, manifest, f.maxPods()):
-		// In the foreground, so that the new run begins only when the old one's pods are gone.
-		how := rollout.Deletion{Propagation: metav1.DeletePropagationForeground}
-		rollout.Perform(tx, rollout.Delete(tx, record, how, tx.Now))
-		return specs.Problems{manifest.Place.WithMessage("", "deleted, to be run again from its changed manifest")}, nil
+	case record.Filed != "" && record.Filed != digest && specs.MustBeReplaced(record.Object, manifest):
+		return f.endRun(tx, record, manifest)
 	}
 	if record.Filed != digest && key.Kind.RunsOnce() {
 		expired.Forget(tx, key)
@@ -133,7 +129,20 @@ func (f *Follower) applyManifest(
 	return messages, nil
 }
 
-func (f *Follower) maxPods() int { return cmp.Or(f.MaxPods, specs.DefaultMaxPods) }
+// endRun deletes an object that runs once to make way for its changed manifest, unless that would be refused.
+func (f *Follower) endRun(tx *store.Tx, run specs.Record, next specs.Manifest) (messages, problems specs.Problems) {
+	tx.DryRun(func(tx *store.Tx) {
+		tx.Remove(specs.KeyOf(run.Object))
+		_, problems = f.Apply(tx, next)
+	})
+	if len(problems) > 0 {
+		return nil, problems
+	}
+	// In the foreground, so that the new run begins only when the old one's pods are gone.
+	how := rollout.Deletion{Propagation: metav1.DeletePropagationForeground}
+	rollout.Perform(tx, rollout.Delete(tx, run, how, tx.Now))
+	return specs.Problems{next.Place.WithMessage("", "deleted, to be run again from its changed manifest")}, nil
+}
 
 func isBound(obj specs.Object) bool {
 	volume, ok := obj.(*corev1.PersistentVolume)

@@ -48,8 +48,6 @@ type Follower struct {
 	SetProblem func(reason string, messages ...string)
 	// Applied, if it is set, is called whenever all of the folder is in the store, but for routes that are refused.
 	Applied func()
-	// MaxPods is the agent's --max-pods. Zero is its default.
-	MaxPods int
 	// SkipUnsupported skips the kinds that berth does not run.
 	SkipUnsupported bool
 	Log             *zap.Logger

@@ -63,7 +63,7 @@ func (f *Follower) sourceOf(v Version) source {
 
 // DryRun says why the node would refuse a version now. It may be called while the follower runs.
 func (f *Follower) DryRun(v Version) specs.Problems {
-	trial := Follower{Store: f.Store, Apply: f.Apply, MaxPods: f.MaxPods, SkipUnsupported: f.SkipUnsupported}
+	trial := Follower{Store: f.Store, Apply: f.Apply, SkipUnsupported: f.SkipUnsupported}
 	// As a source that is out of reach, the folder keeps the objects that it has.
 	sources := []source{trial.sourceOf(v), {path: f.Path, unmounted: true}}
 	_ = f.Store.DryRun(func(tx *store.Tx) error { // a refusal is left in its source
