@@ -1,6 +1,8 @@
 package folder
 
 import (
+	"fmt"
+	"os"
 	"slices"
 	"testing"
 )
@@ -52,5 +54,18 @@ func TestWarnAloneWillDo(t *testing.T) {
 		if got := slices.Compact(reasons); !slices.Equal(got, []string{"BadManifest", "Pruned"}) {
 			t.Errorf("got the warnings %v", got)
 		}
+	})
+}
+
+func TestASymlinkToAParentIsReportedAndNotFollowed(t *testing.T) {
+	onNode(t, func(n *node) {
+		n.write("etc/manifests/sub/web.yaml", configMap("web", "1"))
+		for _, name := range []string{"a", "b", "sub/up"} {
+			n.must(os.Symlink(n.path("etc/manifests"), n.path("etc/manifests/"+name)))
+		}
+		n.start()
+		n.want("default/web=1")
+		const loop = "BadManifest: etc/manifests/%s: too many levels of symbolic links"
+		n.wantProblems(fmt.Sprintf(loop, "a"), fmt.Sprintf(loop, "b"), fmt.Sprintf(loop, "sub/up"))
 	})
 }

@@ -13,7 +13,7 @@ import (
 	"berth/specs"
 )
 
-// maxDepth ends a loop of symlinks.
+// maxDepth is how deep subfolders may be nested.
 const maxDepth = 16
 
 // listing is the folder's sources at one moment, none of them read yet.
@@ -35,7 +35,7 @@ type scanner struct {
 // swapped or its symlink turned, as a checkout does, and hears nothing from a network mount.
 func (f *Follower) scan() listing {
 	s := scanner{known: f.trees, trees: map[string]*tree{}}
-	s.scanFolder(filepath.Clean(f.Path), 0)
+	s.scanFolder(filepath.Clean(f.Path), nil)
 	if f.VersionFile != "" {
 		s.text.WriteString(fingerprintOf(f.VersionFile))
 	}
@@ -43,18 +43,30 @@ func (f *Follower) scan() listing {
 	return s.listing
 }
 
-func (s *scanner) scanFolder(folder string, depth int) {
-	s.text.WriteString(fingerprintOf(folder))
-	entries, err := os.ReadDir(folder)
-	if err == nil && depth > maxDepth {
-		err = syscall.ELOOP
+// readFolder refuses a folder that a symlink has put inside itself. Stopping at maxDepth alone would take too long:
+// three such symlinks make 3^16 paths.
+func readFolder(folder string, parents []fs.FileInfo) (fs.FileInfo, []fs.DirEntry, error) {
+	info, err := os.Stat(folder)
+	if err != nil {
+		return nil, nil, err
 	}
+	isSame := func(parent fs.FileInfo) bool { return os.SameFile(parent, info) }
+	if len(parents) > maxDepth || slices.ContainsFunc(parents, isSame) {
+		return nil, nil, syscall.ELOOP
+	}
+	entries, err := os.ReadDir(folder)
+	return info, entries, err
+}
+
+func (s *scanner) scanFolder(folder string, parents []fs.FileInfo) {
+	own, entries, err := readFolder(folder, parents)
 	if err != nil {
 		s.addUnreadable(source{path: folder}, err)
 		return
 	}
+	s.text.WriteString(stamp(folder, own))
 	for _, entry := range entries {
-		if depth == 0 && strings.HasPrefix(entry.Name(), markerPrefix) {
+		if len(parents) == 0 && strings.HasPrefix(entry.Name(), markerPrefix) {
 			s.markers = append(s.markers, entry.Name())
 			s.text.WriteString(entry.Name())
 		}
@@ -72,7 +84,7 @@ func (s *scanner) scanFolder(folder string, depth int) {
 		case err != nil:
 			s.addUnreadable(source{path: path, optional: !specs.IsManifestName(entry.Name())}, err)
 		case info.IsDir():
-			s.scanFolder(path, depth+1)
+			s.scanFolder(path, append(parents, own))
 		case info.Mode().IsRegular() && specs.IsManifestName(entry.Name()):
 			s.sources = append(s.sources, source{path: path})
 			s.text.WriteString(stamp(path, info))
@@ -106,7 +118,7 @@ func stamp(path string, info fs.FileInfo) string {
 	return fmt.Sprintln(path, stat.Dev, stat.Ino, stat.Size, stat.Ctim)
 }
 
-// fingerprintOf joins the fingerprint of those paths that exist.
+// fingerprintOf joins the stamps of those paths that exist.
 func fingerprintOf(paths ...string) string {
 	var fingerprint strings.Builder
 	for _, path := range paths {

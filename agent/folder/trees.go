@@ -33,7 +33,7 @@ type rendering struct {
 	retryAt     time.Time
 }
 
-// refresh inspects the tree if it has changed. The fingerprint are taken first, so that no change is missed.
+// refresh inspects the tree if it has changed. The fingerprint is taken first, so that no change is missed.
 func (t *tree) refresh() {
 	for range 2 { // the first round may find new inputs
 		fingerprint := fingerprintOf(t.dir) + fingerprintOf(t.Inputs...)
