@@ -290,3 +290,35 @@ func TestAnAttachmentGetsOutputAtOnceAndSaysWhyItEnds(t *testing.T) {
 		t.Errorf("got %d bytes and %q, then %v", stdout.Len(), stderr.String(), err)
 	}
 }
+
+func TestAttachmentsToASilentContainerDoNotPileUp(t *testing.T) {
+	n := newNode(t)
+	must(t, n.process.Stop(t.Context()))
+	server := NewServer(n.process.Dir(), zap.NewNop())
+	must(t, server.Start())
+	defer server.Stop()
+	c, err := server.follow(id)
+	must(t, err)
+	stdout := c.streams[0]
+	attach := func() *os.File {
+		client, relay, err := os.Pipe()
+		must(t, err)
+		stdout.attach(relay)
+		return client
+	}
+	staying := attach()
+	syscall.ForkLock.RLock() // or another test's child could hold a pipe open for a moment
+	for range 10 {
+		_ = attach().Close()
+	}
+	syscall.ForkLock.RUnlock()
+	stdout.attachedMu.Lock()
+	open := len(stdout.attached)
+	stdout.attachedMu.Unlock()
+	if open != 2 {
+		t.Errorf("the relay has %d pipes, want that of the client that stays and that of the latest", open)
+	}
+	n.print(n.stdout, "x")
+	_, err = staying.Read(make([]byte, 1))
+	must(t, errors.Join(err, staying.Close()))
+}

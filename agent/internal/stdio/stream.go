@@ -111,10 +111,21 @@ func (s *stream) fill() (n int64, err error) {
 }
 
 func (s *stream) attach(pipe *os.File) {
+	s.detach(hasNoReader) // only a write would notice, and the stream may be silent for good
 	s.attachedMu.Lock()
 	s.attached = append(s.attached, pipe)
 	s.attachedMu.Unlock()
 	s.step() // the stream may have ended already
+}
+
+func hasNoReader(pipe *os.File) (gone bool) {
+	raw, _ := pipe.SyscallConn() // it fails only on a nil file
+	_ = raw.Control(func(fd uintptr) {
+		polled := []unix.PollFd{{Fd: int32(fd)}}
+		_, _ = unix.Poll(polled, 0) // after a failure, the next attachment tries again
+		gone = polled[0].Revents&unix.POLLERR != 0
+	})
+	return gone
 }
 
 // copyToAttached sends the spool's output from an offset on. A pipe that fails is closed.
