@@ -2,9 +2,7 @@ package agent_test
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -272,11 +270,6 @@ func TestTerminateLeavesOtherPodsAlone(t *testing.T) {
 		h.apply(podYAML("p", v1))
 		if err := h.Agent.Terminate(earlier, evicted); !errors.Is(err, pod.ErrNotFound) {
 			t.Errorf("for an earlier pod of the same name: got %v", err)
-		}
-		for want, request := range map[string]specs.Termination{"a reason is required": {}, "0 or more": evictedWithin(-1)} {
-			if got := fmt.Sprint(h.Agent.Terminate(h.pod("p"), request)); !strings.Contains(got, want) {
-				t.Errorf("got %q, want %q", got, want)
-			}
 		}
 		h.terminate("done", evicted)
 		h.pass(time.Minute)

@@ -22,7 +22,5 @@ func (w *worker) enforceDeadline() {
 		Message: "Pod was active on the node longer than the specified deadline",
 	}
 	w.event(request.Reason, request.Message)
-	// The deadline holds even if the store cannot be written. The next agent would find it passed too.
-	_ = w.saveTermination(w.pod, request)
-	w.termination = &request
+	w.terminate(request)
 }

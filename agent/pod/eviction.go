@@ -55,8 +55,7 @@ func (w *worker) enforceStorageLimits(ctx context.Context) {
 	if message := w.storage.exceeded.Load(); message != nil {
 		request := specs.Termination{Reason: specs.ReasonEvicted, Message: *message, GraceSeconds: new(int64(1))}
 		w.warn(request.Reason, request.Message)
-		_ = w.saveTermination(w.pod, request) // or else the next agent measures the same
-		w.termination = &request
+		w.terminate(request)
 		w.notify() // the next sync stops the pod
 	}
 }

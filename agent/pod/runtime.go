@@ -126,7 +126,7 @@ type Note struct {
 type StopCheckpoint struct {
 	Began     time.Duration `json:"began"` // the node's elapsed time
 	Signalled bool          `json:"signalled,omitempty"`
-	// Termination is the request of Manager.Terminate, if any, for an agent that has lost its store.
+	// Termination is the eviction or missed deadline behind the stop, if any, for an agent that has lost its store.
 	Termination *specs.Termination `json:"termination,omitempty"`
 }
 

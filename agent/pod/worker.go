@@ -42,7 +42,7 @@ type worker struct {
 
 	// The rest belongs to the worker's goroutine.
 	pod               *corev1.Pod
-	termination       *specs.Termination   // see Manager.Terminate
+	termination       *specs.Termination   // see terminate
 	created           time.Duration        // the elapsed time of the pod's creation
 	containers        []*container         // in the order in which they start
 	ids               sets.Set[string]     // the runtime's containers that may exist

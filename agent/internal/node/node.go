@@ -37,6 +37,8 @@ type Node struct {
 	pending Reports
 }
 
+var _ pod.TerminationStore = (*Node)(nil)
+
 // Reports is what waits for the loop.
 type Reports struct {
 	Pods     map[types.UID]pod.Report
@@ -158,6 +160,24 @@ func (n *Node) Relabel(p *corev1.Pod, edit pod.LabelEdit) error {
 			record.Object.SetLabels(labels)
 			tx.Put(record)
 		}
+		return nil
+	})
+}
+
+// SaveTermination implements pod.TerminationStore.
+func (n *Node) SaveTermination(p *corev1.Pod, request specs.Termination) error {
+	return n.Update(func(tx *store.Tx) error {
+		record, ok := tx.Get(specs.KeyOf(p))
+		if !ok || record.Object.GetUID() != p.UID {
+			return pod.ErrNotFound
+		}
+		merged := record.Termination.Merge(&request)
+		if merged == record.Termination || specs.IsTerminal(record.Object.(*corev1.Pod)) {
+			return nil
+		}
+		record.Object = specs.Copy(record.Object)
+		record.Termination = merged
+		tx.Put(record)
 		return nil
 	})
 }
