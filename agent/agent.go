@@ -143,7 +143,7 @@ func copiesFor(parts Parts) recovery.Copies {
 // recoverStore prepares a store that was lost or restored. It leaves any other as it is.
 func (a *Agent) recoverStore(objects *store.Store, log *zap.Logger) error {
 	lost := recovery.IsLost(objects)
-	recovered := lost && recovery.RecoverAll(*a.copies...)
+	recovered := lost && a.copies.Recover()
 	restored := objects.Setting(store.OriginSetting) != ""
 	if restored {
 		if err := recovery.HoldWorkloads(objects); err != nil {
@@ -167,9 +167,10 @@ func (a *Agent) Run(ctx context.Context) {
 	}
 	var running sync.WaitGroup
 	running.Go(func() { a.pods.Follow(ctx) })
-	running.Go(func() { a.route(ctx) })
-	running.Go(func() { a.serveRoutes(ctx) })
-	running.Go(func() { a.enforce(ctx) })
+	// An earlier agent's rules and routes stay in force until every pod is known. New ones would cut the others off.
+	running.Go(func() { a.runAfterSync(ctx, a.rebuilding, a.router.Run) })
+	running.Go(func() { a.runAfterSync(ctx, a.podsUnknown, a.ingress.Run) })
+	running.Go(func() { a.runAfterSync(ctx, a.podsUnknown, a.enforcer.Run) })
 	for _, c := range *a.copies {
 		running.Go(func() { c.Run(ctx) })
 	}
@@ -180,33 +181,16 @@ func (a *Agent) Run(ctx context.Context) {
 	a.claims.Wait()
 }
 
-func (a *Agent) route(ctx context.Context) {
-	if !a.rebuilding || a.awaitSynced(ctx) {
-		a.router.Run(ctx)
+// runAfterSync runs a part of the agent. If wait is set, it does so only once the agent is Synced.
+func (a *Agent) runAfterSync(ctx context.Context, wait bool, run func(context.Context)) {
+	if wait {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.Synced():
+		}
 	}
-}
-
-// serveRoutes leaves the ingress with an earlier agent's state until every pod is known.
-func (a *Agent) serveRoutes(ctx context.Context) {
-	if !a.rebuilding && !a.podsUnknown || a.awaitSynced(ctx) {
-		a.ingress.Run(ctx)
-	}
-}
-
-// enforce leaves an earlier agent's rules in force until every pod is known. New rules would cut the others off.
-func (a *Agent) enforce(ctx context.Context) {
-	if !a.podsUnknown || a.awaitSynced(ctx) {
-		a.enforcer.Run(ctx)
-	}
-}
-
-func (a *Agent) awaitSynced(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-a.Synced():
-		return true
-	}
+	run(ctx)
 }
 
 // Synced is closed once every container that was there before the agent started has a pod.

@@ -121,6 +121,17 @@ func (m maintenance) follower() *folder.Follower {
 	return follower
 }
 
+// sleep waits, and reports false if ctx ended first.
+func sleep(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-time.After(length):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// every does some work at once, and then in each period until ctx ends.
 func every(ctx context.Context, period time.Duration, work func()) {
 	for {
 		work()

@@ -75,16 +75,12 @@ func (o *Options) endpoints(socket net.Listener, parts api.Parts, containers met
 
 // retryListen opens the listener as soon as it can. It returns nil if ctx ends first.
 func (e endpoint) retryListen(ctx context.Context) net.Listener {
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(listenRetryPeriod):
-		}
+	for sleep(ctx, listenRetryPeriod) {
 		if listener, err := e.open(); err == nil {
 			return listener
 		}
 	}
+	return nil
 }
 
 // listenFailures is the addresses that cannot be served yet, as a problem of the node.

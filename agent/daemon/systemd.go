@@ -12,8 +12,6 @@ import (
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"go.uber.org/zap"
-	"go.uber.org/zap/buffer"
-	"go.uber.org/zap/zapcore"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/specs"
@@ -186,43 +184,4 @@ func (u *unit) stopPods(ctx context.Context) {
 		return
 	}
 	u.log.Info("all pods have stopped")
-}
-
-// sleep waits, and reports false if ctx ended first.
-func sleep(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// JournalEncoder writes a log entry as one line with its priority in front. The journal adds the time.
-func JournalEncoder() zapcore.Encoder {
-	return journalEncoder{zapcore.NewConsoleEncoder(zapcore.EncoderConfig{
-		MessageKey:       "M",
-		ConsoleSeparator: " ",
-		EncodeDuration:   zapcore.StringDurationEncoder,
-	})}
-}
-
-var journalPriorities = map[zapcore.Level]string{
-	zap.DebugLevel: "<7>",
-	zap.InfoLevel:  "<6>",
-	zap.WarnLevel:  "<4>",
-	zap.ErrorLevel: "<3>",
-}
-
-type journalEncoder struct{ zapcore.Encoder }
-
-func (e journalEncoder) Clone() zapcore.Encoder { return journalEncoder{e.Encoder.Clone()} }
-
-func (e journalEncoder) EncodeEntry(entry zapcore.Entry, fields []zapcore.Field) (*buffer.Buffer, error) {
-	priority, known := journalPriorities[entry.Level]
-	if !known {
-		priority = "<2>"
-	}
-	entry.Message = priority + specs.Printable(entry.Message)
-	return e.Encoder.EncodeEntry(entry, fields)
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+
+	"berth/agent/internal/cgroupfs"
 )
 
 const (
@@ -16,8 +18,8 @@ const (
 
 // checkConntrack reads /proc/sys/net/netfilter. When the table is full, the kernel drops new connections.
 func checkConntrack(settings fs.FS) Finding {
-	size, sizeErr := readNumber(settings, "nf_conntrack_max")
-	used, usedErr := readNumber(settings, "nf_conntrack_count")
+	size, sizeErr := cgroupfs.ReadNumber(settings, "nf_conntrack_max")
+	used, usedErr := cgroupfs.ReadNumber(settings, "nf_conntrack_count")
 	if err := errors.Join(sizeErr, usedErr); err != nil {
 		return warning("the size of the connection tracking table is unknown", "run 'modprobe nf_conntrack'")
 	}
@@ -37,12 +39,4 @@ func checkConntrack(settings fs.FS) Finding {
 		return warning(fmt.Sprintf("%s; about %d new connections a second would fill it", text, size/120), remedy)
 	}
 	return healthy(text)
-}
-
-func readNumber(folder fs.FS, name string) (n int64, err error) {
-	text, err := fs.ReadFile(folder, name)
-	if err == nil {
-		_, err = fmt.Sscan(string(text), &n)
-	}
-	return n, err
 }

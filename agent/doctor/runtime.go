@@ -76,7 +76,7 @@ func assessContainerd(found containerd.Findings, address, snapshotter string) Fi
 				"(in a container, mount a volume there); or set BERTH_SNAPSHOTTER=native, which takes more disk")
 	case found.ContainerFault != "":
 		return fault("a trial container cannot be made: "+found.ContainerFault,
-			"mend any other fault first; in a container, run it privileged")
+			"fix any other fault first; in a container, run it privileged")
 	}
 	return healthy(fmt.Sprintf("version %s answers at %s, with the snapshotter %s", found.Version, address, snapshotter))
 }

@@ -103,9 +103,9 @@ func (c *Copy) write() error {
 	return nil
 }
 
-// RecoverAll puts the objects of some copies into a store that IsLost. It reports whether there were any.
-func RecoverAll(copies ...*Copy) (recovered bool) {
-	for _, c := range copies {
+// Recover puts the copies' objects into a store that IsLost. It reports whether there were any.
+func (all Copies) Recover() (recovered bool) {
+	for _, c := range all {
 		found, err := c.restore()
 		if err != nil {
 			c.log.Error("cannot recover the "+c.kinds[0].Resource+" that were in force", zap.Error(err))
@@ -127,11 +127,6 @@ func (c *Copy) restore() (found bool, err error) {
 		}
 		return nil
 	})
-}
-
-// IsLost reports whether a store may lack objects that are in force.
-func IsLost(objects *store.Store) bool {
-	return objects.IsNew() || objects.Setting(store.OriginSetting) == store.FromCopy
 }
 
 func (c *Copy) read() (objects []specs.Object, err error) {

@@ -11,6 +11,11 @@ import (
 	"berth/store"
 )
 
+// IsLost reports whether a store may lack objects that are in force.
+func IsLost(objects *store.Store) bool {
+	return objects.IsNew() || objects.Setting(store.OriginSetting) == store.FromCopy
+}
+
 // HoldWorkloads stops the controllers from acting on a store that is an earlier state of the node, until Verify.
 func HoldWorkloads(objects *store.Store) error {
 	return objects.Update(func(tx *store.Tx) error {
