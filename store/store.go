@@ -185,9 +185,7 @@ func (s *Store) publish(tx *Tx) {
 	for key := range tx.touched {
 		s.objects.remove(key)
 	}
-	for record := range maps.Values(tx.written.records) {
-		s.objects.put(record)
-	}
+	s.objects.putAll(tx.written)
 	s.version = tx.version
 	s.journal.append(changes)
 }

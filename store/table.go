@@ -32,18 +32,33 @@ func groupsOf(obj specs.Object) [3]group {
 type table struct {
 	records map[specs.Key]specs.Record
 	groups  map[group]map[specs.Key]struct{}
-	size    int64 // of all the objects
+	sizes   map[specs.Key]int // specs.Size of each object, which takes a walk through all its fields
+	size    int64             // their sum
 }
 
 func newTable() *table {
-	return &table{records: map[specs.Key]specs.Record{}, groups: map[group]map[specs.Key]struct{}{}}
+	return &table{
+		records: map[specs.Key]specs.Record{},
+		groups:  map[group]map[specs.Key]struct{}{},
+		sizes:   map[specs.Key]int{},
+	}
 }
 
-func (t *table) put(record specs.Record) {
+func (t *table) put(record specs.Record) { t.putSized(record, specs.Size(record.Object)) }
+
+// putAll puts the records of another table.
+func (t *table) putAll(from *table) {
+	for key, record := range from.records {
+		t.putSized(record, from.sizes[key])
+	}
+}
+
+func (t *table) putSized(record specs.Record, size int) {
 	key := specs.KeyOf(record.Object)
 	t.remove(key)
 	t.records[key] = record
-	t.size += int64(specs.Size(record.Object))
+	t.sizes[key] = size
+	t.size += int64(size)
 	for _, g := range groupsOf(record.Object) {
 		if t.groups[g] == nil {
 			t.groups[g] = map[specs.Key]struct{}{}
@@ -58,7 +73,8 @@ func (t *table) remove(key specs.Key) {
 		return
 	}
 	delete(t.records, key)
-	t.size -= int64(specs.Size(record.Object))
+	t.size -= int64(t.sizes[key])
+	delete(t.sizes, key)
 	for _, g := range groupsOf(record.Object) {
 		delete(t.groups[g], key)
 		if len(t.groups[g]) == 0 {

@@ -44,9 +44,7 @@ func (tx *Tx) DryRun(work func(*Tx)) {
 	trial.touched, trial.growth = maps.Clone(tx.touched), maps.Clone(tx.growth)
 	trial.changes = slices.Clip(tx.changes)
 	trial.written = newTable()
-	for _, record := range tx.written.records {
-		trial.written.put(record)
-	}
+	trial.written.putAll(tx.written)
 	work(&trial)
 }
 
@@ -139,7 +137,7 @@ func (tx *Tx) recordChange(key specs.Key, after specs.Object) {
 		tx.growth[key.Kind]--
 	}
 	if _, again := tx.touched[key]; !again {
-		tx.replaced += int64(specs.Size(before.Object))
+		tx.replaced += int64(tx.base.sizes[key])
 	}
 	tx.version++
 	tx.touched[key] = len(tx.changes)
