@@ -36,6 +36,7 @@ LONG := $(LONG)|^TestEveryKind|^TestNoOrdinalRunsTwice|^TestAJobCountsEachPodOnc
 LONG := $(LONG)|^TestAnObjectThatWasAccepted|^TestTheStoreHasAQuota|^TestASlowReader|^TestASlowUpload
 # These start the test binary some 600 times.
 LONG := $(LONG)|^TestScripts$$|^TestKubectl$$
+LONG := $(LONG)|^TestAKillAtAnyStep|^TestInPlaceAnAgentKilledAtAnyCall|^TestARestoreKeepsWhatItDisplacesWherever
 LONG_PACKAGES := ./agent ./agent/api ./cmd/berth ./store
 # The race detector needs cgo. Without atexit_sleep_ms, each process waits a second before it exits.
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(TEST) -race -skip '$(LONG)'

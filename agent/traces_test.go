@@ -38,6 +38,7 @@ var (
 
 // TestMain prints the summary of "make traces", which must come after all that package testing prints.
 func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // the heap is small, and a thousand agents come and go in it
 	m.Run()
 	if *tracesFile != "" {
 		fmt.Printf("%d passed, %d failed\n", tracesPassed.Load(), tracesFailed.Load())
