@@ -33,10 +33,10 @@ CONCURRENT = $(filter-out $(shell go list $(PURE) ./e2e/...),$(TESTED))
 # These long tests would take the race detector minutes, on code that it sees in shorter tests.
 LONG := ^TestTraces$$/^(random|(statefulset|daemonset|job)-[0-9])|^TestNoClaimGets|^TestDamageTo
 LONG := $(LONG)|^TestEveryKind|^TestNoOrdinalRunsTwice|^TestAJobCountsEachPodOnce|^TestATerminationSurvivesAKill
+LONG := $(LONG)|^TestAKillAtAnyStep|^TestInPlaceAnAgentKilledAtAnyCall|^TestARestoreKeepsWhatItDisplacesWherever
 LONG := $(LONG)|^TestAnObjectThatWasAccepted|^TestTheStoreHasAQuota|^TestASlowReader|^TestASlowUpload
 # These start the test binary some 600 times.
 LONG := $(LONG)|^TestScripts$$|^TestKubectl$$
-LONG := $(LONG)|^TestAKillAtAnyStep|^TestInPlaceAnAgentKilledAtAnyCall|^TestARestoreKeepsWhatItDisplacesWherever
 LONG_PACKAGES := ./agent ./agent/api ./cmd/berth ./store
 # The race detector needs cgo. Without atexit_sleep_ms, each process waits a second before it exits.
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(TEST) -race -skip '$(LONG)'
