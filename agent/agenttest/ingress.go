@@ -27,6 +27,8 @@ type ingressProcess struct {
 	requests map[string]int
 	changed  chan struct{}
 	hung     bool
+	// wholeStates counts the calls of Set.
+	wholeStates int
 }
 
 func newIngressProcess(kernel *Kernel) *ingressProcess {
@@ -55,7 +57,14 @@ func (p *ingressProcess) Start(context.Context) error { return p.change(func() {
 func (p *ingressProcess) Stop(context.Context) error { return p.change(func() { p.started = false }) }
 
 func (p *ingressProcess) Set(_ context.Context, state proxy.State) error {
-	return p.change(func() { p.state = state })
+	return p.change(func() {
+		p.state = state
+		p.wholeStates++
+	})
+}
+
+func (p *ingressProcess) Patch(_ context.Context, _, patch proxy.State) error {
+	return p.change(func() { p.state = p.state.Patched(patch) })
 }
 
 // Listen refuses the ports on which the fake kernel has a listener.
@@ -124,6 +133,13 @@ func (n *Node) IngressState() (state proxy.State, addresses []string) {
 		}
 	}
 	return p.state, addresses
+}
+
+// WholeIngressStates is how often the node's ingress has been sent all of its state, and not a patch.
+func (n *Node) WholeIngressStates() int {
+	n.ingress.mu.Lock()
+	defer n.ingress.mu.Unlock()
+	return n.ingress.wholeStates
 }
 
 // BeginRequest gives a pod a request through the ingress, until end is called or the node is rebooted.

@@ -54,6 +54,7 @@ type Process interface {
 	Stop(context.Context) error
 	Listen(context.Context, ...subprocess.Socket) (failed map[subprocess.Socket]error, err error)
 	Set(context.Context, proxy.State) error
+	Patch(ctx context.Context, state, patch proxy.State) error
 	AwaitDrained(ctx context.Context, pod string) error
 	// KillHung restarts the process if it hangs, and kills any that has been replaced or stopped and hangs.
 	// It reports whether any of them runs.

@@ -33,10 +33,18 @@ func NewSubprocess(host subprocess.Host) Subprocess {
 
 // Set implements Process.
 func (s Subprocess) Set(ctx context.Context, state proxy.State) error {
-	err := s.Process.Set(ctx, state)
+	return errors.Join(s.Process.Set(ctx, state), s.updatePredecessors(ctx, state))
+}
+
+// Patch implements Process.
+func (s Subprocess) Patch(ctx context.Context, state, patch proxy.State) error {
+	return errors.Join(s.Process.Patch(ctx, state, patch), s.updatePredecessors(ctx, state))
+}
+
+func (s Subprocess) updatePredecessors(ctx context.Context, state proxy.State) error {
 	ctx, cancel := context.WithTimeout(ctx, predecessorTimeout)
 	defer cancel()
-	return errors.Join(err, proxy.Update.CallPredecessors(ctx, s.Process, state))
+	return proxy.Update.CallPredecessors(ctx, s.Process, state)
 }
 
 // KillHung implements Process. The question takes the lock that every request needs.

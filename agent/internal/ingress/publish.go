@@ -59,12 +59,22 @@ func (c *Controller) publish(ctx context.Context) (recheck time.Duration) {
 	if unused || reflect.DeepEqual(c.last, state) {
 		return recheck
 	}
-	if err := c.Process.Set(ctx, *state); err != nil {
+	if err := c.send(ctx, *state); err != nil {
 		c.last = &proxy.State{}
 		return retryPeriod
 	}
 	c.last = state
 	return recheck
+}
+
+// send spares a pod's change the cost of all routes and certificates.
+func (c *Controller) send(ctx context.Context, state proxy.State) error {
+	if c.last != nil {
+		if patch, ok := state.PatchFrom(*c.last); ok {
+			return c.Process.Patch(ctx, state, patch)
+		}
+	}
+	return c.Process.Set(ctx, state)
 }
 
 // takeState holds the lock throughout, so that a pod is in routed before it can be in the process.

@@ -30,7 +30,11 @@ func (p *Process[S]) sendState(ctx context.Context) error {
 	if p.state == nil {
 		return nil
 	}
-	return p.request(ctx, message{Method: methodState, Body: p.state})
+	body, err := json.Marshal(p.state)
+	if err != nil {
+		return err
+	}
+	return p.request(ctx, message{Method: methodState, Body: body})
 }
 
 func (p *Process[S]) sendSockets(ctx context.Context) error {

@@ -43,11 +43,13 @@ type Process[S any] struct {
 	watching sync.WaitGroup
 
 	mu      sync.Mutex
-	conn    *net.UnixConn   // open while the subprocess is known to serve the current state and sockets
-	state   json.RawMessage // nil until Set: a subprocess keeps what the agent before gave it
+	conn    *net.UnixConn // open while the subprocess is known to serve the current state and sockets
+	state   *S            // nil until Set: a subprocess keeps what the agent before gave it
 	sockets socketSet
 	// ownSockets is false until Listen: a subprocess keeps the sockets that it has.
 	ownSockets bool
+	// patchRoom is how many more bytes of patches the state's file takes. It is 0 after a failure.
+	patchRoom int
 }
 
 // New returns the subprocess that "berth NAME" runs. It starts nothing.
@@ -111,17 +113,28 @@ func RemoveAll(ctx context.Context, host Host) error {
 }
 
 // Set replaces the state. If the subprocess is started, Set returns once that has applied it, with Update's error.
-// Even after an error, it is the state that the subprocess gets when it is restarted.
+// Even after an error, it is the state that the subprocess gets when it is restarted, so it must not be changed.
 func (p *Process[S]) Set(ctx context.Context, state S) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.set(ctx, state)
+}
+
+func (p *Process[S]) set(ctx context.Context, state S) error {
 	data, err := json.Marshal(state)
 	if err != nil {
 		return err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.state = data
+	p.state = &state
+	p.patchRoom = 0
 	saveErr := p.folder().write(p.folder().state(), data)
-	return errors.Join(saveErr, p.deliver(ctx, p.sendState))
+	err = errors.Join(saveErr, p.deliver(ctx, func(ctx context.Context) error {
+		return p.request(ctx, message{Method: methodState, Body: data})
+	}))
+	if err == nil {
+		p.patchRoom = len(data)
+	}
+	return err
 }
 
 // Listen sets the sockets that the subprocess serves, and closes any others. One that is open already, here or in

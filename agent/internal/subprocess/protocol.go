@@ -15,6 +15,7 @@ const (
 	methodHello   = "hello"   // the reply has the sockets, and the connection stays open while the subprocess serves
 	methodStop    = "stop"    // the reply comes when a successor may start
 	methodState   = "state"   // the body is the state
+	methodPatch   = "patch"   // the body is a patch to it
 	methodSockets = "sockets" // the body names the descriptors
 )
 

@@ -27,6 +27,8 @@ type Server[S any] struct {
 	Start func() error
 	// Update applies a state. It is called with the last state, if there is one, before any socket is served.
 	Update func(state S) error
+	// Patch returns a state with a patch applied. Only Process.Patch needs it.
+	Patch func(state, patch S) S
 	// Listen begins to serve a socket, through net.FileListener or net.FilePacketConn; file is closed after the call.
 	// The closer is called when the socket is taken away, and before Stop.
 	Listen func(socket Socket, file *os.File) (io.Closer, error)
@@ -109,6 +111,7 @@ type running[S any] struct {
 
 	mu      sync.Mutex
 	stopped bool
+	state   S
 	sockets socketSet
 	serving map[Socket]io.Closer
 }
@@ -128,7 +131,7 @@ func (r *running[S]) start(f folder) error {
 		}
 	}
 	if stateErr == nil {
-		stateErr = r.update(state)
+		stateErr = r.restore(state)
 	}
 	if err := errors.Join(ignore(stateErr, fs.ErrNotExist), r.restoreSockets()); err != nil {
 		r.Log.Error("cannot restore all of the last state", zap.Error(err)) // the agent will send a new one
@@ -165,10 +168,10 @@ func (r *running[S]) stop() {
 	}
 }
 
-func (r *running[S]) update(data []byte) error {
-	var state S
-	if err := json.Unmarshal(data, &state); err != nil || r.Update == nil {
-		return err
+func (r *running[S]) update(state S) error {
+	r.state = state
+	if r.Update == nil {
+		return nil
 	}
 	return r.Update(state)
 }
@@ -243,7 +246,7 @@ func (r *running[S]) answer(serving context.Context, conn *net.UnixConn) {
 		}
 	case methodStop:
 		r.cancel()
-	case methodState, methodSockets:
+	case methodState, methodPatch, methodSockets:
 		err = r.apply(request)
 	default:
 		reply.Body, err = r.handle(ctx, request)
@@ -274,7 +277,7 @@ func (r *running[S]) greet(conn *net.UnixConn) error {
 	return send(conn, message{Body: body, fds: fds})
 }
 
-// apply takes a new state or new sockets.
+// apply takes a new state, a patch or new sockets.
 func (r *running[S]) apply(request message) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -282,8 +285,15 @@ func (r *running[S]) apply(request message) error {
 		closeAll(request.fds)
 		return ErrNotRunning
 	}
-	if request.Method == methodState {
-		return r.update(request.Body)
+	if request.Method != methodSockets {
+		var state S
+		if err := json.Unmarshal(request.Body, &state); err != nil {
+			return err
+		}
+		if request.Method == methodPatch {
+			state = r.Patch(r.state, state)
+		}
+		return r.update(state)
 	}
 	var sockets []Socket
 	if err := json.Unmarshal(request.Body, &sockets); err != nil {

@@ -57,6 +57,9 @@ func TestMain(m *testing.M) {
 			me.Text = state.Text
 			return nil
 		},
+		Patch: func(state, patch greeting) greeting { // it replaces the first letters
+			return greeting{patch.Text + state.Text[len(patch.Text):]}
+		},
 		Listen: func(_ Socket, file *os.File) (io.Closer, error) {
 			listener, err := net.FileListener(file)
 			mu.Lock()

@@ -67,6 +67,7 @@ func Main(ctx context.Context, dir string, log *zap.Logger) error {
 		ID:     nobody,
 		Log:    log,
 		Update: update,
+		Patch:  State.Patched,
 		Listen: func(_ subprocess.Socket, file *os.File) (io.Closer, error) { return p.serveFile(file, log) },
 		Drain: func(ctx context.Context) {
 			ctx, cancel := context.WithTimeout(ctx, maxRetirement)
