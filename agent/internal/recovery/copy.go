@@ -29,7 +29,9 @@ type Copy struct {
 	log     *zap.Logger
 	kinds   []*specs.Kind
 	changed chan struct{}
-	written []byte // belongs to Run
+	// These belong to Run. encoded has each object's part of written, since most are the same at the next write.
+	written []byte
+	encoded map[specs.Object][]byte
 }
 
 // NewCopy returns a copy that is not written until it is first notified. Without a path, it keeps nothing.
@@ -89,9 +91,14 @@ func (c *Copy) write() error {
 			break
 		}
 	}
-	text, err := json.Marshal(objects)
-	if err != nil || bytes.Equal(text, c.written) {
+	text, encoded, err := c.encode(objects)
+	if err != nil {
 		return err
+	}
+	c.encoded = encoded
+	if bytes.Equal(text, c.written) {
+		c.written = text // so that only one is kept
+		return nil
 	}
 	if err := os.WriteFile(c.path+".new", text, 0o600); err != nil {
 		return err
@@ -101,6 +108,29 @@ func (c *Copy) write() error {
 	}
 	c.written = text
 	return nil
+}
+
+// encode returns a JSON array, and each object's part of it. A stored object never changes, so it is encoded once.
+func (c *Copy) encode(objects []specs.Object) (text []byte, parts map[specs.Object][]byte, err error) {
+	items := make([][]byte, len(objects))
+	for i, obj := range objects {
+		items[i] = c.encoded[obj]
+		if items[i] != nil {
+			continue
+		}
+		items[i], err = json.Marshal(obj)
+		if err != nil {
+			return nil, nil, err
+		}
+	}
+	text = slices.Concat([]byte("["), bytes.Join(items, []byte(",")), []byte("]"))
+	parts = make(map[specs.Object][]byte, len(objects))
+	rest := text
+	for i, obj := range objects {
+		rest = rest[1:] // the bracket, or a comma
+		parts[obj], rest = rest[:len(items[i])], rest[len(items[i]):]
+	}
+	return text, parts, nil
 }
 
 // Recover puts the copies' objects into a store that IsLost. It reports whether there were any.
