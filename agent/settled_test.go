@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -68,6 +69,25 @@ func TestASettledNodeChangesNoFile(t *testing.T) {
 			equal(h, "whether there is a "+name, before[name] != "", true)
 		}
 		h.wantNoWrites(31 * time.Minute) // past every period that the agent has, and six of its resyncs
+		equal(h, "change times", h.changeTimes(), before)
+	}, withBackgroundTasks(t))
+}
+
+// TestNoKindKeepsANodeWriting has the sample of every kind, but for a CronJob that is not yet due.
+func TestNoKindKeepsANodeWriting(t *testing.T) {
+	onHost(t, func(h *host) {
+		samples, err := filepath.Glob("../specs/testdata/kinds/*.yaml")
+		h.must(err)
+		for _, path := range slices.DeleteFunc(samples, func(path string) bool { return filepath.Base(path) == "cronjob.yaml" }) {
+			text, err := os.ReadFile(path)
+			h.must(err)
+			h.apply(string(text))
+		}
+		h.apply(deploymentYAML("web", "v1", 2), routedService, ingressYAML("web"), cronJobYAML(`schedule: "@yearly"`))
+		h.pass(15 * time.Minute)
+		h.wantIngressOn(":80", ":443")
+		before := h.changeTimes()
+		h.wantNoWrites(31 * time.Minute)
 		equal(h, "change times", h.changeTimes(), before)
 	}, withBackgroundTasks(t))
 }

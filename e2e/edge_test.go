@@ -21,15 +21,17 @@ func (h *host) stopAgent() {
 	h.must(h.agent.Wait())
 }
 
-// TestASettledNodeWritesNothing covers the real daemon's periods of up to 4 s. In package agent,
-// TestASettledNodeChangesNoFile covers the longer ones on a fake clock.
+// TestASettledNodeWritesNothing covers the relay, the ingress and the real daemon's periods of up to 4 s.
+// In package agent, TestASettledNodeChangesNoFile covers the longer ones on a fake clock.
 func TestASettledNodeWritesNothing(t *testing.T) {
 	onBareHost(t, func(h *host) {
 		h.startContainerd()
 		h.startAgent("--manifest-dir", filepath.Join(h.folder, "manifests"))
 		h.importImages()
-		h.write("manifests/web.yaml", deployment("web", "v1", 2)+"\n---\n"+service("web", nodePort))
+		h.write("manifests/web.yaml", deployment("web", "v1", 2)+"\n---\n"+ingressFor("web"))
+		h.write("manifests/policy.yaml", networkPolicy("all", "podSelector: {}, ingress: [{}]"))
 		h.awaitPods("v1 Ready", "v1 Ready")
+		h.awaitIngress("web", "v1")
 		h.stopAgent() // which waits for the store's copy
 		h.must(os.Remove(statePath("berth.db.copy")))
 		h.startAgent("--manifest-dir", filepath.Join(h.folder, "manifests"))
@@ -39,7 +41,7 @@ func TestASettledNodeWritesNothing(t *testing.T) {
 		writes := func() string {
 			counters := h.run("cat", fmt.Sprintf("/proc/%d/io", h.agent.Process.Pid))
 			// The counter misses a write to a page that is still dirty. The files' change times do not.
-			changeTimes := h.run("find", statePath(""), h.logPath(), "-printf", `%p %C@\n`)
+			changeTimes := h.run("find", statePath(""), h.logPath(), "/run/berth", "-xdev", "-printf", `%p %C@\n`)
 			return regexp.MustCompile(`(?m)^write_bytes.*\n`).FindString(counters) + changeTimes
 		}
 		// On a busy machine, the last writes of the start may fall into the first interval.

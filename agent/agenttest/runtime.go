@@ -309,6 +309,7 @@ func (r *Runtime) Remove(ctx context.Context, id string) error {
 			return errors.New("device or resource busy")
 		}
 		delete(w.Containers, id)
+		maps.DeleteFunc(r.lastStarted, func(_, last string) bool { return last == id })
 		return nil
 	})
 }
