@@ -35,14 +35,15 @@ LONG := ^TestTraces$$/^(random|(statefulset|daemonset|job)-[0-9])|^TestNoClaimGe
 LONG := $(LONG)|^TestEveryKind|^TestNoOrdinalRunsTwice|^TestAJobCountsEachPodOnce|^TestATerminationSurvivesAKill
 LONG := $(LONG)|^TestAKillAtAnyStep|^TestInPlaceAnAgentKilledAtAnyCall|^TestARestoreKeepsWhatItDisplacesWherever
 LONG := $(LONG)|^TestAnObjectThatWasAccepted|^TestTheStoreHasAQuota|^TestASlowReader|^TestASlowUpload
+LONG := $(LONG)|^TestACronJobLeavesTheNodeFlat|^TestNoKindKeepsANodeWriting
 # These start the test binary some 600 times.
 LONG := $(LONG)|^TestScripts$$|^TestKubectl$$
 LONG_PACKAGES := ./agent ./agent/api ./cmd/berth ./store
 # The race detector needs cgo. Without atexit_sleep_ms, each process waits a second before it exits.
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(TEST) -race -skip '$(LONG)'
 
-.PHONY: build cross bench demo demo-images test unit unit-without-race traces test-containerd2 test-cgroup2 \
-  test-systemd lint deb rpm install prerequisites nginx example-images clean
+.PHONY: build cross bench compare demo demo-images test unit unit-without-race traces test-containerd2 \
+  test-cgroup2 test-systemd lint deb rpm install prerequisites nginx example-images clean
 
 build:
 	$(BUILD) -o bin/berth ./cmd/berth
@@ -58,7 +59,14 @@ demo: prerequisites build demo-images
 
 bench: prerequisites build demo-images
 	go build -o bin/bench ./bench
-	@"$(THROWAWAY)" bin/bench $(PARTS)
+	$(TEST) -c -o bin/agent.test ./agent
+	@bin/bench $(PARTS)
+
+# K8S_BIN is a folder with the programs that scripts/one-node-kubernetes.sh names, unless they are on PATH.
+compare: prerequisites build demo-images
+	@scripts/prerequisites.sh ctr wrk iptables conntrack openssl curl
+	go build -o bin/bench ./bench
+	@PATH="$(if $(K8S_BIN),$(abspath $(K8S_BIN)):)$$PATH" bin/bench -repeats $(or $(REPEATS),1) compare
 
 demo-images:
 	go build -ldflags '-s -w' -o bin/demo-app ./demo/app

@@ -17,17 +17,16 @@ import (
 // floor measures the baseline, containerd alone, and berth alternately, so that both see the same noise.
 func floor(ctx context.Context) {
 	n := startRealNode(ctx)
-	defer n.kill()
-	fmt.Println("| Start | containerd alone | berth | Ratio |\n|---|---|---|---|")
-	for _, size := range []struct{ pods, repeats int }{{20, 7}, {200, 5}} {
+	printHeader("Start", "containerd alone", "berth", "Ratio")
+	for _, size := range []struct{ pods, repeats int }{{20, 5}, {200, 1}} {
 		var alone, withBerth []time.Duration
 		for range size.repeats {
 			alone = append(alone, startAlone(ctx, size.pods))
-			time.Sleep(2 * time.Second) // the kernel frees network namespaces later
+			time.Sleep(time.Second) // the kernel frees network namespaces later
 			web := workload{name: "web", version: "v1", replicas: size.pods}
 			withBerth = append(withBerth, timed(func() { n.deploy(web) }))
 			n.clear()
-			time.Sleep(2 * time.Second)
+			time.Sleep(time.Second)
 		}
 		baseline, berth := median(alone).Seconds(), median(withBerth).Seconds()
 		fmt.Printf("| %d pods | %.2f s | %.2f s | %.2f |\n", size.pods, baseline, berth, berth/baseline)
@@ -74,7 +73,7 @@ func startAlone(ctx context.Context, count int) time.Duration {
 // startOneAlone shows how much of a restart's time is the runtime's, which grows with the host's mounts.
 func startOneAlone(ctx context.Context) time.Duration {
 	var starts []time.Duration
-	for range small {
+	for range samples {
 		time.Sleep(settleTime)
 		starts = append(starts, startAlone(ctx, 1))
 	}

@@ -2,11 +2,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -22,8 +19,10 @@ import (
 const (
 	podsEach = 5
 	small    = 20
+	// samples is how often each kind of work is measured.
+	samples = 11
 	// settleTime lets the work that an operation leaves behind end before the next is timed.
-	settleTime = 200 * time.Millisecond
+	settleTime = 100 * time.Millisecond
 )
 
 func (n node) growTo(pods int) {
@@ -32,7 +31,7 @@ func (n node) growTo(pods int) {
 		workloads = append(workloads, workload{name: fmt.Sprint("w", i), version: "v1", replicas: podsEach})
 	}
 	n.deploy(workloads...)
-	time.Sleep(5 * time.Second)
+	time.Sleep(2 * time.Second)
 }
 
 // costs is the median time of each kind of work.
@@ -41,14 +40,14 @@ type costs struct{ event, apply, endpoint time.Duration }
 func (n node) measure() costs {
 	var events, applies, changes []time.Duration
 	pods := n.pods("")
-	for i, p := range pods[len(pods)-small:] { // each crashes once, so none backs off
+	for i, p := range pods[len(pods)-samples:] { // each crashes once, so none backs off
 		time.Sleep(settleTime)
 		events = append(events, timed(func() {
 			n.crash(idOf(p))
 			n.awaitRestart(p)
 		}))
 		w := workload{p.Labels["app"], "v1", podsEach, len(pods) + i}
-		manifests := read(w)
+		manifests := read(w.manifests())
 		time.Sleep(settleTime)
 		applies = append(applies, timed(func() {
 			check(n.Apply(n.ctx, manifests))
@@ -83,17 +82,16 @@ func row(name string, few, many time.Duration) {
 		name, few.Seconds()*1000, many.Seconds()*1000, many.Seconds()/few.Seconds())
 }
 
-func compare(title string, pods int, few, many costs) {
-	fmt.Printf("| %s | %d pods | %d pods | Ratio |\n|---|---|---|---|\n", title, small, pods)
-	row("a killed container, until it is ready again", few.event, many.event)
-	row("an apply, until it is observed", few.apply, many.apply)
-	row("an endpoint change", few.endpoint, many.endpoint)
+func printCosts(title string, pods int, few, many costs) {
+	printHeader(title, fmt.Sprint(small, " pods"), fmt.Sprint(pods, " pods"), "Ratio")
+	row("A killed container, until it is ready again", few.event, many.event)
+	row("An apply, until it is observed", few.apply, many.apply)
+	row("An endpoint change", few.endpoint, many.endpoint)
 }
 
 func growth(ctx context.Context) {
 	const large = 500
 	n := startRealNode(ctx)
-	defer n.kill()
 	n.growTo(small)
 	few := n.measure()
 	fewMemory := n.memory()
@@ -102,10 +100,10 @@ func growth(ctx context.Context) {
 	many := n.measure()
 	manyMemory := n.memory()
 	manyStart := startOneAlone(ctx)
-	compare("Real containers", large, few, many)
+	printCosts("Real containers", large, few, many)
 	row("containerd alone, starting one container", fewStart, manyStart)
 	fmt.Printf("\nThe agent has %.0f MiB with %d pods and %.0f MiB with %d: %.0f KiB a pod.\n",
-		fewMemory/1024, small, manyMemory/1024, large, (manyMemory-fewMemory)/(large-small))
+		fewMemory, small, manyMemory, large, (manyMemory-fewMemory)*1024/(large-small))
 
 	var restarts []time.Duration
 	for _, victim := range n.pods("app=w50")[:3] {
@@ -115,11 +113,10 @@ func growth(ctx context.Context) {
 			n.start()
 			n.awaitRestart(victim)
 		}))
-		time.Sleep(5 * time.Second)
+		time.Sleep(2 * time.Second)
 	}
 	fmt.Printf("After a restart with %d pods, it has replaced a container that died meanwhile in %.2f s.\n",
 		large, median(restarts).Seconds())
-	n.clear()
 }
 
 func fakeGrowth(ctx context.Context) {
@@ -129,33 +126,11 @@ func fakeGrowth(ctx context.Context) {
 	fake.Beside = func(ctx context.Context) { fake.Store.MaintainCopy(ctx, must) }
 	socket := filepath.Join(fake.Folder, "socket")
 	must(fake.Start(check(net.Listen("unix", socket))))
-	defer func() { must(fake.Stop()) }()
 	n := node{Client: client.AtSocket(socket), ctx: ctx, crash: func(id string) {
 		fake.Runtime.Change(id, func(c *agenttest.Container) { c.Exit(1) })
 	}}
 	n.growTo(small)
 	few := n.measure()
 	n.growTo(large)
-	compare("Fake runtime", large, few, n.measure())
-}
-
-// churn begins with enough rollouts to fill the history and the events.
-func churn(ctx context.Context) {
-	n := startRealNode(ctx)
-	defer n.kill()
-	fmt.Println("| After rollouts | Memory | Goroutines | Descriptors | Store |\n|---|---|---|---|---|")
-	for rollouts := 1; rollouts <= 300; rollouts++ {
-		n.deploy(workload{name: "web", version: fmt.Sprint("v", 1+rollouts%2), replicas: 3})
-		if rollouts%100 != 0 {
-			continue
-		}
-		memory := n.memory()
-		response := check(http.Get("http://" + metricsAddress + "/metrics"))
-		metrics, err := io.ReadAll(response.Body)
-		must(errors.Join(err, response.Body.Close()))
-		size := check(os.Stat(filepath.Join(os.Getenv("BERTH_STATE_DIR"), "berth.db"))).Size()
-		fmt.Printf("| %d | %.1f MiB | %.0f | %.0f | %d KiB |\n",
-			rollouts, memory/1024, numberAfter(metrics, "go_goroutines"), numberAfter(metrics, "process_open_fds"), size>>10)
-	}
-	n.clear()
+	printCosts("Fake runtime", large, few, n.measure())
 }

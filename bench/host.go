@@ -6,8 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -18,6 +16,8 @@ import (
 )
 
 const (
+	berthBinary       = "bin/berth"
+	demoImages        = "bin/demo-images.tar"
 	containerdAddress = "/run/containerd/containerd.sock"
 	metricsAddress    = "127.0.0.1:9100"
 )
@@ -57,12 +57,12 @@ func startRealNode(ctx context.Context) *realNode {
 	}
 	n := &realNode{node: node{Client: client.AtSocket("/run/berth/berth.sock"), ctx: ctx, crash: crash}}
 	n.start()
-	check(n.Import(ctx, check(os.Open("bin/demo-images.tar"))))
+	check(n.Import(ctx, check(os.Open(demoImages))))
 	return n
 }
 
 func (n *realNode) start() {
-	n.agent = spawn("bin/berth", "agent", "--metrics-address", metricsAddress)
+	n.agent = spawn(berthBinary, "agent", "--metrics-address", metricsAddress)
 	await("the agent", func() bool {
 		versions, _ := n.Versions(n.ctx)
 		return versions.Containerd != ""
@@ -74,14 +74,8 @@ func (n *realNode) kill() {
 	_ = n.agent.Wait() // it was killed
 }
 
-// numberAfter returns the number that follows a name at the start of a line.
-func numberAfter(text []byte, name string) float64 {
-	match := regexp.MustCompile(`(?m)^` + name + `\s+(\S+)`).FindSubmatch(text)
-	return check(strconv.ParseFloat(string(match[1]), 64))
-}
-
-// memory is the agent's proportional set size in KiB, once it is idle.
+// memory is that of the agent alone, in MiB, once it has been idle for long enough to give a burst's back.
 func (n *realNode) memory() float64 {
-	time.Sleep(5 * time.Second)
-	return numberAfter(check(os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", n.agent.Process.Pid))), "Pss:")
+	time.Sleep(4 * time.Second)
+	return memoryOf(process(n.agent.Process.Pid))
 }

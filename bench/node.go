@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -32,7 +33,7 @@ type workload struct {
 func (w workload) manifests() string {
 	return fmt.Sprintf(`---
 {apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s, annotations: {counter: "%[4]d"}},
-  spec: {replicas: %[3]d, selector: {matchLabels: {app: %[1]s}},
+  spec: {replicas: %[3]d, selector: {matchLabels: {app: %[1]s}}, strategy: {rollingUpdate: {maxSurge: 100%%}},
   template: {metadata: {labels: {app: %[1]s, serve: "yes"}},
     spec: {containers: [{name: app, image: "localhost/demo:%[2]s"}]}}}}
 ---
@@ -41,33 +42,42 @@ func (w workload) manifests() string {
 `, w.name, w.version, w.replicas, w.annotation)
 }
 
-func read(workloads ...workload) []specs.Manifest {
+func read(text string) []specs.Manifest {
 	var reader specs.Reader
-	for _, w := range workloads {
-		reader.Read(w.name, strings.NewReader(w.manifests()))
-	}
+	reader.Read("bench", strings.NewReader(text))
 	must(reader.Err())
 	return reader.Manifests
 }
 
+func (n node) apply(text string) { check(n.Apply(n.ctx, read(text))) }
+
 func (n node) deploy(workloads ...workload) {
-	check(n.Apply(n.ctx, read(workloads...)))
+	var text strings.Builder
+	for _, w := range workloads {
+		text.WriteString(w.manifests())
+	}
+	n.apply(text.String())
 	for _, w := range workloads {
 		n.awaitRollout(w)
 	}
 }
 
-// awaitRollout watches, as "rollout status" does. Polling would take processor time from what is being timed.
-func (n node) awaitRollout(w workload) {
-	for changes, err := range n.Follow(n.ctx, client.Named(specs.Deployments.Key("default", w.name))) {
+// awaitObject watches, as "rollout status" does. Polling would take processor time from what is being measured.
+func awaitObject[T specs.Object](n node, key specs.Key, done func(T) bool) {
+	for changes, err := range n.Follow(n.ctx, client.Named(key)) {
 		must(err)
-		d := changes[len(changes)-1].Object.(*appsv1.Deployment)
-		_, done, err := rollout.Progress(d, 0)
-		must(err)
-		if done && *d.Status.TerminatingReplicas == 0 {
+		if done(changes[len(changes)-1].Object.(T)) {
 			return
 		}
 	}
+}
+
+func (n node) awaitRollout(w workload) {
+	awaitObject(n, specs.Deployments.Key("default", w.name), func(d *appsv1.Deployment) bool {
+		_, done, err := rollout.Progress(d, 0)
+		must(err)
+		return done && *d.Status.TerminatingReplicas == 0
+	})
 }
 
 func (n node) pods(labels string) (pods []*corev1.Pod) {
@@ -86,9 +96,18 @@ func (n node) clear() {
 	await("the pods to go", func() bool { return len(n.pods("")) == 0 })
 }
 
+// replace deletes a pod of a workload, and waits until it has gone and its successor is ready.
+func (n node) replace(p *corev1.Pod) {
+	must(n.Delete(n.ctx, specs.KeyOf(p), metav1.DeleteOptions{}))
+	time.Sleep(settleTime) // or the status might be that from before
+	n.awaitRollout(workload{name: p.Labels["app"]})
+}
+
 func (n node) awaitRestart(p *corev1.Pod) {
-	await("a restart", func() bool {
-		now := check(n.Get(n.ctx, specs.KeyOf(p))).(*corev1.Pod)
-		return specs.IsReady(now) && now.Status.ContainerStatuses[0].RestartCount > p.Status.ContainerStatuses[0].RestartCount
-	})
+	await("a restart", func() bool { return hasRestarted(p, check(n.Get(n.ctx, specs.KeyOf(p))).(*corev1.Pod)) })
+}
+
+func hasRestarted(before, now *corev1.Pod) bool {
+	restarts := func(p *corev1.Pod) int32 { return p.Status.ContainerStatuses[0].RestartCount }
+	return specs.IsReady(now) && restarts(now) > restarts(before)
 }
