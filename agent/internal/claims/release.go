@@ -64,7 +64,7 @@ func (c *Controller) PrepareData(ctx context.Context, pod *corev1.Pod) error {
 	if err := c.checkNoOtherWriter(handovers, writer); err != nil {
 		return err
 	}
-	handovers, err := c.restore(ctx, handovers, writer)
+	handovers, err := c.rollBack(ctx, handovers, writer)
 	if err != nil {
 		return err
 	}

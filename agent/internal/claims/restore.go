@@ -4,146 +4,164 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
+	"path/filepath"
 	"slices"
-	"syscall"
+	"strconv"
+	"strings"
 
-	"k8s.io/apimachinery/pkg/types"
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
 
+	"berth/agent/internal/backup"
 	"berth/agent/internal/snapshots"
-	"berth/rollout"
+	"berth/agent/volume"
 	"berth/specs"
+	"berth/store"
 )
 
-// rollback is the exchanges that put back the data of one pod's claims.
-type rollback struct {
-	revision string // that they are for
-	// sources has the snapshots to put back, by the ID of the release that each displaces.
-	sources map[string]types.UID
+// Restorer puts a backup with the data in the place of a node's store and claims, while no agent runs.
+type Restorer struct {
+	StorePath string
+	Volumes   volume.Volumes
+	// Report is told of each claim's outcome.
+	Report func(string)
+	// CrashPoint is as in Options.
+	CrashPoint func(name string)
 }
 
-// restore puts back the data of a pod that is part of a rollback. It returns the handovers that are left to do.
-func (c *Controller) restore(
-	ctx context.Context, handovers []handover, writer rollout.ClaimWriter,
-) (rest []handover, err error) {
-	var due, lacking []handover
-	r := rollback{writer.Revision, map[string]types.UID{}}
-	for _, h := range handovers {
-		from := writer.RestoreFrom
-		if from == "" || from == h.from.Revision || h.from.Workload != specs.Ref(writer.Workload.Object) {
-			rest = append(rest, h)
-			continue
-		}
-		kept := c.snapshotsOf(h.claim, specs.BeforeRollout)
-		i := slices.IndexFunc(kept, func(s snapshots.Snapshot) bool {
-			return s.Of.Revision == from && s.Of.Lineage == h.from.Lineage
-		})
-		if i < 0 {
-			lacking = append(lacking, h)
-			continue
-		}
-		if err := c.checkExchangeable(h.claim); err != nil {
-			return nil, err
-		}
-		due = append(due, h)
-		r.sources[h.from.ID] = kept[i].UID
-	}
-	for _, h := range lacking {
-		missing := fmt.Sprintf("the claim %s has no snapshot from %s", h.claim.Name, writer.RestoreFrom)
-		if len(due) > 0 {
-			const format = "%s, so none is rolled back; to start on the data as it is, remove the annotation %s"
-			return nil, fmt.Errorf(format, missing, specs.RollbackDataAnnotation)
-		}
-		c.node.Warn(writer.Workload.Object, "DataNotRestored", "The pod starts on the data as it is: "+missing)
-	}
-	for _, h := range due {
-		if _, err := c.putBack(ctx, h, r, writer); err != nil {
-			return nil, err
-		}
-	}
-	return append(rest, lacking...), nil
+// unpacked is a backup that has been read whole, into a scratch folder on the claims' disk.
+type unpacked struct {
+	folder string
+	claims map[specs.Key]string // to their folders
 }
 
-// finishRollback puts back a claim's data if a rollback has done so for another claim of its pod, and was interrupted.
-// It does that whatever is wanted by now, or the claims would be from different releases.
-func (c *Controller) finishRollback(ctx context.Context, h handover, writer rollout.ClaimWriter) (handover, error) {
-	r, interrupted := c.rollbackOf(h.from)
-	if !interrupted {
-		return h, nil
-	}
-	if err := c.checkNoOtherWriter([]handover{h}, writer); err != nil {
-		return h, err
-	}
-	return c.putBack(ctx, h, r, writer)
+func (u unpacked) storePath() string { return filepath.Join(u.folder, "backup.db") }
+
+// unfinishedRestorePath is a file that exists while the claims and the store may be from different times.
+func unfinishedRestorePath(volumes volume.Volumes) string {
+	return filepath.Join(filepath.Dir(volumes.Claims), "restore-unfinished")
 }
 
-// rollbackOf returns the rollback that has begun to displace a release, if one has.
-func (c *Controller) rollbackOf(release snapshots.Release) (rollback, bool) {
-	for _, s := range c.snapshots.List() {
-		if s.Sources[release.ID] != "" {
-			return rollback{s.DisplacedFor, s.Sources}, true
-		}
+func (c *Controller) checkNoUnfinishedRestore() error {
+	path := unfinishedRestorePath(c.volumes)
+	if _, err := os.Lstat(path); err == nil {
+		return fmt.Errorf("a restore was interrupted, so only some claims may have the backup's data; "+
+			"run 'berth restore' again, or delete %s to go on with the data as it is", path)
 	}
-	return rollback{}, false
+	return nil
 }
 
-// putBack does one claim's part of a rollback. The result has the release that the data belongs to after that.
-func (c *Controller) putBack(
-	ctx context.Context, h handover, r rollback, writer rollout.ClaimWriter,
-) (handover, error) {
-	err := c.exchange(ctx, h, r)
+// Restore returns the name under which the store that was there is kept, if there was one.
+// It changes nothing until it has read and checked the whole backup, and found a place for each claim.
+func (r Restorer) Restore(ctx context.Context, content io.Reader) (aside string, err error) {
+	if r.CrashPoint == nil {
+		r.CrashPoint = func(string) {}
+	}
+	release, err := store.Hold(r.StorePath)
 	if err != nil {
-		return h, fmt.Errorf("the data of the claim %s cannot be put back: %w", h.claim.Name, err)
+		return "", err
 	}
-	h.from, err = c.lastRelease(ctx, h.claim, writer)
-	return h, err
+	defer release()
+	scratch := snapshots.NewStore(snapshotsFolder(r.Volumes), r.CrashPoint)
+	_ = scratch.Sweep() // what an interrupted restore left only takes room
+	var found unpacked
+	draft, err := scratch.Prepare(func(target string) (err error) {
+		found, err = unpack(content, target)
+		return err
+	})
+	if err != nil {
+		return "", fmt.Errorf("nothing was changed, because the backup cannot be unpacked: %w", err)
+	}
+	defer func() { _ = draft.Discard() }() // the next agent sweeps it up
+	objects, err := openStore(found)
+	if err != nil {
+		return "", fmt.Errorf("nothing was changed: %w", err)
+	}
+	defer func() { _ = objects.Close() }()
+	// This controller knows the backup's objects and the node's disks. It is never started.
+	c := New(objects, r.Volumes, nil, Options{CrashPoint: r.CrashPoint}, zap.NewNop())
+	placements, err := c.planPlacements(ctx, found.claims)
+	if err != nil {
+		return "", fmt.Errorf("the backup is sound, but nothing was changed: %w", err)
+	}
+
+	marker := unfinishedRestorePath(r.Volumes)
+	if err := store.Replace(marker, strings.NewReader(""), nil); err != nil {
+		return "", err
+	}
+	release() // store.Restore takes the lock itself, and the marker now keeps an agent from starting
+	aside, err = r.replace(ctx, c, placements, found.storePath())
+	if err != nil {
+		return "", fmt.Errorf("%w; no data is lost, but the agent will not start until a restore has finished", err)
+	}
+	r.reportOmitted(c, placements)
+	return aside, errors.Join(os.Remove(marker), syncFolder(filepath.Dir(marker)))
 }
 
-func (c *Controller) exchange(ctx context.Context, h handover, r rollback) error {
-	source := r.sources[h.from.ID]
-	defer c.snapshotLocks.lock(source)()
-	if _, ok := c.snapshots.Find(source); !ok {
-		return errors.New("its snapshot has been deleted")
+func unpack(content io.Reader, folder string) (unpacked, error) {
+	found := unpacked{folder, map[specs.Key]string{}}
+	if err := os.Mkdir(folder, 0o700); err != nil {
+		return found, err
 	}
-	displaced := c.describe(ctx, h.claim, h.folder, specs.Displaced)
-	displaced.Of, displaced.DisplacedFor, displaced.Sources = h.from, r.revision, r.sources
-	return c.withReserve(func() error {
-		if found, ok := c.snapshots.Find(source); ok { // or else an earlier try got as far as the exchange
-			return c.snapshots.Exchange(found, h.folder, displaced)
+	saveStore := func(objects io.Reader) error { return store.Replace(found.storePath(), objects, nil) }
+	return found, backup.Unpack(content, saveStore, func(claim specs.Key) string {
+		if found.claims[claim] == "" { // one that comes twice fails on its folder
+			found.claims[claim] = filepath.Join(folder, strconv.Itoa(len(found.claims)))
 		}
-		return nil
+		return found.claims[claim]
 	})
 }
 
-// withReserve spends the store's reserve on a small write, if it must. A bad release may have filled the disk.
-func (c *Controller) withReserve(write func() error) error {
-	err := write()
-	for errors.Is(err, syscall.ENOSPC) && c.store.SpendReserve() {
-		err = write()
+// openStore restores the backup's store in the scratch folder, which also checks it.
+func openStore(found unpacked) (*store.Store, error) {
+	path := filepath.Join(found.folder, "trial.db")
+	if _, err := restoreStore(path, found.storePath()); err != nil {
+		return nil, err
 	}
-	return err
+	return store.Open(path, store.Boot{})
 }
 
-// lastRelease returns the release that a claim's data belongs to, if that is known. An exchange ends the release that
-// it displaces, so this is where it is recorded and reported, after a crash too.
-func (c *Controller) lastRelease(
-	ctx context.Context, claim specs.Key, writer rollout.ClaimWriter,
-) (snapshots.Release, error) {
-	last, err := c.releases.get(claim)
-	if err != nil || last.ID == "" {
-		return last, err
+func restoreStore(path, from string) (aside string, err error) {
+	file, err := os.Open(from)
+	if err != nil {
+		return "", err
 	}
-	for _, displaced := range c.snapshotsOf(claim, specs.Displaced) {
-		if displaced.Of.ID != last.ID {
-			continue
+	defer func() { _ = file.Close() }()
+	return store.Restore(path, file)
+}
+
+func (r Restorer) replace(
+	ctx context.Context, c *Controller, placements []placement, objects string,
+) (aside string, err error) {
+	for _, p := range placements {
+		r.CrashPoint("restore a backup: before a claim")
+		kept, err := c.displace(ctx, p)
+		if kept != "" {
+			r.Report(fmt.Sprintf("the data that the claim %s had is kept as %s", p.owners[0], kept))
 		}
-		c.catalog.wake(ctx, struct{}{})
-		const format = "The claim %s has its earlier data back, for %s. What %s left is kept as the snapshot %s"
-		message := fmt.Sprintf(format, claim.Name, displaced.DisplacedFor, last.Revision, displaced.Name)
-		c.node.Warn(writer.Workload.Object, "DataRestored", message)
-		next := releaseOf(writer, displaced.DisplacedFor, last.Lineage)
-		err := c.withReserve(func() error { return c.releases.put(claim, next) })
-		c.options.CrashPoint("restore: recorded")
-		return next, err
+		if err == nil {
+			err = c.place(ctx, p)
+		}
+		if err != nil {
+			return "", fmt.Errorf("restoring the claim %s: %w", p.owners[0], err)
+		}
+		for _, o := range p.owners {
+			r.Report("claim " + o.String() + " restored")
+		}
 	}
-	return last, nil
+	r.CrashPoint("restore a backup: before the store")
+	return restoreStore(r.StorePath, objects)
+}
+
+func (r Restorer) reportOmitted(c *Controller, placements []placement) {
+	records, _ := c.store.List(specs.Claims, "")
+	for _, record := range records {
+		bound := c.binding(record.Object.(*corev1.PersistentVolumeClaim))
+		restores := func(p placement) bool { return slices.Contains(p.owners, bound) }
+		if hasHadData(record) && !slices.ContainsFunc(placements, restores) {
+			r.Report("the backup has no data of the claim " + bound.String() + ", so its folder is left as it is")
+		}
+	}
 }
