@@ -23,6 +23,7 @@ var (
 	noRouting     = kindRule{warned, "no traffic will be routed by its rules; a LoadBalancer Service publishes a port"}
 	noWebhooks    = kindRule{warned, "its webhooks will never be called, so objects are stored as they are written"}
 	noNewAPIs     = kindRule{warned, "its API will not be served, so whatever uses that will fail"}
+	noImport      = kindRule{warned, "its data will not be there; a snapshot can only be taken of a claim"}
 	// needsOperator is for custom resources, whose reason depends on the document. See withoutOperator.
 	needsOperator = kindRule{level: warned}
 )
@@ -40,6 +41,8 @@ var otherKinds = map[string]kindRule{
 	"Node":                           noEffect,
 	"PodSecurityPolicy":              noEffect,
 	"PodTemplate":                    noEffect,
+	"VolumeSnapshotClass":            noEffect,
+	"VolumeSnapshotContent":          noImport,
 	"VerticalPodAutoscaler":          noAutoscaling,
 	"GRPCRoute":                      noRouting,
 	"TCPRoute":                       noRouting,
@@ -84,7 +87,11 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 	case ourName && meta.APIVersion == "":
 		return nil, kindRule{}, field.Required(apiVersion, "use "+kind.APIVersion())
 	case ourName && kind.skipsRetired && (version.Group == kind.Group || version.Group == "extensions"):
-		return nil, kindRule{warned, "no traffic will be routed by this version; use " + kind.APIVersion()}, nil
+		loss := "no traffic will be routed"
+		if kind == VolumeSnapshots {
+			loss = "no snapshot will be taken"
+		}
+		return nil, kindRule{warned, loss + " by this version; use " + kind.APIVersion()}, nil
 	case ourName && slices.Contains(retiredVersions, meta.APIVersion):
 		detail := "this version is retired; use " + kind.APIVersion()
 		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, detail)

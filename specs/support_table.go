@@ -191,6 +191,8 @@ var otherFields = []struct {
 	{"PersistentVolumeSpec.persistentVolumeReclaimPolicy",
 		fieldRule{warned, "berth never deletes or empties this folder", []string{"Retain"}}},
 	{"PersistentVolumeSpec.mountOptions", fieldRule{warned, "the folder is used as the host has mounted it", nil}},
+	{"VolumeSnapshotSource.volumeSnapshotContentName",
+		fieldRule{warned, "berth has no VolumeSnapshotContents, so the snapshot will never be ready", nil}},
 	{"HTTPRouteFilter.requestMirror", fieldRule{warned, "no request is copied", nil}},
 	{"HTTPRouteFilter.cors", fieldRule{warned, "the pods must answer cross-origin requests themselves", nil}},
 	{"HTTPRouteRule.retry", fieldRule{warned, "a request that has reached a pod is never sent again", nil}},
@@ -204,7 +206,6 @@ var otherFields = []struct {
 	{"Volume." + vendorFields, fieldRule{reason: needsStorage}},
 	{"PersistentVolumeSpec." + vendorFields, fieldRule{reason: needsStorage}},
 	{"TypedObjectReference.namespace", fieldRule{reason: "a claim can be a copy only within its namespace"}},
-	{"VolumeSnapshotSource.volumeSnapshotContentName", fieldRule{reason: "a snapshot can only be taken of a claim"}},
 	{"Container.volumeDevices PersistentVolumeClaimSpec.volumeMode PersistentVolumeSpec.volumeMode",
 		fieldRule{refused, "a claim is a folder; use a hostPath of the type BlockDevice", []string{"Filesystem"}}},
 	{`PodSpec.resourceClaims schedulingGates evictionResponders ResourceRequirements.claims

@@ -21,6 +21,7 @@ var VolumeSnapshots = define(Kind{
 	Columns:       columns("Name,ReadyToUse,SourcePVC,RestoreSize,Reason,Age", "Revision"),
 	olderVersions: []string{"v1beta1"},
 	sharesGroup:   true,
+	skipsRetired:  true,
 }, rules[*snapshot.VolumeSnapshot]{
 	validate:       validateSnapshot,
 	validateUpdate: validateSnapshotUpdate,
@@ -37,21 +38,26 @@ const (
 	SnapshotReasonLabel = "berth/snapshot-reason"
 	// SnapshotRevisionAnnotation names the ReplicaSet or ControllerRevision whose pods last had the data.
 	SnapshotRevisionAnnotation = "berth/revision"
+	// SnapshotOutdatedAnnotation with the value "true" says that no rollback will use a snapshot from a rollout.
+	SnapshotOutdatedAnnotation = "berth/outdated"
 )
 
 // The values of SnapshotReasonLabel.
 const (
 	ClaimDeleted  = "ClaimDeleted"
 	BeforeRollout = "BeforeRollout"
-	Displaced     = "Displaced" // by a rollback
+	Displaced     = "Displaced" // by a rollback or a restore
 )
 
 func validateSnapshot(s *snapshot.VolumeSnapshot) field.ErrorList {
 	var c checks
 	path := specPath.Child("source", "persistentVolumeClaimName")
-	if name := s.Spec.Source.PersistentVolumeClaimName; name == "" {
+	switch name, content := s.Spec.Source.PersistentVolumeClaimName, s.Spec.Source.VolumeSnapshotContentName; {
+	case name == "" && content == "":
 		c.add(field.Required(path, "name the claim to copy"))
-	} else {
+	case name != "" && content != "":
+		c.add(field.Forbidden(path, "a snapshot has one source, and this has a volumeSnapshotContentName too"))
+	case name != "":
 		c.matches(path, name, validation.IsDNS1123Subdomain)
 	}
 	return c.errs
@@ -69,10 +75,13 @@ func snapshotRow(s *snapshot.VolumeSnapshot, now time.Time) []string {
 	if s.Status.RestoreSize != nil {
 		size = s.Status.RestoreSize.String()
 	}
+	revision := cmp.Or(s.Annotations[SnapshotRevisionAnnotation], None)
+	if s.Annotations[SnapshotOutdatedAnnotation] == "true" {
+		revision += " (outdated)"
+	}
 	return []string{
 		s.Name, strconv.FormatBool(s.IsReady()), s.Spec.Source.PersistentVolumeClaimName, size,
-		cmp.Or(s.Labels[SnapshotReasonLabel], None), Age(s.CreationTimestamp, now),
-		cmp.Or(s.Annotations[SnapshotRevisionAnnotation], None),
+		cmp.Or(s.Labels[SnapshotReasonLabel], None), Age(s.CreationTimestamp, now), revision,
 	}
 }
 

@@ -27,7 +27,7 @@ type VolumeSnapshotSpec struct {
 // VolumeSnapshotSource names a claim of the same namespace.
 type VolumeSnapshotSource struct {
 	PersistentVolumeClaimName string `json:"persistentVolumeClaimName,omitempty"`
-	// VolumeSnapshotContentName is decoded only so that validation can refuse it.
+	// VolumeSnapshotContentName names what berth does not have. Such a snapshot is never ready.
 	VolumeSnapshotContentName string `json:"volumeSnapshotContentName,omitempty"`
 }
 
