@@ -3,6 +3,7 @@ package treecopy
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -23,7 +24,8 @@ func setMetadata(to entry, xattrs map[string]string, stat *unix.Stat_t) error {
 		return err
 	}
 	for name, value := range xattrs {
-		if err := unix.Lsetxattr(to.path(), name, []byte(value), 0); err != nil {
+		err := unix.Lsetxattr(to.path(), name, []byte(value), 0)
+		if err != nil && (isPortable(name) || !errors.Is(err, unix.ENOTSUP)) {
 			return fmt.Errorf("its attribute %q: %w", name, err)
 		}
 	}
@@ -33,6 +35,13 @@ func setMetadata(to entry, xattrs map[string]string, stat *unix.Stat_t) error {
 		}
 	}
 	return unix.UtimesNanoAt(to.parent, to.name, []unix.Timespec{stat.Atim, stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+// isPortable reports whether an attribute means something on any file system. One like system.nfs4_acl, which
+// NFS gives every file, or btrfs.compression, cannot be copied to another kind.
+func isPortable(xattr string) bool {
+	prefixes := []string{"user.", "trusted.", "security.", "system.posix_acl_"}
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(xattr, prefix) })
 }
 
 func readXattrs(path string) (map[string]string, error) {

@@ -111,6 +111,17 @@ func testCopy(t *testing.T, makeCopy func(ctx context.Context, source, target st
 	}
 }
 
+func TestAnAttributeOfAnotherFileSystemIsLeftOut(t *testing.T) {
+	folder := t.TempDir()
+	var stat unix.Stat_t
+	must(t, unix.Stat(folder, &stat))
+	to := entry{unix.AT_FDCWD, folder}
+	must(t, setMetadata(to, map[string]string{"system.nfs4_acl": "acl", "otherfs.compression": "zstd"}, &stat))
+	if setMetadata(to, map[string]string{"system.posix_acl_access": "no ACL"}, &stat) == nil {
+		t.Error("an ACL was dropped in silence")
+	}
+}
+
 func TestACopyThatCannotBeMadeSaysWhy(t *testing.T) {
 	source := t.TempDir()
 	if err := Copy(t.Context(), source, filepath.Join(source, "copy")); !strings.Contains(fmt.Sprint(err), "inside") {
