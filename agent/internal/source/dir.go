@@ -1,12 +1,13 @@
 package source
 
 import (
+	"bytes"
 	"encoding/json"
-	"errors"
 	"os"
 	"path/filepath"
 
 	"berth/agent/folder"
+	"berth/store"
 )
 
 // Dir is the source's own folder.
@@ -30,21 +31,9 @@ func (d Dir) emptyScratch() (string, error) {
 
 // save returns when the version is on disk. A power cut leaves it or the one before.
 func (d Dir) save(v folder.Version) error {
-	file, err := os.CreateTemp(d.scratch(), "version-")
+	text, err := json.Marshal(v)
 	if err != nil {
 		return err
 	}
-	err = errors.Join(json.NewEncoder(file).Encode(v), file.Sync(), file.Close())
-	if err == nil {
-		err = os.Rename(file.Name(), d.VersionFile())
-	}
-	if err != nil {
-		_ = os.Remove(file.Name())
-		return err
-	}
-	parent, err := os.Open(string(d))
-	if err != nil {
-		return err
-	}
-	return errors.Join(parent.Sync(), parent.Close())
+	return store.Replace(d.VersionFile(), bytes.NewReader(text), nil)
 }
