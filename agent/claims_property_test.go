@@ -1,8 +1,11 @@
 package agent_test
 
 import (
+	"archive/tar"
+	"bytes"
 	"flag"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -71,6 +74,7 @@ func TestNoClaimGetsAnothersDataOrLosesItsOwn(t *testing.T) {
 				}
 				c.recoverEverything()
 				c.checkSnapshots()
+				c.checkRestoreWithData()
 			}, withFolder)
 		})
 	}
@@ -165,6 +169,50 @@ func (c *claimHistory) stepSnapshots() {
 		c.delete(doomed)
 	case choice == 4:
 		c.checkSnapshots()
+	case choice == 5:
+		c.checkBackupWithData()
+	}
+}
+
+// checkBackupWithData lets a backup fail only for a claim that lacks its data. Any other has each bound claim's own.
+func (c *claimHistory) checkBackupWithData() {
+	c.t.Log("back up the data")
+	archive, err := c.tryBackup()
+	if err != nil {
+		if text := err.Error(); !strings.Contains(text, "lacks its data") && !strings.Contains(text, "is not bound") {
+			c.t.Fatal(err)
+		}
+		return
+	}
+	found := map[string]string{}
+	files := tar.NewReader(bytes.NewReader(archive))
+	for header, err := files.Next(); err == nil; header, err = files.Next() {
+		text, _ := io.ReadAll(files)
+		found[header.Name] = string(text)
+	}
+	for name, data := range c.live {
+		if _, exists := c.Store.Get(key(specs.Claims, name)); exists {
+			equal(c.host, "the backup's data of "+name, found["claims/default/"+name+"/owner"], data.id)
+		}
+	}
+}
+
+// checkRestoreWithData goes back to a backup after every database has written again, and finds both states.
+func (c *claimHistory) checkRestoreWithData() {
+	c.t.Log("restore a backup with the data")
+	archive := c.backupWithData()
+	for _, data := range c.live {
+		c.writeOwner(data.folder, "after "+data.id)
+	}
+	c.whileStopped(c.Reboot, func() {
+		_, err := c.restoreData(archive, nil)
+		c.must(err)
+	})
+	displaced := c.dataOfAll(specs.Displaced)
+	for name, data := range c.live {
+		equal(c.host, "the restored data of "+name, c.sees(name), data.id)
+		kept := append(slices.Clone(displaced), idIn(data.folder+".replaced-1"))
+		equal(c.host, "what it displaced is kept", slices.Contains(kept, "after "+data.id), true)
 	}
 }
 
