@@ -42,10 +42,12 @@ func (h *host) volumeAt(name, disk string) string {
 func (h *host) volumeOf(name string) string { return h.volumeAt(name, name) }
 
 // dataFolder returns what a database's running container has at /data, and that container. Both are "" if none runs.
-func (h *host) dataFolder(name string) (folder, container string) {
+func (h *host) dataFolder(name string) (folder, container string) { return h.mountedAt(name, "/data") }
+
+func (h *host) mountedAt(name, target string) (folder, container string) {
 	h.Runtime.Do(func(w *agenttest.World) {
 		for id, c := range w.Containers {
-			i := slices.IndexFunc(c.Config.Mounts, func(m pod.Mount) bool { return m.Target == "/data" })
+			i := slices.IndexFunc(c.Config.Mounts, func(m pod.Mount) bool { return m.Target == target })
 			if c.State == pod.Running && i >= 0 && c.Note.Pod.Labels["app"] == name {
 				folder, container = c.Config.Mounts[i].Source, id
 			}

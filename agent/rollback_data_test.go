@@ -205,10 +205,103 @@ func TestAStoreFromThePastRollsNoDataBack(t *testing.T) {
 	})
 }
 
-func TestARollbackOfDataIsRefusedWhereItCannotBeRight(t *testing.T) {
-	obstacle := func(h *host, kind *specs.Kind) string {
-		return specs.ConditionOf(h.get(kind, "db"), string(rollout.SnapshotPossible)).Message
+func TestAnUndoIsRefusedUnlessAllItsDataIsTheLatest(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.migrate()
+		h.rollOut(twoClaims("v1", keepsData)...)
+		h.rollOut(twoClaims("v2", keepsData)...)
+		h.rollOut(twoClaims("v1", keepsData)...)
+		h.rollOut(twoClaims("v3", keepsData)...)
+		for _, s := range h.snapshotsFor(specs.BeforeRollout) {
+			isOfLog, isOutdated := s.Spec.Source.PersistentVolumeClaimName == "log", s.Annotations[specs.SnapshotOutdatedAnnotation] != ""
+			if isOfLog && !isOutdated && h.dataOf(s) == "v1" {
+				h.delete(s) // which leaves log only what v1 had before v2
+			}
+		}
+		h.wantText("an undo with one claim's snapshot deleted", fmt.Sprint(h.undoWithData(specs.Deployments, 3)), "the claim log has no snapshot")
+
+		h.rollOut(twoClaims("v4", "not: now")...)
+		h.rollOut(twoClaims("v4", keepsData)...)
+		h.wantText("an undo past a release with no snapshot", fmt.Sprint(h.undoWithData(specs.Deployments, 2)), "outdated")
+		h.wantPods("v4 Running")
+	})
+}
+
+func TestARollbackReplacesThePodsThatOnlyRead(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.migrate()
+		const mount = "{name: d, mountPath: /view, readOnly: true}"
+		const volume = "volumes: [{name: d, persistentVolumeClaim: {claimName: log}}]"
+		h.rollOut(append(twoClaims("v1", keepsData), deploymentYAML("web", "v1", 1, "      volumeMounts: ["+mount+"]", "    "+volume),
+			coreYAML("Pod", "shell", "spec: {containers: [{name: app, image: example.com/app:v1, volumeMounts: ["+mount+"]}], "+volume+"}"))...)
+		h.rollOut(twoClaims("v2", keepsData)...)
+		_, before := h.mountedAt("web", "/view")
+		h.must(h.undoWithData(specs.Deployments, 1))
+		if _, after := h.mountedAt("web", "/view"); after == "" || after == before {
+			t.Errorf("the reader had the container %q, and has %q", before, after)
+		}
+		equal(h, "the bare pod is deleted", h.pod("shell").DeletionTimestamp != nil, false)
+		h.wantWarning(h.deployment("db"), "until you delete them: shell", 1)
+	})
+}
+
+func TestACopyDoesNotCountTowardsTheDeadline(t *testing.T) {
+	for name, manifests := range map[string]func(string, string) []string{"Deployment": twoClaims, "StatefulSet": twoOrdinals} {
+		t.Run(name, func(t *testing.T) {
+			onHost(t, func(h *host) {
+				found := h.migrate()
+				h.rollOut(manifests("v1", undoesAlone)...)
+				h.apply(manifests("v2", undoesAlone)...)
+				h.pass(3 * time.Minute)
+				equal(h, "what the releases found", found(), []string{"v2 on v1"})
+				equal(h, "rollbacks", len(h.snapshotsFor(specs.Displaced)), 0)
+			}, func(node *agenttest.Node) {
+				node.Claims.CrashPoint = func(name string) {
+					if name == "copy: before" {
+						time.Sleep(time.Minute)
+					}
+				}
+			})
+		})
 	}
+}
+
+func TestTheTenthRollbackHoldsTheNextRollout(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.migrate()
+		h.rollOut(twoOrdinals("v1", undoesAlone)...)
+		for i := range 10 {
+			h.apply(twoOrdinals(fmt.Sprint("bad", i), undoesAlone)...)
+			h.pass(40 * time.Second)
+		}
+		h.rollOut(twoOrdinals("v2", undoesAlone)...)
+		h.wantPods("v1 Running", "v1 Running")
+		h.wantText("the obstacle", obstacle(h, specs.StatefulSets), "has 10 snapshots of displaced data")
+		h.delete(h.snapshotsFor(specs.Displaced)[0])
+		h.pass(10 * time.Second)
+		h.wantPods("v2 Running", "v2 Running")
+	})
+}
+
+// kubectl's undo gives a Deployment the annotations of the ReplicaSet, and no others.
+func TestNoUndoTurnsTheSnapshotsOffOrOn(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.migrate()
+		h.rollOut(twoClaims("v1", keepsData)...)
+		first := all[specs.Object](h, specs.ReplicaSets)
+		equal(h, "the set's annotation", first[0].GetAnnotations()[specs.RollbackDataAnnotation], "true")
+		h.rollOut(twoClaims("v2", "not: now")...)
+		undone, err := rollout.Undo(h.deployment("db"), rollout.History(h.deployment("db"), first)[0])
+		h.must(err)
+		equal(h, "berth's undo brings it back", specs.RollsBackData(undone), false)
+	})
+}
+
+func obstacle(h *host, kind *specs.Kind) string {
+	return specs.ConditionOf(h.get(kind, "db"), string(rollout.SnapshotPossible)).Message
+}
+
+func TestARollbackOfDataIsRefusedWhereItCannotBeRight(t *testing.T) {
 	t.Run("a rolling update", func(t *testing.T) {
 		onHost(t, func(h *host) {
 			h.apply(deploymentYAML("db", "v1", 1))
@@ -253,6 +346,31 @@ func TestARollbackOfDataIsRefusedWhereItCannotBeRight(t *testing.T) {
 			h.rollOut(append([]string{h.volumeOf("disk")}, twoClaims("v1", keepsData)...)...)
 			h.rollOut(twoClaims("v2", keepsData)...)
 			h.wantPods("v1 Running")
+			h.wantText("the obstacle", obstacle(h, specs.Deployments), "has a PersistentVolume")
+		})
+	})
+	t.Run("a volume, in a workload with no pods", func(t *testing.T) {
+		onHost(t, func(h *host) {
+			found := h.migrate()
+			h.rollOut(append([]string{h.volumeOf("disk")}, twoClaims("v1", undoesAlone)...)...)
+			h.rollOut(strings.Replace(twoClaims("v1", undoesAlone)[2], "replicas: 1", "replicas: 0", 1))
+			h.rollOut(twoClaims("bad", undoesAlone)...)
+			h.pass(2 * time.Minute)
+			h.wantPods("v1 Running")
+			equal(h, "what the releases found", found(), []string(nil))
+		})
+	})
+	t.Run("a volume that only the new release writes to", func(t *testing.T) {
+		onHost(t, func(h *host) {
+			h.migrate()
+			with := func(version, log string) string {
+				return strings.Replace(twoClaims(version, keepsData)[2], "mountPath: /data-log", "mountPath: /log"+log, 1)
+			}
+			h.rollOut(h.volumeOf("disk"), claimOf("log", "volumeName: disk"), claimOf("data"), with("v1", ""))
+			h.rollOut(with("v2", ", readOnly: true"))
+			h.wantPods("v2 Running")
+			h.rollOut(with("v3", ""))
+			h.wantPods("v2 Running")
 			h.wantText("the obstacle", obstacle(h, specs.Deployments), "has a PersistentVolume")
 		})
 	})

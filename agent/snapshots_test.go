@@ -98,6 +98,18 @@ func TestAClaimStartsAsACopy(t *testing.T) {
 	})
 }
 
+// The release before skipped every VolumeSnapshot, so none may keep the rest of its file from being applied.
+func TestASnapshotThatCannotBeTakenIsNotRefused(t *testing.T) {
+	onHost(t, func(h *host) {
+		retired := strings.Replace(snapshotOf("retired", "a"), "/v1,", "/v1alpha1,", 1)
+		imported := strings.Replace(snapshotOf("imported", "a"), "persistentVolumeClaimName", "volumeSnapshotContentName", 1)
+		const class = "{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, metadata: {name: a}, driver: a}"
+		h.apply(claimOf("a"), retired, imported, class)
+		equal(h, "the snapshots", h.namesOf(specs.VolumeSnapshots), []string{"imported"})
+		h.wantText("the problem", h.problem("SnapshotNotReady"), "berth has no VolumeSnapshotContents")
+	})
+}
+
 func TestAFreezeIsBoundedAndFailsNoProbe(t *testing.T) {
 	onHost(t, func(h *host) {
 		const alive = `      livenessProbe: {exec: {command: ["true"]}, periodSeconds: 1, failureThreshold: 1}`

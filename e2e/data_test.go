@@ -63,5 +63,18 @@ func TestSnapshotsOnASmallDisk(t *testing.T) {
 		h.berth("delete", "deployment/shop", "pvc/data")
 		shows("SnapshotEvicted", "status")
 		shows("data 12Mi Displaced", "get", "volumesnapshots")
+
+		// A claim with a mount of its own is copied when it is deleted, and cannot be filled by a rename.
+		h.berth("delete", "volumesnapshots", "--all")
+		h.run("mount", "--mkdir", "-t", "tmpfs", "-o", "size=4m", "tmpfs", filepath.Dir(orders))
+		h.deploy(keptClaim, shop("v1"))
+		fill(orders, 1)
+		h.apply(shop("v2"))
+		shows("is on a mount of its own", "status")
+		h.berth("delete", "deployment/shop", "pvc/data")
+		shows("data 1Mi ClaimDeleted", "get", "volumesnapshots")
+		h.apply("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], " +
+			"resources: {requests: {storage: 1Gi}}, dataSource: {kind: PersistentVolumeClaim, name: other}}}")
+		shows("a copy cannot take its place", "status")
 	})
 }

@@ -88,6 +88,7 @@ func Undo(workload specs.Object, to Release) (specs.Object, error) {
 	annotations := cloneForEdit(workload.GetAnnotations())
 	maps.DeleteFunc(annotations, func(key, _ string) bool { return !isUncopiedAnnotation(key) })
 	copyAnnotations(annotations, to.Annotations)
+	keepRollbackData(annotations, workload)
 	workload.SetAnnotations(annotations)
 	return workload, nil
 }

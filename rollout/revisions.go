@@ -22,8 +22,7 @@ const hashLabel = appsv1.DefaultDeploymentUniqueLabelKey
 func isUncopiedAnnotation(annotation string) bool {
 	return slices.Contains([]string{
 		specs.RevisionAnnotation, historyAnnotation, desiredReplicasAnnotation, maxReplicasAnnotation,
-		specs.LastAppliedAnnotation, appsv1.DeprecatedRollbackTo,
-		specs.RollbackDataAnnotation, specs.RestoreDataAnnotation,
+		specs.LastAppliedAnnotation, appsv1.DeprecatedRollbackTo, specs.RestoreDataAnnotation,
 	}, annotation)
 }
 

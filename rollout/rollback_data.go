@@ -1,8 +1,7 @@
 package rollout
 
 import (
-	"fmt"
-	"maps"
+	"errors"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -10,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth/specs"
+	"berth/specs/snapshot"
 )
 
 // The rules of specs.RollbackDataAnnotation. They hold a rollout until the agent has found that a snapshot can be
@@ -111,6 +111,15 @@ func UndoWithData(workload specs.Object, to Release) (specs.Object, error) {
 	return undone, err
 }
 
+// keepRollbackData gives the annotations of an undo the workload's own specs.RollbackDataAnnotation, whatever
+// the revision had. Revisions have it only for kubectl, whose undo drops every annotation that they lack.
+func keepRollbackData(annotations map[string]string, workload specs.Object) {
+	delete(annotations, specs.RollbackDataAnnotation)
+	if value, ok := workload.GetAnnotations()[specs.RollbackDataAnnotation]; ok {
+		annotations[specs.RollbackDataAnnotation] = value
+	}
+}
+
 // checkRestore refuses a request for data that cannot be met.
 func checkRestore(view View, next, _ specs.Object) field.ErrorList {
 	from, asked := next.GetAnnotations()[specs.RestoreDataAnnotation]
@@ -124,102 +133,38 @@ func checkRestore(view View, next, _ specs.Object) field.ErrorList {
 	if !specs.RollsBackData(next) {
 		return refuse("it needs the annotation " + specs.RollbackDataAnnotation + `: "true"`)
 	}
-	isWanted := func(r specs.Record) bool {
-		return r.Object.GetLabels()[specs.SnapshotReasonLabel] == specs.BeforeRollout &&
-			r.Object.GetAnnotations()[specs.SnapshotRevisionAnnotation] == from &&
-			r.Object.GetDeletionTimestamp() == nil
-	}
-	if !slices.ContainsFunc(view.List(specs.VolumeSnapshots, next.GetNamespace()), isWanted) {
-		return refuse("there is no snapshot from " + from + "; see 'berth get volumesnapshots -o wide'")
-	}
-	pods := view.List(specs.Pods, next.GetNamespace())
-	if _, err := WritersOfWorkload(view.Get, pods, specs.KeyOf(next)); err != nil {
+	if err := checkSnapshots(view, next, from); err != nil {
 		return refuse(err.Error())
 	}
 	return nil
 }
 
-// ClaimWriter is a pod that can write to a claim, with the release that it belongs to.
-type ClaimWriter struct {
-	Pod *corev1.Pod
-	// Workload is the pod's Deployment or StatefulSet, and Revision its revision. Any other pod has neither.
-	Workload specs.Record
-	Revision string
-	// RestoreFrom is the revision whose data the pod must start on, if it is part of a rollback.
-	RestoreFrom string
-}
-
-// Of reports whether the pod belongs to a workload.
-func (w ClaimWriter) Of(workload specs.Key) bool {
-	return w.Revision != "" && specs.KeyOf(w.Workload.Object) == workload
-}
-
-// WriterFor finds a pod's release.
-func WriterFor(get func(specs.Key) (specs.Record, bool), pod *corev1.Pod) ClaimWriter {
-	ownerOf := func(obj specs.Object) specs.Record {
-		key, uid, owned := specs.OwnerOf(obj)
-		if owner, _ := get(key); owned && owner.Object != nil && owner.Object.GetUID() == uid {
-			return owner
-		}
-		return specs.Record{}
+// checkSnapshots fails unless each of a workload's pods can have all its claims back as a revision left them, or none.
+func checkSnapshots(view View, workload specs.Object, from string) error {
+	const hint = "; see 'berth get volumesnapshots -o wide'"
+	namespace := workload.GetNamespace()
+	pods := view.List(specs.Pods, namespace)
+	if _, err := NextClaims(view.Get, pods, workload); err != nil {
+		return err
 	}
-	owner := ownerOf(pod)
-	if _, isSet := owner.Object.(*appsv1.ReplicaSet); isSet {
-		owner = ownerOf(owner.Object)
-	}
-	writer := ClaimWriter{Pod: pod}
-	switch owner.Object.(type) {
-	case *appsv1.Deployment, *appsv1.StatefulSet:
-		writer.Workload = owner
-		writer.Revision, _ = ReleaseOf(pod, owner.Object)
-	default:
-		return writer
-	}
-	revision, kept := get(HistoryKind(owner.Object).Key(pod.Namespace, writer.Revision))
-	if kept && wantsRestore(owner.Object, owner.Restore) {
-		_, template := controllerFor(revision.Object).readRevision(revision.Object)
-		if wanted, _ := specs.PodTemplateOf(owner.Object); SameTemplate(template, *wanted) {
-			writer.RestoreFrom = owner.Restore.From
+	kept := map[specs.Key]bool{} // by claim
+	for _, record := range view.List(specs.VolumeSnapshots, namespace) {
+		s := record.Object.(*snapshot.VolumeSnapshot)
+		if s.Labels[specs.SnapshotReasonLabel] == specs.BeforeRollout && s.DeletionTimestamp == nil &&
+			s.Annotations[specs.SnapshotRevisionAnnotation] == from &&
+			s.Annotations[specs.SnapshotOutdatedAnnotation] != "true" {
+			kept[specs.Claims.Key(namespace, s.Spec.Source.PersistentVolumeClaimName)] = true
 		}
 	}
-	return writer
-}
-
-// WritersByClaim sorts out some pods by the claims that they write to.
-func WritersByClaim(get func(specs.Key) (specs.Record, bool), pods []specs.Record) map[specs.Key][]ClaimWriter {
-	writers := map[specs.Key][]ClaimWriter{}
-	for _, pod := range podsIn(pods) {
-		if specs.IsTerminal(pod.Pod) {
-			continue
-		}
-		for _, claim := range specs.WrittenClaimsOf(pod.Pod) {
-			writers[claim] = append(writers[claim], WriterFor(get, pod.Pod))
+	if len(kept) == 0 {
+		return errors.New("there is no snapshot from " + from + ", or it is outdated" + hint)
+	}
+	for _, writer := range WritersOf(view.Get, pods, specs.KeyOf(workload)) {
+		claims, changed := specs.WrittenClaimsOf(successorOf(writer.Pod, workload)), specs.WrittenClaimsOf(writer.Pod)
+		lacking := slices.IndexFunc(claims, func(c specs.Key) bool { return !kept[c] && slices.Contains(changed, c) })
+		if lacking >= 0 && slices.ContainsFunc(claims, func(c specs.Key) bool { return kept[c] }) {
+			return errors.New("the claim " + claims[lacking].Name + " has no snapshot from " + from + hint)
 		}
 	}
-	return writers
-}
-
-// WritersOfWorkload returns a pod for each claim that a workload writes to. It fails if a rollout
-// would leave one of those claims with a writer all the time.
-func WritersOfWorkload(
-	get func(specs.Key) (specs.Record, bool), pods []specs.Record, workload specs.Key,
-) (map[specs.Key]ClaimWriter, error) {
-	own := map[specs.Key]ClaimWriter{}
-	byClaim := WritersByClaim(get, pods)
-	for _, claim := range slices.SortedFunc(maps.Keys(byClaim), specs.Key.Compare) {
-		writers := byClaim[claim]
-		ours := slices.IndexFunc(writers, func(w ClaimWriter) bool { return w.Of(workload) })
-		other := slices.IndexFunc(writers, func(w ClaimWriter) bool { return !w.Of(workload) })
-		switch {
-		case ours < 0:
-			continue
-		case other >= 0:
-			const format = "pod %s, of another workload, writes to the claim %s too"
-			return nil, fmt.Errorf(format, writers[other].Pod.Name, claim.Name)
-		case workload.Kind == specs.StatefulSets && len(writers) > 1:
-			return nil, fmt.Errorf("its pods share the claim %s, so two releases would write to it at once", claim.Name)
-		}
-		own[claim] = writers[ours]
-	}
-	return own, nil
+	return nil
 }

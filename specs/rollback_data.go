@@ -37,6 +37,7 @@ func validateRollbackData(obj Object) field.ErrorList {
 	template, isWorkload := PodTemplateOf(obj)
 	switch value, given := obj.GetAnnotations()[RollbackDataAnnotation]; {
 	case !isWorkload || value == "false":
+	case KindOf(obj) == ReplicaSets && obj.GetAnnotations()[RevisionAnnotation] != "": // copied from its Deployment
 	case !given && KindOf(obj).HasRollouts() && template.Annotations[RollbackDataAnnotation] == "true":
 		return field.ErrorList{field.Required(path, "it has no effect in the template; move it here")}
 	case given && value != "true":

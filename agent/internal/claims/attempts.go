@@ -46,4 +46,9 @@ func (a *attempts) try(uid types.UID, work func() error) error {
 	return err
 }
 
+func (a *attempts) hasFailed(uid types.UID) bool {
+	_, failed := a.failures.Load(uid)
+	return failed
+}
+
 func (a *attempts) forget(uid types.UID) { a.failures.Delete(uid) }

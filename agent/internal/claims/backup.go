@@ -25,6 +25,9 @@ import (
 // backupTries is how often a group's copy is tried. A container that starts or ends at the wrong moment spoils one.
 const backupTries = 3
 
+// backupHolder stands for the backup, which has no UID, in the reservations of room.
+const backupHolder types.UID = "backup"
+
 // Backup writes the store and the claims' data as one archive. First it tells announce about how large it will be.
 //
 // Each group of claims is copied on the claims' disk while its writers are frozen, and sent from that copy.
@@ -136,17 +139,18 @@ func (c *Controller) copyGroup(ctx context.Context, group []owner, scratch strin
 	if err := os.RemoveAll(scratch); err != nil { // of an earlier try
 		return nil, err
 	}
-	if err := c.makeRoom(ctx, folders...); err != nil {
-		return nil, err
-	}
+	return copied, c.withRoom(ctx, backupHolder, folders, func() error { return c.copyFrozen(ctx, folders, scratch) })
+}
+
+func (c *Controller) copyFrozen(ctx context.Context, folders []string, scratch string) error {
 	if err := os.Mkdir(scratch, 0o700); err != nil {
-		return nil, err
+		return err
 	}
 	var writers []types.UID
 	for _, folder := range folders {
 		writers = append(writers, c.writersOf(folder)...)
 	}
-	return copied, c.pods.WhileFrozen(ctx, writers, c.options.FreezeTimeout, func(ctx context.Context) error {
+	return c.pods.WhileFrozen(ctx, writers, c.options.FreezeTimeout, func(ctx context.Context) error {
 		for i, folder := range folders {
 			if err := treecopy.Copy(ctx, folder, filepath.Join(scratch, strconv.Itoa(i))); err != nil {
 				return err

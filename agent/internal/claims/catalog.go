@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/internal/snapshots"
@@ -21,7 +22,7 @@ const collectPeriod = 10 * time.Second
 
 // syncCatalog keeps the VolumeSnapshots as the disk has them, and deletes those of deleted claims in time.
 func (c *Controller) syncCatalog(ctx context.Context, _ struct{}) time.Duration {
-	err := errors.Join(c.snapshots.Sweep(), c.collect(ctx), c.adoptSnapshots(), c.forgetSnapshots())
+	err := errors.Join(c.snapshots.Sweep(), c.collect(ctx), c.adoptSnapshots(), c.forgetSnapshots(), c.markOutdated())
 	c.reportFailedSnapshots()
 	if err != nil || slices.ContainsFunc(c.snapshots.List(), func(s snapshots.Snapshot) bool { return s.Expires }) {
 		return collectPeriod
@@ -112,6 +113,26 @@ func (c *Controller) forgetSnapshots() (err error) {
 		if obj.Labels[specs.SnapshotReasonLabel] != "" && obj.Status.CreationTime != nil {
 			err = errors.Join(err, c.removeRecord(obj))
 		}
+	}
+	return err
+}
+
+// markOutdated annotates the snapshots from rollouts that no rollback will use, so that a request for one is refused.
+func (c *Controller) markOutdated() (err error) {
+	records := c.snapshotRecords()
+	for _, found := range c.snapshots.List() {
+		record, ok := records[found.UID]
+		if !ok || found.Reason != specs.BeforeRollout {
+			continue
+		}
+		last, readErr := c.releases.get(found.ClaimKey())
+		if readErr != nil || last.Lineage != "" && last.Lineage == found.Of.Lineage {
+			continue
+		}
+		err = errors.Join(err, c.edit(record.Object, func(r *specs.Record) {
+			meta := &r.Object.(*snapshot.VolumeSnapshot).ObjectMeta
+			metav1.SetMetaDataAnnotation(meta, specs.SnapshotOutdatedAnnotation, "true")
+		}))
 	}
 	return err
 }

@@ -67,8 +67,9 @@ type Controller struct {
 
 	snapshots *snapshots.Store
 	// releases says which release last had each claim of the workloads that roll their data back.
-	releases claimFiles[snapshots.Release]
-	attempts attempts
+	releases     claimFiles[snapshots.Release]
+	attempts     attempts
+	reservations reservations
 	// expiring has the elapsed time from which each snapshot of a deleted claim counts. It is the catalog worker's.
 	expiring map[types.UID]time.Duration
 
@@ -89,7 +90,7 @@ type Controller struct {
 	// snapshotLocks is the same for snapshots. Whoever has one of them takes no other lock.
 	snapshotLocks locks[types.UID]
 
-	// backingUp is held during a backup, so that two do not count on the same room.
+	// backingUp is held during a backup.
 	backingUp sync.Mutex
 
 	mu sync.Mutex

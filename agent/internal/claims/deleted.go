@@ -8,9 +8,9 @@ import (
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/internal/snapshots"
-	"berth/agent/internal/treecopy"
 	"berth/specs"
 )
 
@@ -23,7 +23,8 @@ func (c *Controller) keepDeleted(ctx context.Context, claim *corev1.PersistentVo
 	}
 	deletion := string(claim.UID) + " " + claim.DeletionTimestamp.UTC().String()
 	isOfDeletion := func(s snapshots.Snapshot) bool { return s.Deletion == deletion }
-	if slices.ContainsFunc(c.snapshots.List(), isOfDeletion) && !c.canRename(folder) { // what is left is a part of it
+	if c.checkRenamable(folder) != nil && slices.ContainsFunc(c.snapshots.List(), isOfDeletion) {
+		// It has been copied already, and may be half deleted.
 		return nil
 	}
 	defer c.catalog.wake(ctx, struct{}{})
@@ -31,7 +32,7 @@ func (c *Controller) keepDeleted(ctx context.Context, claim *corev1.PersistentVo
 	info.Expires, info.Deletion = true, deletion
 	err := c.snapshots.MoveIn(folder, info)
 	if errors.Is(err, syscall.EXDEV) || errors.Is(err, syscall.EBUSY) { // it is on a disk of its own
-		err = c.copyFolder(ctx, folder, info)
+		err = c.copyDeleted(ctx, claim.UID, folder, info)
 	}
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, errNoRoom) {
 		c.node.Warn(nil, "SnapshotEvicted", "The disk has no room for a snapshot of the deleted claim "+claim.Name)
@@ -44,16 +45,11 @@ func (c *Controller) keepDeleted(ctx context.Context, claim *corev1.PersistentVo
 	return err
 }
 
-// copyFolder makes a snapshot of a folder that nobody writes to.
-func (c *Controller) copyFolder(ctx context.Context, folder string, info snapshots.Info) error {
-	if err := c.makeRoom(ctx, folder); err != nil {
-		return err
-	}
-	draft, err := c.snapshots.Prepare(func(target string) error { return treecopy.Copy(ctx, folder, target) })
-	if err != nil {
-		return err
-	}
-	return draft.Keep(info)
+// copyDeleted makes a snapshot of a deleted claim's folder that cannot be renamed.
+func (c *Controller) copyDeleted(ctx context.Context, claim types.UID, folder string, info snapshots.Info) error {
+	return c.attempts.try(claim, func() error {
+		return c.withRoom(ctx, claim, []string{folder}, func() error { return c.copyFolder(ctx, folder, info) })
+	})
 }
 
 // endReleases keeps a later claim of the same name from being rolled back to this one's data. It lets the
@@ -62,14 +58,10 @@ func (c *Controller) endReleases(ctx context.Context, claim specs.Key) error {
 	if err := c.releases.remove(claim); err != nil {
 		return err
 	}
-	for _, listed := range c.snapshotsOf(claim, specs.BeforeRollout) {
-		unlock := c.snapshotLocks.lock(listed.UID)
-		if found, ok := c.snapshots.Find(listed.UID); ok && !found.Expires {
-			found.Expires = true
-			_ = found.Save() // or else it stays until somebody deletes it
+	for _, s := range c.snapshotsOf(claim, specs.BeforeRollout) {
+		if !s.Expires {
+			_ = c.editSnapshot(ctx, s.UID, func(i *snapshots.Info) { i.Expires = true }) // or it stays until deleted
 		}
-		unlock()
-		c.catalog.wake(ctx, struct{}{})
 	}
 	return nil
 }

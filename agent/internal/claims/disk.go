@@ -51,6 +51,14 @@ func mountPointOf(path string) string {
 	return path
 }
 
+// nearestFolder returns a path if it is a folder, and otherwise the nearest of its parents that is.
+func nearestFolder(path string) string {
+	for !isFolder(path) && path != filepath.Dir(path) {
+		path = filepath.Dir(path)
+	}
+	return path
+}
+
 func syncFolder(path string) error {
 	folder, err := os.Open(path)
 	if err != nil {

@@ -68,7 +68,12 @@ func (c *Controller) removeOwnFolder(ctx context.Context, claim *corev1.Persiste
 		if err := c.keepDeleted(ctx, claim, c.path(own)); err != nil {
 			return err
 		}
-		return c.volumes.RemoveClaim(claim)
+		err := c.volumes.RemoveClaim(claim)
+		if isMountPoint(c.path(own)) && isEmpty(c.path(own)) { // whoever has mounted it may unmount it
+			editXattr(c.path(own), func(owner) bool { return true })
+			return nil
+		}
+		return err
 	}
 	message := fmt.Sprintf("%s holds the data of the claim %s, and so was not deleted with the claim %s",
 		c.path(own), owners[0], own)

@@ -43,8 +43,10 @@ func (c *Controller) populate(ctx context.Context, claim *corev1.PersistentVolum
 	own.UID = claim.UID
 	var draft *snapshots.Draft
 	if !hasData(c.path(own)) {
-		source, _ := specs.DataSourceOf(claim)
-		copied, err := c.copySource(ctx, source)
+		if err := c.checkRenamable(c.path(own)); err != nil {
+			return fmt.Errorf("%w, so a copy cannot take its place", err)
+		}
+		copied, err := c.copySource(ctx, claim)
 		if err != nil {
 			return err
 		}
@@ -69,9 +71,10 @@ func (c *Controller) populate(ctx context.Context, claim *corev1.PersistentVolum
 	return c.edit(claim, func(r *specs.Record) { r.DataIn = specs.OwnFolder })
 }
 
-func (c *Controller) copySource(ctx context.Context, source specs.Key) (snapshots.Draft, error) {
+func (c *Controller) copySource(ctx context.Context, claim *corev1.PersistentVolumeClaim) (snapshots.Draft, error) {
+	source, _ := specs.DataSourceOf(claim)
 	if source.Kind == specs.Claims {
-		return c.copyClaim(ctx, source)
+		return c.copyClaim(ctx, source, claim.UID)
 	}
 	unready := fmt.Errorf("%w: volumesnapshot %q is not there, or not ready", errNotYet, source.Name)
 	record, _ := c.store.Get(source)
@@ -83,12 +86,11 @@ func (c *Controller) copySource(ctx context.Context, source specs.Key) (snapshot
 	if !ok {
 		return snapshots.Draft{}, unready
 	}
-	if err := c.makeRoom(ctx, found.Data()); err != nil {
-		return snapshots.Draft{}, err
-	}
-	defer c.snapshotLocks.lock(wanted.UID)()
-	if _, ok := c.snapshots.Find(wanted.UID); !ok { // a rollback may have used it meanwhile
-		return snapshots.Draft{}, unready
-	}
-	return c.snapshots.Prepare(func(target string) error { return treecopy.Copy(ctx, found.Data(), target) })
+	return c.draftOf(ctx, found.Data(), claim.UID, func(target string) error {
+		defer c.snapshotLocks.lock(wanted.UID)()
+		if _, ok := c.snapshots.Find(wanted.UID); !ok { // a rollback may have used it meanwhile
+			return unready
+		}
+		return treecopy.Copy(ctx, found.Data(), target)
+	})
 }

@@ -3,9 +3,7 @@ package claims
 import (
 	"context"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,7 +28,7 @@ func (c *Controller) syncPreflight(ctx context.Context, key specs.Key) time.Dura
 		return retryPeriod
 	}
 	began := time.Now()
-	obstacle := c.preflight(ctx, key)
+	obstacle := c.preflight(ctx, workload.Object)
 	if ctx.Err() != nil {
 		return 0
 	}
@@ -44,14 +42,21 @@ func (c *Controller) syncPreflight(ctx context.Context, key specs.Key) time.Dura
 }
 
 // preflight says why a workload's claims could not be copied or put back, if its pods stopped now.
-func (c *Controller) preflight(ctx context.Context, workload specs.Key) error {
-	pods, _ := c.store.List(specs.Pods, workload.Namespace)
-	writers, err := rollout.WritersOfWorkload(c.store.Get, pods, workload)
+func (c *Controller) preflight(ctx context.Context, workload specs.Object) error {
+	pods, _ := c.store.List(specs.Pods, workload.GetNamespace())
+	claims, err := rollout.NextClaims(c.store.Get, pods, workload)
 	if err != nil {
 		return err
 	}
+	for _, writer := range rollout.WritersOf(c.store.Get, pods, specs.KeyOf(workload)) {
+		for _, claim := range specs.WrittenClaimsOf(writer.Pod) {
+			if err := c.noteRelease(ctx, claim, writer); err != nil {
+				return err
+			}
+		}
+	}
 	var folders []string
-	for _, claim := range slices.SortedFunc(maps.Keys(writers), specs.Key.Compare) {
+	for _, claim := range claims {
 		folder := c.boundPath(claim)
 		if !isFolder(folder) { // no pod has started on it, or none can
 			continue
@@ -63,22 +68,23 @@ func (c *Controller) preflight(ctx context.Context, workload specs.Key) error {
 			const format = "the claim %s has %d snapshots of displaced data; delete some of 'berth get volumesnapshots'"
 			return fmt.Errorf(format, claim.Name, maxDisplaced)
 		}
-		if err := c.noteRelease(claim, writers[claim]); err != nil {
-			return err
-		}
 		folders = append(folders, folder)
 	}
 	if len(folders) == 0 {
 		return nil
 	}
-	if err := c.makeRoom(ctx, folders...); err != nil {
+	if err := c.reserveRoom(ctx, workload.GetUID(), folders, time.Now().Add(rolloutReservation)); err != nil {
 		return err
 	}
-	return c.snapshots.CheckExchange()
+	err = c.snapshots.CheckExchange()
+	if err != nil {
+		c.reservations.release(workload.GetUID(), folders...)
+	}
+	return err
 }
 
 // noteRelease records the release of a pod that started before its workload had the annotation.
-func (c *Controller) noteRelease(claim specs.Key, writer rollout.ClaimWriter) error {
+func (c *Controller) noteRelease(ctx context.Context, claim specs.Key, writer rollout.ClaimWriter) error {
 	defer c.locks.lock(claim)()
 	last, err := c.releases.get(claim)
 	if err != nil || last.Revision == writer.Revision {
@@ -90,25 +96,30 @@ func (c *Controller) noteRelease(claim specs.Key, writer rollout.ClaimWriter) er
 	if !ok || pod.UID != writer.Pod.UID || pod.Status.PodIP == "" || specs.IsTerminal(pod) {
 		return nil
 	}
+	defer c.catalog.wake(ctx, struct{}{})
 	return c.releases.put(claim, releaseOf(writer, writer.Revision, ""))
 }
 
-// canRename reports whether a folder is on the same mount as the snapshots.
-func (c *Controller) canRename(folder string) bool {
-	return mountPointOf(folder) == mountPointOf(c.volumes.Claims)
-}
-
-// checkExchangeable fails unless one rename can put a snapshot in the place of a claim's folder.
+// checkExchangeable fails unless one rename can put a snapshot in the place of a claim's folder. A volume's folder is
+// never exchanged: it would become a snapshot, which goes with its namespace.
 func (c *Controller) checkExchangeable(claim specs.Key) error {
 	folder := c.boundPath(claim)
-	stat, err := os.Lstat(folder)
-	switch {
-	case folder != c.path(ownFolderOf(claim)):
+	if folder != c.path(ownFolderOf(claim)) {
 		return fmt.Errorf("the claim %s has a PersistentVolume, whose data cannot be rolled back", claim.Name)
-	case err != nil:
-		return err
-	case !stat.IsDir() || !c.canRename(folder):
-		return fmt.Errorf("%s is a symlink or on a mount of its own, so its data cannot be rolled back", folder)
+	}
+	if err := c.checkRenamable(folder); err != nil {
+		return fmt.Errorf("%w, so its data cannot be rolled back", err)
+	}
+	return nil
+}
+
+// checkRenamable fails unless a rename can move a claim's own folder, which need not exist, to or from the snapshots.
+func (c *Controller) checkRenamable(folder string) error {
+	if stat, err := os.Lstat(folder); err == nil && !stat.IsDir() {
+		return fmt.Errorf("%s is a symlink or a file", folder)
+	}
+	if mountPointOf(nearestFolder(folder)) != mountPointOf(nearestFolder(c.volumes.Claims)) {
+		return fmt.Errorf("%s is on a mount of its own", folder)
 	}
 	return nil
 }

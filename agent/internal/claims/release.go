@@ -43,7 +43,7 @@ func (c *Controller) PrepareData(ctx context.Context, pod *corev1.Pod) error {
 	case writer.Revision == "":
 		return nil
 	case !specs.RollsBackData(writer.Workload.Object):
-		return c.endLineages(claims, writer)
+		return c.endLineages(ctx, claims, writer)
 	}
 	var handovers []handover
 	for _, claim := range claims {
@@ -65,14 +65,18 @@ func (c *Controller) PrepareData(ctx context.Context, pod *corev1.Pod) error {
 		return err
 	}
 	handovers, err := c.rollBack(ctx, handovers, writer)
-	if err != nil {
+	if err != nil || len(handovers) == 0 {
 		return err
 	}
-	return c.attempts.try(pod.UID, func() error { return c.handOver(ctx, handovers, writer) })
+	work := func() error { return c.handOver(ctx, handovers, writer) }
+	if c.attempts.hasFailed(pod.UID) { // or a copy that always fails would put off the rollback for ever
+		return c.attempts.try(pod.UID, work)
+	}
+	return c.attempts.try(pod.UID, func() error { return c.postponingDeadline(writer.Workload.Object, work) })
 }
 
 // endLineages is for a release that begins with no snapshot. The earlier ones are then too old for a rollback.
-func (c *Controller) endLineages(claims []specs.Key, writer rollout.ClaimWriter) (err error) {
+func (c *Controller) endLineages(ctx context.Context, claims []specs.Key, writer rollout.ClaimWriter) (err error) {
 	for _, claim := range claims {
 		last, _ := c.releases.get(claim)
 		if last.Revision == "" {
@@ -80,6 +84,7 @@ func (c *Controller) endLineages(claims []specs.Key, writer rollout.ClaimWriter)
 		}
 		if _, interrupted := c.rollbackOf(last); interrupted || last.Revision != writer.Revision {
 			err = errors.Join(err, c.releases.remove(claim))
+			c.catalog.wake(ctx, struct{}{})
 		}
 	}
 	return err
@@ -131,19 +136,23 @@ func (c *Controller) checkNoOtherWriter(handovers []handover, writer rollout.Cla
 
 // handOver takes all snapshots before it records any claim as the new release's.
 func (c *Controller) handOver(ctx context.Context, handovers []handover, writer rollout.ClaimWriter) error {
+	var folders []string
 	for _, h := range handovers {
-		info := c.describe(ctx, h.claim, h.folder, specs.BeforeRollout)
-		info.Of = h.from
-		if earlier := c.snapshotsOf(h.claim, specs.BeforeRollout); len(earlier) > 0 {
-			info.Serial = earlier[0].Serial + 1
+		if err := c.checkExchangeable(h.claim); err != nil { // a workload with no pods has had no preflight
+			return fmt.Errorf("%w; to start all the same, remove the annotation %s", err, specs.RollbackDataAnnotation)
 		}
-		if err := c.copyFolder(ctx, h.folder, info); err != nil {
-			return fmt.Errorf("no snapshot of the claim %s can be taken: %w", h.claim.Name, err)
+		folders = append(folders, h.folder)
+	}
+	err := c.withRoom(ctx, writer.Workload.Object.GetUID(), folders, func() error {
+		for _, h := range handovers {
+			if err := c.snapshotRelease(ctx, h, writer.Workload); err != nil {
+				return fmt.Errorf("the claim %s: %w", h.claim.Name, err)
+			}
 		}
-		c.catalog.wake(ctx, struct{}{})
-		message := fmt.Sprintf("The snapshot %s has the claim %s as %s left it", info.Name, info.Claim, h.from.Revision)
-		c.node.RecordEvent(writer.Workload.Object, corev1.EventTypeNormal, "SnapshotCreated", message)
-		c.prune(ctx, h.claim, writer.Workload.Completed)
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("no snapshot can be taken: %w", err)
 	}
 	for _, h := range handovers {
 		c.options.CrashPoint("hand over: before")
@@ -151,6 +160,33 @@ func (c *Controller) handOver(ctx context.Context, handovers []handover, writer 
 			return err
 		}
 		c.options.CrashPoint("hand over: after")
+	}
+	return nil
+}
+
+// snapshotRelease keeps a claim's data as a release has left it. What the same revision left at an earlier time is
+// then outdated, so that no rollback falls back on it when this snapshot has been deleted.
+func (c *Controller) snapshotRelease(ctx context.Context, h handover, workload specs.Record) error {
+	info := c.describe(ctx, h.claim, h.folder, specs.BeforeRollout)
+	info.Of = h.from
+	earlier := c.snapshotsOf(h.claim, specs.BeforeRollout)
+	if len(earlier) > 0 {
+		info.Serial = earlier[0].Serial + 1
+	}
+	if err := c.copyFolder(ctx, h.folder, info); err != nil {
+		return err
+	}
+	c.catalog.wake(ctx, struct{}{})
+	message := fmt.Sprintf("The snapshot %s has the claim %s as %s left it", info.Name, info.Claim, h.from.Revision)
+	c.node.RecordEvent(workload.Object, corev1.EventTypeNormal, "SnapshotCreated", message)
+	c.prune(ctx, h.claim, workload.Completed)
+	for _, s := range earlier {
+		if s.Of.Revision != h.from.Revision || s.Of.Lineage == "" {
+			continue
+		}
+		if err := c.editSnapshot(ctx, s.UID, func(i *snapshots.Info) { i.Of.Lineage = "" }); err != nil {
+			return err
+		}
 	}
 	return nil
 }

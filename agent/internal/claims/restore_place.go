@@ -95,10 +95,7 @@ func (c *Controller) checkPlacement(p placement) error {
 
 // checkRoom is for a folder on another mount than the scratch folder, to which the data must be copied.
 func checkRoom(ctx context.Context, p placement) error {
-	existing := p.folder
-	for !isFolder(existing) {
-		existing = filepath.Dir(existing)
-	}
+	existing := nearestFolder(p.folder)
 	if mountPointOf(existing) == mountPointOf(p.source) {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -12,6 +13,7 @@ import (
 	"berth/agent/internal/snapshots"
 	"berth/rollout"
 	"berth/specs"
+	"berth/store"
 )
 
 // rollback is the exchanges that put back the data of one pod's claims.
@@ -140,10 +142,29 @@ func (c *Controller) lastRelease(
 		const format = "The claim %s has its earlier data back, for %s. What %s left is kept as the snapshot %s"
 		message := fmt.Sprintf(format, claim.Name, displaced.DisplacedFor, last.Revision, displaced.Name)
 		c.node.Warn(writer.Workload.Object, "DataRestored", message)
+		c.replaceReaders(claim, writer.Workload.Object)
 		next := releaseOf(writer, displaced.DisplacedFor, last.Lineage)
 		err := c.withReserve(func() error { return c.releases.put(claim, next) })
 		c.options.CrashPoint("rollback: recorded")
 		return next, err
 	}
 	return last, nil
+}
+
+// replaceReaders deals with the pods that only read a claim, after its data has been put back.
+func (c *Controller) replaceReaders(claim specs.Key, workload specs.Object) {
+	var left []string
+	err := c.store.Update(func(tx *store.Tx) error {
+		var steps []rollout.Step
+		steps, left = rollout.ReplaceReaders(tx, claim, tx.Now)
+		tx.UseReserve()
+		rollout.Perform(tx, steps)
+		return nil
+	})
+	const format = "These pods see the displaced data of the claim %s until you delete them: %s"
+	if err != nil {
+		c.node.Warn(workload, "StaleReaders", fmt.Sprintf(format, claim.Name, "all that only read it"))
+	} else if len(left) > 0 {
+		c.node.Warn(workload, "StaleReaders", fmt.Sprintf(format, claim.Name, strings.Join(left, ", ")))
+	}
 }

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/internal/diskusage"
 	"berth/agent/internal/snapshots"
@@ -40,12 +42,21 @@ func (s space) isShort() bool {
 // margin is what a copy must leave free for the pods.
 func (s space) margin() int64 { return min(s.size/20, 1<<30) }
 
-// makeRoom fails unless there is room for a copy of some folders. It evicts snapshots of deleted claims, if that helps.
-func (c *Controller) makeRoom(ctx context.Context, folders ...string) error {
+// withRoom calls work, unless there is no room for a copy of some folders. holder is what the copy is for.
+func (c *Controller) withRoom(ctx context.Context, holder types.UID, folders []string, work func() error) error {
+	if err := c.reserveRoom(ctx, holder, folders, time.Time{}); err != nil {
+		return err
+	}
+	defer c.reservations.release(holder, folders...)
+	return work()
+}
+
+func (c *Controller) reserveRoom(ctx context.Context, holder types.UID, folders []string, expires time.Time) error {
 	if err := os.MkdirAll(c.snapshots.Folder, 0o700); err != nil {
 		return err
 	}
 	var needed diskusage.Usage
+	bytes := map[string]int64{}
 	for _, folder := range folders {
 		usage, err := diskusage.Of(ctx, folder+"/.") // it may be a symlink
 		if err != nil {
@@ -54,8 +65,20 @@ func (c *Controller) makeRoom(ctx context.Context, folders ...string) error {
 		needed.Inodes += usage.Inodes
 		if !treecopy.CanReflink(folder, c.snapshots.Folder) {
 			needed.Bytes += usage.Bytes
+			bytes[folder] = usage.Bytes
 		}
 	}
+	if err := c.makeRoom(ctx, needed); err != nil || needed.Bytes == 0 {
+		return err
+	}
+	if disk := c.disk(); !c.reservations.reserve(holder, bytes, disk.free-disk.margin(), expires) {
+		return fmt.Errorf("%w: other copies and rollouts need the free space in %s", errNoRoom, c.snapshots.Folder)
+	}
+	return nil
+}
+
+// makeRoom fails unless a copy fits on the disk. It evicts snapshots of deleted claims, if that helps.
+func (c *Controller) makeRoom(ctx context.Context, needed diskusage.Usage) error {
 	expendable := c.expendable()
 	for {
 		disk := c.disk()

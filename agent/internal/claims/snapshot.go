@@ -75,7 +75,10 @@ func (c *Controller) syncSnapshot(ctx context.Context, key specs.Key) time.Durat
 
 func (c *Controller) takeSnapshot(ctx context.Context, wanted *snapshot.VolumeSnapshot) error {
 	claim := specs.Claims.Key(wanted.Namespace, wanted.Spec.Source.PersistentVolumeClaimName)
-	draft, err := c.copyClaim(ctx, claim)
+	if claim.Name == "" {
+		return errors.New("berth has no VolumeSnapshotContents; name a claim as its source, or delete it")
+	}
+	draft, err := c.copyClaim(ctx, claim, wanted.UID)
 	if err != nil {
 		return err
 	}
@@ -84,8 +87,8 @@ func (c *Controller) takeSnapshot(ctx context.Context, wanted *snapshot.VolumeSn
 	return draft.Keep(info)
 }
 
-// copyClaim copies a claim's data as it is at one moment.
-func (c *Controller) copyClaim(ctx context.Context, claim specs.Key) (snapshots.Draft, error) {
+// copyClaim copies a claim's data as it is at one moment, for the object with a UID.
+func (c *Controller) copyClaim(ctx context.Context, claim specs.Key, uid types.UID) (snapshots.Draft, error) {
 	if !c.knowsAllPods() {
 		return snapshots.Draft{}, fmt.Errorf("%w for containerd", errNotYet)
 	}
@@ -94,10 +97,7 @@ func (c *Controller) copyClaim(ctx context.Context, claim specs.Key) (snapshots.
 		return snapshots.Draft{}, fmt.Errorf("%w: persistentvolumeclaim %q %w", errNotYet, claim.Name, err)
 	}
 	folder := c.boundPath(claim)
-	if err := c.makeRoom(ctx, folder); err != nil {
-		return snapshots.Draft{}, err
-	}
-	draft, err := c.snapshots.Prepare(func(target string) error {
+	draft, err := c.draftOf(ctx, folder, uid, func(target string) error {
 		return c.pods.WhileFrozen(ctx, c.writersOf(folder), c.options.FreezeTimeout, func(ctx context.Context) error {
 			return treecopy.Copy(ctx, folder, target)
 		})
@@ -108,6 +108,26 @@ func (c *Controller) copyClaim(ctx context.Context, claim specs.Key) (snapshots.
 		err = fmt.Errorf(format, freezer.ErrTimeout, c.options.FreezeTimeout)
 	}
 	return draft, err
+}
+
+// draftOf has fill copy a folder, if there is room for that.
+func (c *Controller) draftOf(
+	ctx context.Context, folder string, holder types.UID, fill func(target string) error,
+) (draft snapshots.Draft, err error) {
+	err = c.withRoom(ctx, holder, []string{folder}, func() (err error) {
+		draft, err = c.snapshots.Prepare(fill)
+		return err
+	})
+	return draft, err
+}
+
+// copyFolder makes a snapshot of a folder that nobody writes to. The caller has seen to the room.
+func (c *Controller) copyFolder(ctx context.Context, folder string, info snapshots.Info) error {
+	draft, err := c.snapshots.Prepare(func(target string) error { return treecopy.Copy(ctx, folder, target) })
+	if err != nil {
+		return err
+	}
+	return draft.Keep(info)
 }
 
 // writersOf lists the pods that can write to a folder, through any claim.
@@ -181,4 +201,16 @@ func (c *Controller) removeSnapshot(ctx context.Context, uid types.UID) error {
 		return c.snapshots.Remove(found)
 	}
 	return nil
+}
+
+// editSnapshot changes a snapshot's description on disk. The catalog's worker then has its record follow.
+func (c *Controller) editSnapshot(ctx context.Context, uid types.UID, change func(*snapshots.Info)) error {
+	defer c.catalog.wake(ctx, struct{}{})
+	defer c.snapshotLocks.lock(uid)()
+	found, ok := c.snapshots.Find(uid)
+	if !ok {
+		return nil
+	}
+	change(&found.Info)
+	return found.Save()
 }

@@ -51,6 +51,7 @@ type Release struct {
 	Workload string `json:"workload"`
 	Revision string `json:"revision"`
 	// ID is new each time. Lineage stays the same as long as a snapshot is taken between any two releases.
+	// A rollback uses only a snapshot that has its claim's present Lineage.
 	ID      string `json:"id"`
 	Lineage string `json:"lineage"`
 }
