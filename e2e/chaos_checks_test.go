@@ -88,6 +88,7 @@ func (c *chaos) deleteStragglers() {
 
 func (c *chaos) check() {
 	c.converge()
+	c.logStep("the pods are ready")
 	c.checkSnapshots()
 	c.checkNothingLeaks()
 	checkBlocked := c.checkPolicy()
@@ -322,7 +323,7 @@ func (c *chaos) checkLog(p *corev1.Pod, container string) {
 		}
 		first, err := strconv.Atoi(lines[0])
 		c.must(err)
-		if first > seen+1 && len(lines) == tail {
+		if first > seen+1 && len(lines) >= tail { // a log that grows meanwhile gives more
 			tail *= 4
 			return false
 		}

@@ -124,6 +124,7 @@ func (c *chaos) playRound() {
 		c.kills.play(c)
 	}
 	c.finishJobs()
+	c.logStep("the Jobs are complete")
 	c.check()
 	c.logStep("all is well, at %.0f faults a minute", float64(c.caused)/time.Since(c.began).Minutes())
 }
@@ -137,13 +138,13 @@ func (c *chaos) showNodeIfFailed() {
 		show() { echo "--- $*"; timeout 20 "$@" 2>&1; }
 		show "$berth" status
 		show "$berth" get all,ingresses,networkpolicies,pvc,volumesnapshots -o wide
-		show "$berth" get events | tail -n 60
+		show "$berth" get events --field-selector type=Warning | tail -n 30
 		show ctr --namespace berth containers ls
 		show ctr --namespace berth tasks ls
 		show grep -s "" /proc/[0-9]*/stat | cut -d " " -f 1-4
 		show find "$BERTH_STATE_DIR/claims" /run/berth/subprocesses -maxdepth 3
 		show tail -n 30 "$BERTH_STATE_DIR/relay.log" "$BERTH_STATE_DIR/ingress.log"
-		show tail -n 200 "$BERTH_HOST_DIR/daemons.log"`
+		show grep -v level=info "$BERTH_HOST_DIR/daemons.log" | tail -n 300`
 	output, _ := try("", "sh", "-c", script, berthPath()) // any part may fail
 	c.Logf("wanted %+v\n%s", c.desiredState, output)
 }
