@@ -233,8 +233,10 @@ func serve() {
 	}
 }
 
+// fetch makes a new connection each time, since that is what tests of DNS, Services and policies ask about.
 func fetch(address string) (string, error) {
-	response, err := (&http.Client{Timeout: 2 * time.Second}).Get("http://" + address)
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 2 * time.Second}
+	response, err := client.Get("http://" + address)
 	if err != nil {
 		return "", err
 	}
