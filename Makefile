@@ -41,9 +41,12 @@ LONG := $(LONG)|^TestScripts$$|^TestKubectl$$
 LONG_PACKAGES := ./agent ./agent/api ./cmd/berth ./store
 # The race detector needs cgo. Without atexit_sleep_ms, each process waits a second before it exits.
 RACE := CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(TEST) -race -skip '$(LONG)'
+# The pure and the long tests have small heaps and make much garbage, so they are faster with fewer collections.
+FEWER_COLLECTIONS := GOGC=400
+LONG_EXEC = env $(FEWER_COLLECTIONS)
 
-.PHONY: build cross bench compare demo demo-images test unit unit-without-race traces test-containerd2 \
-  test-cgroup2 test-systemd lint deb rpm install prerequisites nginx example-images clean
+.PHONY: build cross typecheck bench compare demo demo-images test unit unit-without-race race-build traces \
+  test-containerd2 test-cgroup2 test-systemd released-deb lint deb rpm install prerequisites nginx example-images clean
 
 build:
 	$(BUILD) -o bin/berth ./cmd/berth
@@ -52,6 +55,13 @@ build:
 cross:
 	set -e; for arch in $(ARCHS); do \
 	  GOOS=linux GOARCH=$${arch%7} GOARM=7 $(BUILD) -o bin/$$arch/berth ./cmd/berth; \
+	done
+
+# Whether the source and the libraries are valid for ARCHS. This takes seconds, where "make cross" takes minutes.
+typecheck:
+	go build -o bin/typecheck ./internal/typecheck
+	set -e; for arch in $(ARCHS); do \
+	  GOOS=linux GOARCH=$${arch%7} GOARM=7 bin/typecheck ./cmd/berth; \
 	done
 
 demo: prerequisites build demo-images
@@ -73,10 +83,12 @@ demo-images:
 	go run ./demo/image bin/demo-app bin/demo-images.tar
 
 # Every test. Each of those in e2e makes a throwaway host of its own, and mostly waits.
+# The long tests sync their stores many thousand times, which costs nothing in a throwaway host's /run.
+test: LONG_EXEC = "$(THROWAWAY)" env $(FEWER_COLLECTIONS) TMPDIR=/run
 test: prerequisites nginx example-images unit-without-race
 	@scripts/prerequisites.sh gcc iptables script curl
-	$(RACE) -exec '"$(THROWAWAY)"' $(CONCURRENT)
 	$(E2E) -p=1 ./e2e/...
+	$(RACE) -exec '"$(THROWAWAY)"' $(CONCURRENT)
 	@command -v kubectl >/dev/null || echo "The tests with kubectl were skipped, because it is not on PATH."
 	@command -v helm >/dev/null || echo "The test with Helm was skipped, because it is not on PATH."
 
@@ -85,8 +97,12 @@ unit: unit-without-race
 	$(RACE) $(CONCURRENT)
 
 unit-without-race:
-	$(TEST) $(PURE)
-	$(TEST) -run '$(LONG)' $(LONG_PACKAGES)
+	$(TEST) -exec 'env $(FEWER_COLLECTIONS)' $(PURE)
+	$(TEST) -exec '$(LONG_EXEC)' -run '$(LONG)' $(LONG_PACKAGES)
+
+# Compiles what the tests with the race detector need, and links nothing.
+race-build:
+	CGO_ENABLED=1 go list -race -test -export $(CONCURRENT) >/dev/null
 
 # Replays FILE, and ends with "N passed, M failed". "go test" would print a line of its own after that.
 traces:
@@ -113,12 +129,14 @@ test-cgroup2: prerequisites bin/systemd-root.tar
 	  env -C e2e ../e2e.test -built /work/built -test.v -test.parallel=1 -test.run='$(value TESTS)'
 
 # The package under real systemd: from its install to its removal, and as an upgrade from the release.
-test-systemd: bin/systemd-root.tar bin/berth-$(RELEASED).deb demo-images
+test-systemd: bin/systemd-root.tar released-deb demo-images
 	@scripts/prerequisites.sh systemd-nspawn ip unshare getfattr
 	$(MAKE) deb ARCHS=$(NATIVE_ARCH) PACKAGE_VERSION=1 PACKAGES=bin/test-systemd
 	"$(THROWAWAY)" e2e/systemd/lifecycle.sh bin/systemd-root.tar bin/test-systemd/berth_1_*.deb bin/demo-images.tar
 	"$(THROWAWAY)" e2e/systemd/upgrade.sh bin/systemd-root.tar bin/test-systemd/berth_1_*.deb bin/demo-images.tar \
 	  bin/berth-$(RELEASED).deb
+
+released-deb: bin/berth-$(RELEASED).deb
 
 bin/berth-$(RELEASED).deb: $(NFPM)
 	scripts/build-release.sh $(RELEASED) $@ ARCHS=$(NATIVE_ARCH) NFPM="$(CURDIR)/$(NFPM)"
