@@ -114,6 +114,12 @@ traces:
 test-containerd2: prerequisites nginx example-images bin/containerd-$(CONTAINERD_VERSION)/containerd
 	PATH="$(CURDIR)/bin/containerd-$(CONTAINERD_VERSION):$$PATH" $(E2E) ./e2e
 
+# The end-to-end tests again, with crun in place of runc.
+.PHONY: test-crun
+test-crun: prerequisites nginx example-images
+	@scripts/prerequisites.sh crun
+	$(E2E) ./e2e -crun
+
 bin/containerd-%/containerd:
 	scripts/build-containerd.sh $* $(@D)
 

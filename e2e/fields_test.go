@@ -146,8 +146,9 @@ func TestStreamsLogsAndTerminationMessages(t *testing.T) {
 
 		eventually(h, "the log is capped", func() bool {
 			log := h.berth("logs", "counter")
-			return len(log) <= 64<<10 && strings.Contains(log, "sleeping") && strings.Contains(log, fmt.Sprintln(lines))
+			return len(log) <= 64<<10 && strings.Contains(log, fmt.Sprintln(lines))
 		}, true)
+		// The one line of its other stream may have come at any point, and so may have been dropped.
 		kept := strings.Fields(strings.Replace(h.berth("logs", "counter"), "sleeping\n", "", 1))
 		for i, line := range kept {
 			equal(h, "line", line, fmt.Sprint(lines-len(kept)+1+i))
@@ -158,7 +159,7 @@ func TestStreamsLogsAndTerminationMessages(t *testing.T) {
 		h.must(err)
 		equal(h, "whether a megabyte comes back", echoed == large, true)
 		h.contains(h.refused("exec", "input", "--", "/bin/app", "exit", "7"), "exit status 7", "exiting with 7")
-		h.contains(h.refused("exec", "input", "--", "/none"), "no such file")
+		h.contains(strings.ToLower(h.refused("exec", "input", "--", "/none")), "no such file")
 		sized, err := try("x\n\n", "script", "-qec", "stty cols 91 rows 17; "+berthPath()+" exec -it input -- /bin/app size", "/dev/null")
 		h.must(err)
 		h.contains(sized, "91x17")

@@ -306,11 +306,11 @@ func (h *host) awaitResources(pods, withTwo int) {
 			"shims":          processes("containerd-shim"),
 			"cgroups":        max(count("/sys/fs/cgroup/cpu"+os.Getenv("BERTH_CGROUP_PARENT")+"/*-*"), count("/sys/fs/cgroup"+os.Getenv("BERTH_CGROUP_PARENT")+"/*-*")),
 			"runc's records": count("/run/containerd/runc/berth/*"),
-			"runcs":          processes("runc"),
+			"runcs":          processes("runc") + processes("crun"),
 		}
 	}, map[string]int{
 		"links": pods + dnsLinks, "sandbox mounts": 4*pods + withTwo, "root mounts": containers, "log folders": pods,
-		"shims": containers, "cgroups": containers, "runc's records": containers, "runcs": 0,
+		"shims": pods, "cgroups": containers, "runc's records": containers, "runcs": 0,
 	})
 	eventually(h, "what is in containerd", func() map[string]int {
 		return map[string]int{

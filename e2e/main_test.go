@@ -28,6 +28,7 @@ var buildDir = os.Getenv(buildDirVariable)
 
 var (
 	buildTo   = flag.String("build-to", "", "only build the binaries and images, into this folder")
+	withCrun  = flag.Bool("crun", false, "make containers with crun alone")
 	builtInto = flag.String("built", "", "use what -build-to has built in this folder, on a machine without Go")
 )
 
@@ -94,6 +95,9 @@ func onBareHost(t *testing.T, test func(*host)) {
 	if os.Getenv(buildDirVariable) != "" {
 		h := &host{T: t, folder: os.Getenv("BERTH_HOST_DIR"), address: "/run/containerd/containerd.sock"}
 		defer h.showLogIfFailed()
+		if *withCrun {
+			h.useCrun()
+		}
 		test(h)
 		return
 	}

@@ -71,7 +71,7 @@ func TestExecProbes(t *testing.T) {
 		}
 		h.apply(barePod("file", probe("app, exists, /tmp/up", 30)), barePod("slow", probe("app, sleep", 1)), barePod("absent", probe("nothing", 30)))
 		for name, message := range map[string]string{
-			"file": "stat /tmp/up: no such file", "slow": `command "app sleep" timed out`, "absent": "executable file not found",
+			"file": "stat /tmp/up: no such file", "slow": `command "app sleep" timed out`, "absent": "not found in $PATH",
 		} {
 			eventually(h, name+"'s events", func() bool { return strings.Contains(h.berth("describe", "pod", name), message) }, true)
 		}

@@ -32,7 +32,11 @@ func TestContainerdAndNotTheAgentBoundsPrivileges(t *testing.T) {
 
 		proc := fmt.Sprint("/proc/", h.containerd.Process.Pid)
 		score := func(pod string) string { return h.getFrom(h.pod(pod), "/read?/proc/self/oom_score_adj") }
-		equal(h, "a Guaranteed pod's OOM score", score("guaranteed"), h.run("cat", proc+"/oom_score_adj"))
+		lowest := h.run("cat", proc+"/oom_score_adj")
+		if lowest == "0\n" && *withCrun { // crun takes 0 for none, which leaves the shim's
+			lowest = "1\n"
+		}
+		equal(h, "a Guaranteed pod's OOM score", score("guaranteed"), lowest)
 		equal(h, "a BestEffort pod's", score("privileged"), "1000\n")
 		all := strings.Fields(h.run("grep", "CapBnd", proc+"/status"))[1:]
 		equal(h, "a privileged container's capabilities", h.processFields("privileged", "CapEff"), all)

@@ -72,3 +72,14 @@ func TestAStartThatAnEarlierAgentLeftHangingIsFinished(t *testing.T) {
 		equal(h, "restarts", h.pod("web").Status.ContainerStatuses[0].RestartCount, 0)
 	})
 }
+
+func TestAStartThatFailsAfterItsWorkIsDoneCounts(t *testing.T) {
+	onBareHost(t, func(h *host) {
+		h.startWithRuncHook("start", `runc "$@"; init=$(cat `+bundles+`*/init.pid)
+			until [ "$(cat /proc/$init/comm)" = app ]; do sleep 0.05; done; exit 1`)
+		h.deploy(barePod("web", httpServer, hooked, "restartPolicy: Never"))
+		h.berth("exec", "web", "--", "app", "exists", "/tmp")
+		h.berth("delete", "pod", "web")
+		h.awaitNoLeaks(0)
+	})
+}

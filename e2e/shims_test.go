@@ -65,7 +65,7 @@ func (h *host) startRuntime() *containerd.Runtime {
 	h.startContainerd()
 	r, err := containerd.New(containerd.Options{
 		Address: h.address, Snapshotter: "overlayfs", ScratchDir: "/run/pipes",
-		CgroupParent: os.Getenv("BERTH_CGROUP_PARENT"),
+		CgroupParent: os.Getenv("BERTH_CGROUP_PARENT"), OCIRuntime: os.Getenv("BERTH_OCI_RUNTIME"),
 	})
 	h.must(err)
 	return r

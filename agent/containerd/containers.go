@@ -3,10 +3,9 @@ package containerd
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"strings"
 
-	runc "github.com/containerd/containerd/api/types/runc/options"
 	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/core/snapshots"
 	"github.com/containerd/errdefs"
@@ -77,6 +76,9 @@ func (r *Runtime) Inspect(ctx context.Context, id string) (pod.Container, error)
 		c.State = pod.Unknown
 		c.KernelState, _ = r.kernelState(record)
 	}
+	if c.State == pod.Created && r.startedUnnoticed(record) {
+		c.State = pod.Running
+	}
 	if c.State == pod.Exited {
 		r.flushOutput(ctx, id)
 	}
@@ -103,12 +105,26 @@ func (r *Runtime) Annotate(ctx context.Context, id string, checkpoint pod.Checkp
 
 // Create implements pod.Runtime.
 //
-// The record comes first and names the snapshot that follows. So the snapshot
-// needs no lease to escape collection, and nothing exists that Remove would not find.
+// A failure under crun may be the container's fault or crun's, and only runc can tell which. Once runc has made a
+// container that crun could not, crun is not tried again.
 func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
+	crun := r.crunToTry(config)
+	err := r.create(ctx, config, crun)
+	switch {
+	case crun != "" && errors.Is(err, pod.ErrCannotRun):
+		return fmt.Errorf("%w: %s: %w", pod.ErrTryFallback, crun, err)
+	case config.Fallback && err == nil:
+		r.crunFailed.Store(true)
+	}
+	return err
+}
+
+// create makes the record first, which names the snapshot that follows. So the snapshot
+// needs no lease to escape collection, and nothing exists that Remove would not find.
+func (r *Runtime) create(ctx context.Context, config pod.Config, crun string) error {
 	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
-	runtime, err := r.runtimeOf(config.RuntimeClass)
+	runtime, err := r.runtimeOf(config.RuntimeClass, crun)
 	if err != nil {
 		return err
 	}
@@ -165,22 +181,6 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 		}
 	}
 	return r.createTask(ctx, config, rootfs)
-}
-
-// runtimeOf returns the runtime of a class, which may be empty.
-func (r *Runtime) runtimeOf(class string) (containers.RuntimeInfo, error) {
-	runtime, known := r.options.RuntimeClasses[class]
-	switch {
-	case class != "" && !known:
-		return containers.RuntimeInfo{}, fmt.Errorf(
-			"RuntimeClass %q not found; start the agent with --runtime-class %[1]s=RUNTIME", class)
-	case runtime == runtimeName:
-		runtime = ""
-	case strings.HasPrefix(runtime, "io.containerd."):
-		return containers.RuntimeInfo{Name: runtime}, nil
-	}
-	options, err := typeurl.MarshalAny(&runc.Options{BinaryName: runtime, SystemdCgroup: r.cgroups.systemd})
-	return containers.RuntimeInfo{Name: runtimeName, Options: options}, err
 }
 
 func (r *Runtime) snapshotter() snapshots.Snapshotter {

@@ -26,6 +26,8 @@ type Findings struct {
 	SnapshotDir string
 	// ContainerFault is why a trial container could not be made, or empty.
 	ContainerFault string
+	// Crun is crun's path, if that is installed and runc has passed. CrunFault is its own ContainerFault.
+	Crun, CrunFault string
 }
 
 // Examine asks the containerd at an address about itself, and has it make and remove a container.
@@ -41,8 +43,16 @@ func Examine(ctx context.Context, address, snapshotter string) (Findings, error)
 	if err != nil || found.SnapshotterFault != "" {
 		return found, err
 	}
-	if err := tryContainer(ctx, c, snapshotter); err != nil {
+	if err := tryContainer(ctx, c, snapshotter, ""); err != nil {
 		found.ContainerFault = err.Error()
+		return found, nil //nolint:nilerr // it is a finding
+	}
+	found.Crun = installedCrun()
+	if found.Crun == "" {
+		return found, nil
+	}
+	if err := tryContainer(ctx, c, snapshotter, found.Crun); err != nil {
+		found.CrunFault = err.Error()
 	}
 	return found, nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/pkg/cio"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -38,7 +40,11 @@ func (r *Runtime) Exec(ctx context.Context, id string, wanted pod.Process) (exit
 	setupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shortTimeout)
 	defer cancel()
 	streams := &streams{Process: wanted, inputEnded: make(chan struct{})}
-	process, err := r.prepareExec(setupCtx, id, streams)
+	target, err := r.loadTarget(setupCtx, id)
+	if err != nil {
+		return 0, convertError(err)
+	}
+	process, err := r.prepareExec(setupCtx, target, streams)
 	if err != nil {
 		return 0, convertError(err)
 	}
@@ -60,13 +66,18 @@ func (r *Runtime) Exec(ctx context.Context, id string, wanted pod.Process) (exit
 	if err != nil {
 		return 0, convertError(err)
 	}
+	started := commandOf(int(process.Pid()))
+	if score := target.process.OOMScoreAdj; score != nil && ociRuntimeIn(target.record) != "" {
+		r.cgroups.adjustOOMScores(id, int(target.task.Pid()), *score)
+	}
 	running, stop := extend(ctx, time.Since(began))
 	defer stop()
 	status, ended := streams.waitForExit(running, process, exited)
 	if !ended {
 		cause := cancelCause(running, process)
-		if errors.Is(running.Err(), context.DeadlineExceeded) {
-			r.killTimedOut(ctx, id, process)
+		onHost := target.record.Runtime.Name == runtimeName // another shim's process IDs may not be the host's
+		if onHost && errors.Is(running.Err(), context.DeadlineExceeded) {
+			r.cgroups.killCommand(id, started)
 		}
 		return 0, cause
 	}
@@ -75,12 +86,28 @@ func (r *Runtime) Exec(ctx context.Context, id string, wanted pod.Process) (exit
 	return int(code), convertError(err)
 }
 
-// killTimedOut does nothing under a shim other than runc's, whose process IDs may not be the host's.
-func (r *Runtime) killTimedOut(ctx context.Context, id string, process client.Process) {
-	record, err := r.record(context.WithoutCancel(ctx), id)
-	if err == nil && record.Runtime.Name == runtimeName && process.Pid() != 0 {
-		r.cgroups.killCommand(id, int(process.Pid()))
+// execTarget is the container that a command is run in.
+type execTarget struct {
+	record  containers.Container
+	task    client.Task
+	process specs.Process // its own, whose settings the command gets
+}
+
+func (r *Runtime) loadTarget(ctx context.Context, id string) (target execTarget, err error) {
+	container, err := r.client.LoadContainer(ctx, id)
+	if err != nil {
+		return target, err
 	}
+	target.record, err = container.Info(ctx, client.WithoutRefreshedMetadata)
+	if err != nil {
+		return target, err
+	}
+	target.task, err = container.Task(ctx, nil)
+	if err != nil {
+		return target, err
+	}
+	err = json.Unmarshal(target.record.Spec.GetValue(), &specs.Spec{Process: &target.process})
+	return target, err
 }
 
 // extend returns a context that is cancelled with ctx, but whose deadline is later.
@@ -118,19 +145,7 @@ func cancelCause(ended context.Context, process client.Process) error {
 	return ended.Err()
 }
 
-func (r *Runtime) prepareExec(ctx context.Context, id string, s *streams) (client.Process, error) {
-	container, err := r.client.LoadContainer(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	spec, err := container.Spec(ctx)
-	if err != nil {
-		return nil, err
-	}
-	task, err := container.Task(ctx, nil)
-	if err != nil {
-		return nil, err
-	}
+func (r *Runtime) prepareExec(ctx context.Context, target execTarget, s *streams) (client.Process, error) {
 	var input io.Reader
 	if s.Stdin != nil {
 		input = s
@@ -139,16 +154,17 @@ func (r *Runtime) prepareExec(ctx context.Context, id string, s *streams) (clien
 		cio.WithStreams(input, output{s, s.Stdout}, output{s, s.Stderr}),
 		cio.WithFIFODir(r.options.ScratchDir),
 	}
-	spec.Process.Args, spec.Process.Terminal = s.Command, s.TTY
+	spec := target.process
+	spec.Args, spec.Terminal = s.Command, s.TTY
 	if s.TTY {
 		options = append(options, cio.WithTerminal)
-		spec.Process.ConsoleSize = s.firstSize()
+		spec.ConsoleSize = s.firstSize()
 		isTerm := func(variable string) bool { return strings.HasPrefix(variable, "TERM=") }
-		if !slices.ContainsFunc(spec.Process.Env, isTerm) {
-			spec.Process.Env = append(spec.Process.Env, "TERM=xterm")
+		if !slices.ContainsFunc(spec.Env, isTerm) {
+			spec.Env = append(spec.Env, "TERM=xterm")
 		}
 	}
-	return task.Exec(ctx, randomID(), spec.Process, cio.NewCreator(options...))
+	return target.task.Exec(ctx, randomID(), &spec, cio.NewCreator(options...))
 }
 
 // streams is what flows to and from one command.

@@ -11,12 +11,28 @@ import (
 // reapTimeout bounds each of the two passes of killCommand.
 const reapTimeout = time.Second
 
+// command is a process that Exec has started, and the session that the OCI runtime has made for it.
+type command struct{ pid, session int }
+
+// commandOf is for a process that has just been started. It leads its session under runc, but not under crun.
+func commandOf(pid int) command {
+	started := command{pid: pid, session: pid}
+	process, err := statOf(pid)
+	if err != nil {
+		return started
+	}
+	if shim, err := statOf(process.PPID); err == nil && shim.Session != process.Session {
+		started.session = process.Session
+	}
+	return started
+}
+
 // killCommand kills a command that Exec has started, with its children. The shim would kill only the first process.
 //
 // Children die before their parents, which so get to reap them. Orphans would go to the container's first process,
 // and if that reaps nothing, the zombies of a probe would in time use up the container's limit of processes.
-func (c cgroups) killCommand(id string, leader int) {
-	tree := c.commandTree(id, leader)
+func (c cgroups) killCommand(id string, started command) {
+	tree := c.commandTree(id, started)
 	deadline := time.Now().Add(reapTimeout)
 	for _, process := range slices.Backward(tree) {
 		_ = syscall.Kill(process.PID, syscall.SIGKILL) // it may have exited
@@ -26,7 +42,7 @@ func (c cgroups) killCommand(id string, leader int) {
 	}
 	// A parent may have started more meanwhile.
 	for deadline = time.Now().Add(reapTimeout); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		tree = c.commandTree(id, leader)
+		tree = c.commandTree(id, started)
 		if len(tree) == 0 {
 			return
 		}
@@ -36,10 +52,10 @@ func (c cgroups) killCommand(id string, leader int) {
 	}
 }
 
-// commandTree lists the processes of a container that belong to a command, parents first. runc makes each command the
-// leader of a session, so these are the members of that session and their descendants.
-func (c cgroups) commandTree(id string, leader int) (tree []procfs.ProcStat) {
-	pids, _ := c.processes(id) // without them, the shim still kills the leader
+// commandTree lists the processes of a container that belong to a command, parents first: the members of its session,
+// and their descendants.
+func (c cgroups) commandTree(id string, started command) (tree []procfs.ProcStat) {
+	pids, _ := c.processes(id) // without them, the shim still kills the first
 	var members []procfs.ProcStat
 	children := map[int][]procfs.ProcStat{}
 	for _, pid := range pids {
@@ -48,7 +64,7 @@ func (c cgroups) commandTree(id string, leader int) (tree []procfs.ProcStat) {
 			continue
 		}
 		children[stat.PPID] = append(children[stat.PPID], stat)
-		if stat.Session == leader {
+		if stat.Session == started.session || stat.PID == started.pid {
 			members = append(members, stat)
 		}
 	}

@@ -108,7 +108,7 @@ func (r *Runtime) runningProcess(ctx context.Context, record containers.Containe
 
 func (r *Runtime) startPause(ctx context.Context, config pod.Config) (pid int, err error) {
 	record := containers.Container{ID: config.Pause.ID, Labels: map[string]string{sandboxLabel: config.Pause.Sandbox}}
-	record.Runtime, err = r.runtimeOf(config.RuntimeClass)
+	record.Runtime, err = r.runtimeOf(config.RuntimeClass, "") // it has no fallback, so crun is not tried
 	if err != nil {
 		return 0, err
 	}

@@ -8,8 +8,6 @@ import (
 	"os"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Stop stops the private containerd if it is running, and waits for its exit. Its containers would keep running.
@@ -19,31 +17,24 @@ func (p Private) Stop(ctx context.Context) error {
 		return nil // it is not running
 	}
 	defer func() { _ = conn.Close() }()
-	raw, err := conn.SyscallConn()
+	pid, err := peerOf(conn)
 	if err != nil {
 		return err
 	}
-	var peer *unix.Ucred
-	controlErr := raw.Control(func(fd uintptr) {
-		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-	})
-	if err := errors.Join(controlErr, err); err != nil {
-		return err
-	}
-	if peer.Pid <= 0 {
+	if pid <= 0 {
 		return errors.New("it runs in another process namespace")
 	}
-	if err := errors.Join(conn.Close(), syscall.Kill(int(peer.Pid), syscall.SIGTERM)); err != nil {
+	if err := errors.Join(conn.Close(), syscall.Kill(int(pid), syscall.SIGTERM)); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
-	for exe := fmt.Sprintf("/proc/%d/exe", peer.Pid); ; time.Sleep(20 * time.Millisecond) {
+	for exe := fmt.Sprintf("/proc/%d/exe", pid); ; time.Sleep(20 * time.Millisecond) {
 		if _, err := os.Readlink(exe); err != nil { // a process that waits to be reaped has none
 			return nil // it has gone
 		}
 		if ctx.Err() != nil {
-			return fmt.Errorf("process %d has not ended: %w", peer.Pid, ctx.Err())
+			return fmt.Errorf("process %d has not ended: %w", pid, ctx.Err())
 		}
 	}
 }

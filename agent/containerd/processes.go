@@ -72,15 +72,16 @@ func mainProcess(pids []int) (main procfs.ProcStat, found bool) {
 	return slices.MinFunc(roots, func(a, b procfs.ProcStat) int { return cmp.Compare(a.Starttime, b.Starttime) }), true
 }
 
-// shimsOf walks /proc for a container's shim. It reads no other program's
+// shimsOf walks /proc for the shims that were started for some containers. It reads no other program's
 // command line, because that read hangs while the process is stuck in the kernel.
-func shimsOf(id string) (pids []int, err error) {
+func shimsOf(ids []string) (pids []int, err error) {
 	all, err := procfs.AllProcs()
 	for _, process := range all {
 		if name, _ := process.Comm(); name != "containerd-shim" { // the kernel keeps 15 characters
 			continue
 		}
-		if command, _ := process.CmdLine(); isShimOf(id, command) { // one that has just exited has none
+		command, _ := process.CmdLine() // one that has just exited has none
+		if slices.ContainsFunc(ids, func(id string) bool { return isShimOf(id, command) }) {
 			pids = append(pids, process.PID)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/containerd/api/events"
@@ -49,6 +50,8 @@ type Options struct {
 	VolumeDir string
 	// SeccompDir holds the profiles of the type Localhost.
 	SeccompDir string
+	// OCIRuntime is the program that makes containers, or AutoOCIRuntime. Empty means runc.
+	OCIRuntime string
 	// RuntimeClasses maps a runtimeClassName to a containerd runtime, or to a program that stands in for runc.
 	RuntimeClasses map[string]string
 	// DockerConfig is a config.json with the node's own credentials, and HostsDir has a hosts.toml for each
@@ -74,7 +77,8 @@ type Runtime struct {
 	ooms    idSet // the containers that have had an OOM kill
 	pulling pullLocks
 
-	appArmor bool
+	appArmor   bool
+	crunFailed atomic.Bool // on a container that runc then made
 
 	contents cache[digest.Digest, contents]
 }

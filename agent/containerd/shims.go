@@ -75,20 +75,15 @@ func kill(pids []int) {
 	}
 }
 
-// killShims kills a container's shim and its process group, in which runc may hang.
-func killShims(id string) error {
-	pids, err := shimsOf(id)
-	for _, pid := range pids {
-		kill([]int{-pid, pid})
-	}
-	return err
-}
-
 // KillShim implements pod.ShimKiller. It returns once containerd has cleaned up, as after any shim's death.
 func (r *Runtime) KillShim(ctx context.Context, id string) error {
+	group, err := r.groupOf(ctx, id)
+	if err != nil {
+		return err
+	}
 	pids, _ := r.cgroups.processes(id) // removeStrays checks again before the container counts as ended
 	kill(pids)
-	if err := killShims(id); err != nil {
+	if err := r.killShim(group); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*shortTimeout)

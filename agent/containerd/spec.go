@@ -43,6 +43,9 @@ func (r *Runtime) spec(
 	}
 	options := slices.Concat(process(image.config, config), r.isolation(config), pause, target,
 		r.mounts(config), r.security(image, config, most))
+	if record.Runtime.Name == runtimeName && config.Note.ShimGroup != "" {
+		options = append(options, oci.WithAnnotations(map[string]string{groupAnnotation: config.Note.ShimGroup}))
+	}
 	spec, err := oci.GenerateSpec(namespaces.WithNamespace(ctx, namespace), r.client, record, options...)
 	if err != nil {
 		return nil, err
@@ -65,6 +68,11 @@ func (r *Runtime) spec(
 		return nil, err
 	}
 	spec.Linux.Resources.Pids = r.cgroups.pids(r.options.PidsLimit)
+	if ociRuntimeIn(*record) != "" {
+		if err := addRuncDefaults(spec); err != nil {
+			return nil, err
+		}
+	}
 	return typeurl.MarshalAny(spec)
 }
 

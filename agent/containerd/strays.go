@@ -1,6 +1,7 @@
 package containerd
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -11,7 +12,6 @@ import (
 
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/moby/sys/mountinfo"
-	"github.com/opencontainers/go-digest"
 )
 
 // Where shims have runc keep its state, and keep their sockets, whatever containerd's own folders are.
@@ -26,11 +26,13 @@ const (
 // abandons the call, and can leave the shim running, runc's child waiting and
 // the cgroups and the root's mount in place. If its state is wiped, the whole container runs on.
 // It offers no way to find these again but the container's ID.
-func (r *Runtime) removeStrays(id string) error {
+func (r *Runtime) removeStrays(ctx context.Context, id string) error {
+	if err := r.killUnusedShim(ctx, id); err != nil {
+		return err
+	}
 	cgroup := r.cgroups.folder(id)
 	hierarchies, _ := filepath.Glob(cgroupRoot + "/*")
 	hierarchies = append(hierarchies, cgroupRoot)
-	err := killShims(id)
 	deadline := time.Now().Add(time.Second) // for the killed processes to exit
 	for _, hierarchy := range hierarchies {
 		for {
@@ -45,10 +47,7 @@ func (r *Runtime) removeStrays(id string) error {
 			}
 		}
 	}
-	// A shim names its socket by what it serves, and one that is killed leaves it.
-	socket := digest.FromString(filepath.Join(r.options.Address, namespace, id)).Encoded()
-	_ = os.Remove(filepath.Join(shimSockets, socket))
-	return errors.Join(err, os.RemoveAll(filepath.Join(runcRoot, id)), removeBundle(id))
+	return errors.Join(os.RemoveAll(filepath.Join(runcRoot, id)), removeBundle(id))
 }
 
 // removeBundle finds a task's folder by its mounted root, since containerd does not say where it keeps its state.

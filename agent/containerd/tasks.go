@@ -44,10 +44,12 @@ func (r *Runtime) Start(ctx context.Context, id string) error {
 		return nil
 	}
 	// An agent that was killed may have asked for the same just before.
-	switch c := (pod.Container{ID: id}); {
-	case !r.readState(ctx, &c):
+	c := pod.Container{ID: id}
+	if !r.readState(ctx, &c) {
 		return convertError(err)
-	case c.State == pod.Running || c.State == pod.Exited:
+	}
+	record, recordErr := r.record(ctx, id)
+	if c.State == pod.Running || c.State == pod.Exited || recordErr == nil && r.startedUnnoticed(record) {
 		return nil
 	}
 	return cannotRun(ctx, err)
@@ -107,7 +109,10 @@ func (r *Runtime) Signal(ctx context.Context, id, name string) error {
 	}
 	c := pod.Container{ID: id}
 	if err != nil && number == syscall.SIGKILL && r.readState(call, &c) && c.State == pod.Absent {
-		return r.removeStrays(id)
+		return r.removeStrays(ctx, id)
+	}
+	if ignoreNotFound(err) != nil && r.lacksOCIRuntime(ctx, id) {
+		return r.signalDirectly(ctx, id, number)
 	}
 	return ignoreNotFound(err)
 }
@@ -116,7 +121,7 @@ func (r *Runtime) removeTask(ctx context.Context, id string) error {
 	c := pod.Container{ID: id}
 	answered, err := r.queryShim(ctx, &c)
 	if err == nil && !answered { // its exit code is not needed any more
-		err = r.KillShim(ctx, id)
+		err = r.killBlockingShim(ctx, id)
 	}
 	if err != nil {
 		return ignoreNotFound(err)
@@ -131,10 +136,22 @@ func (r *Runtime) removeTask(ctx context.Context, id string) error {
 			return err
 		}
 	}
-	_, err = r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
+	return r.deleteTask(ctx, id)
+}
+
+func (r *Runtime) deleteTask(ctx context.Context, id string) error {
+	_, err := r.client.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: id})
 	err = convertError(err)
-	if errors.Is(err, pod.ErrNotFound) {
-		return r.removeStrays(id)
+	switch {
+	case err == nil:
+		return r.endSharedShim(ctx, id)
+	case errors.Is(err, pod.ErrNotFound):
+		return r.removeStrays(ctx, id)
+	case r.lacksOCIRuntime(ctx, id):
+		if err := r.killBlockingShim(ctx, id); err != nil {
+			return err
+		}
+		return r.removeStrays(ctx, id)
 	}
 	return err
 }

@@ -20,7 +20,8 @@ const trialNamespace = "berth-doctor"
 
 // tryContainer takes a container up to the point where its command would run: its root is mounted, and its
 // namespaces and cgroup are made. That needs no image. An interrupt does not end it, so that it leaves nothing.
-func tryContainer(ctx context.Context, c *client.Client, snapshotter string) (err error) {
+// An empty program is runc.
+func tryContainer(ctx context.Context, c *client.Client, snapshotter, program string) (err error) {
 	ctx = namespaces.WithNamespace(context.WithoutCancel(ctx), trialNamespace)
 	ctx, cancel := context.WithTimeout(ctx, longTimeout)
 	defer cancel()
@@ -44,7 +45,7 @@ func tryContainer(ctx context.Context, c *client.Client, snapshotter string) (er
 	host := findCgroups("/")
 	container, err := c.NewContainer(ctx, id,
 		client.WithSnapshotter(snapshotter), client.WithSnapshot(id),
-		client.WithRuntime(runtimeName, &runc.Options{Root: runcState, SystemdCgroup: host.systemd}),
+		client.WithRuntime(runtimeName, &runc.Options{BinaryName: program, Root: runcState, SystemdCgroup: host.systemd}),
 		client.WithNewSpec(oci.WithProcessArgs("/proc/self/exe"), oci.WithCgroup(host.name(id)), withOCIVersion))
 	if err != nil {
 		return err

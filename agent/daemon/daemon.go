@@ -55,6 +55,7 @@ type Options struct {
 	Switch                 bool
 	Snapshotter            string
 	CgroupParent           string
+	OCIRuntime             string // see containerd.Options
 	RuntimeClasses         map[string]string
 	DockerConfig, HostsDir string
 	PullTimeout            time.Duration
@@ -232,6 +233,7 @@ func (o *Options) forRuntime(address string, outputs *stdio.Client) containerd.O
 	return containerd.Options{
 		Address: address, Snapshotter: o.Snapshotter, CgroupParent: o.CgroupParent, RuntimeClasses: o.RuntimeClasses,
 		ScratchDir: o.folders().Pipes(), SeccompDir: filepath.Join(o.StateDir, "seccomp"),
+		OCIRuntime:             o.OCIRuntime,
 		VolumeDir:              o.folders().ImageVolumes(),
 		FrozenFile:             o.folders().Frozen(),
 		Output:                 outputs,

@@ -54,7 +54,7 @@ func (o *Options) checkPrivate(ctx context.Context, private containerd.Private) 
 	}
 	finding := assessContainerd(found, "", o.Snapshotter)
 	if finding.Verdict == OK {
-		return healthy(plan + "; version " + found.Version + " passed a trial")
+		return healthy(plan + "; version " + found.Version + " passed a trial" + describeCrun(found))
 	}
 	finding.Text = plan + ", but " + finding.Text
 	return finding
@@ -78,7 +78,19 @@ func assessContainerd(found containerd.Findings, address, snapshotter string) Fi
 		return fault("a trial container cannot be made: "+found.ContainerFault,
 			"fix any other fault first; in a container, run it privileged")
 	}
-	return healthy(fmt.Sprintf("version %s answers at %s, with the snapshotter %s", found.Version, address, snapshotter))
+	text := fmt.Sprintf("version %s answers at %s, with the snapshotter %s", found.Version, address, snapshotter)
+	return healthy(text + describeCrun(found))
+}
+
+// describeCrun is no warning, since a node needs no crun.
+func describeCrun(found containerd.Findings) string {
+	switch {
+	case found.Crun == "":
+		return ""
+	case found.CrunFault != "":
+		return "; only runc works, for crun cannot make a container: " + found.CrunFault
+	}
+	return "; runc and crun both work"
 }
 
 // checkRegistries reads the files that each pull reads.

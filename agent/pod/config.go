@@ -69,6 +69,7 @@ func (w *worker) configure(
 			Crashes:    c.crashes,
 		},
 	}
+	config.Note.ShimGroup = w.shimGroup(config.ID)
 	config.LogPath = w.logs.Path(config.ID)
 	if c.attempt != nil {
 		config.Note.Attempt = c.attempt.number + 1

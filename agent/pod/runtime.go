@@ -23,6 +23,9 @@ var (
 	// ErrCannotRun means that a container was created but its process could not be, for example because
 	// its command does not exist.
 	ErrCannotRun = errors.New("cannot run the container")
+	// ErrTryFallback means that the preferred OCI runtime could not make a container. The caller is to create
+	// another in its place, with Config.Fallback.
+	ErrTryFallback = errors.New("the preferred OCI runtime has failed")
 	// ErrRegistryUnreachable means that a pull got no answer about the image, good or bad.
 	ErrRegistryUnreachable = errors.New("the registry is out of reach")
 )
@@ -59,6 +62,7 @@ type Runtime interface {
 // ShimKiller is a Runtime that can get rid of a hung shim.
 type ShimKiller interface {
 	// KillShim kills a container's processes and its shim. The container becomes Absent, and its exit code is lost.
+	// So do the others of its Checkpoint.ShimGroup.
 	KillShim(ctx context.Context, id string) error
 }
 
@@ -118,6 +122,8 @@ type Note struct {
 	Hooked bool `json:"hooked,omitempty"`
 	// Evictable says that its pod has limits on disk space, and that the release which made it enforced them.
 	Evictable bool `json:"evictable,omitempty"`
+	// ShimGroup is the same for the containers that share a shim: the ID of the first. It is empty for one that may not.
+	ShimGroup string `json:"shimGroup,omitempty"`
 	// Stop is set on a container that is slow to stop, so that the next agent need not begin again.
 	Stop *StopCheckpoint `json:"stop,omitempty"`
 }
@@ -145,6 +151,8 @@ type Config struct {
 	HostPID       bool
 	Sysctls       map[string]string
 	RuntimeClass  string
+	// Fallback is set after ErrTryFallback.
+	Fallback bool
 
 	// Hostname is the variable HOSTNAME, unless the image or Env sets that.
 	Hostname string

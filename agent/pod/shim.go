@@ -11,6 +11,24 @@ import (
 // shimTimeout is how long a shim may hang before it is killed, if it blocks a stop or a restart.
 const shimTimeout = 20 * time.Second
 
+// shimGroup returns the group of a new container: that of one of the pod's that is alive, or else a new one. A shim
+// with no such container is never joined, because it may be about to exit.
+func (w *worker) shimGroup(id string) string {
+	if len(w.containers) == 1 {
+		return ""
+	}
+	for _, c := range w.containers {
+		if !c.attempt.mayBeAlive() {
+			continue
+		}
+		info := w.observed[c.attempt.id]
+		if (info.State == Created || info.State == Running) && info.Note.ShimGroup != "" {
+			return info.Note.ShimGroup
+		}
+	}
+	return id
+}
+
 // checkShim handles a shim that does not answer, or that has missed a SIGKILL.
 //
 // A container cannot outlive its shim. So a shim whose process still runs is left alone until the process

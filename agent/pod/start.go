@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/specs"
@@ -125,7 +126,13 @@ func (w *worker) launchLimited(ctx context.Context, c *container, folders map[st
 	if !w.awaitAdmission(ctx, place) {
 		return nil
 	}
-	return w.launch(ctx, c, folders)
+	if err := w.ensureSandbox(ctx); err != nil {
+		return err
+	}
+	if err := w.awaitPolicies(ctx); err != nil {
+		return err
+	}
+	return w.launch(ctx, c, folders, nil)
 }
 
 func (w *worker) awaitAdmission(ctx context.Context, place *ticket) bool {
@@ -150,19 +157,14 @@ func (w *worker) mayStart() bool {
 	return exists && record.Object.GetDeletionTimestamp() == nil && record.Termination == nil && !w.halting.Load()
 }
 
-// launch creates and starts a container's next attempt.
-func (w *worker) launch(ctx context.Context, c *container, folders map[string]string) error {
-	if err := w.ensureSandbox(ctx); err != nil {
-		return err
-	}
-	if err := w.awaitPolicies(ctx); err != nil {
-		return err
-	}
+// launch creates and starts a container's next attempt. fallbackCause is the ErrTryFallback of the call before, if any.
+func (w *worker) launch(ctx context.Context, c *container, folders map[string]string, fallbackCause error) error {
 	config, redact, err := w.configure(c, folders)
 	if err != nil {
 		w.logs.prune(w.uid, w.containers)
 		return &setupError{"CreateContainerConfigError", "Failed", redact(err)}
 	}
+	config.Fallback = fallbackCause != nil
 
 	w.ids.Insert(config.ID) // whatever happens, it will be inspected and cleaned up
 	checkpoint := config.Note
@@ -178,6 +180,12 @@ func (w *worker) launch(ctx context.Context, c *container, folders map[string]st
 	switch {
 	case errors.Is(err, ErrUnavailable) || ctx.Err() != nil:
 		return err
+	case errors.Is(err, ErrTryFallback):
+		w.logs.prune(w.uid, w.containers)
+		return w.launch(ctx, c, folders, redact(err)) // under a new ID, since containerd still cleans up after this one
+	case err == nil && config.Fallback:
+		w.log.Warn("runc has made a container that crun could not; it makes all others until the agent is restarted",
+			zap.Error(fallbackCause))
 	case errors.Is(err, ErrSandboxLost):
 		return &setupError{reasonCreating, "SandboxChanged", errors.Join(err, w.dropSandbox())}
 	case err != nil && !errors.Is(err, ErrCannotRun):

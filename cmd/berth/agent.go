@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -51,6 +53,8 @@ func agentCommand() *cli.Command {
 				Usage: "start the pods again, although they ran in another containerd",
 			},
 			setting("snapshotter", "overlayfs", "unpack images with containerd's snapshotter `NAME`"),
+			setting("oci-runtime", containerd.AutoOCIRuntime,
+				"make new containers with `PROGRAM`; auto is crun where that is installed and works, or else runc"),
 			setting("cgroup-parent", "/berth", "put containers under the cgroup `PATH`"),
 			setting("pod-cidr", "10.87.0.0/16", "give pods addresses in `RANGE`"),
 			setting("service-cidr", network.DefaultServices.String(), "give Services addresses in `RANGE`"),
@@ -161,6 +165,10 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 			return o, usageError(c, "--%s must be a range such as 10.87.0.0/16, not %q", name, c.String(name))
 		}
 	}
+	o.OCIRuntime, err = ociRuntime(c)
+	if err != nil {
+		return o, err
+	}
 	classes := strings.Join(c.StringSlice("runtime-class"), ",")
 	for class := range strings.FieldsFuncSeq(classes, func(r rune) bool { return r == ',' }) {
 		name, runtime, _ := strings.Cut(strings.TrimSpace(class), "=")
@@ -175,6 +183,19 @@ func agentOptions(c *cli.Context) (o daemon.Options, err error) {
 	}
 	o.Ingress, err = ingressOptions(c)
 	return o, err
+}
+
+// ociRuntime returns an absolute path, because a shim has another working folder and may have another PATH.
+func ociRuntime(c *cli.Context) (string, error) {
+	program := c.String("oci-runtime")
+	if program == containerd.AutoOCIRuntime {
+		return program, nil
+	}
+	path, err := exec.LookPath(program)
+	if err != nil {
+		return "", usageError(c, "--oci-runtime must be auto, or a program such as runc or crun: %v", err)
+	}
+	return filepath.Abs(path)
 }
 
 func newLogger(level zapcore.Level) *zap.Logger {

@@ -58,6 +58,20 @@ func TestThePackagedSettingsShowTheDefaults(t *testing.T) {
 	}
 }
 
+func TestAnOCIRuntimeThatIsMissingIsRefused(t *testing.T) {
+	command := agentCommand()
+	command.Action = func(c *cli.Context) error {
+		_, err := agentOptions(c)
+		if err == nil || !strings.Contains(err.Error(), "--oci-runtime must be auto, or a program") {
+			t.Errorf("got %v", err)
+		}
+		return nil
+	}
+	if err := (&cli.App{Commands: []*cli.Command{command}}).Run([]string{"berth", "agent", "--oci-runtime=/no/crun"}); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestThePidsLimitHasADefaultAndARange(t *testing.T) {
 	for flag, want := range map[string]string{
 		"--log-level=info":     fmt.Sprint(containerd.DefaultPidsLimit()),

@@ -33,6 +33,7 @@ overrides:
       - init-system-helpers
       - passwd
     recommends: [ca-certificates]
+    suggests: [crun]
     scripts:
       postinstall: systemd/package/deb-postinst.sh
       preremove: systemd/package/deb-prerm.sh
