@@ -76,6 +76,17 @@ func TestACrunThatDoesNotWorkCostsNoPod(t *testing.T) {
 	})
 }
 
+func TestACrunThatMissesTheCgroupIsNotUsed(t *testing.T) {
+	onBareHost(t, func(h *host) {
+		h.installCrun(`sed -i 's|"cgroupsPath":"[^"]*|&-other|' config.json; exec runc "$@"`)
+		h.startContainerd()
+		h.startAgent()
+		h.importImages()
+		equal(h, "the runtime", h.ociRuntimeOf("web"), "")
+		h.awaitNoLeaks(1)
+	})
+}
+
 // runc does these by itself, and crun has to be told.
 func TestWhatAContainerGetsUnderEitherOCIRuntime(t *testing.T) {
 	onHost(t, func(h *host) {

@@ -83,8 +83,10 @@ func (c cgroups) sawOOM(id string) bool {
 	counters, err := os.ReadFile(file)
 	if err != nil && c.systemd {
 		// systemd removes the cgroup with its last process, on v2 often before the shim has read it. The kernel logs
-		// "oom-kill:...,task_memcg=FOLDER,task=NAME".
-		return bytes.Contains(kernelLog(), []byte(c.folder(id)+",task="))
+		// "oom-kill:...,task_memcg=FOLDER,task=NAME". crun keeps the processes one cgroup further down.
+		log := kernelLog()
+		logged := func(folder string) bool { return bytes.Contains(log, []byte(folder+",task=")) }
+		return logged(c.folder(id)) || logged(c.folder(id)+"/container")
 	}
 	return oomKills.Match(counters)
 }

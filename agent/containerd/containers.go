@@ -180,7 +180,13 @@ func (r *Runtime) create(ctx context.Context, config pod.Config, crun string) er
 			return convertError(err)
 		}
 	}
-	return r.createTask(ctx, config, rootfs)
+	if err := r.createTask(ctx, config, rootfs); err != nil || crun == "" {
+		return err
+	}
+	if state, _ := r.kernelState(record); state != pod.Created {
+		return fmt.Errorf("%w: its process is not in the cgroup %s", pod.ErrCannotRun, r.cgroups.folder(config.ID))
+	}
+	return nil
 }
 
 func (r *Runtime) snapshotter() snapshots.Snapshotter {

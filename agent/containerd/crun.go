@@ -14,15 +14,8 @@ import (
 
 // This file makes a container under crun what it would be under runc.
 
-// crunSubgroup is an annotation. Unless it is empty, crun puts the processes in a cgroup below their systemd scope.
-const crunSubgroup = "run.oci.systemd.subgroup"
-
 // addRuncDefaults spells out in a spec what runc does without being asked.
 func addRuncDefaults(spec *oci.Spec) error {
-	if spec.Annotations == nil {
-		spec.Annotations = map[string]string{}
-	}
-	spec.Annotations[crunSubgroup] = ""
 	// The clients of VPNs make /dev/net/tun for themselves. It is of no use without CAP_NET_ADMIN.
 	tun := specs.LinuxDeviceCgroup{Allow: true, Type: "c", Major: new(int64(10)), Minor: new(int64(200)), Access: "rwm"}
 	if rules := spec.Linux.Resources.Devices; len(rules) > 0 && !rules[0].Allow { // a privileged one may open any

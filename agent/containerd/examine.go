@@ -26,7 +26,7 @@ type Findings struct {
 	SnapshotDir string
 	// ContainerFault is why a trial container could not be made, or empty.
 	ContainerFault string
-	// Crun is crun's path, if that is installed and runc has passed. CrunFault is its own ContainerFault.
+	// Crun is crun's path, if the agent would try it and runc has passed. CrunFault is its own ContainerFault.
 	Crun, CrunFault string
 }
 
@@ -47,7 +47,7 @@ func Examine(ctx context.Context, address, snapshotter string) (Findings, error)
 		found.ContainerFault = err.Error()
 		return found, nil //nolint:nilerr // it is a finding
 	}
-	found.Crun = installedCrun()
+	found.Crun = findCrun(findCgroups("/"))
 	if found.Crun == "" {
 		return found, nil
 	}

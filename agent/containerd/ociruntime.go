@@ -18,8 +18,12 @@ import (
 // AutoOCIRuntime is the Options.OCIRuntime that stands for crun where that is installed and works, and else for runc.
 const AutoOCIRuntime = "auto"
 
-// installedCrun returns crun's path, or "" if there is none.
-func installedCrun() string {
+// findCrun returns crun's path, or "" if there is none that suits the host. Under systemd with cgroup v1, crun 1.8 has
+// been seen to leave a container outside its cgroups, and to report no error.
+func findCrun(host cgroups) string {
+	if host.systemd && !host.unified {
+		return ""
+	}
 	path, err := exec.LookPath("crun")
 	if err != nil {
 		return ""
@@ -32,7 +36,7 @@ func (r *Runtime) crunToTry(config pod.Config) string {
 	if r.options.OCIRuntime != AutoOCIRuntime || config.RuntimeClass != "" || config.Fallback || r.crunFailed.Load() {
 		return ""
 	}
-	return installedCrun()
+	return findCrun(r.cgroups)
 }
 
 // runtimeOf returns the runtime of a class, which may be empty. crun is from crunToTry.
