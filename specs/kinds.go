@@ -68,22 +68,22 @@ type Kind struct {
 	rules     rules[Object]
 }
 
-// Kinds is the table of kinds, in the order that "get all" prints them. Each is defined in a file of its name.
-func Kinds() []*Kind {
-	return []*Kind{
-		Pods, ReplicationControllers, Services, DaemonSets, Deployments, ReplicaSets, StatefulSets, CloneSets,
-		CronJobs, Jobs, ControllerRevisions, Ingresses, HTTPRoutes, Gateways, ReferenceGrants,
-		Namespaces, ConfigMaps, Secrets, Claims, Volumes, Endpoints, EndpointSlices, Events,
-		NetworkPolicies, VolumeSnapshots, ServiceAccounts, Roles, RoleBindings, ClusterRoles, ClusterRoleBindings,
-		DisruptionBudgets, Autoscalers, LimitRanges, ResourceQuotas,
-		PriorityClasses, StorageClasses, IngressClasses, RuntimeClasses,
-	}
+// allKinds is the table of kinds, in the order that "get all" prints them. Each is defined in a file of its name.
+var allKinds = []*Kind{
+	Pods, ReplicationControllers, Services, DaemonSets, Deployments, ReplicaSets, StatefulSets, CloneSets,
+	CronJobs, Jobs, ControllerRevisions, Ingresses, HTTPRoutes, Gateways, ReferenceGrants,
+	Namespaces, ConfigMaps, Secrets, Claims, Volumes, Endpoints, EndpointSlices, Events,
+	NetworkPolicies, VolumeSnapshots, ServiceAccounts, Roles, RoleBindings, ClusterRoles, ClusterRoleBindings,
+	DisruptionBudgets, Autoscalers, LimitRanges, ResourceQuotas,
+	PriorityClasses, StorageClasses, IngressClasses, RuntimeClasses,
 }
 
+// Kinds returns the table of kinds, in the order that "get all" prints them.
+func Kinds() []*Kind { return slices.Clone(allKinds) }
+
 func findKind(matches func(*Kind) bool) (*Kind, bool) {
-	kinds := Kinds()
-	if i := slices.IndexFunc(kinds, matches); i >= 0 {
-		return kinds[i], true
+	if i := slices.IndexFunc(allKinds, matches); i >= 0 {
+		return allKinds[i], true
 	}
 	return nil, false
 }
