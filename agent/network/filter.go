@@ -114,11 +114,18 @@ func (n *Network) repairFilters(links []netlink.Link) (repaired bool) {
 		return false
 	}
 	var problem error
+	known := n.filtered
+	n.filtered = map[int]bool{}
 	for _, link := range links {
-		if !isPodLink(link) || hasFilter(link) {
+		index := link.Attrs().Index
+		if !isPodLink(link) {
 			continue
 		}
-		err := addFilter(link.Attrs().Index, podAddress(link), n.gateway)
+		if known[index] || hasFilter(link) {
+			n.filtered[index] = true
+			continue
+		}
+		err := addFilter(index, podAddress(link), n.gateway)
 		if isUnsupported(err) {
 			problem = errNoFilters
 			break

@@ -2,6 +2,7 @@ package network
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -27,7 +28,10 @@ func (n *Network) Maintain(ctx context.Context, repaired func(what string)) {
 	ticker := time.NewTicker(repairPeriod)
 	defer ticker.Stop()
 	for again := true; ; {
-		linksChanged := subscribeErr != nil || drain(events.GetFd())
+		if again || subscribeErr != nil {
+			clear(n.filtered)
+		}
+		linksChanged := subscribeErr != nil || n.drain(events.GetFd())
 		restored, err := n.maintainOnce(again || linksChanged)
 		again = err != nil
 		n.mu.Lock()
@@ -55,13 +59,23 @@ func (n *Network) maintainOnce(linksChanged bool) (changed []string, err error) 
 	return append(changed, restored...), errors.Join(strayErr, err, n.table.retrySweep())
 }
 
-// drain empties a socket, and reports whether anything had come. What it was does not matter.
-func drain(socket int) (received bool) {
-	for {
-		if _, _, err := unix.Recvfrom(socket, make([]byte, 1), unix.MSG_DONTWAIT); err != nil {
-			return received || !errors.Is(err, unix.EAGAIN) // an overflow counts too
+// drain empties the socket of events, and reports whether any had come. An overflow counts too.
+func (n *Network) drain(socket int) (received bool) {
+	var start [unix.SizeofNlMsghdr + nl.SizeofTcMsg]byte // the rest of an event is dropped
+	for ; ; received = true {
+		_, _, err := unix.Recvfrom(socket, start[:], unix.MSG_DONTWAIT)
+		if errors.Is(err, unix.EAGAIN) {
+			return received
 		}
-		received = true
+		if err != nil {
+			clear(n.filtered)
+			return true
+		}
+		const typeAt = 4
+		switch binary.NativeEndian.Uint16(start[typeAt:]) {
+		case unix.RTM_NEWQDISC, unix.RTM_DELQDISC, unix.RTM_NEWTFILTER, unix.RTM_DELTFILTER, unix.RTM_DELCHAIN:
+			delete(n.filtered, int(nl.DeserializeTcMsg(start[unix.SizeofNlMsghdr:]).Ifindex))
+		}
 	}
 }
 

@@ -34,6 +34,10 @@ type Network struct {
 	links  sync.RWMutex // held to repair the bridge, and shared to add a port
 	bridge int          // its link index
 
+	// filtered has the indexes of the links that were seen to have their filter, and have had no tc event since.
+	// Asking for one link's filters allocates 128 KiB, which a busy node would do for each pod every second.
+	filtered map[int]bool
+
 	mu        sync.Mutex
 	last      netip.Addr // the address that was given out last
 	repairErr error      // what Maintain could not repair in its last round
