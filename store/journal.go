@@ -17,7 +17,7 @@ const (
 	journalLength = 1024
 	journalBytes  = 8 << 20
 	// idleJournalBytes is what TrimJournal leaves.
-	idleJournalBytes = 2 << 20
+	idleJournalBytes = 256 << 10
 )
 
 // Change is what happened to one object. Before is nil if it was created, and After if it was removed.

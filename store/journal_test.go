@@ -46,6 +46,12 @@ func TestTheJournalIsBoundedInBytes(t *testing.T) {
 	equal(t, "a large commit", kept(replaced), 20)
 	s.TrimJournal()
 	equal(t, "a large commit, at rest", kept(replaced), -1)
-	equal(t, "its last 2 MiB", kept(replaced+18), 2)
 	equal(t, "a reader that has caught up", kept(replaced+20), 0)
+
+	text = text[:100_000]
+	put(many...)
+	replaced = put(many...)
+	s.TrimJournal()
+	equal(t, "the last 256 KiB, at rest", kept(replaced+18), 2)
+	equal(t, "one more", kept(replaced+17), -1)
 }

@@ -14,9 +14,8 @@ import (
 const (
 	// idleDelay is how long the store must be idle for a burst of work to count as over.
 	idleDelay = 3 * time.Second
-	// The heap may grow by these percentages between collections. In a burst, collecting
-	// would take the processors from the containers that are starting.
-	busyGrowth, quietGrowth = 100, 50
+	// heapGrowth is GOGC. What survives a burst is scattered over the heap at its largest, and keeps those pages.
+	heapGrowth = 50
 )
 
 // maxStoreBytes is a third of the agent's memory. An apply or a diff of the largest size needs the rest.
@@ -32,24 +31,18 @@ func availableMemory() int64 {
 // tuneHeap keeps the agent small until ctx ends. Go holds on to a burst's memory for
 // minutes, and on a small node it is the pods that need it.
 func (m maintenance) tuneHeap(ctx context.Context) {
-	growth := 0
-	limit := memlimit.OfCgroup()
-	allow := func(percent int) {
-		if percent != growth && os.Getenv("GOGC") == "" {
-			growth = percent
-			debug.SetGCPercent(percent)
-		}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(heapGrowth)
 	}
+	limit := memlimit.OfCgroup()
 	for quiet := time.After(idleDelay); ; {
 		_, changed, _ := m.api.Store.Since(0) // only for the channel
 		select {
 		case <-ctx.Done():
 			return
 		case <-changed:
-			allow(busyGrowth)
 			quiet = time.After(idleDelay)
 		case <-quiet:
-			allow(quietGrowth)
 			m.api.Store.TrimJournal()
 			debug.FreeOSMemory()
 			limit = memlimit.OfCgroup()

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -19,6 +21,9 @@ import (
 
 func main() {
 	memlimit.Set(memlimit.OfCgroup())
+	if !strings.Contains(os.Getenv("GODEBUG"), "memprofilerate=") {
+		runtime.MemProfileRate = 0 // a heap profile's tables grow to some MiB, and are never freed
+	}
 	app := newApp()
 	args, err := cmdline.FlagsFirst(app, objectFlags(), os.Args)
 	if err == nil {
