@@ -12,11 +12,16 @@ RELEASED := b436e6a
 # One set of flags for building, checking and testing, so that the libraries are compiled once, and once more for
 # the race detector.
 export CGO_ENABLED := 0
-# The tags leave out code that berth never runs: man pages, and gRPC's debug pages.
-export GOFLAGS := -trimpath -tags=urfave_cli_no_docs,grpcnotrace $(GOFLAGS)
+# Most of berth's memory is its binary, so it is built for size. The tags leave out code that berth never runs: man
+# pages, and gRPC's debug pages. Only the standard library, where the time goes, is compiled with inlining.
+FOR_SIZE := -tags=urfave_cli_no_docs,grpcnotrace '-gcflags=all=-dwarf=false -l' -gcflags=std=-dwarf=false
+FOR_SIZE += $(if $(shell command -v go),$(shell scripts/template-overlay.sh "$(CURDIR)/bin/overlay"))
+export GOFLAGS := -trimpath $(FOR_SIZE) $(GOFLAGS)
 GOLANGCI_LINT ?= bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 NFPM := bin/nfpm-$(NFPM_VERSION)
 BUILD = go build -ldflags '-s -w -X main.version=$(VERSION)'
+# Other programs' templates may call any method, so they are built without the overlay.
+INSTALL_TOOL := GOBIN="$(CURDIR)/bin" go install -overlay=
 # "make lint" vets everything.
 TEST := go test -vet=off
 E2E = PATH="$$PATH:$(CURDIR)/bin/nginx" $(TEST) -count=1 -timeout=30m $(TESTFLAGS)
@@ -158,7 +163,7 @@ lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
 
 bin/golangci-lint-$(GOLANGCI_LINT_VERSION):
-	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	$(INSTALL_TOOL) github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mv bin/golangci-lint $@
 
 deb rpm: cross $(NFPM)
@@ -169,7 +174,7 @@ deb rpm: cross $(NFPM)
 	done
 
 $(NFPM):
-	GOBIN="$(CURDIR)/bin" go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+	$(INSTALL_TOOL) github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 	mv bin/nfpm $@
 
 # Root's PATH often has no Go. Then this installs what "make build" made.

@@ -11,4 +11,4 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 go mod init scratch
 go get "${programs[@]/%/@$version}"
-go build -tags no_btrfs,no_devmapper,no_zfs,no_cri -o "$folder/" "${programs[@]}"
+go build -overlay= -tags no_btrfs,no_devmapper,no_zfs,no_cri -o "$folder/" "${programs[@]}"
