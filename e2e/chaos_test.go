@@ -95,13 +95,11 @@ func (c *chaos) programs() []int {
 	return slices.DeleteFunc(pidsOf("app"), func(pid int) bool { return pid == c.bystanderPID })
 }
 
-func (c *chaos) shims() (pids []int) {
-	for _, pid := range c.programs() {
-		if shim, _ := shimOf(pid); shim > 1 {
-			pids = append(pids, shim)
-		}
-	}
-	return pids
+// shims lists them except the bystander's, also those that are still making their container, or cleaning up.
+func (c *chaos) shims() []int {
+	spared, err := shimOf(c.bystanderPID)
+	c.must(err)
+	return slices.DeleteFunc(pidsOf("containerd-shim"), func(pid int) bool { return pid == spared })
 }
 
 func allKills() []step {
