@@ -170,11 +170,15 @@ func snapshotsOnDisk() map[string]string {
 	found := map[string]string{}
 	folders, _ := filepath.Glob(statePath("claims/.snapshots/*"))
 	for _, folder := range folders {
-		var info struct{ Name string }
+		var info struct {
+			Name string
+			// After stays in the file if the agent is killed just after a rollback's exchange.
+			After struct{ Name string }
+		}
 		text, _ := os.ReadFile(filepath.Join(folder, "info.json"))
 		data, _ := os.ReadFile(filepath.Join(folder, "data", "owners"))
 		if json.Unmarshal(text, &info) == nil {
-			found[info.Name] = string(data)
+			found[cmp.Or(info.After.Name, info.Name)] = string(data)
 		}
 	}
 	return found
