@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"syscall"
 	"testing"
@@ -148,7 +149,9 @@ func (c *chaos) showNodeIfFailed() {
 }
 
 func TestChaos(t *testing.T) {
-	t.Parallel()
+	if os.Getenv(buildDirVariable) == "" { // on its own host, a test may set variables
+		t.Parallel()
+	}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			onHost(t, func(h *host) {
