@@ -120,6 +120,49 @@ func TestABackupThatCannotBeWholeFails(t *testing.T) {
 	})
 }
 
+func TestAReleaseDuringABackupFailsIt(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.startDatabase("db")
+		h.apply(deploymentYAML("web", "v1", 1), podYAML("bare", v1))
+		h.Runtime.Do(func(w *agenttest.World) { w.CopyTime = 10 * time.Second })
+		during := func(manifest string) error {
+			done := make(chan error)
+			go func() { _, err := h.tryBackup(); done <- err }()
+			h.pass(time.Second)
+			h.apply(manifest)
+			return <-done
+		}
+		h.must(during(deploymentYAML("web", "v1", 2)))
+		for _, release := range []struct{ name, manifest string }{
+			{"deployment default/web", deploymentYAML("web", "v2", 2)},
+			{"deployment default/new", deploymentYAML("new", "v1", 1)},
+			{"pod default/bare", strings.Replace(podYAML("bare", v1), "app:v1", "app:v2", 1)},
+			{"deployment default/db", strings.Replace(databaseOf("db"), "app:v1", "app:v2", 1)},
+		} {
+			h.wantText("the error", fmt.Sprint(during(release.manifest)), release.name+" was released during the backup")
+		}
+		h.pass(5 * time.Second)
+		h.backupWithData()
+	})
+}
+
+func TestABackupFailsWhileDataWaitsToBeRolledBack(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.migrate()
+		h.rollOut(twoClaims("v1", keepsData)...)
+		h.rollOut(twoClaims("v2", keepsData)...)
+		h.backupWithData()
+		h.setAway(true)
+		h.must(h.undoWithData(specs.Deployments, 1))
+		_, err := h.tryBackup()
+		h.wantText("the error", fmt.Sprint(err), "the claim data is about to be rolled back")
+		h.setAway(false)
+		h.pass(time.Minute)
+		equal(h, "the versions that wrote to the claim", h.filesIn("data"), "v1")
+		h.backupWithData()
+	})
+}
+
 func TestARefusedRestoreChangesNothing(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.startTwoDatabases()

@@ -41,6 +41,7 @@ func (c *Controller) Backup(ctx context.Context, to io.Writer, announce func(siz
 		return errors.New("the agent has not reached containerd yet, so it cannot freeze the pods")
 	}
 	claims := c.claimsToBackUp() // first: one that is bound the same way when it is copied is so in the snapshot too
+	saved := c.currentTemplates()
 	objects, err := c.store.Snapshot()
 	if err != nil {
 		return err
@@ -52,7 +53,7 @@ func (c *Controller) Backup(ctx context.Context, to io.Writer, announce func(siz
 		return err
 	}
 	for _, group := range c.groupByWorkload(claims) {
-		if err := c.backUpGroup(ctx, archive, group); err != nil {
+		if err := c.backUpGroup(ctx, archive, group, saved); err != nil {
 			return err
 		}
 	}
@@ -86,13 +87,16 @@ func (c *Controller) sizeOfBackup(ctx context.Context, objects *os.File, claims 
 	return size
 }
 
-func (c *Controller) backUpGroup(ctx context.Context, archive *backup.Writer, group []owner) error {
+func (c *Controller) backUpGroup(ctx context.Context, archive *backup.Writer, group []owner, saved templates) error {
 	scratch := c.snapshots.ScratchFolder()
 	defer func() { _ = os.RemoveAll(scratch) }() // the next agent sweeps it up
-	copied, err := c.copyGroup(ctx, group, scratch)
+	copied, err := c.copyGroup(ctx, group, saved, scratch)
 	for try := 1; try < backupTries && mayPass(err) && ctx.Err() == nil; try++ {
 		time.Sleep(retryPeriod)
-		copied, err = c.copyGroup(ctx, group, scratch)
+		copied, err = c.copyGroup(ctx, group, saved, scratch)
+	}
+	if errors.Is(err, errNewRelease) {
+		return err
 	}
 	if errors.Is(err, freezer.ErrTimeout) {
 		const format = "%w: the copy took more than %s (the agent's --freeze-timeout)"
@@ -113,17 +117,23 @@ func (c *Controller) backUpGroup(ctx context.Context, archive *backup.Writer, gr
 }
 
 func mayPass(err error) bool {
-	return err != nil && !errors.Is(err, freezer.ErrTimeout) && !errors.Is(err, errNoRoom)
+	return err != nil && !errors.Is(err, freezer.ErrTimeout) && !errors.Is(err, errNoRoom) &&
+		!errors.Is(err, errNewRelease)
 }
 
 // copyGroup copies some claims, which are sorted, as they are at one moment. It returns one claim for each folder that
 // it has copied. The copies are in scratch, named by their index.
-func (c *Controller) copyGroup(ctx context.Context, group []owner, scratch string) (copied []owner, err error) {
+func (c *Controller) copyGroup(
+	ctx context.Context, group []owner, saved templates, scratch string,
+) (copied []owner, err error) {
 	for _, o := range group {
 		defer c.locks.lock(o.claim())() // no container that mounts it starts meanwhile
 	}
 	var folders []string
 	for _, o := range group {
+		if err := c.checkNoRollbackDue(o.claim()); err != nil {
+			return nil, err
+		}
 		present, err := c.hasDataToBackUp(o)
 		if err != nil {
 			return nil, err
@@ -139,10 +149,11 @@ func (c *Controller) copyGroup(ctx context.Context, group []owner, scratch strin
 	if err := os.RemoveAll(scratch); err != nil { // of an earlier try
 		return nil, err
 	}
-	return copied, c.withRoom(ctx, backupHolder, folders, func() error { return c.copyFrozen(ctx, folders, scratch) })
+	work := func() error { return c.copyFrozen(ctx, folders, saved, scratch) }
+	return copied, c.withRoom(ctx, backupHolder, folders, work)
 }
 
-func (c *Controller) copyFrozen(ctx context.Context, folders []string, scratch string) error {
+func (c *Controller) copyFrozen(ctx context.Context, folders []string, saved templates, scratch string) error {
 	if err := os.Mkdir(scratch, 0o700); err != nil {
 		return err
 	}
@@ -151,6 +162,9 @@ func (c *Controller) copyFrozen(ctx context.Context, folders []string, scratch s
 		writers = append(writers, c.writersOf(folder)...)
 	}
 	return c.pods.WhileFrozen(ctx, writers, c.options.FreezeTimeout, func(ctx context.Context) error {
+		if err := c.checkNoReleaseSince(saved); err != nil {
+			return err
+		}
 		for i, folder := range folders {
 			if err := treecopy.Copy(ctx, folder, filepath.Join(scratch, strconv.Itoa(i))); err != nil {
 				return err

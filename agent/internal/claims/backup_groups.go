@@ -23,15 +23,9 @@ func (c *Controller) groupByWorkload(claims []owner) (groups [][]owner) {
 		}
 		byFolder[c.path(o)] = o.claim()
 	}
-	for _, kind := range specs.Kinds() {
-		if kind != specs.Pods && !kind.HasPodTemplate() {
-			continue
-		}
-		records, _ := c.store.List(kind, "")
-		for _, record := range records {
-			for _, claim := range claimsWrittenBy(record.Object) {
-				sets.join(claim, c.topOwnerOf(record.Object))
-			}
+	for obj := range c.podsAndWorkloads {
+		for _, claim := range claimsWrittenBy(obj) {
+			sets.join(claim, c.topOwnerOf(obj))
 		}
 	}
 	indexes := map[specs.Key]int{}
@@ -44,6 +38,20 @@ func (c *Controller) groupByWorkload(claims []owner) (groups [][]owner) {
 		groups[indexes[set]] = append(groups[indexes[set]], o)
 	}
 	return groups
+}
+
+func (c *Controller) podsAndWorkloads(yield func(specs.Object) bool) {
+	for _, kind := range specs.Kinds() {
+		if !kind.HasPodSpec() {
+			continue
+		}
+		records, _ := c.store.List(kind, "")
+		for _, record := range records {
+			if !yield(record.Object) {
+				return
+			}
+		}
+	}
 }
 
 // claimsWrittenBy takes a pod or a workload. A template counts, since its pod may run between two copies.

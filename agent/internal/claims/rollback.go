@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -35,11 +34,8 @@ func (c *Controller) rollBack(
 			rest = append(rest, h)
 			continue
 		}
-		kept := c.snapshotsOf(h.claim, specs.BeforeRollout)
-		i := slices.IndexFunc(kept, func(s snapshots.Snapshot) bool {
-			return s.Of.Revision == from && s.Of.Lineage == h.from.Lineage
-		})
-		if i < 0 {
+		source, kept := c.snapshotLeftBy(from, h.claim, h.from)
+		if !kept {
 			lacking = append(lacking, h)
 			continue
 		}
@@ -47,7 +43,7 @@ func (c *Controller) rollBack(
 			return nil, err
 		}
 		due = append(due, h)
-		r.sources[h.from.ID] = kept[i].UID
+		r.sources[h.from.ID] = source
 	}
 	for _, h := range lacking {
 		missing := fmt.Sprintf("the claim %s has no snapshot from %s", h.claim.Name, writer.RestoreFrom)
@@ -63,6 +59,16 @@ func (c *Controller) rollBack(
 		}
 	}
 	return append(rest, lacking...), nil
+}
+
+// snapshotLeftBy finds the snapshot that takes a claim from its last release back to the data of a revision.
+func (c *Controller) snapshotLeftBy(revision string, claim specs.Key, last snapshots.Release) (types.UID, bool) {
+	for _, s := range c.snapshotsOf(claim, specs.BeforeRollout) {
+		if s.Of.Revision == revision && s.Of.Lineage == last.Lineage {
+			return s.UID, true
+		}
+	}
+	return "", false
 }
 
 // finishRollback puts back a claim's data if a rollback has done so for another claim of its pod, and was interrupted.
