@@ -44,6 +44,7 @@ type loop struct {
 	admitter admission.Admitter
 	feed     *changefeed.Feed
 	panics   *panics.Tracker
+	logTails *failurelog.Tails
 	pings    chan struct{}
 
 	// seen is the version up to which changes have been queued and published. At 0, every object is.
@@ -61,6 +62,7 @@ func newLoop(parts Parts, n *node.Node, subscribers ...changefeed.Subscriber) *l
 		Parts:    parts,
 		node:     n,
 		panics:   panics.NewTracker(parts.Log, n.SetProblem),
+		logTails: failurelog.New(parts.Logs),
 		pings:    make(chan struct{}),
 		rechecks: map[specs.Key]time.Duration{},
 		refused:  admission.Backoff{},
@@ -153,6 +155,7 @@ func (l *loop) round(ctx context.Context) (committed bool) {
 	l.failing = false
 	l.feed.Publish(ctx, changes)
 	reports.Done()
+	l.queue.Add(l.logTails.Read(l.guard)...)
 	return true
 }
 
@@ -273,8 +276,8 @@ func (l *loop) pass(tx *store.Tx, key specs.Key) (recorded []events.Event) {
 	if plan.Recheck != 0 {
 		l.rechecks[key] = plan.Recheck
 	}
-	for i, step := range plan.Steps {
-		plan.Steps[i] = failurelog.Attach(tx, l.Logs, step)
+	if !l.logTails.Attach(tx, key, plan.Steps) {
+		return nil // the next round has the log
 	}
 	performed, refusal := l.admitter.Perform(tx, subject.Object, plan.Steps)
 	for _, step := range performed {

@@ -21,23 +21,63 @@ const (
 	minSecretBytes = 4
 )
 
+// Tails has the ends of the logs that passes have asked for. Passes run in a transaction, where a slow disk would hold
+// up every write to the store, so the files are read between two of those. It is not safe for concurrent use.
+type Tails struct {
+	logs   pod.Logs
+	wanted map[specs.Key]string // container IDs, by the object whose pass has asked
+	read   map[string]string    // by container ID
+}
+
+// New returns Tails of which none has been read.
+func New(logs pod.Logs) *Tails {
+	return &Tails{logs: logs, wanted: map[specs.Key]string{}, read: map[string]string{}}
+}
+
 // Attach adds the last lines of a container's log to the step whose event names it, before the pod is deleted.
-// Events travel further than logs do, so the values of the pod's Secrets are redacted.
-func Attach(tx *store.Tx, logs pod.Logs, step rollout.Step) rollout.Step {
-	failed := step.Event.Failed
-	if failed.ContainerID == "" {
-		return step
+// It reports false if that log has not been read yet. The steps must then wait for the subject's next pass.
+func (t *Tails) Attach(tx *store.Tx, subject specs.Key, steps []rollout.Step) bool {
+	for i, step := range steps {
+		failed := step.Event.Failed
+		if failed.ContainerID == "" {
+			continue
+		}
+		record, exists := tx.Get(failed.Pod)
+		if !exists {
+			continue
+		}
+		text, isRead := t.read[failed.ContainerID]
+		if !isRead {
+			t.wanted[subject] = failed.ContainerID
+			return false
+		}
+		text = redact(tx, record.Object.(*corev1.Pod), text)
+		steps[i] = rollout.WithLog(step, strings.ToValidUTF8(text[max(len(text)-maxBytes, 0):], ""))
 	}
-	record, ok := tx.Get(failed.Pod)
-	if !ok {
-		return step
+	return true
+}
+
+// Read reads the logs that Attach has lacked, and forgets the earlier ones. It returns the objects that wait for them.
+func (t *Tails) Read(guard func(specs.Key, func())) (waiting []specs.Key) {
+	clear(t.read)
+	for subject, id := range t.wanted {
+		// More is read than is kept, so that no Secret is cut in two before it is found.
+		read := func() { t.read[id] = logfile.End(t.logs.Path(pod.IDOf(id)), maxLines, 16*maxBytes) }
+		t.read[id] = "" // after a panic, the pass goes on without the log
+		guard(subject, read)
+		waiting = append(waiting, subject)
 	}
-	// More is read than is kept, so that no Secret is cut in two before it is found.
-	text := logfile.End(logs.Path(pod.IDOf(failed.ContainerID)), maxLines, 16*maxBytes)
-	for _, value := range secretLines(tx, record.Object.(*corev1.Pod)) {
+	clear(t.wanted)
+	slices.SortFunc(waiting, specs.Key.Compare)
+	return waiting
+}
+
+// redact blanks out the values of a pod's Secrets, since events travel further than logs do.
+func redact(tx *store.Tx, p *corev1.Pod, text string) string {
+	for _, value := range secretLines(tx, p) {
 		text = strings.ReplaceAll(text, value, "[redacted]")
 	}
-	return rollout.WithLog(step, strings.ToValidUTF8(text[max(len(text)-maxBytes, 0):], ""))
+	return text
 }
 
 // secretLines returns each line of each value of a pod's Secrets, longest first.
