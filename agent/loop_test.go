@@ -6,20 +6,18 @@ import (
 	"fmt"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/agenttest"
 	"berth/agent/metrics"
 	"berth/agent/registry"
+	"berth/internal/storetest"
 	"berth/specs"
 	"berth/store"
 )
@@ -70,23 +68,7 @@ func TestAChangeThatWakesNobodyIsFoundByTheResync(t *testing.T) {
 }
 
 // fillDisk makes every write to the open store fail, until the function that it returns is called.
-func (h *host) fillDisk() (free func()) {
-	links, _ := filepath.Glob("/proc/self/fd/*")
-	for _, link := range links {
-		if target, _ := os.Readlink(link); target != h.StorePath() {
-			continue
-		}
-		fd, _ := strconv.Atoi(filepath.Base(link))
-		original, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-		h.must(err)
-		readOnly, err := os.Open(h.StorePath())
-		h.must(err)
-		h.must(errors.Join(unix.Dup3(int(readOnly.Fd()), fd, unix.O_CLOEXEC), readOnly.Close()))
-		return func() { h.must(errors.Join(unix.Dup3(original, fd, unix.O_CLOEXEC), unix.Close(original))) }
-	}
-	h.t.Fatal("the store is not open")
-	return nil
-}
+func (h *host) fillDisk() (free func()) { return storetest.FailWrites(h.t, h.StorePath()) }
 
 func TestWorkersEventsOutlastAFullDisk(t *testing.T) {
 	onHost(t, func(h *host) {

@@ -96,6 +96,7 @@ func TestAFullDiskRefusesAppliesAndCanBeCleared(t *testing.T) {
 		h.startAgent()
 		h.importImages()
 		h.deploy(deployment("web", "v1", 2), deployment("spare", "v2", 1), service("web", nodePort))
+		h.berth("kubeconfig", "--name", "lost")
 		h.stopAgent() // so that no copy of the store is under way, whose end would make room
 		h.startAgent()
 
@@ -113,6 +114,7 @@ func TestAFullDiskRefusesAppliesAndCanBeCleared(t *testing.T) {
 		eventually(h, "traffic leaves a pod that is not ready", func() bool {
 			return !slices.ContainsFunc(make([]int, 30), func(int) bool { return strings.Contains(h.get("127.0.0.1:30080"), pods[0].Name) })
 		}, true)
+		h.contains(h.berth("kubeconfig", "--revoke", "lost"), "lost revoked")
 		h.berth("delete", "deployment", "spare", "--cascade=foreground", "--timeout", waitTimeout.String())
 		fill("more filler")
 		h.contains(h.berth("image", "prune", "--all"), "localhost/demo:v2 removed")

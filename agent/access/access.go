@@ -72,6 +72,8 @@ type Authority struct {
 
 	mu    sync.Mutex
 	state state
+	// unsaved has the grants that are revoked in state, but not yet on disk.
+	unsaved []Grant
 	// isAsked says that Listen has been called, and address is empty until it has succeeded.
 	isAsked bool
 	address string
@@ -100,11 +102,14 @@ func (a *Authority) save(next state) error {
 		return err
 	}
 	err = a.store.Update(func(tx *store.Tx) error {
+		if len(a.unsaved) > 0 { // a lost kubeconfig cannot wait for room
+			tx.UseReserve()
+		}
 		tx.SetSetting(setting, string(data))
 		return nil
 	})
 	if err == nil {
-		a.state = next
+		a.state, a.unsaved = next, nil
 	}
 	return err
 }
@@ -158,26 +163,26 @@ func (a *Authority) grant(grant Grant, address string) (Credentials, error) {
 }
 
 // Revoke ends a grant, or all of them if the name is empty, and closes the connections that were made with it.
+// That takes effect even if it cannot be stored. The error then says so, and SaveRevocations tries again.
 func (a *Authority) Revoke(name string) ([]Grant, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	revoked := []Grant{}
-	next := state{Authority: a.state.Authority}
+	isNamed := func(grant Grant) bool { return name == "" || grant.Name == name }
+	var kept []Grant
 	for _, grant := range a.state.Grants {
-		if name == "" || grant.Name == name {
-			revoked = append(revoked, grant)
+		if isNamed(grant) {
+			a.unsaved = append(a.unsaved, grant)
 		} else {
-			next.Grants = append(next.Grants, grant)
+			kept = append(kept, grant)
 		}
 	}
+	revoked := slices.DeleteFunc(append([]Grant{}, a.unsaved...), func(grant Grant) bool { return !isNamed(grant) })
 	if name != "" && len(revoked) == 0 {
 		return nil, fmt.Errorf("%q: %w", name, ErrUnknown)
 	}
-	if hasLocal(next.Grants) {
-		next.Loopback = a.state.Loopback
-	}
-	if err := a.save(next); err != nil {
-		return nil, err
+	a.state.Grants = kept
+	if !hasLocal(kept) {
+		a.state.Loopback = ""
 	}
 	a.closeUnusedLoopback()
 	for conn, serial := range a.serials {
@@ -185,7 +190,34 @@ func (a *Authority) Revoke(name string) ([]Grant, error) {
 			_ = conn.Close()
 		}
 	}
+	if err := a.saveRevocations(); err != nil {
+		return nil, err
+	}
 	return revoked, nil
+}
+
+// SaveRevocations stores the revocations that Revoke could not, if there are any.
+func (a *Authority) SaveRevocations() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.saveRevocations()
+}
+
+func (a *Authority) saveRevocations() error {
+	if len(a.unsaved) == 0 {
+		return nil
+	}
+	err := a.save(a.state)
+	if err == nil {
+		return nil
+	}
+	var names []string
+	for _, grant := range a.unsaved {
+		names = append(names, grant.Name)
+	}
+	const format = "access is revoked for %s, but a restart of the agent would undo that until it can be stored, " +
+		"which the agent keeps trying: %w"
+	return fmt.Errorf(format, strings.Join(names, ", "), err)
 }
 
 func (a *Authority) isValid(serial string) bool {

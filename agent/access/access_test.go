@@ -7,10 +7,12 @@ import (
 	"io"
 	"net"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"berth/agent/access"
+	"berth/internal/storetest"
 	"berth/store"
 )
 
@@ -102,6 +104,34 @@ func TestRevokingDisconnectsAClientForGood(t *testing.T) {
 	n = start(t, folder)
 	if again := n.issue("lost"); answers(n.dial(lost)) || !answers(n.dial(kept)) || !answers(n.dial(again)) {
 		t.Error("a restart, or a name that is used again, changed who is answered")
+	}
+}
+
+func TestARevocationThatCannotBeStoredTakesEffectAndIsStoredLater(t *testing.T) {
+	folder := t.TempDir()
+	n := start(t, folder)
+	lost, kept := n.issue("lost"), n.issue("kept")
+	lostConn := n.dial(lost)
+	if !answers(lostConn) {
+		t.Fatal("no answer to begin with")
+	}
+	repair := storetest.FailWrites(t, filepath.Join(folder, "berth.db"))
+	_, first := n.Revoke("lost")
+	_, again := n.Revoke("lost")
+	for _, err := range []error{first, again, n.SaveRevocations()} {
+		if err == nil || !strings.Contains(err.Error(), "revoked for lost, but a restart") {
+			t.Errorf("the error is %v", err)
+		}
+	}
+	if answers(lostConn) || answers(n.dial(lost)) || !answers(n.dial(kept)) {
+		t.Error("revoking did not cut off the one client alone")
+	}
+	repair()
+	must(t, n.SaveRevocations())
+	n.stop()
+	n = start(t, folder)
+	if answers(n.dial(lost)) || !answers(n.dial(kept)) {
+		t.Error("a restart changed who is answered")
 	}
 }
 

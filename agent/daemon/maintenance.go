@@ -147,6 +147,9 @@ func (m maintenance) checkHost(ctx context.Context) {
 	every(ctx, checkPeriod, func() {
 		m.node.SetProblem("NetworkProblem", m.network.Problems()...)
 		m.report("NoReserve", "Cannot set room aside for a full disk: ", m.api.Store.FillReserve())
+		if m.api.Access != nil {
+			m.report("RevocationNotStored", "Kubeconfigs: ", m.api.Access.SaveRevocations())
+		}
 	})
 }
 
