@@ -93,11 +93,11 @@ func collectGarbage(view View, record specs.Record, now specs.Now) Plan {
 		return Plan{Steps: Delete(view, record, Deletion{}, now)}
 	}
 	var plan Plan
-	if obj.GetDeletionTimestamp() == nil || specs.KindOf(obj) == specs.Pods || controllerFor(obj).finalizer != "" {
+	if !awaitsDependents(obj) {
 		return plan
 	}
 	dependents := view.Owned(obj.GetUID())
-	if len(dependents) == 0 {
+	if len(dependents) == 0 || awaitsOnlyItself(view, obj) {
 		plan.add(Remove, record, Event{})
 	}
 	for _, dependent := range dependents {
@@ -105,4 +105,25 @@ func collectGarbage(view View, record specs.Record, now specs.Now) Plan {
 		plan.Steps = append(plan.Steps, Delete(view, dependent, foreground, now)...)
 	}
 	return plan
+}
+
+// awaitsDependents reports whether an object is being deleted in the foreground.
+func awaitsDependents(obj specs.Object) bool {
+	return obj.GetDeletionTimestamp() != nil && specs.KindOf(obj) != specs.Pods && controllerFor(obj).finalizer == ""
+}
+
+// awaitsOnlyItself reports whether an object is in a cycle of owner references whose members have nothing left to
+// wait for but each other. An object has one controller, so no other cycle can be reached from it.
+func awaitsOnlyItself(view View, obj specs.Object) bool {
+	for next := obj; awaitsDependents(next); {
+		dependents := view.Owned(next.GetUID())
+		if len(dependents) != 1 {
+			return false
+		}
+		next = dependents[0].Object
+		if next.GetUID() == obj.GetUID() {
+			return true
+		}
+	}
+	return false
 }

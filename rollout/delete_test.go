@@ -1,6 +1,7 @@
 package rollout_test
 
 import (
+	"fmt"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,5 +31,31 @@ func TestTheEndpointsThatTheAgentWroteGoWithTheirService(t *testing.T) {
 			w.settle()
 			equal(w, "objects left", len(w.records), 0)
 		})
+	}
+}
+
+func TestAForegroundDeletionEndsInACycleOfOwners(t *testing.T) {
+	for length := 1; length <= 3; length++ {
+		w := newWorld(t)
+		for i := range length {
+			w.write(w.read(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: c%d}}", i)).Object)
+		}
+		w.write(w.read("{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: a, image: a}]}}").Object)
+		cycle := objects[specs.Object](w, specs.ConfigMaps)
+		own := func(owner, dependent specs.Object) {
+			ref := metav1.NewControllerRef(owner, specs.ConfigMaps.GroupVersionKind)
+			change(w, dependent, func(obj specs.Object, _ *specs.Marks) { obj.SetOwnerReferences([]metav1.OwnerReference{*ref}) })
+		}
+		for i, owner := range cycle {
+			own(owner, cycle[(i+1)%length])
+		}
+		own(cycle[length-1], w.pods()[0])
+
+		foreground := rollout.Deletion{Propagation: metav1.DeletePropagationForeground}
+		rollout.Perform(w, rollout.Delete(w, w.records[specs.KeyOf(cycle[0])], foreground, w.now))
+		w.settle()
+		equal(w, "owners left while the pod stops", w.Count(specs.ConfigMaps), length)
+		w.finish()
+		equal(w, "objects left", len(w.records), 0)
 	}
 }
