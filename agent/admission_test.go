@@ -11,6 +11,7 @@ import (
 
 	"berth/agent/agenttest"
 	"berth/specs"
+	"berth/specs/kruise"
 	"berth/store"
 )
 
@@ -70,6 +71,23 @@ func TestPodsOverTheStoreQuotaAreRetriedWithABackoff(t *testing.T) {
 	}, smallStore)
 }
 
+func TestARefusedPodShowsAsFailedScaleUntilThePodsExist(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.release(inPlaceYAML("v1", 1, 0))
+		h.whileStopped(func() { h.MaxStoreBytes = 1 })
+		tamper(h, key(specs.CloneSets, "web"), func(set *kruise.CloneSet) { set.Spec.Replicas = new(int32(2)) })
+		h.pass(time.Minute)
+		failure := h.cloneSet().Status.Condition(kruise.FailedScale)
+		equal(h, "FailedScale", failure.Status, "True")
+		h.wantText("its message", failure.Message, "a third of the agent's memory")
+
+		h.whileStopped(func() { h.MaxStoreBytes = 0 })
+		h.pass(time.Second)
+		h.wantPods("v1 Running", "v1 Running")
+		equal(h, "FailedScale with room again", h.cloneSet().Status.Condition(kruise.FailedScale).Status, "")
+	})
+}
+
 func TestAControllersInvalidPodIsRefused(t *testing.T) {
 	onHost(t, func(h *host) {
 		h.apply(inPlaceYAML("v1", 0, 0))
@@ -84,6 +102,7 @@ func TestAControllersInvalidPodIsRefused(t *testing.T) {
 		h.apply(deploymentYAML("other", "v2", 1))
 		h.wantPods("v2 Running")
 		equal(h, "the field is named", strings.Contains(h.failedCreate(specs.CloneSets).Message, "metadata.labels"), true)
+		h.wantText("FailedScale", specs.ConditionOf(h.get(specs.CloneSets, set.Name), kruise.FailedScale).Message, "metadata.labels")
 
 		before := h.storeFile()
 		h.pass(time.Minute)

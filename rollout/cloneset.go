@@ -21,6 +21,7 @@ func cloneSetController() controller {
 		batchesReadiness: true,
 		progress:         cloneSetProgress,
 		checkUpdate:      checkPodsToDelete,
+		podRefused:       recordFailedScale,
 		rollouts: rollouts{
 			history:         specs.ControllerRevisions,
 			releaseOf:       releaseByRevisionLabel,

@@ -49,6 +49,10 @@ func (p *clonePass) grow(b cloneBudget, missing, maxPods int) cloneFailure {
 		p.recheckAt(p.now.Elapsed + nodeFullRetry)
 		return cloneFailure{kruise.FailedScale, nodeFull}
 	}
+	// A failure stays until the pods exist: the pass cannot know whether those that it plans will be admitted.
+	if stored := p.set.Status.Condition(kruise.FailedScale); n > 0 && stored.Message != "" {
+		return cloneFailure{kruise.FailedScale, stored.Message}
+	}
 	return cloneFailure{}
 }
 

@@ -59,6 +59,16 @@ func (p *clonePass) reportFailure(failure cloneFailure) Event {
 	return Event{Warning: true, Reason: failure.kind, Message: failure.message}
 }
 
+// recordFailedScale keeps the first cause, so that a retry writes nothing.
+func recordFailedScale(record specs.Record, cause string, now specs.Now) []Step {
+	if stored, _ := conditionOf(record.Object, kruise.FailedScale); stored.status != "" {
+		return nil
+	}
+	record.Object = specs.Copy(record.Object)
+	setCondition(record.Object, kruise.FailedScale, conditionState{status: corev1.ConditionTrue}, cause, now)
+	return []Step{{Verb: Update, Record: record}}
+}
+
 func cloneSetProgress(obj specs.Object, _ int64) (message string, done bool, err error) {
 	set := obj.(*kruise.CloneSet)
 	s := set.Status

@@ -175,7 +175,7 @@ func Blocked(obj specs.Object) *Problem {
 	}
 	c := workload.Condition(obj, rollout.ImagesPulled)
 	if c == nil || c.Reason != "ErrImagePull" {
-		c = workload.Condition(obj, appsv1.DeploymentReplicaFailure)
+		c = cmp.Or(workload.Condition(obj, appsv1.DeploymentReplicaFailure), workload.Condition(obj, kruise.FailedScale))
 	}
 	check := workload.Condition(obj, rollout.SnapshotPossible)
 	if check != nil && check.Reason == rollout.SnapshotRefused {
@@ -184,7 +184,7 @@ func Blocked(obj specs.Object) *Problem {
 	if c == nil {
 		return nil
 	}
-	return &Problem{Object: obj, reason: c.Reason, detail: c.Message, Severe: true}
+	return &Problem{Object: obj, reason: cmp.Or(c.Reason, string(c.Type)), detail: c.Message, Severe: true}
 }
 
 // Workload returns the worst problem of a workload and its pods, or nil. It adds the last probe failure and log lines.

@@ -34,3 +34,10 @@ func TestPodProblems(t *testing.T) {
 func TestAFaultKeepsItsIDDuringBackOff(t *testing.T) {
 	clitest.Equal(t, (&Problem{container: "a", reason: "ImagePullBackOff"}).ID(), "a ErrImagePull")
 }
+
+func TestACloneSetWhosePodsAreRefusedIsBlocked(t *testing.T) {
+	set := clitest.Object(t, specs.CloneSets, `status: {conditions: [{type: FailedScale, status: "True", message: full}]}`)
+	if p := Blocked(set); p == nil || p.reason != "FailedScale" || p.detail != "full" {
+		t.Errorf("the problem is %+v", p)
+	}
+}
