@@ -69,21 +69,12 @@ func get(s *session) error {
 }
 
 func (s *session) getNode(names []string, f printer.Format) error {
-	if s.Bool("watch") || s.IsSet("selector") || s.IsSet("field-selector") || s.hasManifests() {
-		return errors.New("there is one node, which this command neither watches nor selects")
+	node, err := s.namedNode(names)
+	if apierrors.IsNotFound(err) && s.Bool("ignore-not-found") {
+		return nil
 	}
-	node, err := s.agent.Node(s.ctx)
 	if err != nil {
 		return err
-	}
-	for _, name := range names {
-		if name == node.Name {
-			continue
-		}
-		if s.Bool("ignore-not-found") {
-			return nil
-		}
-		return apierrors.NewNotFound(corev1.Resource("nodes"), name)
 	}
 	return printer.Node(s, node, f, s.layout(f), len(names) > 0)
 }

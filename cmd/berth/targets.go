@@ -142,6 +142,23 @@ func (s *session) splitChanges(isChange func(string) bool, example string) (obje
 	return words[:i], words[i:], nil
 }
 
+// namedNode returns the node, unless one of the names is another's.
+func (s *session) namedNode(names []string) (*corev1.Node, error) {
+	if s.Bool("watch") || s.IsSet("selector") || s.IsSet("field-selector") || s.hasManifests() {
+		return nil, errors.New("there is one node, which this command neither watches nor selects")
+	}
+	node, err := s.agent.Node(s.ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		if name != node.Name {
+			return nil, apierrors.NewNotFound(corev1.Resource("nodes"), name)
+		}
+	}
+	return node, nil
+}
+
 // resolveObject returns the object that POD or TYPE/NAME names.
 func (s *session) resolveObject(ref string) (found specs.Object, err error) {
 	if !strings.Contains(ref, "/") {

@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"berth/agent/internal/changefeed"
 	"berth/rollout"
@@ -105,7 +106,8 @@ func (e Event) object(now specs.Now) *corev1.Event {
 
 func (e Event) reference() corev1.ObjectReference {
 	if e.About == nil {
-		return corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.Node}
+		// kubectl describe looks for the node's events by its name as their UID.
+		return corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.Node, UID: types.UID(e.Node)}
 	}
 	kind := specs.KindOf(e.About)
 	return corev1.ObjectReference{
