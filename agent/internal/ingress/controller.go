@@ -103,6 +103,7 @@ type Controller struct {
 	replacing atomic.Bool
 
 	// These belong to the goroutine that follows the store.
+	compiler     route.Compiler
 	keyPairs     keyPairs
 	reserved     []uint16
 	markedClosed bool
@@ -281,7 +282,7 @@ func (c *Controller) routeOptions() route.Options {
 // readPlan returns a plan even if the store cannot be written.
 func (c *Controller) readPlan() (p *plan, consented bool, err error) {
 	err = c.store.Update(func(tx *store.Tx) error {
-		p = &plan{Compiled: route.Compile(tx, c.routeOptions()), watched: map[specs.Key]bool{}}
+		p = &plan{Compiled: c.compiler.Compile(tx, c.routeOptions()), watched: map[specs.Key]bool{}}
 		p.backends = p.Table.Backends()
 		for _, backend := range p.backends {
 			p.watched[serviceOf(backend)] = true
@@ -312,7 +313,8 @@ func (c *Controller) recordStatus(open []Address) error {
 	return c.store.Update(func(tx *store.Tx) error {
 		savePorts(tx, open)
 		// The objects may have changed since the plan was read, and a status must not undo that.
-		for _, record := range route.Compile(tx, c.routeOptions()).StatusUpdates(ips, tx.Now.Timestamp()) {
+		compiled := c.compiler.Compile(tx, c.routeOptions())
+		for _, record := range compiled.StatusUpdates(ips, tx.Now.Timestamp()) {
 			tx.Put(record)
 		}
 		return nil

@@ -67,14 +67,12 @@ func (c *Controller) publish(ctx context.Context) (recheck time.Duration) {
 	return recheck
 }
 
-// send spares a pod's change the cost of all routes and certificates.
+// send spares the change of one pod or route the cost of all routes and certificates.
 func (c *Controller) send(ctx context.Context, state proxy.State) error {
-	if c.last != nil {
-		if patch, ok := state.PatchFrom(*c.last); ok {
-			return c.Process.Patch(ctx, state, patch)
-		}
+	if c.last == nil {
+		return c.Process.Set(ctx, state)
 	}
-	return c.Process.Set(ctx, state)
+	return c.Process.Patch(ctx, state, state.PatchFrom(*c.last))
 }
 
 // takeState holds the lock throughout, so that a pod is in routed before it can be in the process.

@@ -23,6 +23,8 @@ type State struct {
 	Fallback *Certificate `json:"fallback,omitempty"`
 	// Challenges has the answers to ACME's HTTP-01 challenges, by token. They go before every route.
 	Challenges map[string]string `json:"challenges,omitempty"`
+	// Unchanged is set only in a patch. See PatchFrom.
+	Unchanged Unchanged `json:"unchanged,omitzero"`
 }
 
 // Settings are the operator's choices.

@@ -138,9 +138,9 @@ func TestAClosedRouteKeepsItsPathsAndHarmsNoOther(t *testing.T) {
 		ingress("pattern", `n/use-regex: "true"`, rules("h Specific /bad a", "h Specific /go+d b")),
 		httpRoute("filter", "", "hostnames: [h], rules: [{matches: [{path: {value: /filter}}], "+toA+"}]"))
 	// A later release may have stored what this one refuses.
-	n.object(specs.Ingresses, "later").SetAnnotations(map[string]string{"konghq.com/plugins": "jwt"})
-	n.object(specs.HTTPRoutes, "filter").SetAnnotations(map[string]string{"konghq.com/plugins": "jwt"})
-	n.object(specs.Ingresses, "pattern").(*networkingv1.Ingress).Spec.Rules[0].HTTP.Paths[0].Path = "/bad(\x1b"
+	n.edit(specs.Ingresses, "later").SetAnnotations(map[string]string{"konghq.com/plugins": "jwt"})
+	n.edit(specs.HTTPRoutes, "filter").SetAnnotations(map[string]string{"konghq.com/plugins": "jwt"})
+	n.edit(specs.Ingresses, "pattern").(*networkingv1.Ingress).Spec.Rules[0].HTTP.Paths[0].Path = "/bad(\x1b"
 	n.compile()
 	n.want(`
 		h/ -> a

@@ -108,7 +108,7 @@ func (c *compiler) attachTo(
 		isAdmitted = true
 		if hosts := commonHosts(route, string(ptr.Deref(l.Hostname, ""))); len(hosts) > 0 {
 			isAttached = true
-			l.routes[specs.KeyOf(route)] = true
+			c.listeners.Insert(g.keyOf(l))
 			e.add(hosts, l.scheme, level)
 		}
 	}

@@ -47,8 +47,8 @@ func setRouteStatus(route *gatewayv1.HTTPRoute, parents []parent, resolved metav
 	}
 }
 
-func (g *gateway) setStatus(obj *gatewayv1.Gateway, addresses []netip.Addr, hasRoutes bool, now metav1.Time) {
-	accepted, programmed := g.conditions(len(addresses) > 0, hasRoutes)
+func (g *gateway) setStatus(obj *gatewayv1.Gateway, all *Compiled, addresses []netip.Addr, now metav1.Time) {
+	accepted, programmed := g.conditions(len(addresses) > 0, all.HasRoutes)
 	status := &obj.Status
 	status.Conditions = withConditions(status.Conditions, obj.Generation, now, accepted, programmed)
 	status.Addresses = nil
@@ -62,7 +62,7 @@ func (g *gateway) setStatus(obj *gatewayv1.Gateway, addresses []netip.Addr, hasR
 	status.Listeners = nil
 	for _, l := range g.listeners {
 		next := gatewayv1.ListenerStatus{
-			Name: l.Name, AttachedRoutes: int32(len(l.routes)), SupportedKinds: []gatewayv1.RouteGroupKind{},
+			Name: l.Name, AttachedRoutes: all.attached[g.keyOf(l)], SupportedKinds: []gatewayv1.RouteGroupKind{},
 		}
 		if l.takesRoutes {
 			kind := gatewayv1.RouteGroupKind{Group: new(gatewayv1.Group(gatewayv1.GroupName)), Kind: "HTTPRoute"}

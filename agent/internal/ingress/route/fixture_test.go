@@ -24,9 +24,12 @@ type node struct {
 	*testing.T
 	records  []specs.Record
 	options  route.Options
+	compiler route.Compiler
 	compiled route.Compiled
 	proxy    *proxy.Proxy
 	pods     map[string]proxy.Endpoint
+
+	sent, patch, received proxy.State
 }
 
 // newNode begins with the Services a, b and c.
@@ -87,15 +90,33 @@ func (n *node) object(kind *specs.Kind, name string) specs.Object {
 }
 
 func (n *node) compile() {
-	n.compiled = route.Compile(n, n.options)
-	state := proxy.State{Settings: proxy.Settings{MaxConnections: 100}}
-	sent, err := json.Marshal(n.compiled.Table)
-	n.must(err)
-	n.must(json.Unmarshal(sent, &state.Table))
+	n.Helper()
+	n.compiled = n.compiler.Compile(n, n.options)
+	state := proxy.State{Settings: proxy.Settings{MaxConnections: 100}, Table: n.compiled.Table}
 	for _, backend := range state.Table.Backends() {
 		state.Backends = append(state.Backends, proxy.Backend{Backend: backend, Endpoints: n.podsOf(backend.Service)})
 	}
-	n.proxy.Update(state)
+	n.patch = proxy.State{}
+	n.must(json.Unmarshal([]byte(n.encode(state.PatchFrom(n.sent))), &n.patch))
+	n.sent = state
+	for range 2 {
+		n.received = n.received.Patched(n.patch)
+		n.equal("the patched state", n.encode(n.received), n.encode(state))
+	}
+	n.proxy.Update(n.received)
+}
+
+func (n *node) encode(value any) string {
+	data, err := json.Marshal(value)
+	n.must(err)
+	return string(data)
+}
+
+// edit returns a copy of an object, which takes its place without admission.
+func (n *node) edit(kind *specs.Kind, name string) specs.Object {
+	copied := specs.Copy(n.object(kind, name))
+	n.put(copied)
+	return copied
 }
 
 // podsOf gives the Service "none" no pod, and "many" three.

@@ -30,17 +30,23 @@ type listener struct {
 	scheme      string
 	takesRoutes bool
 	resolved    metav1.Condition
-	routes      map[specs.Key]bool
 }
+
+type listenerKey struct {
+	gateway specs.Key
+	name    gatewayv1.SectionName
+}
+
+func (g *gateway) keyOf(l *listener) listenerKey { return listenerKey{specs.KeyOf(g.Gateway), l.Name} }
 
 func (c *compiler) gateway(record specs.Record) {
 	g := &gateway{Gateway: record.Object.(*gatewayv1.Gateway)}
 	c.gateways[specs.KeyOf(g.Gateway)] = g
 	g.isServed = c.options.serves(string(g.Spec.GatewayClassName))
 	g.closedBy = routespec.CheckGateway(g.Gateway)
-	c.statuses = append(c.statuses, status{record, func(obj specs.Object, addresses []netip.Addr, now metav1.Time) {
-		g.setStatus(obj.(*gatewayv1.Gateway), addresses, c.HasRoutes, now)
-	}})
+	c.setStatus = func(obj specs.Object, all *Compiled, addresses []netip.Addr, now metav1.Time) {
+		g.setStatus(obj.(*gatewayv1.Gateway), all, addresses, now)
+	}
 	if !g.isServed {
 		return
 	}
@@ -57,7 +63,7 @@ func (c *compiler) gateway(record specs.Record) {
 }
 
 func (c *compiler) listener(owner *gatewayv1.Gateway, spec gatewayv1.Listener) *listener {
-	l := &listener{Listener: spec, resolved: isTrue("ResolvedRefs", ""), routes: map[specs.Key]bool{}}
+	l := &listener{Listener: spec, resolved: isTrue("ResolvedRefs", "")}
 	if spec.Protocol != gatewayv1.HTTPProtocolType && spec.Protocol != gatewayv1.HTTPSProtocolType {
 		return l
 	}
@@ -81,7 +87,7 @@ func (c *compiler) listenerCertificates(owner *gatewayv1.Gateway, l *listener) {
 	if l.Hostname != nil {
 		certificate.Hosts = []string{string(*l.Hostname)}
 	}
-	before := len(c.Table.Certificates)
+	before := len(c.certificates)
 	for _, ref := range ptr.Deref(l.TLS, gatewayv1.ListenerTLSConfig{}).CertificateRefs {
 		key := specs.Secrets.Key(namespaceOf(ref.Namespace, owner), string(ref.Name))
 		if *ref.Group != "" || *ref.Kind != "Secret" {
@@ -95,11 +101,10 @@ func (c *compiler) listenerCertificates(owner *gatewayv1.Gateway, l *listener) {
 		if c.get(key) == nil {
 			l.resolved = isFalse("ResolvedRefs", "InvalidCertificateRef", "there is no Secret "+key.Name)
 		}
-		c.Table.Certificates = append(c.Table.Certificates,
-			Certificate{certificate.Source, certificate.Hosts, key.Namespace, key.Name})
+		c.certificates = append(c.certificates, Certificate{certificate.Source, certificate.Hosts, key.Namespace, key.Name})
 	}
-	if len(c.Table.Certificates) == before {
-		c.Table.Certificates = append(c.Table.Certificates, certificate)
+	if len(c.certificates) == before {
+		c.certificates = append(c.certificates, certificate)
 	}
 }
 

@@ -21,8 +21,8 @@ type httpRouteCompiler struct {
 	record   specs.Record
 	route    *gatewayv1.HTTPRoute
 	resolved metav1.Condition
-	// problems are those of its backends.
-	problems []string
+	// backendProblems count only if it is served.
+	backendProblems []string
 }
 
 func (c *compiler) httpRoute(record specs.Record) {
@@ -51,17 +51,18 @@ func (c *compiler) httpRoute(record specs.Record) {
 	if attached, err := attachRules(rules, attachments); err != nil {
 		rejectAll("it is not served: " + err.Error())
 	} else {
-		c.rules = append(c.rules, attached...)
+		c.addRules(attached)
 	}
 	if len(attachments) > 0 {
-		c.HasRoutes = true
-		for _, problem := range h.problems {
+		c.isServed = true
+		for _, problem := range h.backendProblems {
 			c.report(route, problem)
 		}
 	}
-	c.statuses = append(c.statuses, status{record, func(obj specs.Object, _ []netip.Addr, now metav1.Time) {
-		setRouteStatus(obj.(*gatewayv1.HTTPRoute), parents, h.resolved, now)
-	}})
+	resolved := h.resolved // the cache keeps this function, which must not keep the view
+	c.setStatus = func(obj specs.Object, _ *Compiled, _ []netip.Addr, now metav1.Time) {
+		setRouteStatus(obj.(*gatewayv1.HTTPRoute), parents, resolved, now)
+	}
 }
 
 // attachRules repeats a route's rules for each of its hosts and schemes.
@@ -140,7 +141,7 @@ func (h *httpRouteCompiler) backend(ref gatewayv1.BackendObjectReference) Target
 }
 
 func (h *httpRouteCompiler) unresolved(reason, problem string) {
-	h.problems = append(h.problems, problem)
+	h.backendProblems = append(h.backendProblems, problem)
 	if h.resolved.Status == metav1.ConditionTrue {
 		h.resolved = isFalse("ResolvedRefs", reason, problem)
 	}

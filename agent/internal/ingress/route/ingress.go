@@ -31,7 +31,7 @@ func (c *compiler) ingress(record specs.Record) {
 	settings, errs, _ := routespec.Read(ingress)
 	class := ptr.Deref(ingress.Spec.IngressClassName, ingress.Annotations[routespec.ClassAnnotation])
 	isServed := c.options.serves(class) && !settings.Canary
-	c.statuses = append(c.statuses, status{record, func(obj specs.Object, addresses []netip.Addr, _ metav1.Time) {
+	c.setStatus = func(obj specs.Object, _ *Compiled, addresses []netip.Addr, _ metav1.Time) {
 		var list []networkingv1.IngressLoadBalancerIngress
 		for _, address := range addresses {
 			if isServed {
@@ -39,14 +39,14 @@ func (c *compiler) ingress(record specs.Record) {
 			}
 		}
 		obj.(*networkingv1.Ingress).Status.LoadBalancer.Ingress = list
-	}})
+	}
 	if !isServed {
 		return
 	}
-	c.HasRoutes = true
+	c.isServed = true
 	for _, tls := range ingress.Spec.TLS {
 		certificate := Certificate{sourceOf(ingress), tls.Hosts, ingress.Namespace, tls.SecretName}
-		c.Table.Certificates = append(c.Table.Certificates, certificate)
+		c.certificates = append(c.certificates, certificate)
 	}
 	i := ingressCompiler{c, ingress, settings, rankedRule{Rule: Rule{Source: sourceOf(ingress)}, owner: record}}
 	if why := whyClosed(ingress, errs); why != "" {
@@ -55,7 +55,7 @@ func (c *compiler) ingress(record specs.Record) {
 	} else {
 		i.applySettings()
 	}
-	c.rules = append(c.rules, i.withinBudget(i.allRules())...)
+	c.addRules(i.withinBudget(i.allRules()))
 }
 
 func (i *ingressCompiler) applySettings() {

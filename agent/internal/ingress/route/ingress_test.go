@@ -189,7 +189,7 @@ func TestLimitsAndProtocols(t *testing.T) {
 			n/proxy-send-timeout: 3s, n/proxy-connect-timeout: "1", n/backend-protocol: grpcs`, rules("small Prefix / a")),
 		ingress("grpc", "", rules("grpc Prefix / grpc")))
 	n.want("POST small/ | Content-Length: 1025 -> 413")
-	table := n.compiled.Table
-	n.equal("limits", table.Rules[0].Limits, "{1024 1s 2s 3s 0s 0s}")
-	n.equal("protocols", table.Rules[0].Targets[0].Protocol+" "+table.Rules[1].Targets[0].Protocol, "https h2c")
+	grpc, small := n.compiled.Table.Rules[0], n.compiled.Table.Rules[1]
+	n.equal("limits", small.Limits, "{1024 1s 2s 3s 0s 0s}")
+	n.equal("protocols", small.Targets[0].Protocol+" "+grpc.Targets[0].Protocol, "https h2c")
 }

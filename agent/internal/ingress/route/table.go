@@ -1,5 +1,5 @@
-// Package route decides where a request goes. In the agent, [Compile] turns Ingresses and HTTPRoutes into a [Table].
-// In the ingress process, a [Matcher] applies that table to requests. Neither does any I/O.
+// Package route decides where a request goes. In the agent, a [Compiler] turns Ingresses and HTTPRoutes into a
+// [Table]. In the ingress process, a [Matcher] applies that table to requests. Neither does any I/O.
 package route
 
 import (
