@@ -2,6 +2,8 @@ package netpolicy
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,13 +11,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 )
 
+// nameBytes keeps a set's name within the 31 characters that every version of nft reads.
+const nameBytes = 10
+
 type compiler struct {
 	*Ruleset
-	// names has each set's name by its definition, so that rules share equal sets.
-	names map[string]string
+	declared sets.Set[string]
 }
 
 // Compile turns defaulted, valid policies into rules.
@@ -24,7 +29,7 @@ func Compile(policies []*networkingv1.NetworkPolicy, namespaces Namespaces) *Rul
 	if len(policies) == 0 {
 		return nil
 	}
-	c := compiler{names: map[string]string{}, Ruleset: &Ruleset{
+	c := compiler{declared: sets.New[string](), Ruleset: &Ruleset{
 		Sets: []Set{
 			{Name: KnownPods}, {Name: Self, Type: AddressPairs}, {Name: IngressIsolated}, {Name: EgressIsolated},
 		},
@@ -109,13 +114,15 @@ func (c *compiler) rangeSet(ranges []AddressRange) string {
 	return name
 }
 
-// declare adds a set, unless there is one with the same definition. Its name has no text of a user's.
+// declare adds a set, unless there is one with the same definition. Its name is a digest of that, so it has no text of
+// a user's, and means the same in every ruleset.
 func (c *compiler) declare(prefix, definition string, set Set) (name string, isNew bool) {
-	if name, exists := c.names[prefix+definition]; exists {
-		return name, false
+	digest := sha256.Sum256([]byte(definition))
+	set.Name = prefix + "-" + hex.EncodeToString(digest[:nameBytes])
+	if c.declared.Has(set.Name) {
+		return set.Name, false
 	}
-	set.Name = fmt.Sprintf("%s-%d", prefix, len(c.names)+1)
-	c.names[prefix+definition] = set.Name
+	c.declared.Insert(set.Name)
 	c.Sets = append(c.Sets, set)
 	return set.Name, true
 }

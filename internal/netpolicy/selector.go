@@ -39,6 +39,9 @@ func newSelector(own string, namespaces, pods *metav1.LabelSelector) selector {
 }
 
 func parse(s *metav1.LabelSelector) labels.Selector {
+	if len(s.MatchExpressions) == 0 {
+		return labels.SelectorFromValidatedSet(s.MatchLabels)
+	}
 	parsed, err := metav1.LabelSelectorAsSelector(s)
 	if err != nil { // validation has refused it
 		return labels.Nothing()

@@ -73,8 +73,7 @@ func chains(rules *netpolicy.Ruleset) []*chain {
 // chains judge a packet as its connection would be judged if it began now, so a change also ends the connections that
 // it forbids. An established connection skips the rules until its entry in allowedSet expires.
 func (d direction) chains(rules *netpolicy.Ruleset) []*chain {
-	egress := d.allowList("egress", rules.Egress, d.client, d.server)
-	ingress := d.allowList("ingress", rules.Ingress, d.server, d.client)
+	egress, ingress := d.egress().chain(rules.Egress), d.ingress().chain(rules.Ingress)
 	connection := concat(d.client, d.server, protocol, d.serverPort)
 	c := newChain(d.name)
 	c.add(isEstablished, connection.in(allowedSet), accept)
@@ -84,19 +83,34 @@ func (d direction) chains(rules *netpolicy.Ruleset) []*chain {
 	return []*chain{c, egress, ingress}
 }
 
-// allowList returns a chain that drops what no rule allows.
-func (d direction) allowList(name string, rules []netpolicy.Rule, pod, peer field) *chain {
-	c := newChain(name + "-" + d.name)
+// allowList is a chain that drops what no rule allows. So the order of its rules does not matter.
+type allowList struct {
+	direction
+	chainName string
+	pod, peer field
+}
+
+func (d direction) egress() allowList  { return allowList{d, "egress-" + d.name, d.client, d.server} }
+func (d direction) ingress() allowList { return allowList{d, "ingress-" + d.name, d.server, d.client} }
+
+func (l allowList) chain(rules []netpolicy.Rule) *chain {
+	c := l.allowing(rules)
+	c.add(drop)
+	return c
+}
+
+// allowing returns the chain without its last rule.
+func (l allowList) allowing(rules []netpolicy.Rule) *chain {
+	c := newChain(l.chainName)
 	for _, rule := range rules {
-		matches := pod.in(rule.Pods)
+		matches := l.pod.in(rule.Pods)
 		if rule.Peers != "" {
-			matches = append(matches, peer.in(rule.Peers)...)
+			matches = append(matches, l.peer.in(rule.Peers)...)
 		}
 		comment := rule.Policy[:min(len(rule.Policy), maxComment)]
-		added := c.add(matches, d.ports(rule.Ports), returnVerdict)
+		added := c.add(matches, l.ports(rule.Ports), returnVerdict)
 		added.UserData = userdata.AppendString(nil, userdata.TypeComment, comment)
 	}
-	c.add(drop)
 	return c
 }
 

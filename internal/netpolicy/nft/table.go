@@ -36,6 +36,8 @@ type Table struct {
 	conn    *nftables.Conn
 	socket  *netlink.Conn // conn's
 	monitor *monitor
+	// held is what the table holds, unless it is suspect. It is nil until a table has been written.
+	held *contents
 	// suspect says that the table may hold something that berth did not write.
 	suspect atomic.Bool
 }
@@ -56,21 +58,35 @@ func (t *Table) Close() error {
 }
 
 // Replace makes the table hold just these rules and elements, in one step. With nil rules it removes the table.
+// If it knows what the table holds, it writes only the difference.
 func (t *Table) Replace(rules *netpolicy.Ruleset, elements []netpolicy.Element) error {
+	if rules != nil && t.held != nil && !t.suspect.Load() && t.writeChanges(contentsOf(rules, elements)) == nil {
+		return nil
+	}
 	recreate := t.suspect.Swap(false) || rules == nil
-	return t.commit(func() error {
+	t.held = nil
+	err := t.commit(func() error {
 		if err := t.queueClear(recreate); err != nil || rules == nil {
 			return err
 		}
 		return t.queueContents(rules, elements)
 	})
+	if err == nil && rules != nil {
+		t.held = contentsOf(rules, elements)
+	}
+	return err
 }
 
 // Update adds and removes elements, in one step.
 func (t *Table) Update(added, removed []netpolicy.Element) error {
-	return t.commit(func() error {
-		return errors.Join(queueElements(t.conn.SetDeleteElements, removed), queueElements(t.conn.SetAddElements, added))
-	})
+	if t.held != nil {
+		t.held.elements.Delete(removed...).Insert(added...)
+	}
+	return t.commit(func() error { return t.queueElementChanges(added, removed) })
+}
+
+func (t *Table) queueElementChanges(added, removed []netpolicy.Element) error {
+	return errors.Join(queueElements(t.conn.SetDeleteElements, removed), queueElements(t.conn.SetAddElements, added))
 }
 
 // queueClear empties the table, or deletes it. Emptying keeps the chains on their hooks: a packet that was between a
