@@ -94,6 +94,7 @@ func TestContainerdHangsAndThenLosesEverything(t *testing.T) {
 			`kube_pod_container_status_restarts_total{container="app",namespace="default",pod="web-`)
 
 		h.must(h.containerd.Process.Signal(syscall.SIGSTOP))
+		h.awaitStopped(h.containerd.Process.Pid)
 		h.getFrom(h.pods()[0], "/touch?/tmp/unready")
 		h.berth("scale", "deployment/web", "--replicas", "3")
 		h.awaitPods("v1 Ready", "v1 Running", "v1 ContainerCreating")

@@ -84,6 +84,7 @@ func TestAHungShimHoldsUpRecreateAndNothingElse(t *testing.T) {
 		h.must(err)
 
 		h.must(syscall.Kill(shim, syscall.SIGSTOP))
+		h.awaitStopped(shim)
 		h.apply(deployment("one", "v2", 1, recreate), deployment("bystander", "v3", 1))
 		h.awaitPods("v1 Unknown", "v3 Ready")
 		h.must(syscall.Kill(shim, syscall.SIGCONT))

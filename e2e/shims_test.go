@@ -3,9 +3,11 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,6 +29,21 @@ func (h *host) signalShim(pid int, signal syscall.Signal) {
 	shim, err := shimOf(pid)
 	h.must(err)
 	h.must(syscall.Kill(shim, signal))
+	if signal == syscall.SIGSTOP {
+		h.awaitStopped(shim)
+	}
+}
+
+// awaitStopped follows a SIGSTOP, after which a process may still answer a call.
+func (h *host) awaitStopped(pid int) {
+	h.Helper()
+	eventually(h, "a thread still runs", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", pid))
+		return slices.ContainsFunc(threads, func(path string) bool {
+			stat, _ := os.ReadFile(path)
+			return !strings.Contains(string(stat), ") T ")
+		})
+	}, false)
 }
 
 func TestAPodServesUnderAHungShimUntilItIsReplaced(t *testing.T) {

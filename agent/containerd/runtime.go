@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -165,6 +166,9 @@ func convertError(err error) error {
 		err = errgrpc.ToNative(err)
 	}
 	switch {
+	case errdefs.IsUnknown(err) && strings.HasPrefix(err.Error(), context.DeadlineExceeded.Error()):
+		// containerd's own copy of the deadline has passed first, while it waited for a shim.
+		return fmt.Errorf("%w: %w", pod.ErrUnavailable, context.DeadlineExceeded)
 	case errdefs.IsUnavailable(err), errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("%w: %w", pod.ErrUnavailable, err)
 	case errdefs.IsNotFound(err):
