@@ -14,8 +14,9 @@ import (
 const (
 	// idleDelay is how long the store must be idle for a burst of work to count as over.
 	idleDelay = 3 * time.Second
-	// heapGrowth is GOGC. What survives a burst is scattered over the heap at its largest, and keeps those pages.
-	heapGrowth = 50
+	// These are GOGC. What survives a burst is scattered over the heap at its largest, and keeps those pages. At rest
+	// only probes make garbage, so slowly that frequent collections cost next to nothing.
+	busyGrowth, quietGrowth = 50, 20
 )
 
 // maxStoreBytes is a third of the agent's memory. An apply or a diff of the largest size needs the rest.
@@ -28,12 +29,16 @@ func availableMemory() int64 {
 	return min(memlimit.OfCgroup(), int64(host.Totalram)*int64(host.Unit))
 }
 
-// tuneHeap keeps the agent small until ctx ends. Go holds on to a burst's memory for
-// minutes, and on a small node it is the pods that need it.
+// tuneHeap keeps the agent small until ctx ends. On a small node it is the pods that need the memory.
 func (m maintenance) tuneHeap(ctx context.Context) {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(heapGrowth)
+	growth := 0
+	allow := func(percent int) {
+		if percent != growth && os.Getenv("GOGC") == "" {
+			growth = percent
+			debug.SetGCPercent(percent)
+		}
 	}
+	allow(busyGrowth)
 	limit := memlimit.OfCgroup()
 	for quiet := time.After(idleDelay); ; {
 		_, changed, _ := m.api.Store.Since(0) // only for the channel
@@ -41,10 +46,12 @@ func (m maintenance) tuneHeap(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-changed:
+			allow(busyGrowth)
 			quiet = time.After(idleDelay)
 		case <-quiet:
 			m.api.Store.TrimJournal()
-			debug.FreeOSMemory()
+			allow(quietGrowth)
+			memlimit.Release()
 			limit = memlimit.OfCgroup()
 		}
 		memlimit.Set(limit)

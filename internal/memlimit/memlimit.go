@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"strconv"
@@ -24,6 +25,12 @@ func Set(limit int64) {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
 	debug.SetMemoryLimit(softLimit(limit, int64(live[0].Value.Uint64())))
+}
+
+// Release returns all unused memory to the kernel. Go would keep that of a burst for minutes.
+func Release() {
+	runtime.GC() // a sync.Pool keeps its buffers through one collection
+	debug.FreeOSMemory()
 }
 
 // softLimit leaves a third of the cap for the program's code, the files that it maps, and the collector's overshoot.

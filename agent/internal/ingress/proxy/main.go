@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"berth/agent/internal/subprocess"
+	"berth/internal/memlimit"
 )
 
 // Name is the hidden command that runs the ingress.
@@ -36,7 +36,7 @@ const (
 	maxRetirement = time.Hour
 	// heapGrowth is GOGC. The live heap is small, so at Go's default a busy proxy would collect all the time.
 	heapGrowth = 200
-	// trimDelay is how long after the last client a burst's memory is given back. Go would keep it for minutes.
+	// trimDelay is how long after the last client a burst's memory is given back.
 	trimDelay = 2 * time.Second
 )
 
@@ -48,10 +48,7 @@ func Main(ctx context.Context, dir string, log *zap.Logger) error {
 		priority = "<6>" // info; a line without one counts as an error
 	}
 	p := New(State{}, newAsyncWriter(os.Stdout, priority))
-	trim := time.AfterFunc(trimDelay, func() {
-		runtime.GC() // a sync.Pool keeps its buffers through one collection
-		debug.FreeOSMemory()
-	})
+	trim := time.AfterFunc(trimDelay, memlimit.Release)
 	p.onIdle = func() { trim.Reset(trimDelay) }
 	var updating sync.Mutex
 	update := func(state State) error {
