@@ -17,7 +17,12 @@ import (
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
+
+	"berth/internal/memlimit"
 )
+
+// idleDelay is how long after the last request the memory of a burst of them is given back.
+const idleDelay = 3 * time.Second
 
 // Server is the subprocess's own side. Its functions may be nil, and never run at the same time as each other.
 type Server[S any] struct {
@@ -210,9 +215,12 @@ func (r *running[S]) serveSocket(socket Socket, fd int) error {
 }
 
 func (r *running[S]) accept(ctx context.Context, control *net.UnixListener, answering *sync.WaitGroup) {
+	release := time.AfterFunc(idleDelay, memlimit.Release)
+	defer release.Stop()
 	for {
 		conn, err := control.AcceptUnix()
 		if err == nil {
+			release.Reset(idleDelay)
 			answering.Go(func() { r.answer(ctx, conn) })
 		} else if !sleep(ctx, 100*time.Millisecond) { // it may be out of descriptors
 			return
