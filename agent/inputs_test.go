@@ -151,16 +151,21 @@ func TestTheOOMScoreFollowsTheQOSClass(t *testing.T) {
 	})
 }
 
+// requireLogin has the registry refuse all pulls but those by me:pw.
+func (h *host) requireLogin() {
+	h.Runtime.Do(func(w *agenttest.World) {
+		w.Registry = func(_ context.Context, _ string, keyring registry.Keyring) error {
+			if !slices.Contains(keyring, registry.Credential{Scope: "example.com", Username: "me", Secret: "pw"}) {
+				return errors.New("unauthorized")
+			}
+			return nil
+		}
+	})
+}
+
 func TestAPullSecretEndsTheBackOff(t *testing.T) {
 	onHost(t, func(h *host) {
-		h.Runtime.Do(func(w *agenttest.World) {
-			w.Registry = func(_ context.Context, _ string, keyring registry.Keyring) error {
-				if !slices.Contains(keyring, registry.Credential{Scope: "example.com", Username: "me", Secret: "pw"}) {
-					return errors.New("unauthorized")
-				}
-				return nil
-			}
-		})
+		h.requireLogin()
 		h.apply(podYAML("p", v1, "imagePullSecrets: [{name: login}]"))
 		h.pass(100 * time.Second)
 		h.wantPods("v1 ImagePullBackOff")

@@ -11,7 +11,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"berth/agent/agenttest"
 	"berth/specs"
 )
 
@@ -61,17 +60,9 @@ func TestAJobCountsEachPodOnceWheneverTheAgentIsKilled(t *testing.T) {
 		inBubble(t, func(h *host) {
 			h.apply(jobYAML("v1", "completions: 2, parallelism: 2, podReplacementPolicy: Failed"))
 			h.delete(h.pods()[0]) // it is judged by how it exits
-			calls, kill := 0, h.Kill
-			h.Runtime.Do(func(w *agenttest.World) {
-				w.Checkpoint = func() {
-					calls++
-					if calls == at {
-						kill()
-					}
-				}
-			})
+			disarm := h.killAtCall(at)
 			h.exitAll(0)
-			h.Runtime.Do(func(w *agenttest.World) { reached, w.Checkpoint = calls >= at, func() {} })
+			reached = disarm()
 			h.restart()
 			h.pass(time.Minute)
 			h.wantJob("Complete 2 0", 2)

@@ -17,6 +17,7 @@ import (
 	"berth/agent/internal/panics"
 	"berth/agent/internal/podsync"
 	"berth/agent/internal/services"
+	"berth/internal/sleep"
 	"berth/rollout"
 	"berth/specs"
 	"berth/store"
@@ -80,10 +81,7 @@ func (l *loop) run(ctx context.Context) {
 		default:
 		}
 		if !committed {
-			select {
-			case <-ctx.Done():
-			case <-time.After(commitRetry):
-			}
+			sleep.For(ctx, commitRetry)
 			continue
 		}
 		changes, more, err := l.Store.Since(l.seen)

@@ -13,6 +13,23 @@ import (
 	"berth/specs"
 )
 
+// killAtCall kills the agent at one of the runtime's next checkpoints. disarm reports whether that was reached.
+func (h *host) killAtCall(at int) (disarm func() bool) {
+	calls, kill := 0, h.Kill
+	h.Runtime.Do(func(w *agenttest.World) {
+		w.Checkpoint = func() {
+			calls++
+			if calls == at {
+				kill()
+			}
+		}
+	})
+	return func() (reached bool) {
+		h.Runtime.Do(func(w *agenttest.World) { reached, w.Checkpoint = calls >= at, func() {} })
+		return reached
+	}
+}
+
 // TestKilledAtEveryCall ends the agent just before, and just after, each call
 // that a rollout makes to the runtime, and asks the same questions every time.
 func TestKilledAtEveryCall(t *testing.T) {
@@ -21,17 +38,9 @@ func TestKilledAtEveryCall(t *testing.T) {
 		inBubble(t, func(h *host) {
 			h.apply(deploymentYAML("web", "v1", 2), deploymentYAML("bystander", "v9", 1))
 			bystander := idOf(h.pod(podOf(h, "bystander").Name))
-			calls, kill := 0, h.Kill
-			h.Runtime.Do(func(w *agenttest.World) {
-				w.Checkpoint = func() {
-					calls++
-					if calls == at {
-						kill()
-					}
-				}
-			})
+			disarm := h.killAtCall(at)
 			h.apply(deploymentYAML("web", "v2", 2), podYAML("once", "image: example.com/app:v3", "restartPolicy: Never"))
-			h.Runtime.Do(func(w *agenttest.World) { reached, w.Checkpoint = calls >= at, func() {} })
+			reached = disarm()
 			h.t.Logf("killed at call %d", at)
 
 			h.restart()

@@ -1,9 +1,6 @@
 package agent_test
 
 import (
-	"context"
-	"errors"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,8 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 
-	"berth/agent/agenttest"
-	"berth/agent/registry"
 	"berth/specs"
 )
 
@@ -40,14 +35,7 @@ func TestBuiltInObjectsComeBackAndLetTheirNamespaceGo(t *testing.T) {
 
 func TestAServiceAccountGivesItsPodsPullSecrets(t *testing.T) {
 	onHost(t, func(h *host) {
-		h.Runtime.Do(func(w *agenttest.World) {
-			w.Registry = func(_ context.Context, _ string, keyring registry.Keyring) error {
-				if !slices.Contains(keyring, registry.Credential{Scope: "example.com", Username: "me", Secret: "pw"}) {
-					return errors.New("unauthorized")
-				}
-				return nil
-			}
-		})
+		h.requireLogin()
 		h.apply(podYAML("early", v1, "serviceAccountName: app"))
 		h.apply(coreYAML("ServiceAccount", "app", "imagePullSecrets: [{name: login}]"))
 		h.pass(100 * time.Second)

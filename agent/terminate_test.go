@@ -203,18 +203,10 @@ func TestATerminationSurvivesAKillAtEveryCall(t *testing.T) {
 			inBubble(t, func(h *host) {
 				h.apply(deploymentYAML("web", "v1", 1))
 				p := h.pods()[0]
-				calls, kill := 0, h.Kill
-				h.Runtime.Do(func(w *agenttest.World) {
-					w.Checkpoint = func() {
-						calls++
-						if calls == at {
-							kill()
-						}
-					}
-				})
+				disarm := h.killAtCall(at)
 				h.terminate(p.Name, evictedWithin(5))
 				h.pass(10 * time.Second)
-				h.Runtime.Do(func(w *agenttest.World) { reached, w.Checkpoint = calls >= at, func() {} })
+				reached = disarm()
 				h.t.Logf("killed at call %d; reboot: %t", at, reboot)
 
 				h.stop()

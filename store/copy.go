@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"berth/internal/sleep"
 	"berth/specs"
 )
 
@@ -52,10 +53,7 @@ func (s *Store) MaintainCopy(ctx context.Context, report func(error)) {
 		case <-retry:
 		case <-s.copyDue:
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(copyDelay):
-		}
+		sleep.For(ctx, copyDelay)
 		select {
 		case <-s.copyDue:
 		default:

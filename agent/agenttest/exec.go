@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"berth/agent/pod"
+	"berth/internal/sleep"
 )
 
 // Exec implements pod.Runtime. Beside ReadyCommand and MissingCommand it knows:
@@ -61,7 +62,7 @@ func (r *Runtime) Exec(ctx context.Context, id string, process pod.Process) (exi
 	case name == "cat":
 		err = cat(ctx, process)
 	case name == "sleep":
-		err = sleep(ctx, args)
+		err = runSleep(ctx, args)
 	case name == "size":
 		err = printSizes(ctx, process, args)
 	default:
@@ -87,17 +88,15 @@ func cat(ctx context.Context, process pod.Process) error {
 	return err
 }
 
-func sleep(ctx context.Context, seconds string) error {
+func runSleep(ctx context.Context, seconds string) error {
 	duration, err := time.ParseDuration(seconds + "s")
 	if err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
+	if !sleep.For(ctx, duration) {
 		return ctx.Err()
-	case <-time.After(duration):
-		return nil
 	}
+	return nil
 }
 
 func printSizes(ctx context.Context, process pod.Process, count string) error {

@@ -7,6 +7,7 @@ import (
 
 	"berth/agent/internal/freezer"
 	"berth/agent/pod"
+	"berth/internal/sleep"
 )
 
 // WhileFrozen implements pod.Freezer. The work takes the world's CopyTime.
@@ -29,10 +30,8 @@ func (r *Runtime) WhileFrozen(
 	if err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
+	if !sleep.For(ctx, takes) {
 		return context.Cause(ctx)
-	case <-time.After(takes):
-		return work(ctx)
 	}
+	return work(ctx)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"berth/agent/pod"
+	"berth/internal/sleep"
 )
 
 // callTimeout is how long the real runtime waits for a shim's answer.
@@ -33,10 +34,7 @@ func (r *Runtime) begin(ctx context.Context, call, id string) bool {
 		r.before(ctx, call, found.Container)
 	}
 	if found.ShimStopped {
-		select {
-		case <-ctx.Done():
-		case <-time.After(callTimeout):
-		}
+		sleep.For(ctx, callTimeout)
 	}
 	return !found.ShimStopped
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"berth/internal/sleep"
 )
 
 const (
@@ -55,10 +57,7 @@ func (b *budget) acquire(ctx context.Context, holder *progress, bytes int) (rele
 	disconnecting.Go(func() {
 		for waiting.Err() == nil {
 			b.disconnectStalled()
-			select {
-			case <-waiting.Done():
-			case <-time.After(contendedTimeout / 4):
-			}
+			sleep.For(waiting, contendedTimeout/4)
 		}
 	})
 	weight := int64(min(bytes, b.capacity))

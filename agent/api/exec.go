@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/remotecommand"
 
 	"berth/agent/pod"
+	"berth/internal/sleep"
 )
 
 // heartbeat is how often an exec checks that its client is still there.
@@ -98,10 +99,8 @@ func runProcess(conn *websocket.Conn, c call, run func(context.Context, pod.Proc
 	helpers.Go(func() {
 		defer cancel()
 		for channels.Send(ExitStatus, nil) == nil {
-			select {
-			case <-ctx.Done():
+			if !sleep.For(ctx, heartbeat) {
 				return
-			case <-time.After(heartbeat):
 			}
 		}
 	})

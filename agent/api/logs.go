@@ -18,6 +18,7 @@ import (
 
 	"berth/agent/logfile"
 	"berth/agent/pod"
+	"berth/internal/sleep"
 	"berth/specs"
 )
 
@@ -107,10 +108,8 @@ func (s *server) copyLog(c call, log *io.LimitedReader, containerID string) erro
 				return nil
 			}
 		}
-		select {
-		case <-c.Context().Done():
+		if !sleep.For(c.Context(), followInterval) {
 			return c.Context().Err()
-		case <-time.After(followInterval):
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"berth/internal/sleep"
 	"berth/specs"
 	"berth/store"
 )
@@ -179,10 +180,7 @@ func (s *server) watchNode(c call, node *corev1.Node, selected bool) error {
 			break // the client has gone
 		}
 		known = node.ResourceVersion
-		select {
-		case <-ctx.Done():
-		case <-time.After(nodePollPeriod):
-		}
+		sleep.For(ctx, nodePollPeriod)
 	}
 	return nil
 }

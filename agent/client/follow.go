@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"berth/agent/api"
+	"berth/internal/sleep"
 	"berth/specs"
 )
 
@@ -54,10 +55,7 @@ func (c *Client) Follow(ctx context.Context, q Query) iter.Seq2[[]Change, error]
 				yield(nil, cmp.Or(context.Cause(ctx), err))
 				return
 			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(100 * time.Millisecond):
-			}
+			sleep.For(ctx, 100*time.Millisecond)
 		}
 	}
 }

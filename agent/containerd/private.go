@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"berth/internal/sleep"
 )
 
 // DefaultAddress is where the system's containerd listens.
@@ -60,10 +62,8 @@ func (p Private) Supervise(ctx context.Context, log *zap.Logger) {
 		} else if started {
 			log.Info("started a private containerd", zap.String("address", p.Address()), zap.String("log", p.LogPath()))
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, 2*time.Second) {
 			return
-		case <-time.After(2 * time.Second):
 		}
 	}
 }

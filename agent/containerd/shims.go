@@ -11,6 +11,7 @@ import (
 	"github.com/containerd/containerd/v2/core/containers"
 
 	"berth/agent/pod"
+	"berth/internal/sleep"
 )
 
 // This file has the fallbacks for a shim that does not answer.
@@ -93,10 +94,8 @@ func (r *Runtime) KillShim(ctx context.Context, id string) error {
 		if ignoreNotFound(err) == nil {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, 50*time.Millisecond) {
 			return errors.New("containerd has not let go of its task")
-		case <-time.After(50 * time.Millisecond):
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"berth/agent/internal/stdio"
 	"berth/agent/network"
 	"berth/agent/sandbox"
+	"berth/internal/sleep"
 )
 
 const (
@@ -103,7 +104,7 @@ func supervise(
 		}
 		p.Log(log, zap.String("while", doing))
 		warn("InternalError", "The agent panicked while "+doing+", and will try again; its log has the stack")
-		if !sleep(ctx, checkPeriod) {
+		if !sleep.For(ctx, checkPeriod) {
 			return
 		}
 	}
@@ -121,23 +122,13 @@ func (m maintenance) follower() *folder.Follower {
 	return follower
 }
 
-// sleep waits, and reports false if ctx ended first.
-func sleep(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // every does some work at once, and then in each period until ctx ends.
 func every(ctx context.Context, period time.Duration, work func()) {
 	for {
 		work()
 		// The ticks are aligned with the probes', so that the process wakes once for both.
 		untilTick := period - time.Duration(time.Now().UnixNano())%period
-		if !sleep(ctx, untilTick) {
+		if !sleep.For(ctx, untilTick) {
 			return
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"berth/internal/sleep"
 )
 
 const (
@@ -33,7 +35,7 @@ func waitForMounts(ctx context.Context, log *zap.Logger) {
 	log.Info("waiting for mounts", zap.Strings("units", units))
 	notify(fmt.Sprintf("STATUS=waiting for mounts\nEXTEND_TIMEOUT_USEC=%d", (2 * mountTimeout).Microseconds()))
 	for len(units) > 0 {
-		if !sleep(ctx, mountPollPeriod) {
+		if !sleep.For(ctx, mountPollPeriod) {
 			log.Warn("no longer waiting for mounts", zap.Strings("units", units))
 			return
 		}

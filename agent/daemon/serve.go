@@ -18,6 +18,7 @@ import (
 
 	"berth/agent/api"
 	"berth/agent/metrics"
+	"berth/internal/sleep"
 )
 
 // listenRetryPeriod is how often an address that could not be bound is tried again.
@@ -75,7 +76,7 @@ func (o *Options) endpoints(socket net.Listener, parts api.Parts, containers met
 
 // retryListen opens the listener as soon as it can. It returns nil if ctx ends first.
 func (e endpoint) retryListen(ctx context.Context) net.Listener {
-	for sleep(ctx, listenRetryPeriod) {
+	for sleep.For(ctx, listenRetryPeriod) {
 		if listener, err := e.open(); err == nil {
 			return listener
 		}

@@ -10,6 +10,7 @@ import (
 
 	"berth/agent/internal/ingress/proxy"
 	"berth/agent/internal/relay"
+	"berth/internal/sleep"
 	"berth/specs"
 )
 
@@ -45,7 +46,7 @@ func (m maintenance) stopIdleRelay(ctx context.Context) {
 	}
 	for {
 		_, changed, _ := m.api.Store.Since(0) // only for the channel
-		if !sleep(ctx, relayLinger) {
+		if !sleep.For(ctx, relayLinger) {
 			return
 		}
 		if err := m.relay.StopIf(ctx, idle); err != nil {

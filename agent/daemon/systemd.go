@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/internal/sleep"
 	"berth/specs"
 	"berth/store"
 )
@@ -120,7 +121,7 @@ func (u *unit) run(ctx context.Context, stopRequested <-chan struct{}) {
 func (u *unit) feedWatchdog(ctx context.Context) {
 	for u.agent.Ping(ctx) == nil {
 		u.notify(systemd.SdNotifyWatchdog)
-		if !sleep(ctx, u.watchdog/4) {
+		if !sleep.For(ctx, u.watchdog/4) {
 			return
 		}
 	}
@@ -145,7 +146,7 @@ func (u *unit) showStatus(ctx context.Context) {
 			case <-ctx.Done():
 			}
 		}
-		if !sleep(ctx, statusInterval) {
+		if !sleep.For(ctx, statusInterval) {
 			return
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/util/rand"
 
+	"berth/internal/sleep"
 	"berth/specs"
 	"berth/store"
 )
@@ -74,10 +75,8 @@ func (f *Follower) Run(ctx context.Context) {
 	}
 	for {
 		f.poll(ctx)
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, pollPeriod) {
 			return
-		case <-time.After(pollPeriod):
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"berth/agent/pod"
 	"berth/agent/registry"
+	"berth/internal/sleep"
 	"berth/specs"
 	"berth/store"
 )
@@ -145,10 +146,8 @@ func (c Collector) prune(ctx context.Context, imported bool, enough func() bool)
 func (c Collector) Run(ctx context.Context, warn func(reason, message string)) {
 	for {
 		c.collect(ctx, warn)
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, checkPeriod) {
 			return
-		case <-time.After(checkPeriod):
 		}
 	}
 }

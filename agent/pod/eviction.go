@@ -14,6 +14,7 @@ import (
 
 	"berth/agent/internal/crilog"
 	"berth/agent/internal/diskusage"
+	"berth/internal/sleep"
 	"berth/specs"
 )
 
@@ -88,10 +89,8 @@ func (m *Manager) monitorStorage(ctx context.Context, pod *corev1.Pod, monitor *
 	for pause := measurePeriod; ; {
 		// The ticks are aligned, so that the agent wakes once for all pods and their probes.
 		tick := time.Now().Add(pause).Truncate(measurePeriod)
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, time.Until(tick)) {
 			return
-		case <-time.After(time.Until(tick)):
 		}
 		began := time.Now()
 		usage, err := m.measureStorage(ctx, pod, *monitor.attempts.Load())

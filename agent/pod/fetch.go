@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
+	"berth/internal/sleep"
 	"berth/specs"
 )
 
@@ -30,10 +31,7 @@ func (m *Manager) Fetch(ctx context.Context, pod *corev1.Pod, report func(failur
 			}
 			wait = time.Until(failures.fail())
 		}
-		select {
-		case <-tryCtx.Done():
-		case <-time.After(wait):
-		}
+		sleep.For(tryCtx, wait)
 		stop()
 		cancel()
 		if ctx.Err() != nil {

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
 	"berth/agent/probe"
+	"berth/internal/sleep"
 )
 
 // hook is a lifecycle handler that has been started. The nil hook has succeeded.
@@ -62,12 +62,10 @@ func (w *worker) action(c *container, handler *corev1.LifecycleHandler) probe.Ch
 		return w.target(c, "LifecycleHTTPFallback", "").Hook(handler.HTTPGet)
 	}
 	return func(ctx context.Context) error {
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, seconds(ptr.Deref(handler.Sleep, corev1.SleepAction{}).Seconds)) {
 			return ctx.Err()
-		case <-time.After(seconds(ptr.Deref(handler.Sleep, corev1.SleepAction{}).Seconds)):
-			return nil
 		}
+		return nil
 	}
 }
 

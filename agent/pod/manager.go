@@ -16,6 +16,7 @@ import (
 
 	"berth/agent/inputs"
 	"berth/agent/volume"
+	"berth/internal/sleep"
 	"berth/specs"
 )
 
@@ -204,10 +205,8 @@ func (m *Manager) Halt(ctx context.Context) error {
 		if !busy {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, 20*time.Millisecond) {
 			return ctx.Err()
-		case <-time.After(20 * time.Millisecond):
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/internal/panics"
+	"berth/internal/sleep"
 )
 
 // step names a part of a worker's sync. Each step has its own back-off after a panic, so that a pod which cannot be
@@ -70,10 +71,8 @@ func (w *worker) goHelper(ctx context.Context, doing string, work func()) {
 				return
 			}
 			w.reportPanic(pod, doing, p)
-			select {
-			case <-ctx.Done():
+			if !sleep.For(ctx, time.Until(retry.fail())) {
 				return
-			case <-time.After(time.Until(retry.fail())):
 			}
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth/internal/sleep"
 	"berth/specs"
 )
 
@@ -64,10 +65,8 @@ func (m *Manager) watch(ctx context.Context, connected chan<- struct{}) {
 			m.log.Warn("containerd is unavailable; pods keep running, but none can start or stop", zap.Error(err))
 			m.notifyAll()
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, reconnectDelay) {
 			return
-		case <-time.After(reconnectDelay):
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"berth/internal/sleep"
 )
 
 // ErrInconclusive is returned by a check that could not be made, for example because containerd is unavailable. It says
@@ -115,10 +117,8 @@ func (p Prober) AwaitStartup(ctx context.Context) (passed bool) {
 func (p Prober) AwaitFailure(ctx context.Context) (failed bool) {
 	ctx, done := context.WithCancel(ctx)
 	defer done()
-	select {
-	case <-ctx.Done():
+	if !sleep.For(ctx, seconds(max(p.Spec.InitialDelaySeconds, p.Spec.PeriodSeconds))-p.Age) {
 		return false
-	case <-time.After(seconds(max(p.Spec.InitialDelaySeconds, p.Spec.PeriodSeconds)) - p.Age):
 	}
 	p.Ready = true
 	p.Changed = func(bool) {

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"berth/agent/internal/snapshots"
 )
 
 func isFolder(path string) bool {
@@ -59,20 +61,13 @@ func nearestFolder(path string) string {
 	return path
 }
 
-func syncFolder(path string) error {
-	folder, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
-}
-
 // syncParents makes a new folder's whole path durable. Those that are read-only, or of a kind that
 // cannot be synced, need none.
 func syncParents(path string) error {
 	for path != filepath.Dir(path) {
 		path = filepath.Dir(path)
-		if err := syncFolder(path); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EROFS) {
+		err := snapshots.SyncFolder(path)
+		if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EROFS) {
 			return err
 		}
 	}

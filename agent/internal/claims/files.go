@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"berth/agent/internal/snapshots"
 	"berth/specs"
 	"berth/store"
 )
@@ -58,7 +59,7 @@ func (f claimFiles[T]) remove(claim specs.Key) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	return errors.Join(err, syncFolder(filepath.Dir(f.path(claim))))
+	return errors.Join(err, snapshots.SyncFolder(filepath.Dir(f.path(claim))))
 }
 
 // claimsIn lists a folder whose entries are NAMESPACE/NAME.

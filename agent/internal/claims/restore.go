@@ -97,7 +97,7 @@ func (r Restorer) Restore(ctx context.Context, content io.Reader) (aside string,
 		return "", fmt.Errorf("%w; no data is lost, but the agent will not start until a restore has finished", err)
 	}
 	r.reportOmitted(c, placements)
-	return aside, errors.Join(os.Remove(marker), syncFolder(filepath.Dir(marker)))
+	return aside, errors.Join(os.Remove(marker), snapshots.SyncFolder(filepath.Dir(marker)))
 }
 
 func unpack(content io.Reader, folder string) (unpacked, error) {

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"berth/agent/internal/snapshots"
 	"berth/specs"
 )
 
@@ -46,5 +47,5 @@ func editXattr(folder string, remove func(owner) bool, add ...owner) bool {
 	if err != nil || !isFolder(folder) {
 		return false
 	}
-	return unix.Setxattr(folder, ownersXattr, value, 0) == nil && syncFolder(folder) == nil
+	return unix.Setxattr(folder, ownersXattr, value, 0) == nil && snapshots.SyncFolder(folder) == nil
 }

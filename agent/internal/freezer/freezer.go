@@ -17,6 +17,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"berth/internal/sleep"
 )
 
 // Command is the hidden command that calls Watch.
@@ -109,10 +111,8 @@ func freeze(ctx context.Context, cgroups []string) error {
 		if areFrozen(cgroups) {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, time.Millisecond) {
 			return context.Cause(ctx)
-		case <-time.After(time.Millisecond):
 		}
 	}
 }

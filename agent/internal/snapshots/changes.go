@@ -72,7 +72,7 @@ func (s *Store) MoveIn(folder string, info Info) error {
 	if err := os.MkdirAll(snapshot.folder, 0o700); err != nil {
 		return err
 	}
-	err := errors.Join(snapshot.Save(), syncFolder(s.Folder), syncFolder(filepath.Dir(s.Folder)))
+	err := errors.Join(snapshot.Save(), SyncFolder(s.Folder), SyncFolder(filepath.Dir(s.Folder)))
 	if err == nil {
 		s.crashPoint("move in: before")
 		err = rename(folder, snapshot.Data(), 0)
@@ -160,10 +160,11 @@ func rename(from, to string, flags uint) error {
 	if err := unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, flags); err != nil {
 		return fmt.Errorf("renaming %s to %s: %w", from, to, err)
 	}
-	return errors.Join(syncFolder(filepath.Dir(to)), syncFolder(filepath.Dir(from)))
+	return errors.Join(SyncFolder(filepath.Dir(to)), SyncFolder(filepath.Dir(from)))
 }
 
-func syncFolder(path string) error { return withOpen(path, (*os.File).Sync) }
+// SyncFolder returns once the entries of a folder would outlast a power cut.
+func SyncFolder(path string) error { return withOpen(path, (*os.File).Sync) }
 
 // SyncFileSystem returns once all that has been written to the file system of a path would outlast a power cut.
 func SyncFileSystem(path string) error {

@@ -12,6 +12,7 @@ import (
 
 	"berth/agent/folder"
 	"berth/internal/artifact"
+	"berth/internal/sleep"
 	"berth/specs"
 )
 
@@ -69,10 +70,8 @@ func (p *Poller) Run(ctx context.Context) {
 		delay = rand.N(min(p.Interval, DefaultInterval)) // a fleet that boots together does not ask together
 	}
 	for {
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, delay) {
 			return
-		case <-time.After(delay):
 		}
 		err := p.poll(ctx)
 		if ctx.Err() != nil {

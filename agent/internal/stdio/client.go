@@ -16,6 +16,7 @@ import (
 
 	"berth/agent/internal/crilog"
 	"berth/agent/internal/subprocess"
+	"berth/internal/sleep"
 )
 
 // replyTimeout is how long the relay may take over a request before the agent asks whether it hangs.
@@ -145,10 +146,8 @@ func (c *Client) call(ctx context.Context, method subprocess.Method[string, none
 		} else if !errors.Is(err, subprocess.ErrNotRunning) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, 10*time.Millisecond) {
 			return fmt.Errorf("the relay: %w", err)
-		case <-time.After(10 * time.Millisecond):
 		}
 	}
 }

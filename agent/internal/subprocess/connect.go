@@ -8,6 +8,8 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"berth/internal/sleep"
 )
 
 // The methods in this file are called with the Process's lock held.
@@ -122,7 +124,7 @@ func (p *Process[S]) find(ctx context.Context) (*net.UnixConn, error) {
 				return nil, err
 			}
 		}
-		if !sleep(ctx, 5*time.Millisecond) {
+		if !sleep.For(ctx, 5*time.Millisecond) {
 			return nil, ctx.Err()
 		}
 	}

@@ -15,6 +15,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"berth/internal/sleep"
 )
 
 const (
@@ -204,18 +206,9 @@ func (p *Process[S]) Run(ctx context.Context, report func(error)) {
 				backoff = 0
 			}
 		}
-		if !sleep(ctx, backoff) {
+		if !sleep.For(ctx, backoff) {
 			return
 		}
-	}
-}
-
-func sleep(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"berth/internal/memlimit"
+	"berth/internal/sleep"
 )
 
 // idleDelay is how long after the last request the memory of a burst of them is given back.
@@ -222,7 +223,7 @@ func (r *running[S]) accept(ctx context.Context, control *net.UnixListener, answ
 		if err == nil {
 			release.Reset(idleDelay)
 			answering.Go(func() { r.answer(ctx, conn) })
-		} else if !sleep(ctx, 100*time.Millisecond) { // it may be out of descriptors
+		} else if !sleep.For(ctx, 100*time.Millisecond) { // it may be out of descriptors
 			return
 		}
 	}

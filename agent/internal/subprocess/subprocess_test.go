@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"berth/internal/sleep"
 )
 
 const name = "greeter"
@@ -258,7 +260,7 @@ func TestAnUpgradeRefusesNoConnection(t *testing.T) {
 	defer client.Wait()
 	defer stop()
 	client.Go(func() {
-		for sleep(ctx, time.Millisecond) {
+		for sleep.For(ctx, time.Millisecond) {
 			if got := greetingAt(first.Address); got != "hello" {
 				t.Errorf("a client gets %q", got)
 			}
