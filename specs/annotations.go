@@ -2,6 +2,8 @@ package specs
 
 import (
 	"fmt"
+	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -101,6 +103,45 @@ func rollOnConfigWarnings(obj Object) []string {
 		return []string{"the annotation " + name + " has no effect: only " + kindsThatSupport(name) + " roll out"}
 	}
 	return nil
+}
+
+// userAnnotations are those of berth's annotations that a user sets.
+var userAnnotations = append(slices.Clone(optIns),
+	RollbackDataAnnotation, BackupDataAnnotation, AcceptFolderAnnotation, ClosedAnnotation)
+
+// misspeltAnnotationWarnings warns of near misses, such as berth/rollback-date and berth.io/rollback-data.
+func misspeltAnnotationWarnings(obj Object) (warnings []string) {
+	var names []string
+	for _, known := range userAnnotations {
+		names = append(names, path.Base(known))
+	}
+	for _, key := range slices.Sorted(maps.Keys(obj.GetAnnotations())) {
+		if !strings.HasPrefix(key, "berth") || slices.Contains(userAnnotations, key) {
+			continue
+		}
+		if meant := closest(path.Base(key), names); meant != "" {
+			warnings = append(warnings, "the annotation "+key+" has no effect; did you mean berth/"+meant+"?")
+		}
+	}
+	return warnings
+}
+
+// dataAnnotationWarnings warns of a claim's annotation on a workload, and the reverse.
+func dataAnnotationWarnings(obj Object) (warnings []string) {
+	annotations, kind := obj.GetAnnotations(), KindOf(obj)
+	if annotations[RollbackDataAnnotation] == "true" && !kind.HasPodTemplate() {
+		warnings = append(warnings, "the annotation "+RollbackDataAnnotation+
+			" has no effect: it is for the Deployment or StatefulSet that writes to a claim")
+	}
+	switch value, given := annotations[BackupDataAnnotation]; {
+	case !given || value == "true":
+	case kind.Kind != "PersistentVolumeClaim":
+		warnings = append(warnings, "the annotation "+BackupDataAnnotation+" has no effect: it is for claims")
+	case value != "false":
+		const format = `the annotation %s has no effect: it is %q, not "false"`
+		warnings = append(warnings, fmt.Sprintf(format, BackupDataAnnotation, value))
+	}
+	return warnings
 }
 
 func notTrueWarning(annotation, value string) string {

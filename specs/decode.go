@@ -147,6 +147,15 @@ func IsUnknownField(err *field.Error) bool { return strings.HasPrefix(err.Detail
 
 // suggest returns a "did you mean" hint with the known word closest to a misspelt one, or "".
 func suggest(word string, known []string) string {
+	best := closest(word, known)
+	if best == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %q?", best)
+}
+
+// closest returns the known word that is most like a word, or "" if none is close.
+func closest(word string, known []string) string {
 	best, bestScore := "", 0.88
 	for _, candidate := range known {
 		if len(word) > 2*len(candidate) {
@@ -156,10 +165,7 @@ func suggest(word string, known []string) string {
 			best, bestScore = candidate, score
 		}
 	}
-	if best == "" {
-		return ""
-	}
-	return fmt.Sprintf("; did you mean %q?", best)
+	return best
 }
 
 func (c *decoder) wrongType(path *field.Path, raw json.RawMessage, want string) {

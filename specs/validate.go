@@ -24,7 +24,8 @@ func Validate(obj Object) (errs field.ErrorList, warnings []string) {
 		errs = slices.DeleteFunc(errs, isUnenforced)
 		warnings = append(warnings, "it answers every request with 403, because of the annotation "+ClosedAnnotation)
 	}
-	return errs, slices.Concat(warnings, KindOf(obj).rules.warnings(obj), singleHostWarnings(obj))
+	return errs, slices.Concat(warnings, KindOf(obj).rules.warnings(obj), singleHostWarnings(obj),
+		misspeltAnnotationWarnings(obj), dataAnnotationWarnings(obj))
 }
 
 // ValidateMetadata checks an object's name, namespace, labels, annotations and owners.

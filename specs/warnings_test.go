@@ -28,6 +28,14 @@ func TestOnlyALossIsAWarningAndItSaysWhatFollows(t *testing.T) {
 		claim + "@, finalizers: [kubernetes.io/pvc-protection]": "",
 		claim + "@, finalizers: [example.com/backup]":           "a deletion will not wait for example.com/backup",
 
+		claim + "@, annotations: {berth/backup-data: 'false'}":                     "",
+		claim + "@, annotations: {berth/backup-data: 'no'}":                        `it is "no", not "false"`,
+		claim + "@, annotations: {berth/backup-date: 'false'}":                     "did you mean berth/backup-data?",
+		claim + "@, annotations: {berth.io/rollback-data: 'true'}":                 "did you mean berth/rollback-data?",
+		claim + "@, annotations: {berth/rollback-data: 'true'}":                    "it is for the Deployment or StatefulSet",
+		claim + "@, annotations: {berth/restore-data: a, example.com/closed: a}":   "",
+		"kind: Secret, apiVersion: v1@, annotations: {berth/backup-data: 'false'}": "it is for claims",
+
 		"kind: Pod, apiVersion: v1, spec: {containers: [{name: a, image: a}], serviceAccountName: a, nodeSelector: {a: b}}": "",
 	} {
 		fields, metadata, _ := strings.Cut(document, "@")
