@@ -63,10 +63,22 @@ func validateClaim(claim *corev1.PersistentVolumeClaim) field.ErrorList {
 	return c.errs
 }
 
+// validateClaimUpdate lets a bound claim drop its source, which has done its work. So a claim that was brought back
+// from a snapshot takes its usual manifest again. Kubernetes refuses that.
 func validateClaimUpdate(next, old *corev1.PersistentVolumeClaim) field.ErrorList {
+	if old.Status.Phase != corev1.ClaimBound {
+		return nil
+	}
 	allowed := old.Spec
 	allowed.Resources = next.Spec.Resources
-	if old.Status.Phase == corev1.ClaimBound && !equality.Semantic.DeepEqual(allowed, next.Spec) {
+	switch source := dataSourceIn(&next.Spec); {
+	case source == nil:
+		allowed.DataSource, allowed.DataSourceRef = nil, nil
+	case !equality.Semantic.DeepEqual(source, dataSourceIn(&old.Spec)):
+		const onlyNew = "only a new claim starts as a copy; stop this one's pods, delete it, and apply it again"
+		return field.ErrorList{field.Forbidden(specPath.Child("dataSource"), onlyNew)}
+	}
+	if !equality.Semantic.DeepEqual(allowed, next.Spec) {
 		return field.ErrorList{field.Forbidden(specPath, "only the size of a bound claim can change")}
 	}
 	return nil
@@ -97,6 +109,10 @@ func IsPlainFolder(claim *corev1.PersistentVolumeClaim) bool {
 }
 
 func exportClaim(claim, _ *corev1.PersistentVolumeClaim) []string {
+	// Elsewhere the claim would wait for good: for a snapshot that is not there, or that waits for this claim.
+	if claim.Status.Phase == corev1.ClaimBound {
+		claim.Spec.DataSource, claim.Spec.DataSourceRef = nil, nil
+	}
 	class := ptr.Deref(claim.Spec.StorageClassName, "")
 	if class == "" || !IsPlainFolder(claim) {
 		return nil

@@ -28,6 +28,7 @@ var VolumeSnapshots = define(Kind{
 	initStatus:     func(s *snapshot.VolumeSnapshot) { s.Status.ReadyToUse = new(false) },
 	convert:        relabelVersion[*snapshot.VolumeSnapshot],
 	row:            snapshotRow,
+	export:         exportSnapshot,
 })
 
 const snapshotKind = "VolumeSnapshot"
@@ -83,6 +84,10 @@ func snapshotRow(s *snapshot.VolumeSnapshot, now time.Time) []string {
 		s.Name, strconv.FormatBool(s.IsReady()), s.Spec.Source.PersistentVolumeClaimName, size,
 		cmp.Or(s.Labels[SnapshotReasonLabel], None), Age(s.CreationTimestamp, now), revision,
 	}
+}
+
+func exportSnapshot(_, _ *snapshot.VolumeSnapshot) []string {
+	return []string{"its data is not exported, so it would be taken anew, for which a cluster needs a CSI snapshotter"}
 }
 
 // DataSourceOf returns the snapshot or claim of which a claim starts as a copy, if it has one.

@@ -131,6 +131,9 @@ func rolloutUndo(s *session, obj specs.Object) error {
 		s.printDone(fmt.Sprintf("%s skipped rollback (%v)", specs.Ref(obj), err))
 		return nil
 	}
+	if err == nil && specs.RollsBackData(obj) && !s.Bool("data") {
+		s.notice("Note: without --data, the claims' data stays as it is.")
+	}
 	if n := rollout.PodsLeftByUndo(obj); err == nil && n > 0 {
 		s.warn(fmt.Sprintf("the partition keeps up to %d pod(s) on the abandoned revision; "+
 			"replace them with 'berth rollout promote %s -n %s'", n, specs.Ref(obj), obj.GetNamespace()))

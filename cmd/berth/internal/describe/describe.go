@@ -26,6 +26,7 @@ import (
 	"berth/rollout"
 	"berth/specs"
 	"berth/specs/kruise"
+	"berth/specs/snapshot"
 )
 
 // related is the other objects that a description shows.
@@ -118,6 +119,8 @@ func (w writer) body(obj specs.Object, r related) {
 	case *corev1.PersistentVolume:
 		w.columns(obj)
 		w.field("Path", specs.FolderOf(obj))
+	case *snapshot.VolumeSnapshot:
+		w.volumeSnapshot(obj)
 	case *corev1.Service:
 		w.service(obj, r.dependents)
 	case *networkingv1.NetworkPolicy:

@@ -10,6 +10,7 @@ import (
 
 	"berth/cmd/berth/internal/diagnose"
 	"berth/specs"
+	"berth/specs/snapshot"
 )
 
 func (w writer) claim(claim *corev1.PersistentVolumeClaim, storage diagnose.Storage) {
@@ -18,6 +19,13 @@ func (w writer) claim(claim *corev1.PersistentVolumeClaim, storage diagnose.Stor
 	w.list("Used By", names(storage.Pods))
 	if problems := storage.Problems(claim); len(problems) > 0 {
 		w.list("Problems", problems)
+	}
+}
+
+func (w writer) volumeSnapshot(s *snapshot.VolumeSnapshot) {
+	w.columns(s)
+	if failure := s.Status.Error; failure != nil {
+		w.field("Error", failure.Message)
 	}
 }
 

@@ -84,7 +84,7 @@ func (s Storage) latestEvent(claim *corev1.PersistentVolumeClaim) *corev1.Event 
 }
 
 func (s Storage) stillInUse(claim *corev1.PersistentVolumeClaim, users []string) string {
-	outcome := "then its data in " + s.Path(claim) + " is deleted, so copy out what you need"
+	outcome := "then its data in " + s.Path(claim) + " is deleted, or kept only for a while as a snapshot"
 	if claim.Spec.VolumeName != "" {
 		outcome = "its volume keeps the data"
 	}

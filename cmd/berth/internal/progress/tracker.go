@@ -289,6 +289,10 @@ func (t *tracker) undoCommand() string {
 	if target.Revision != previous.Revision {
 		command += fmt.Sprint(" --to-revision=", target.Revision)
 	}
+	// After a plain undo the old release runs on the new one's data, and a second undo leads to the new one again.
+	if specs.RollsBackData(t.obj) {
+		command += " --data"
+	}
 	return command
 }
 
