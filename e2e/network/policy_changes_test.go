@@ -1,6 +1,7 @@
 package network
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -66,4 +67,22 @@ func TestAnEditedPolicyTableEqualsOneThatIsWrittenWhole(t *testing.T) {
 			h.Errorf("after a foreign rule and an edit:\n%s", got)
 		}
 	})
+}
+
+func BenchmarkPolicyChangeUnderPolicies(b *testing.B) {
+	moveToThrowawayHost(b)
+	for _, count := range []int{20, 200} {
+		b.Run(fmt.Sprint(count, "-policies"), func(b *testing.B) {
+			w := newHost(b).emptyPolicyWorld()
+			for i := range count {
+				w.addPolicy("a", fmt.Sprintf("podSelector: {matchLabels: {app: app%d}}, "+
+					"ingress: [{from: [{podSelector: {matchLabels: {role: client}}}], ports: [{port: 80}]}]", i))
+			}
+			w.enforce()
+			for i := 0; b.Loop(); i++ {
+				w.policies[0].Spec.Ingress[0].Ports[0].Port.IntVal = int32(81 + i%2)
+				w.enforce()
+			}
+		})
+	}
 }

@@ -100,7 +100,11 @@ func (c *compiler) peerSets(policy *networkingv1.NetworkPolicy, peers []networki
 
 // podSet returns the set of the pods that match any of some selectors.
 func (c *compiler) podSet(selectors ...selector) string {
-	name, isNew := c.declare("pods", fmt.Sprintf("%q", selectors), Set{})
+	var definition strings.Builder
+	for _, s := range selectors {
+		definition.WriteString(s.String())
+	}
+	name, isNew := c.declare("pods", definition.String(), Set{})
 	if isNew {
 		for _, s := range selectors {
 			c.selectors.add(s, name)

@@ -2,7 +2,6 @@ package netpolicy
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -49,7 +48,10 @@ func parse(s *metav1.LabelSelector) labels.Selector {
 	return parsed
 }
 
-func (s selector) String() string { return fmt.Sprintf("%s;%s;%s", s.namespace, s.namespaces, s.pods) }
+// String ends each part with a semicolon, which no valid name or label has.
+func (s selector) String() string {
+	return s.namespace + ";" + s.namespaces.String() + ";" + s.pods.String() + ";"
+}
 
 func (s selector) matches(pod *corev1.Pod, namespace labels.Set) bool {
 	return (s.namespace == "" || s.namespace == pod.Namespace) &&

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
-	"github.com/mdlayher/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -93,7 +93,7 @@ func (t *Table) queueDeletions(c *nftables.Chain, places []int, length int) erro
 	if len(places) == 0 {
 		return nil
 	}
-	handles, err := t.handlesIn(c.Name)
+	handles, err := handlesIn(c.Name)
 	if err != nil {
 		return err
 	}
@@ -107,32 +107,22 @@ func (t *Table) queueDeletions(c *nftables.Chain, places []int, length int) erro
 }
 
 // handlesIn lists the handles of a chain's rules. The library would decode every expression too.
-func (t *Table) handlesIn(chainName string) (handles []uint64, err error) {
-	filter := netlink.NewAttributeEncoder()
-	filter.String(unix.NFTA_RULE_TABLE, TableName)
-	filter.String(unix.NFTA_RULE_CHAIN, chainName)
-	attributes, err := filter.Encode()
-	if err != nil {
-		return nil, err
-	}
-	header := []byte{byte(ownTable.Family), unix.NFNETLINK_V0, 0, 0}
-	const getRule = unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETRULE
-	rules, err := t.socket.Execute(netlink.Message{
-		Header: netlink.Header{Type: getRule, Flags: netlink.Request | netlink.Dump},
-		Data:   slices.Concat(header, attributes),
-	})
+func handlesIn(chainName string) (handles []uint64, err error) {
+	request := netfilterRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP)
+	request.AddData(nl.NewRtAttr(unix.NFTA_RULE_TABLE, nl.ZeroTerminated(TableName)))
+	request.AddData(nl.NewRtAttr(unix.NFTA_RULE_CHAIN, nl.ZeroTerminated(chainName)))
+	rules, err := request.Execute(unix.NETLINK_NETFILTER, 0)
 	if err != nil {
 		return nil, err
 	}
 	for _, rule := range rules {
-		fields, err := netlink.NewAttributeDecoder(rule.Data[len(header):])
+		attributes, err := nl.ParseRouteAttr(rule[nl.SizeofNfgenmsg:])
 		if err != nil {
 			return nil, err
 		}
-		fields.ByteOrder = binary.BigEndian
-		for fields.Next() {
-			if fields.Type() == unix.NFTA_RULE_HANDLE {
-				handles = append(handles, fields.Uint64())
+		for _, attribute := range attributes {
+			if attribute.Attr.Type == unix.NFTA_RULE_HANDLE {
+				handles = append(handles, binary.BigEndian.Uint64(attribute.Value))
 			}
 		}
 	}

@@ -50,7 +50,11 @@ func connectionsFrom(source netip.Addr, direction, maskAttr int) ([][]byte, erro
 }
 
 func conntrackRequest(kind, flags int) *nl.NetlinkRequest {
-	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|kind, flags)
+	return netfilterRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|kind, flags)
+}
+
+func netfilterRequest(kind, flags int) *nl.NetlinkRequest {
+	request := nl.NewNetlinkRequest(kind, flags)
 	request.AddData(&nl.Nfgenmsg{NfgenFamily: unix.AF_INET, Version: unix.NFNETLINK_V0})
 	return request
 }
