@@ -2,9 +2,8 @@ package specs
 
 import "encoding/json"
 
+// The store's setting and the Node's annotation have the version of the manifest source that is in force.
 const (
-	// ManifestVersionSetting is the store's setting, and ManifestVersionAnnotation the Node's annotation,
-	// with the version of the manifest source that is in force.
 	ManifestVersionSetting    = "manifest-version"
 	ManifestVersionAnnotation = "berth/manifest-version"
 )

@@ -71,8 +71,8 @@ func withoutAmbiguousLists(document json.RawMessage, obj Object) json.RawMessage
 	document = withoutFields(document, at, ambiguousPodLists(spec))
 	byContainer := map[string][]string{}
 	for c := range AllContainers(spec) {
-		for _, list := range ambiguousContainerLists(c) {
-			byContainer[c.Name] = append(byContainer[c.Name], list)
+		if lists := ambiguousContainerLists(c); len(lists) > 0 {
+			byContainer[c.Name] = append(byContainer[c.Name], lists...)
 		}
 	}
 	if len(byContainer) == 0 {

@@ -45,7 +45,7 @@ func Examine(ctx context.Context, address, snapshotter string) (Findings, error)
 	}
 	if err := tryContainer(ctx, c, snapshotter, ""); err != nil {
 		found.ContainerFault = err.Error()
-		return found, nil //nolint:nilerr // it is a finding
+		return found, nil
 	}
 	found.Crun = findCrun(findCgroups("/"))
 	if found.Crun == "" {

@@ -285,8 +285,10 @@ func TestAPredecessorIsKilledOnlyIfItHangs(t *testing.T) {
 		must(t, err)
 		return found
 	}
-	if !check(time.Minute) || !check(time.Minute) {
-		t.Fatal("a predecessor that answers is not there")
+	for range 2 { // the first call must have left it alive
+		if !check(time.Minute) {
+			t.Fatal("a predecessor that answers is not there")
+		}
 	}
 	must(t, syscall.Kill(old.PID, syscall.SIGSTOP))
 	for deadline := time.Now().Add(time.Minute); check(10 * time.Millisecond); {
