@@ -18,6 +18,14 @@ type section struct {
 	line int // where it starts in its file
 }
 
+// newSection drops the byte order mark of a file that was joined to another with a separator.
+func newSection(text []byte, line int) section {
+	if rest, marked := bytes.CutPrefix(text, []byte("\n\uFEFF")); marked {
+		return section{rest, line + 1}
+	}
+	return section{text, line}
+}
+
 // separator matches "---" with any directive before it, and the end marker "...".
 var separator = lazyRegexp(`^\x{FEFF}?(?:(?:%YAML.*\n)?---|\.\.\.)(?:[ \t\r]|(?m:$))`)
 
@@ -38,13 +46,13 @@ func sections(text []byte) iter.Seq[section] {
 			if length == 0 {
 				continue
 			}
-			if !yield(section{text[start:at], line}) {
+			if !yield(newSection(text[start:at], line)) {
 				return
 			}
 			line += bytes.Count(text[start:at+length], []byte("\n"))
 			start = at + length
 		}
-		yield(section{text[start:], line})
+		yield(newSection(text[start:], line))
 	}
 }
 

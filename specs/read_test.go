@@ -102,6 +102,8 @@ func savedForms() map[string]string {
 		"CRLF":                  "---\r\n" + crlf + "---\r\n",
 		"BOM":                   "\uFEFF" + web,
 		"BOM before JSON":       "\uFEFF" + asJSON(web),
+		"BOM after a separator": "# first\r\n---\r\n\uFEFF# second\r\n" + web,
+		"the same before JSON":  "---\n\uFEFF" + asJSON(web),
 		"joined files with BOM": "# first\n\uFEFF---\n" + web,
 		"PowerShell's UTF-16":   utf16(unicode.LittleEndian, crlf),
 		"big-endian UTF-16":     utf16(unicode.BigEndian, web),
