@@ -14,6 +14,7 @@ import (
 
 	"berth/cmd/berth/internal/configdata"
 	"berth/cmd/berth/internal/printer"
+	"berth/internal/pemfile"
 	"berth/specs"
 )
 
@@ -200,6 +201,7 @@ func fillTLS(s *session, secret *corev1.Secret) error {
 	if cmp.Or(certErr, keyErr) != nil {
 		return errors.Join(certErr, keyErr)
 	}
+	cert, key = pemfile.Normalize(cert), pemfile.Normalize(key)
 	if _, err := tls.X509KeyPair(cert, key); err != nil {
 		return fmt.Errorf("%s and %s are not a certificate and its key: %w", s.String("cert"), s.String("key"), err)
 	}

@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 //	eventually REGEXP ARG...  run berth until its output matches
 //	exits CODE ARG...         run berth, which must exit with CODE
 //	happen WHAT ARG...        make something happen on the node; see happen
-//	keypair NAME              write a certificate and its key to NAME.crt and NAME.key
+//	keypair NAME [bom]        write a certificate and its key to NAME.crt and NAME.key, with a BOM if asked
 func TestScripts(t *testing.T) { testscript.Run(t, scriptsIn(t, "testdata")) }
 
 func scriptsIn(t *testing.T, folder string) testscript.Params {
@@ -140,6 +140,9 @@ func happen(ts *testscript.TestScript, _ bool, args []string) {
 
 func keypair(ts *testscript.TestScript, _ bool, args []string) {
 	certificate, key, err := cert.GenerateSelfSignedCertKey(args[0], nil, nil)
+	if len(args) > 1 {
+		certificate, key = append([]byte("\uFEFF"), certificate...), append([]byte("\uFEFF"), key...)
+	}
 	ts.Check(errors.Join(err, os.WriteFile(ts.MkAbs(args[0]+".crt"), certificate, 0o600), os.WriteFile(ts.MkAbs(args[0]+".key"), key, 0o600)))
 }
 

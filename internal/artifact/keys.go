@@ -1,6 +1,7 @@
 package artifact
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/sha256"
@@ -10,8 +11,7 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"berth/internal/pemfile"
 )
 
 // Keys is some public keys, of which any may sign.
@@ -19,10 +19,7 @@ type Keys []*ecdsa.PublicKey
 
 // ParseKeys reads one or more public keys in PEM, such as cosign.pub.
 func ParseKeys(text []byte) (keys Keys, err error) {
-	text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
-	if err != nil {
-		return nil, err
-	}
+	text = pemfile.Normalize(text)
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type != "PUBLIC KEY" {
 			return nil, fmt.Errorf("it has a block of the type %q, and only PUBLIC KEY belongs there", block.Type)
@@ -37,10 +34,24 @@ func ParseKeys(text []byte) (keys Keys, err error) {
 		}
 		keys = append(keys, key)
 	}
+	if begun := countBlocks(text); begun > len(keys) {
+		return nil, fmt.Errorf("only %d of its %d PEM blocks can be read; the rest are indented, cut short or damaged",
+			len(keys), begun)
+	}
 	if len(keys) == 0 {
 		return nil, errors.New("it has no PUBLIC KEY in PEM; 'cosign generate-key-pair' writes one to cosign.pub")
 	}
 	return keys, nil
+}
+
+// countBlocks leaves out those that are commented out.
+func countBlocks(text []byte) (n int) {
+	for line := range bytes.Lines(text) {
+		if bytes.HasPrefix(bytes.TrimSpace(line), []byte("-----BEGIN ")) {
+			n++
+		}
+	}
+	return n
 }
 
 func (k Keys) signed(message, signature []byte) bool {

@@ -53,6 +53,8 @@ func TestCosignsSignatures(t *testing.T) {
 		expect(tag, string(signer), nil)
 		expect(tag, "\ufeff"+strings.ReplaceAll(string(signer), "\n", "\r\n"), nil)
 		expect(tag, stranger+string(signer), nil)
+		expect(tag, "\ufeff"+stranger+"\ufeff"+string(signer), nil)
+		expect(tag, stranger+"# "+strings.ReplaceAll(string(signer), "\n", "\n# "), artifact.ErrUnsigned)
 		expect(tag, stranger, artifact.ErrUnsigned)
 	}
 	expect("attested", string(signer), artifact.ErrUnsigned)
@@ -71,6 +73,7 @@ func TestBadKeyFiles(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                               "no PUBLIC KEY",
 		newPublicKey(t, elliptic.P384()): "not ECDSA P-256",
+		newPublicKey(t, elliptic.P256()) + newPublicKey(t, elliptic.P256())[:80]:       "only 1 of its 2 PEM blocks",
 		string(pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED SIGSTORE PRIVATE KEY"})): "only PUBLIC KEY",
 	} {
 		if _, err := artifact.ParseKeys([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {

@@ -1,7 +1,6 @@
 package ingress
 
 import (
-	"bytes"
 	"crypto/tls"
 	"fmt"
 	"strings"
@@ -10,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"berth/agent/internal/ingress/proxy"
+	"berth/internal/pemfile"
 	"berth/specs"
 	"berth/store"
 )
@@ -69,7 +69,7 @@ func (k keyPair) renew(secret *corev1.Secret) keyPair {
 	if k.secret == secret {
 		return k
 	}
-	chain, key := withoutBOM(secret.Data[corev1.TLSCertKey]), withoutBOM(secret.Data[corev1.TLSPrivateKeyKey])
+	chain, key := pemfile.Normalize(secret.Data[corev1.TLSCertKey]), pemfile.Normalize(secret.Data[corev1.TLSPrivateKeyKey])
 	parsed, err := tls.X509KeyPair(chain, key)
 	if err != nil {
 		return keyPair{secret, k.certificate, k.notAfter, err}
@@ -96,5 +96,3 @@ func (k keyPair) problem(now time.Time) string {
 func (p *plan) hasNewlyExpired() bool {
 	return !p.nextExpiry.IsZero() && time.Now().After(p.nextExpiry)
 }
-
-func withoutBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\uFEFF")) }
