@@ -150,9 +150,7 @@ func checkSnapshots(view View, workload specs.Object, from string) error {
 	kept := map[specs.Key]bool{} // by claim
 	for _, record := range view.List(specs.VolumeSnapshots, namespace) {
 		s := record.Object.(*snapshot.VolumeSnapshot)
-		if s.Labels[specs.SnapshotReasonLabel] == specs.BeforeRollout && s.DeletionTimestamp == nil &&
-			s.Annotations[specs.SnapshotRevisionAnnotation] == from &&
-			s.Annotations[specs.SnapshotOutdatedAnnotation] != "true" {
+		if specs.IsRollbackSnapshot(s, from) {
 			kept[specs.Claims.Key(namespace, s.Spec.Source.PersistentVolumeClaimName)] = true
 		}
 	}

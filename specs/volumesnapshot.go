@@ -86,6 +86,13 @@ func snapshotRow(s *snapshot.VolumeSnapshot, now time.Time) []string {
 	}
 }
 
+// IsRollbackSnapshot reports whether an object is a snapshot that a rollback to a revision would put back.
+func IsRollbackSnapshot(obj Object, revision string) bool {
+	annotations := obj.GetAnnotations()
+	return obj.GetLabels()[SnapshotReasonLabel] == BeforeRollout && obj.GetDeletionTimestamp() == nil &&
+		annotations[SnapshotRevisionAnnotation] == revision && annotations[SnapshotOutdatedAnnotation] != "true"
+}
+
 func exportSnapshot(_, _ *snapshot.VolumeSnapshot) []string {
 	return []string{"its data is not exported, so it would be taken anew, for which a cluster needs a CSI snapshotter"}
 }

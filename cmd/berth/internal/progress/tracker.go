@@ -290,7 +290,8 @@ func (t *tracker) undoCommand() string {
 		command += fmt.Sprint(" --to-revision=", target.Revision)
 	}
 	// After a plain undo the old release runs on the new one's data, and a second undo leads to the new one again.
-	if specs.RollsBackData(t.obj) {
+	hasItsData := func(snapshot specs.Object) bool { return specs.IsRollbackSnapshot(snapshot, target.Name) }
+	if slices.ContainsFunc(t.view.snapshots, hasItsData) {
 		command += " --data"
 	}
 	return command

@@ -29,6 +29,8 @@ type rolloutView struct {
 	pulls   []api.Pull
 	// completed names the last release whose pods were all available.
 	completed string
+	// snapshots are those of the namespace, if the workload rolls its data back.
+	snapshots []specs.Object
 	// stale says that the latest release is not the one that the workload asks for, as it was last seen.
 	stale bool
 }
@@ -51,6 +53,10 @@ func fetchView(ctx context.Context, agent *client.Client, obj specs.Object) (rol
 		}
 		completed, _ := agent.CompletedRevision(ctx, specs.KeyOf(obj)) // an older agent does not have this route
 		view.completed = completed.Name
+	}
+	if specs.RollsBackData(obj) {
+		query := client.Query{Kind: specs.VolumeSnapshots, Namespace: obj.GetNamespace()}
+		view.snapshots, _ = agent.List(ctx, query) // an older agent does not have this route
 	}
 	for _, pod := range pods {
 		// A selector may match the pods of other workloads too.
