@@ -184,7 +184,7 @@ func Blocked(obj specs.Object) *Problem {
 	if c == nil {
 		return nil
 	}
-	return &Problem{Object: obj, reason: cmp.Or(c.Reason, string(c.Type)), detail: c.Message, Severe: true}
+	return &Problem{Object: obj, reason: cmp.Or(c.Reason, c.Type), detail: c.Message, Severe: true}
 }
 
 // Workload returns the worst problem of a workload and its pods, or nil. It adds the last probe failure and log lines.
