@@ -1,6 +1,8 @@
 package main
 
 import (
+	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -35,4 +37,22 @@ func TestEveryHelpPageListsItsFlagsAndCommands(t *testing.T) {
 	}
 	app := newApp()
 	check([]string{"berth"}, app.VisibleFlags(), app.Commands)
+}
+
+// In the built program a template can call only the methods that scripts/template-overlay.sh lists. Before a package
+// is added here, its templates have to be read for others.
+func TestOnlyKnownPackagesRunTemplates(t *testing.T) {
+	const format = `{{range .Imports}}{{if eq . "text/template"}}{{$.ImportPath}}{{end}}{{end}}`
+	listing, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", format, ".").Output()
+	if err != nil {
+		t.Fatalf("go list: %v", err)
+	}
+	want := []string{
+		"github.com/containerd/containerd/v2/contrib/apparmor", // it reads only fields
+		"github.com/containerd/containerd/v2/internal/fsview",  // it calls only functions
+		"github.com/urfave/cli/v2",
+	}
+	if got := slices.Sorted(strings.FieldsSeq(string(listing))); !slices.Equal(got, want) {
+		t.Errorf("text/template is imported by %q, want %q", got, want)
+	}
 }
