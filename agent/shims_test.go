@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -146,5 +147,82 @@ func TestAShimThatMissesAKillIsKilled(t *testing.T) {
 		h.pass(2 * time.Minute)
 		h.wantPods()
 		h.wantNoLeaks(0)
+	})
+}
+
+const withDatabase = "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {terminationGracePeriodSeconds: 600, %s, " +
+	"containers: [{name: app, " + v1 + "}, {name: db, " + v1 + "}]}}"
+
+// stopSharedShim stops the shim of the pod p, for all its containers.
+func (h *host) stopSharedShim() {
+	id := idOf(h.pod("p"))
+	h.Runtime.Do(func(w *agenttest.World) {
+		for _, c := range w.UnderShimOf(id) {
+			stopShim(c)
+		}
+	})
+}
+
+func TestTheOthersUnderAHungShimAreStoppedGracefully(t *testing.T) {
+	for name, test := range map[string]struct {
+		manifest string
+		deleted  bool
+	}{
+		"for a restart": {fmt.Sprintf(withDatabase, "restartPolicy: Always"), false},
+		"in a deletion": {fmt.Sprintf(withDatabase, "restartPolicy: Always"), true},
+		"as a sidecar": {podYAML("p", v1, "terminationGracePeriodSeconds: 600",
+			"initContainers: [{name: db, restartPolicy: Always, "+v1+"}]"), true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onHost(t, func(h *host) {
+				h.apply(test.manifest)
+				p := h.pod("p")
+				h.stopSharedShim()
+				if test.deleted {
+					h.delete(p)
+				}
+				h.touchNamed("app", exit(0))
+				h.pass(5 * time.Minute)
+				equal(h, "running", h.runningNames(), []string{"db"})
+				equal(h, "signals", h.signalsOf("db"), []string{"SIGTERM"})
+
+				h.touchNamed("db", exit(0))
+				h.pass(time.Minute)
+				h.wantEvent(p, "ShimKilled")
+				if test.deleted {
+					h.wantPods()
+				} else {
+					h.wantRunning("Running", "app", "db")
+				}
+			}, stubborn)
+		})
+	}
+}
+
+func TestAHungSharedShimIsKilledAfterTheOthersGracePeriod(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(fmt.Sprintf(withDatabase, "restartPolicy: Always"))
+		h.stopSharedShim()
+		h.touchNamed("app", exit(1))
+		h.pass(12 * time.Minute)
+		h.wantRunning("Running", "app", "db")
+		equal(h, "starts", h.starts(), 4)
+	}, stubborn)
+}
+
+func TestAnExitThatNeedsNoRestartKillsNoHungSharedShim(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.apply(fmt.Sprintf(withDatabase, "restartPolicy: Never"))
+		h.debug("shell", "stdin: true")
+		h.stopSharedShim()
+		h.touchEphemeral("shell", exit(0))
+		h.touchNamed("app", exit(0))
+		h.pass(15 * time.Minute)
+		equal(h, "running", h.runningNames(), []string{"db"})
+		equal(h, "signals", h.signalsOf("db"), nil)
+
+		h.touchNamed("db", exit(0))
+		h.pass(2 * time.Minute)
+		equal(h, "phase", h.pod("p").Status.Phase, corev1.PodFailed)
 	})
 }

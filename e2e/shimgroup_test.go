@@ -59,7 +59,7 @@ func (h *host) startInGroup(r pod.Runtime, ids ...string) (pids []int) {
 	for _, id := range ids {
 		h.must(r.Create(h.Context(), pod.Config{
 			ID: id, Image: "localhost/demo:v1", Args: []string{"sleep"}, LogPath: h.write(id+".log", ""),
-			Note: pod.Checkpoint{Pod: &corev1.Pod{}, ShimGroup: ids[0]},
+			Note: pod.Checkpoint{Pod: &corev1.Pod{}}, ShareShim: true,
 		}))
 		h.must(r.Start(h.Context(), id))
 		pid, err := strconv.Atoi(h.run("cat", bundles+id+"/init.pid"))
@@ -74,6 +74,9 @@ func TestASharedShimIsKilledOnlyOnPurpose(t *testing.T) {
 		r := h.startWithImages()
 		ctx := h.Context()
 		pids := h.startInGroup(r, "p.first", "p.second", "p.third")
+		for _, id := range []string{"p.second", "p.third"} { // an earlier release keeps only the fields that it knows
+			h.must(r.Annotate(ctx, id, pod.Checkpoint{Pod: &corev1.Pod{}}, nil))
+		}
 		h.must(r.Remove(ctx, "p.first"))
 		h.must(r.Remove(ctx, "p.first")) // this time it looks for strays
 		equal(h, "running", h.running(), map[string]int{"p.second": pids[1], "p.third": pids[2]})
@@ -81,6 +84,10 @@ func TestASharedShimIsKilledOnlyOnPurpose(t *testing.T) {
 		h.signalShim(pids[1], syscall.SIGSTOP)
 		h.contains(fmt.Sprint(r.Remove(ctx, "p.second")), "other containers of the pod still run")
 		equal(h, "programs", processes("app"), 2)
+
+		h.startInGroup(r, "p.late") // it joins no shim that hangs
+		equal(h, "shims", processes("containerd-shim"), 2)
+		h.must(r.Remove(ctx, "p.late"))
 
 		h.must(r.KillShim(ctx, "p.second"))
 		h.must(r.Remove(ctx, "p.second"))

@@ -240,6 +240,7 @@ func (r *Runtime) Create(ctx context.Context, config pod.Config) error {
 		}
 		labels := pod.LabelEdit(config.Labels).Apply(nil)
 		c := &Container{Config: config, Container: pod.Container{ID: config.ID, Labels: labels, Note: &config.Note}}
+		w.joinShim(c)
 		w.Containers[c.ID] = c
 		if slices.Equal(config.Command, []string{MissingCommand}) {
 			return fmt.Errorf("%w: %q: executable file not found", pod.ErrCannotRun, MissingCommand)
@@ -307,6 +308,10 @@ func (r *Runtime) Remove(ctx context.Context, id string) error {
 	return r.write(ctx, id, func(w *World) error {
 		if c, ok := w.Containers[id]; ok && c.Stuck {
 			return errors.New("device or resource busy")
+		}
+		blocks := func(c *Container) bool { return c.ID != id && c.ShimStopped && c.State == pod.Running }
+		if slices.ContainsFunc(w.UnderShimOf(id), blocks) {
+			return errors.New("other containers of the pod still run under its hung shim")
 		}
 		delete(w.Containers, id)
 		maps.DeleteFunc(r.lastStarted, func(_, last string) bool { return last == id })

@@ -39,10 +39,35 @@ func (r *Runtime) begin(ctx context.Context, call, id string) bool {
 	return !found.ShimStopped
 }
 
+// joinShim puts a new container under the shim of a running one of its pod, if that answers.
+func (w *World) joinShim(c *Container) {
+	if !c.Config.ShareShim {
+		return
+	}
+	c.ShimGroup = c.ID
+	for _, other := range w.Containers {
+		answers := !other.Hung && !other.ShimStopped
+		if other.ShimGroup != "" && other.Note.Pod.UID == c.Note.Pod.UID && other.State == pod.Running && answers {
+			c.ShimGroup = other.ShimGroup
+		}
+	}
+}
+
+// UnderShimOf returns a container and those that share its shim.
+func (w *World) UnderShimOf(id string) (group []*Container) {
+	c, ok := w.Containers[id]
+	for _, other := range w.Containers {
+		if other == c || ok && c.ShimGroup != "" && other.ShimGroup == c.ShimGroup {
+			group = append(group, other)
+		}
+	}
+	return group
+}
+
 // KillShim implements pod.ShimKiller.
 func (r *Runtime) KillShim(ctx context.Context, id string) error {
 	return r.write(ctx, id, func(w *World) error {
-		if c, ok := w.Containers[id]; ok {
+		for _, c := range w.UnderShimOf(id) {
 			c.State, c.ExitCode, c.ExitedAt = pod.Absent, 0, time.Time{}
 			c.Hung, c.ShimStopped = false, false
 		}

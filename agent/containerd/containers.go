@@ -75,6 +75,7 @@ func (r *Runtime) Inspect(ctx context.Context, id string) (pod.Container, error)
 	if !answered {
 		c.State = pod.Unknown
 		c.KernelState, _ = r.kernelState(record)
+		c.ShimGroup = shimGroupIn(record)
 	}
 	if c.State == pod.Created && r.startedUnnoticed(record) {
 		c.State = pod.Running

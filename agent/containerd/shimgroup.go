@@ -3,6 +3,7 @@ package containerd
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/go-digest"
 
 	"berth/agent/pod"
@@ -29,22 +31,55 @@ type shimGroup struct {
 	others []containers.Container
 }
 
-// shimGroupIn returns "" for a container that shares its shim with none.
+// shimGroupIn returns "" for a container that shares its shim with none. It reads the spec, as the shim does.
+// Unlike the checkpoint, no release of berth rewrites that.
 func shimGroupIn(record containers.Container) string {
-	if checkpoint := describe(record).Note; checkpoint != nil {
-		return checkpoint.ShimGroup
+	var spec struct{ Annotations map[string]string }
+	if record.Spec == nil || json.Unmarshal(record.Spec.GetValue(), &spec) != nil {
+		return ""
 	}
-	return ""
+	return spec.Annotations[groupAnnotation]
+}
+
+// recordsOfPod lists the containers of the pod that a container belongs to.
+func (r *Runtime) recordsOfPod(ctx context.Context, id string) ([]containers.Container, error) {
+	ctx, cancel := context.WithTimeout(ctx, longTimeout)
+	defer cancel()
+	uid, _, _ := strings.Cut(id, ".")
+	records, err := r.client.ContainerService().List(ctx, "id~="+strconv.Quote("^"+regexp.QuoteMeta(uid+".")))
+	return records, convertError(err)
+}
+
+// joinShim returns what puts a new container under the shim of a running one of its pod, or else in a new group.
+//
+// That shim has to answer now. One that hangs would hold up the start, and one with no running container may be about
+// to exit. In place of one that is dead, containerd would start another that nothing names.
+func (r *Runtime) joinShim(ctx context.Context, id string) (oci.SpecOpts, error) {
+	ofPod, err := r.recordsOfPod(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	group, hung := id, map[string]bool{}
+	for _, other := range ofPod {
+		name := shimGroupIn(other)
+		if name == "" || hung[name] {
+			continue
+		}
+		c := pod.Container{ID: other.ID}
+		hung[name] = !r.readState(ctx, &c)
+		if c.State == pod.Running {
+			group = name
+			break
+		}
+	}
+	return oci.WithAnnotations(map[string]string{groupAnnotation: group}), nil
 }
 
 // groupOf finds a container's group, even if the container has gone. It asks no shim, since that may hang.
 func (r *Runtime) groupOf(ctx context.Context, id string) (shimGroup, error) {
-	ctx, cancel := context.WithTimeout(ctx, longTimeout)
-	defer cancel()
-	uid, _, _ := strings.Cut(id, ".")
-	ofPod, err := r.client.ContainerService().List(ctx, "id~="+strconv.Quote("^"+regexp.QuoteMeta(uid+".")))
+	ofPod, err := r.recordsOfPod(ctx, id)
 	if err != nil {
-		return shimGroup{}, convertError(err)
+		return shimGroup{}, err
 	}
 	group := shimGroup{id: id, name: id}
 	if i := slices.IndexFunc(ofPod, func(c containers.Container) bool { return c.ID == id }); i >= 0 {
@@ -60,7 +95,7 @@ func (r *Runtime) groupOf(ctx context.Context, id string) (shimGroup, error) {
 
 // killShim kills a group's shim and its process group, in which runc may hang.
 func (r *Runtime) killShim(group shimGroup) error {
-	// A container that finds its group's shim dead starts a new one, under its own ID.
+	// If the group's shim died just as a container joined it, that has started a new one under its own ID.
 	ids := []string{group.name, group.id}
 	for _, other := range group.others {
 		ids = append(ids, other.ID)

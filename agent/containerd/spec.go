@@ -43,8 +43,12 @@ func (r *Runtime) spec(
 	}
 	options := slices.Concat(process(image.config, config), r.isolation(config), pause, target,
 		r.mounts(config), r.security(image, config, most))
-	if record.Runtime.Name == runtimeName && config.Note.ShimGroup != "" {
-		options = append(options, oci.WithAnnotations(map[string]string{groupAnnotation: config.Note.ShimGroup}))
+	if record.Runtime.Name == runtimeName && config.ShareShim {
+		shim, err := r.joinShim(ctx, config.ID)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, shim)
 	}
 	spec, err := oci.GenerateSpec(namespaces.WithNamespace(ctx, namespace), r.client, record, options...)
 	if err != nil {

@@ -52,6 +52,7 @@ func (w *worker) configure(
 		Stdin:        c.spec.Stdin,
 		TTY:          c.spec.TTY,
 		RuntimeClass: ptr.Deref(spec.RuntimeClassName, ""),
+		ShareShim:    len(w.containers) > 1,
 		Namespaces:   w.sandbox.Namespaces,
 		HostPID:      spec.HostPID,
 		Pause:        w.pause(),
@@ -69,7 +70,6 @@ func (w *worker) configure(
 			Crashes:    c.crashes,
 		},
 	}
-	config.Note.ShimGroup = w.shimGroup(config.ID)
 	config.LogPath = w.logs.Path(config.ID)
 	if c.attempt != nil {
 		config.Note.Attempt = c.attempt.number + 1

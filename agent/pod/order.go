@@ -93,7 +93,7 @@ func (w *worker) stopAll(ctx context.Context, grace time.Duration) {
 		c.image.forget()
 		if c.attempt.mayBeAlive() {
 			w.stop(ctx, c, grace, c.role == sidecar && laterAlive)
-			laterAlive = laterAlive || c.role != ephemeral
+			laterAlive = laterAlive || c.role != ephemeral && c.attempt.kernel != Exited
 		}
 	}
 }

@@ -62,7 +62,7 @@ type Runtime interface {
 // ShimKiller is a Runtime that can get rid of a hung shim.
 type ShimKiller interface {
 	// KillShim kills a container's processes and its shim. The container becomes Absent, and its exit code is lost.
-	// So do the others of its Checkpoint.ShimGroup.
+	// So do the others of its Container.ShimGroup.
 	KillShim(ctx context.Context, id string) error
 }
 
@@ -91,6 +91,8 @@ type Container struct {
 	OOMKilled bool
 	// KernelState is what the kernel shows of its process while State is Unknown. Absent means that it cannot tell.
 	KernelState State
+	// ShimGroup is, while State is Unknown, the same for those that share a shim. It is empty for one that may not.
+	ShimGroup string
 }
 
 // Checkpoint is what berth saves on each container: enough to rebuild its pod's record without the store. It is stored
@@ -122,8 +124,6 @@ type Note struct {
 	Hooked bool `json:"hooked,omitempty"`
 	// Evictable says that its pod has limits on disk space, and that the release which made it enforced them.
 	Evictable bool `json:"evictable,omitempty"`
-	// ShimGroup is the same for the containers that share a shim: the ID of the first. It is empty for one that may not.
-	ShimGroup string `json:"shimGroup,omitempty"`
 	// Stop is set on a container that is slow to stop, so that the next agent need not begin again.
 	Stop *StopCheckpoint `json:"stop,omitempty"`
 }
@@ -151,6 +151,8 @@ type Config struct {
 	HostPID       bool
 	Sysctls       map[string]string
 	RuntimeClass  string
+	// ShareShim lets it have one shim with the other containers of its pod.
+	ShareShim bool
 	// Fallback is set after ErrTryFallback.
 	Fallback bool
 
