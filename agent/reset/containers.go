@@ -19,7 +19,7 @@ import (
 // workers bounds the calls that containerd gets at once.
 const workers = 8
 
-// removeAll gives all of berth's containers their stop signal, and removes each when it has exited or its
+// removeAll gives all of berth's containers their stop signal, and removes them when each has exited or its
 // pod's grace period has passed.
 func removeAll(ctx context.Context, runtime pod.Runtime) (int, error) {
 	containers, err := runtime.List(ctx)
@@ -33,15 +33,13 @@ func removeAll(ctx context.Context, runtime pod.Runtime) (int, error) {
 		return runtime.Signal(ctx, c.ID, cmp.Or(c.Note.StopSignal, "SIGTERM"))
 	})
 	signalled := time.Now()
-	err = each(containers, func(c pod.Container) error {
+	// All end before any is removed, because a hung shim is not killed while a container runs under it.
+	_ = each(containers, func(c pod.Container) error {
 		grace := c.Note.Pod.Spec.TerminationGracePeriodSeconds
 		seconds := ptr.Deref(grace, corev1.DefaultTerminationGracePeriodSeconds)
-		for time.Since(signalled) < time.Duration(min(seconds, math.MaxInt32))*time.Second {
-			if now, err := runtime.Inspect(ctx, c.ID); err != nil || now.State != pod.Running {
-				break
-			}
-			time.Sleep(100 * time.Millisecond)
-		}
+		return killAt(ctx, runtime, c.ID, signalled.Add(time.Duration(min(seconds, math.MaxInt32))*time.Second))
+	})
+	err = each(containers, func(c pod.Container) error {
 		if err := runtime.Remove(ctx, c.ID); err != nil {
 			return fmt.Errorf("removing container %s: %w", c.ID, err)
 		}
@@ -52,6 +50,17 @@ func removeAll(ctx context.Context, runtime pod.Runtime) (int, error) {
 	}
 	// These come last, because a pod's other containers die with them.
 	return len(containers), each(pauses, func(c pod.Container) error { return runtime.Remove(ctx, c.ID) })
+}
+
+// killAt waits for a container's exit, and kills it at the deadline.
+func killAt(ctx context.Context, runtime pod.Runtime, id string, deadline time.Time) error {
+	for ; time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+		c, err := runtime.Inspect(ctx, id)
+		if err != nil || c.State != pod.Running && c.KernelState != pod.Running {
+			return err
+		}
+	}
+	return runtime.Signal(ctx, id, "SIGKILL")
 }
 
 func each(containers []pod.Container, do func(pod.Container) error) error {
