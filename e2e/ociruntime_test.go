@@ -83,6 +83,13 @@ func TestACrunThatMissesTheCgroupIsNotUsed(t *testing.T) {
 		h.startAgent()
 		h.importImages()
 		equal(h, "the runtime", h.ociRuntimeOf("web"), "")
+
+		h.kill(h.agent)
+		h.startAgent("--oci-runtime", "crun")
+		h.apply(barePod("unbounded", `image: "localhost/demo:v2"`, "restartPolicy: Never"))
+		h.awaitPods("v1 Ready", "v2 StartError")
+		h.contains(h.berth("describe", "pod", "unbounded"), "crun has left it outside the cgroup")
+		h.berth("delete", "pod", "unbounded")
 		h.awaitNoLeaks(1)
 	})
 }

@@ -181,13 +181,13 @@ func (r *Runtime) create(ctx context.Context, config pod.Config, crun string) er
 			return convertError(err)
 		}
 	}
-	if err := r.createTask(ctx, config, rootfs); err != nil || crun == "" {
+	if err := r.createTask(ctx, config, rootfs); err != nil {
 		return err
 	}
-	if state, _ := r.kernelState(record); state != pod.Created {
-		return fmt.Errorf("%w: its process is not in the cgroup %s", pod.ErrCannotRun, r.cgroups.folder(config.ID))
+	if config.RuntimeClass != "" {
+		return nil
 	}
-	return nil
+	return r.checkCrun(record)
 }
 
 func (r *Runtime) snapshotter() snapshots.Snapshotter {

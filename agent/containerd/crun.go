@@ -4,12 +4,16 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 
+	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"berth/agent/pod"
 )
 
 // This file makes a container under crun what it would be under runc.
@@ -30,6 +34,17 @@ func addRuncDefaults(spec *oci.Spec) error {
 			return err
 		}
 		spec.Mounts[i].Options = append(m.Options, kept...) // a later "ro" overrides "rw"
+	}
+	return nil
+}
+
+// checkCrun fails if crun has made a container outside its cgroup, where no limit would hold. See findCrun.
+func (r *Runtime) checkCrun(record containers.Container) error {
+	if filepath.Base(ociRuntimeIn(record)) != "crun" {
+		return nil
+	}
+	if state, _ := r.kernelState(record); state != pod.Created {
+		return fmt.Errorf("%w: crun has left it outside the cgroup %s", pod.ErrCannotRun, r.cgroups.folder(record.ID))
 	}
 	return nil
 }
