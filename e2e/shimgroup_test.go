@@ -97,3 +97,14 @@ func TestASharedShimIsKilledOnlyOnPurpose(t *testing.T) {
 		}, 0)
 	})
 }
+
+func TestARemovalWaitsForTheCleanUpAfterADeadShim(t *testing.T) {
+	onBareHost(t, func(h *host) {
+		slow := h.installCrun(`case " $* " in *" delete "*) touch "$0.asked"; sleep 1; esac; exec runc "$@"`)
+		r := h.startWithImages()
+		h.signalShim(h.startInGroup(r, "p.only")[0], syscall.SIGKILL)
+		eventually(h, "clean-ups", func() int { return count(slow + ".asked") }, 1)
+		h.must(r.Remove(h.Context(), "p.only"))
+		equal(h, "programs and bundles", processes("app")+count(bundles+"*"), 0)
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strings"
 	"syscall"
 	"time"
 
@@ -87,6 +88,14 @@ func (r *Runtime) KillShim(ctx context.Context, id string) error {
 	if err := r.killShim(group); err != nil {
 		return err
 	}
+	return r.awaitShimCleanUp(ctx, id)
+}
+
+// isShimGone recognizes containerd's answer about a task whose shim has died, while it is still cleaning up.
+func isShimGone(err error) bool { return strings.Contains(err.Error(), "ttrpc: closed") }
+
+// awaitShimCleanUp returns once containerd has let go of a task whose shim has died.
+func (r *Runtime) awaitShimCleanUp(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*shortTimeout)
 	defer cancel()
 	for { // unlike Get, Delete distinguishes a task that is gone from one that is being cleaned up

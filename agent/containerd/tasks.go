@@ -147,6 +147,11 @@ func (r *Runtime) deleteTask(ctx context.Context, id string) error {
 		return r.endSharedShim(ctx, id)
 	case errors.Is(err, pod.ErrNotFound):
 		return r.removeStrays(ctx, id)
+	case isShimGone(err): // such as one that was killed for another of its group
+		if err := r.awaitShimCleanUp(ctx, id); err != nil {
+			return err
+		}
+		return r.removeStrays(ctx, id)
 	case r.lacksOCIRuntime(ctx, id):
 		if err := r.killBlockingShim(ctx, id); err != nil {
 			return err
