@@ -69,7 +69,8 @@ func (k keyPair) renew(secret *corev1.Secret) keyPair {
 	if k.secret == secret {
 		return k
 	}
-	chain, key := pemfile.Normalize(secret.Data[corev1.TLSCertKey]), pemfile.Normalize(secret.Data[corev1.TLSPrivateKeyKey])
+	chain := pemfile.Normalize(secret.Data[corev1.TLSCertKey])
+	key := pemfile.Normalize(secret.Data[corev1.TLSPrivateKeyKey])
 	parsed, err := tls.X509KeyPair(chain, key)
 	if err != nil {
 		return keyPair{secret, k.certificate, k.notAfter, err}
