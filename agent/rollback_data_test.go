@@ -366,7 +366,8 @@ func TestARollbackOfDataIsRefusedWhereItCannotBeRight(t *testing.T) {
 			with := func(version, log string) string {
 				return strings.Replace(twoClaims(version, keepsData)[2], "mountPath: /data-log", "mountPath: /log"+log, 1)
 			}
-			h.rollOut(h.volumeOf("disk"), claimOf("log", "volumeName: disk"), claimOf("data"), with("v1", ""))
+			h.rollOut(h.volumeOf("disk"), claimOf("log", "volumeName: disk")) // first, or data might get the volume
+			h.rollOut(claimOf("data"), with("v1", ""))
 			h.rollOut(with("v2", ", readOnly: true"))
 			h.wantPods("v2 Running")
 			h.rollOut(with("v3", ""))
