@@ -59,8 +59,11 @@ func TestSnapshotsOnASmallDisk(t *testing.T) {
 		shows("data 12Mi Displaced", "get", "volumesnapshots")
 		shows("is kept as the snapshot data-displaced-", "events")
 
-		// The disk is short, so a deleted claim makes room, and the displaced data stays.
+		// On a short disk a deleted claim is kept for a while. On a full one it makes room, and the displaced data stays.
+		fill(orders, 2)
 		h.berth("delete", "deployment/shop", "pvc/data")
+		shows("data 2Mi ClaimDeleted", "get", "volumesnapshots")
+		h.must(os.WriteFile(filepath.Join(claims, ".filler"), make([]byte, 1500<<10), 0o600))
 		shows("SnapshotEvicted", "status")
 		shows("data 12Mi Displaced", "get", "volumesnapshots")
 

@@ -164,7 +164,7 @@ func (c *Controller) collect(ctx context.Context) (err error) {
 		seen[found.UID] = since
 		if now-since >= c.options.KeepDeleted {
 			err = errors.Join(err, c.removeSnapshot(ctx, found.UID))
-		} else if c.disk().isShort() {
+		} else if c.disk().evicts(now - since) {
 			err = errors.Join(err, c.evict(ctx, found))
 		}
 	}

@@ -34,9 +34,15 @@ func (c *Controller) disk() space {
 	return space{int64(stat.Blocks * block), int64(stat.Bavail * block), int64(stat.Files), int64(stat.Ffree)}
 }
 
-// isShort begins to hold where images are collected, at 85%, unless that leaves plenty.
-func (s space) isShort() bool {
-	return s.free < min(s.size*15/100, 10<<30) || s.freeInodes < s.inodes/20
+// evictionGrace is the time in which a claim that was deleted on a short disk can be made again from a snapshot.
+const evictionGrace = 10 * time.Minute
+
+// evicts reports whether the snapshots of a claim must go, some time after it was deleted. A disk is short from where
+// images are collected, at 85%, unless that leaves plenty.
+func (s space) evicts(age time.Duration) bool {
+	isFull := s.free < s.margin() || s.freeInodes < s.inodes/20
+	isShort := s.free < min(s.size*15/100, 10<<30)
+	return isFull || isShort && age >= evictionGrace
 }
 
 // margin is what a copy must leave free for the pods.

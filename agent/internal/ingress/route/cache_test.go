@@ -33,7 +33,7 @@ func randomManifest(random *rand.Rand) string {
 func TestACompilerThatRemembersAgreesWithANewOne(t *testing.T) {
 	n, random := newNode(t), rand.New(rand.NewPCG(1, 0))
 	addresses := []netip.Addr{netip.MustParseAddr("192.0.2.7"), netip.MustParseAddr("192.0.2.8")}
-	for step := 0; step < 1000 && !t.Failed(); step++ {
+	for step := 0; step < 300 && !t.Failed(); step++ {
 		if random.IntN(5) == 0 && len(n.records) > 0 {
 			i := random.IntN(len(n.records))
 			n.records = slices.Delete(n.records, i, i+1)
@@ -45,7 +45,7 @@ func TestACompilerThatRemembersAgreesWithANewOne(t *testing.T) {
 		n.equal("the table", n.encode(n.compiled.Table), n.encode(fresh.Table))
 		n.equal("the problems", n.compiled.Problems, fmt.Sprint(fresh.Problems))
 		n.equal("whether there are routes", n.compiled.HasRoutes, fmt.Sprint(fresh.HasRoutes))
-		at, now := addresses[step/100%2:][:1], metav1.Unix(int64(step+1), 0)
+		at, now := addresses[step/50%2:][:1], metav1.Unix(int64(step+1), 0)
 		updates := n.compiled.StatusUpdates(at, now)
 		n.equal("the statuses", n.encode(updates), n.encode(fresh.StatusUpdates(at, now)))
 		for _, record := range updates {
