@@ -137,9 +137,10 @@ func (u *unpacker) unpackFile(header *tar.Header, to entry) error {
 	return errors.Join(err, file.Close())
 }
 
+var zeros [4096]byte
+
 // writeSparse leaves a hole for each block of zeros.
 func writeSparse(file *os.File, data []byte, offset int64) error {
-	var zeros [4096]byte
 	for block := range slices.Chunk(data, len(zeros)) {
 		if !bytes.Equal(block, zeros[:len(block)]) {
 			if _, err := file.WriteAt(block, offset); err != nil {
