@@ -144,7 +144,7 @@ func suits(view View, volume *corev1.PersistentVolume, claim *corev1.PersistentV
 		return cmp.Or(spec.ClaimRef.Namespace, metav1.NamespaceDefault) == claim.Namespace && spec.ClaimRef.Name == claim.Name
 	case wanted.VolumeName != "" || dataIn != "":
 		return true
-	case volume.Annotations[specs.StandInAnnotation] == "true":
+	case volume.Annotations[specs.StandInAnnotation] == "true" || isNamedByClaim(view, volume):
 		return false
 	}
 	// The selector has been validated.
@@ -154,4 +154,11 @@ func suits(view View, volume *corev1.PersistentVolume, claim *corev1.PersistentV
 		selector.Matches(labels.Set(volume.Labels)) &&
 		spec.Capacity.Storage().Cmp(*wanted.Resources.Requests.Storage()) >= 0 &&
 		!slices.ContainsFunc(wanted.AccessModes, lacksMode)
+}
+
+// isNamedByClaim keeps a volume's data for the claim that asks for it, whichever claim of an apply is bound first.
+func isNamedByClaim(view View, volume *corev1.PersistentVolume) bool {
+	return slices.ContainsFunc(view.List(specs.Claims, ""), func(r specs.Record) bool {
+		return r.Object.(*corev1.PersistentVolumeClaim).Spec.VolumeName == volume.Name
+	})
 }

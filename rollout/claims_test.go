@@ -86,6 +86,14 @@ func TestWhichVolumeAClaimGets(t *testing.T) {
 	}
 }
 
+func TestAVolumeIsKeptForTheClaimThatNamesIt(t *testing.T) {
+	w := newWorld(t)
+	first, naming, last := w.claim("a", ""), w.claim("m", "volumeName: v"), w.claim("z", "")
+	w.volume("v", "3Gi", "")
+	got := []string{w.binding(first), w.binding(naming), w.binding(last)}
+	equal(w, "claims", got, []string{"Bound <none> 2Gi", "Bound v 3Gi", "Bound <none> 2Gi"})
+}
+
 func TestAVolumeReplacesOnlyAnUnusedFolder(t *testing.T) {
 	w := newWorld(t)
 	used, unused := w.claim("data", ""), w.claim("unused", "")

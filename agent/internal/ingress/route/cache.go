@@ -35,7 +35,8 @@ func sameButForStatus(a, b specs.Record) bool {
 	if !isGateway || !bothAre || x == y {
 		return a.Object == b.Object
 	}
-	return specs.KeyOf(x) == specs.KeyOf(y) && maps.Equal(x.Annotations, y.Annotations) && reflect.DeepEqual(x.Spec, y.Spec)
+	isSame := specs.KeyOf(x) == specs.KeyOf(y)
+	return isSame && maps.Equal(x.Annotations, y.Annotations) && reflect.DeepEqual(x.Spec, y.Spec)
 }
 
 // find returns nil if the route is new, or if it or anything that it refers to has changed.
