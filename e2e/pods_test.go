@@ -145,6 +145,9 @@ func TestPodsHaveEgressAndNoIngressFromOutside(t *testing.T) {
 		h.run("ip", "-n", "lan", "route", "add", "default", "via", "192.0.2.1")
 		_, err := tryGet("192.0.2.2:8080/fetch?" + a.Status.PodIP + ":8080")
 		h.contains(fmt.Sprint(err), "Timeout")
+
+		h.run("sh", "-ec", "ip address flush dev uplink; ip address add 192.0.2.9/24 dev uplink; ip route add default via 192.0.2.2")
+		eventually(h, "the host's new address", func() string { return h.pod(a.Name).Status.HostIP }, "192.0.2.9")
 	})
 }
 

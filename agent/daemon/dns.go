@@ -69,12 +69,13 @@ func (m maintenance) reopenDNS(ctx context.Context) error {
 // It also keeps each pod's resolv.conf in step with the host's.
 func (m maintenance) serveDNS(ctx context.Context) {
 	isOpen, followed := false, "not read yet"
+	linksChanged := m.network.WatchLinks()
 	every(ctx, followPeriod, func() {
 		var err error
 		if !isOpen {
 			err = m.openDNS(ctx)
 		}
-		if err == nil && !m.hasDNSLinks() {
+		if err == nil && linksChanged() && !m.hasDNSLinks() {
 			m.warn("NetworkMended", "Something else had deleted a link of the DNS server")
 			err = m.reopenDNS(ctx)
 		}

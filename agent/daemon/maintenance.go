@@ -146,8 +146,11 @@ func (m maintenance) checkHost(ctx context.Context) {
 
 // followHost passes on to the pods a new address of the host's.
 func (m maintenance) followHost(ctx context.Context) {
-	address := m.network.HostIP()
+	address, linksChanged := m.network.HostIP(), m.network.WatchLinks()
 	every(ctx, followPeriod, func() {
+		if !linksChanged() {
+			return
+		}
 		if now := m.network.HostIP(); now != address {
 			address = now
 			m.node.HostIPChanged()

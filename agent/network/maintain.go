@@ -32,6 +32,9 @@ func (n *Network) Maintain(ctx context.Context, repaired func(what string)) {
 			clear(n.filtered)
 		}
 		linksChanged := subscribeErr != nil || n.drain(events.GetFd())
+		if again || linksChanged {
+			n.changes.Add(1)
+		}
 		restored, err := n.maintainOnce(again || linksChanged)
 		again = err != nil
 		n.mu.Lock()
@@ -45,6 +48,17 @@ func (n *Network) Maintain(ctx context.Context, repaired func(what string)) {
 			return
 		case <-ticker.C:
 		}
+	}
+}
+
+// WatchLinks returns a function that reports whether a link, an address or a route may have changed since its last
+// call, as far as Maintain has seen. It spares an idle node the asking, which allocates 64 KiB for each message.
+func (n *Network) WatchLinks() (changed func() bool) {
+	var seen uint64
+	return func() bool {
+		before := seen
+		seen = n.changes.Load()
+		return seen != before
 	}
 }
 

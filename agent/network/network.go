@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/vishvananda/netlink"
 )
@@ -37,6 +38,8 @@ type Network struct {
 	// filtered has the indexes of the links that were seen to have their filter, and have had no tc event since.
 	// Asking for one link's filters allocates 128 KiB, which a busy node would do for each pod every second.
 	filtered map[int]bool
+	// changes counts Maintain's rounds that found events.
+	changes atomic.Uint64
 
 	mu        sync.Mutex
 	last      netip.Addr // the address that was given out last
