@@ -146,8 +146,13 @@ func TestPodsHaveEgressAndNoIngressFromOutside(t *testing.T) {
 		_, err := tryGet("192.0.2.2:8080/fetch?" + a.Status.PodIP + ":8080")
 		h.contains(fmt.Sprint(err), "Timeout")
 
+		h.apply(service("web", "type: LoadBalancer, ports: [{port: 80, targetPort: 8080}]"))
+		published := func() string {
+			return h.berth("get", "service", "web", "-o", "jsonpath={.status.loadBalancer.ingress[*].ip}")
+		}
+		eventually(h, "a LoadBalancer's address", published, "192.0.2.1")
 		h.run("sh", "-ec", "ip address flush dev uplink; ip address add 192.0.2.9/24 dev uplink; ip route add default via 192.0.2.2")
-		eventually(h, "the host's new address", func() string { return h.pod(a.Name).Status.HostIP }, "192.0.2.9")
+		eventually(h, "the host's new address", published, "192.0.2.9")
 	})
 }
 
