@@ -79,7 +79,7 @@ bench: prerequisites build demo-images
 
 # K8S_BIN is a folder with the programs that scripts/one-node-kubernetes.sh names, unless they are on PATH.
 compare: prerequisites build demo-images
-	@scripts/prerequisites.sh ctr wrk iptables conntrack openssl curl
+	@scripts/prerequisites.sh ctr crun wrk iptables conntrack openssl curl
 	go build -o bin/bench ./bench
 	@PATH="$(if $(K8S_BIN),$(abspath $(K8S_BIN)):)$$PATH" bin/bench -repeats $(or $(REPEATS),1) compare
 

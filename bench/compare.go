@@ -29,37 +29,45 @@ type figures struct {
 	Sent, Lost                                                                      int64
 }
 
-// compare measures berth and Kubernetes, one after the other, and prints the medians side by side.
+// compare measures Kubernetes, and berth with each OCI runtime, and prints the medians side by side.
 func compare() {
-	var b, k figures
+	var k, runc, crun figures
 	must(json.Unmarshal(onThrowawayHost("kubernetes"), &k)) // first, since it is the one that may lack a program
-	must(json.Unmarshal(onThrowawayHost("berth"), &b))
-	printRow := func(name, format string, ours, theirs, ratio float64) {
-		fmt.Printf("| %s | "+format+" | "+format+" | %.1f |\n", name, ours, theirs, ratio)
+	must(json.Unmarshal(onThrowawayHost("runc"), &runc))
+	must(json.Unmarshal(onThrowawayHost("crun"), &crun))
+	printRow := func(name, format string, of func(figures) []float64, ratio func(theirs, ours float64) float64) {
+		theirs := median(of(k))
+		fmt.Printf("| %s | "+format+" |", name, theirs)
+		for _, ours := range []float64{median(of(runc)), median(of(crun))} {
+			fmt.Printf(" "+format+" (%.1f) |", ours, ratio(theirs, ours))
+		}
+		fmt.Println()
 	}
-	cost := func(name, format string, ours, theirs []float64) {
-		printRow(name, format, median(ours), median(theirs), median(theirs)/median(ours))
+	cost := func(name, format string, of func(figures) []float64) {
+		printRow(name, format, of, func(theirs, ours float64) float64 { return theirs / ours })
 	}
 	const seconds, size = "%.2f s", "%.0f MiB"
-	printHeader("", "berth", "Kubernetes, with CoreDNS and Traefik", "Times better")
-	cost("Apply to ready, 1 replica", seconds, b.ReadyOne, k.ReadyOne)
-	cost("Apply to ready, 20 replicas", seconds, b.ReadyTwenty, k.ReadyTwenty)
-	cost("Rolling update of 10, under load", seconds, b.Update, k.Update)
-	fmt.Printf("| Requests lost in those updates | %d of %d | %d of %d | |\n", b.Lost, b.Sent, k.Lost, k.Sent)
-	cost("Killed container to serving again", seconds, b.Restart, k.Restart)
-	cost("A Job of 50 pods", seconds, b.Job, k.Job)
-	cost("A StatefulSet of 5: start", seconds, b.OrderedStart, k.OrderedStart)
-	cost("A StatefulSet of 5: update", seconds, b.OrderedUpdate, k.OrderedUpdate)
-	ours, theirs := median(b.RequestRate), median(k.RequestRate)
-	printRow("Ingress: requests a second", "%.0f", ours, theirs, ours/theirs)
-	cost("Ingress: CPU for each", "%.0f µs", b.RequestMicroseconds, k.RequestMicroseconds)
-	cost("Daemon's start to first pod ready", seconds, b.Start, k.Start)
-	cost("Manager's memory with 20 pods (PSS)", size, b.Memory, k.Memory)
-	cost("The same, after the Ingress's load", size, b.MemoryAfterLoad, k.MemoryAfterLoad)
-	cost("The same, with containerd and its shims", size, b.MemoryWithRuntime, k.MemoryWithRuntime)
-	cost("Manager's idle CPU, 20 probes a second", "%.1f%%", b.IdlePercent, k.IdlePercent)
-	cost("Binaries", size, b.Binaries, k.Binaries)
+	printHeader("", "Kubernetes", "berth with runc (times better)", "berth with crun")
+	cost("Apply to ready, 1 replica", seconds, func(f figures) []float64 { return f.ReadyOne })
+	cost("Apply to ready, 20 replicas", seconds, func(f figures) []float64 { return f.ReadyTwenty })
+	cost("Rolling update of 10, under load", seconds, func(f figures) []float64 { return f.Update })
+	fmt.Printf("| Requests lost in those updates | %s | %s | %s |\n", k.losses(), runc.losses(), crun.losses())
+	cost("Killed container to serving again", seconds, func(f figures) []float64 { return f.Restart })
+	cost("A Job of 50 pods", seconds, func(f figures) []float64 { return f.Job })
+	cost("A StatefulSet of 5: start", seconds, func(f figures) []float64 { return f.OrderedStart })
+	cost("A StatefulSet of 5: update", seconds, func(f figures) []float64 { return f.OrderedUpdate })
+	printRow("Ingress: requests a second", "%.0f", func(f figures) []float64 { return f.RequestRate },
+		func(theirs, ours float64) float64 { return ours / theirs })
+	cost("Ingress: CPU for each", "%.0f µs", func(f figures) []float64 { return f.RequestMicroseconds })
+	cost("Daemon's start to first pod ready", seconds, func(f figures) []float64 { return f.Start })
+	cost("Manager's memory with 20 pods (PSS)", size, func(f figures) []float64 { return f.Memory })
+	cost("The same, after the Ingress's load", size, func(f figures) []float64 { return f.MemoryAfterLoad })
+	cost("The same, with containerd and its shims", size, func(f figures) []float64 { return f.MemoryWithRuntime })
+	cost("Manager's idle CPU, 20 probes a second", "%.1f%%", func(f figures) []float64 { return f.IdlePercent })
+	cost("Binaries", size, func(f figures) []float64 { return f.Binaries })
 }
+
+func (f *figures) losses() string { return fmt.Sprintf("%d of %d", f.Lost, f.Sent) }
 
 // measurePeer prints a peer's figures as JSON.
 func measurePeer(ctx context.Context, start func(context.Context) peer) {

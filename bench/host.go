@@ -62,7 +62,7 @@ func startRealNode(ctx context.Context) *realNode {
 }
 
 func (n *realNode) start() {
-	n.agent = spawn(berthBinary, "agent", "--metrics-address", metricsAddress)
+	n.agent = spawn(berthBinary, "agent", "--oci-runtime=runc", "--metrics-address", metricsAddress)
 	await("the agent", func() bool {
 		versions, _ := n.Versions(n.ctx)
 		return versions.Containerd != ""

@@ -30,8 +30,9 @@ var parts = map[string]func(context.Context){
 	"objects": objectGrowth,
 	"churn":   churn,
 	"month":   month,
-	// These are the two halves of compare.
-	"berth":      func(ctx context.Context) { measurePeer(ctx, startBerth) },
+	// These are the columns of compare.
+	"runc":       func(ctx context.Context) { measurePeer(ctx, startBerthWith("runc")) },
+	"crun":       func(ctx context.Context) { measurePeer(ctx, startBerthWith("crun")) },
 	"kubernetes": func(ctx context.Context) { measurePeer(ctx, startKubernetes) },
 }
 

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -34,12 +35,16 @@ type peer struct {
 	started time.Time
 }
 
-func startBerth(ctx context.Context) peer {
-	check(runtime().Version(ctx))
-	run("ctr", "--namespace=berth", "images", "import", demoImages)
-	started := time.Now()
-	spawn(berthBinary, "agent")
-	return peer{berthBinary, []string{berthBinary}, started}
+func startBerthWith(ociRuntime string) func(context.Context) peer {
+	return func(ctx context.Context) peer {
+		// crun refuses a host that has controllers in both versions of cgroups. Most hosts have no such mount.
+		_ = syscall.Unmount("/sys/fs/cgroup/unified", syscall.MNT_DETACH)
+		check(runtime().Version(ctx))
+		run("ctr", "--namespace=berth", "images", "import", demoImages)
+		started := time.Now()
+		spawn(berthBinary, "agent", "--oci-runtime", ociRuntime)
+		return peer{berthBinary, []string{berthBinary}, started}
+	}
 }
 
 func startKubernetes(ctx context.Context) peer {
