@@ -1,14 +1,9 @@
 package nft
 
 import (
-	"encoding/binary"
 	"errors"
-	"fmt"
 	"slices"
 
-	"github.com/google/nftables"
-	"github.com/vishvananda/netlink/nl"
-	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth/internal/netpolicy"
@@ -86,45 +81,4 @@ func (t *Table) queueRules(listOf func(direction) allowList, held []netpolicy.Ru
 	}
 	*want = append(added, kept...)
 	return nil
-}
-
-// queueDeletions deletes rules by their places in a chain of a known length.
-func (t *Table) queueDeletions(c *nftables.Chain, places []int, length int) error {
-	if len(places) == 0 {
-		return nil
-	}
-	handles, err := handlesIn(c.Name)
-	if err != nil {
-		return err
-	}
-	if len(handles) != length {
-		return fmt.Errorf("the chain %s has %d rules, and not %d", c.Name, len(handles), length)
-	}
-	for _, i := range places {
-		err = errors.Join(err, t.conn.DelRule(&nftables.Rule{Table: ownTable, Chain: c, Handle: handles[i]}))
-	}
-	return err
-}
-
-// handlesIn lists the handles of a chain's rules. The library would decode every expression too.
-func handlesIn(chainName string) (handles []uint64, err error) {
-	request := netfilterRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP)
-	request.AddData(nl.NewRtAttr(unix.NFTA_RULE_TABLE, nl.ZeroTerminated(TableName)))
-	request.AddData(nl.NewRtAttr(unix.NFTA_RULE_CHAIN, nl.ZeroTerminated(chainName)))
-	rules, err := request.Execute(unix.NETLINK_NETFILTER, 0)
-	if err != nil {
-		return nil, err
-	}
-	for _, rule := range rules {
-		attributes, err := nl.ParseRouteAttr(rule[nl.SizeofNfgenmsg:])
-		if err != nil {
-			return nil, err
-		}
-		for _, attribute := range attributes {
-			if attribute.Attr.Type == unix.NFTA_RULE_HANDLE {
-				handles = append(handles, binary.BigEndian.Uint64(attribute.Value))
-			}
-		}
-	}
-	return handles, nil
 }

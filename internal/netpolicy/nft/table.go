@@ -38,6 +38,8 @@ type Table struct {
 	monitor *monitor
 	// held is what the table holds, unless it is suspect. It is nil until a table has been written.
 	held *contents
+	// handles has those of the last rules of some chains. Rules that were inserted since come before them.
+	handles map[string][]uint64
 	// suspect says that the table may hold something that berth did not write.
 	suspect atomic.Bool
 }
@@ -64,7 +66,7 @@ func (t *Table) Replace(rules *netpolicy.Ruleset, elements []netpolicy.Element) 
 		return nil
 	}
 	recreate := t.suspect.Swap(false) || rules == nil
-	t.held = nil
+	t.held, t.handles = nil, map[string][]uint64{}
 	err := t.commit(func() error {
 		if err := t.queueClear(recreate); err != nil || rules == nil {
 			return err
