@@ -268,7 +268,7 @@ func (c *Controller) sync(ctx context.Context) (retry time.Duration) {
 	c.synced.Store(&syncedPlan{p, slices.Contains(open, c.HTTP)})
 	trySend(c.routesSynced)
 	trySend(c.portsOpened)
-	statusErr := c.recordStatus(open)
+	statusErr := c.recordStatus(p, open)
 	if err != nil || listenErr != nil || statusErr != nil || len(open) < len(wanted) {
 		return retryPeriod
 	}
@@ -301,7 +301,7 @@ func (c *Controller) readPlan() (p *plan, consented bool, err error) {
 }
 
 // recordStatus writes nothing if nothing has changed.
-func (c *Controller) recordStatus(open []Address) error {
+func (c *Controller) recordStatus(p *plan, open []Address) error {
 	var ips []netip.Addr
 	if len(open) > 0 {
 		ip := open[0].IP
@@ -312,6 +312,9 @@ func (c *Controller) recordStatus(open []Address) error {
 	}
 	return c.store.Update(func(tx *store.Tx) error {
 		savePorts(tx, open)
+		if len(p.StatusUpdates(ips, tx.Now.Timestamp())) == 0 {
+			return nil
+		}
 		// The objects may have changed since the plan was read, and a status must not undo that.
 		compiled := c.compiler.Compile(tx, c.routeOptions())
 		for _, record := range compiled.StatusUpdates(ips, tx.Now.Timestamp()) {

@@ -42,7 +42,7 @@ func (s State) Patched(patch State) State {
 }
 
 func trim[T any](list, earlier []T) (middle []T, same ends) {
-	if reflect.DeepEqual(list, earlier) { // which takes no time if they are the same slice
+	if len(list) == len(earlier) && len(list) > 0 && &list[0] == &earlier[0] {
 		return nil, ends{Prefix: len(list)}
 	}
 	equal := func(i, j int) bool { return reflect.DeepEqual(&list[i], &earlier[j]) }
