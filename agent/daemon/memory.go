@@ -15,7 +15,7 @@ const (
 	// idleDelay is how long the store must be idle for a burst of work to count as over.
 	idleDelay = 3 * time.Second
 	// These are GOGC. What survives a burst is scattered over the heap at its largest, and keeps those pages. At rest
-	// only probes make garbage, so slowly that frequent collections cost next to nothing.
+	// only probes make garbage, so a lower value costs few collections.
 	busyGrowth, quietGrowth = 50, 20
 )
 

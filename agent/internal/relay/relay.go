@@ -39,6 +39,8 @@ func Serve(ctx context.Context, dir string, log *zap.Logger) error {
 		Stop:     logs.Stop,
 		Handlers: logs.Handlers(),
 		Log:      log,
+
+		ReleasesMemory: true,
 	}
 	return server.Serve(ctx, dir)
 }

@@ -22,7 +22,7 @@ import (
 	"berth/internal/sleep"
 )
 
-// idleDelay is how long after the last request the memory of a burst of them is given back.
+// idleDelay is how long after the last request a burst of them counts as over.
 const idleDelay = 3 * time.Second
 
 // Server is the subprocess's own side. Its functions may be nil, and never run at the same time as each other.
@@ -43,6 +43,8 @@ type Server[S any] struct {
 	Stop func()
 	// Drain runs last, beside the successor, which makes this process a predecessor: see Method.CallPredecessors.
 	Drain func(context.Context)
+	// ReleasesMemory gives back the memory of each burst of requests.
+	ReleasesMemory bool
 	// Handlers answer the agent's other requests.
 	Handlers []Handler
 	Log      *zap.Logger
@@ -216,7 +218,11 @@ func (r *running[S]) serveSocket(socket Socket, fd int) error {
 }
 
 func (r *running[S]) accept(ctx context.Context, control *net.UnixListener, answering *sync.WaitGroup) {
-	release := time.AfterFunc(idleDelay, memlimit.Release)
+	release := time.AfterFunc(idleDelay, func() {
+		if r.ReleasesMemory {
+			memlimit.Release()
+		}
+	})
 	defer release.Stop()
 	for {
 		conn, err := control.AcceptUnix()
