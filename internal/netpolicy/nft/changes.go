@@ -34,22 +34,22 @@ func (t *Table) writeChanges(want *contents) error {
 	t.held = want
 	return t.commit(func() error {
 		added, removed := want.elements.Difference(held.elements), held.elements.Difference(want.elements)
+		heldSets := held.setNames()
 		err := errors.Join(
-			t.queueNewSets(held, want),
+			t.queueNewSets(heldSets, want.sets),
 			t.queueRules(direction.egress, held.egress, &want.egress),
 			t.queueRules(direction.ingress, held.ingress, &want.ingress),
 			t.queueElementChanges(added.UnsortedList(), removed.UnsortedList()),
 		)
-		for name := range held.setNames().Difference(want.setNames()) {
+		for name := range heldSets.Difference(want.setNames()) {
 			t.conn.DelSet(setNamed(name))
 		}
 		return err
 	})
 }
 
-func (t *Table) queueNewSets(held, want *contents) (err error) {
-	existing := held.setNames()
-	for _, set := range want.sets {
+func (t *Table) queueNewSets(existing sets.Set[string], want []netpolicy.Set) (err error) {
+	for _, set := range want {
 		if !existing.Has(set.Name) {
 			err = errors.Join(err, queueSet(t.conn, set))
 		}

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// queueDeletions deletes rules by their places, in ascending order, in a chain of a known length.
+// queueDeletions deletes rules by their places in a chain of a known length.
 func (t *Table) queueDeletions(c *nftables.Chain, places []int, length int) error {
 	if len(places) == 0 {
 		return nil
