@@ -19,7 +19,7 @@ func gatewayKind(name, resource, shortName, columnNames string) Kind {
 		Columns:          columns(columnNames, ""),
 		olderVersions:    []string{"v1beta1"},
 		sharesGroup:      true,
-		skipsRetired:     true,
+		retiredLoss:      notRouted,
 	}
 }
 

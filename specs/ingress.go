@@ -22,7 +22,7 @@ var Ingresses = define(Kind{
 	ShortName:        "ing",
 	Columns:          columns("Name,Class,Hosts,Address,Ports,Age", ""),
 	sharesGroup:      true,
-	skipsRetired:     true,
+	retiredLoss:      notRouted,
 }, rules[*networkingv1.Ingress]{
 	validate:   validateIngress,
 	warnings:   ingressWarnings,
@@ -211,3 +211,5 @@ func exportIngress(_, _ *networkingv1.Ingress) []string {
 func ProblemPrefix(route Object) string {
 	return KindOf(route).Kind + " " + route.GetNamespace() + "/" + route.GetName() + ": "
 }
+
+const notRouted = "no traffic will be routed"

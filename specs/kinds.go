@@ -41,9 +41,9 @@ type Kind struct {
 	// sharesGroup says that the kind's API group has many custom resources that berth does not know. An unknown
 	// kind in that group is then skipped, unless it looks like a misspelling of this one.
 	sharesGroup bool
-	// skipsRetired says that the versions which berth does not serve are skipped. An earlier release skipped the whole
-	// kind, and the other objects in such files must still be applied.
-	skipsRetired bool
+	// retiredLoss, if it is set, has the versions that berth does not serve skipped, and says what follows from that.
+	// An earlier release skipped the whole kind, and the other objects in such files must still be applied.
+	retiredLoss string
 	// storedOnly says that no controller acts on the kind. So its fields need no support level, and a manifest that
 	// has its name and another apiVersion is skipped.
 	storedOnly bool

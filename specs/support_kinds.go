@@ -86,12 +86,8 @@ func classify(meta metav1.TypeMeta) (*Kind, kindRule, *field.Error) {
 		return nil, otherVersionOf(kind), nil
 	case ourName && meta.APIVersion == "":
 		return nil, kindRule{}, field.Required(apiVersion, "use "+kind.APIVersion())
-	case ourName && kind.skipsRetired && (version.Group == kind.Group || version.Group == "extensions"):
-		loss := "no traffic will be routed"
-		if kind == VolumeSnapshots {
-			loss = "no snapshot will be taken"
-		}
-		return nil, kindRule{warned, loss + " by this version; use " + kind.APIVersion()}, nil
+	case ourName && kind.retiredLoss != "" && (version.Group == kind.Group || version.Group == "extensions"):
+		return nil, kindRule{warned, kind.retiredLoss + " by this version; use " + kind.APIVersion()}, nil
 	case ourName && slices.Contains(retiredVersions, meta.APIVersion):
 		detail := "this version is retired; use " + kind.APIVersion()
 		return nil, kindRule{}, field.Invalid(apiVersion, meta.APIVersion, detail)

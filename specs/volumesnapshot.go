@@ -21,7 +21,7 @@ var VolumeSnapshots = define(Kind{
 	Columns:       columns("Name,ReadyToUse,SourcePVC,RestoreSize,Reason,Age", "Revision"),
 	olderVersions: []string{"v1beta1"},
 	sharesGroup:   true,
-	skipsRetired:  true,
+	retiredLoss:   "no snapshot will be taken",
 }, rules[*snapshot.VolumeSnapshot]{
 	validate:       validateSnapshot,
 	validateUpdate: validateSnapshotUpdate,
